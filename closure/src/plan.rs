@@ -1,0 +1,316 @@
+//! Plans: checked programs, in the form that travels to every site.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Binding, EvalError, Expr, Family, Name, Pattern, Value, Values, Variable};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    /// The program's file, as messages name it.
+    pub file: String,
+    pub families: Vec<String>,
+    /// In the order of the text.
+    pub rules: Vec<Rule>,
+    pub code_files: Vec<CodeFile>,
+}
+
+/// A position in [`Plan::rules`].
+pub type RuleId = usize;
+
+/// A file or folder that the program ships with `use`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CodeFile {
+    /// Its base name, under which it lies in a closure's folder.
+    pub name: String,
+    /// Its path as written, relative to the program's folder.
+    pub path: String,
+}
+
+/// One statement. Without variables it stands for a single closure.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rule {
+    pub line: u32,
+    /// A short label for tables: the results as written (`Words.f`), or else the code (`save out/$f.txt`).
+    pub title: String,
+    pub variables: Vec<String>,
+    /// In order: a binder's bounds use only earlier binders' variables and standing ones. The matches of a
+    /// `load` path are a last binder of rows.
+    pub binders: Vec<Binder>,
+    /// All `where` clauses, joined by `&&`.
+    pub filter: Option<Expr>,
+    pub results: Vec<Output>,
+    /// Groups of inputs, all of one length and none empty. A rule without inputs has no group.
+    pub alternatives: Vec<Vec<Template>>,
+    /// The local name of each position in a group.
+    pub input_locals: Vec<Text>,
+    pub code: Code,
+    /// The params that the code sees as environment variables, with their values as text.
+    pub params: Vec<(String, String)>,
+    pub options: Options,
+    pub claim: Claim,
+    /// For each of [`Rule::inputs`], the rules with a result that it could match, in order, without repeats.
+    pub feeders: Vec<Vec<RuleId>>,
+    /// Rules that depend on each other share a stratum. Strata are numbered from 0 without gaps, and a
+    /// rule's feeders are in its own stratum or a lower one; those of a `*` are in a lower one.
+    pub stratum: usize,
+    /// Whether the rule depends on its own results.
+    pub recursive: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Binder {
+    /// The end is left out.
+    Range { variable: Variable, start: Expr, end: Expr },
+    /// A list or the matches of a path: distinct rows, with one value for each variable. A row is dropped
+    /// where it disagrees with a variable that an earlier binder has bound.
+    Rows { variables: Vec<Variable>, rows: Vec<Values> },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Output {
+    /// Holds no range, and a `*` only as its last segment.
+    pub template: Template,
+    pub optional: bool,
+    pub local: Text,
+}
+
+/// A name as a rule writes it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Template {
+    pub family: Family,
+    pub segments: Vec<Segment>,
+}
+
+/// Expressions without variables are folded to one constant.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Segment {
+    One(Expr),
+    Range(Expr, Expr),
+    Star,
+}
+
+/// A path or a local name with variables in it. Params are already part of the literal pieces.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Text(pub Vec<Piece>);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Piece {
+    Literal(String),
+    Variable(Variable),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Code {
+    /// Text for bash, and the positions in [`Plan::code_files`] of the files that it names.
+    Shell {
+        text: String,
+        files: Vec<usize>,
+    },
+    /// A program: the code file at that position, or else the one on `PATH`.
+    Program {
+        name: String,
+        file: Option<usize>,
+    },
+    /// One input that is no gather, and one result that is no scatter.
+    Link,
+    /// Like `Sum`, `Calc` and `Load`, it has one result that is no scatter.
+    Cat,
+    Sum,
+    /// Variable `variables.len() + n` stands for input `n`, which is no gather, read as an integer.
+    Calc(Expr),
+    Load(Text),
+    /// One input that is no gather, and no result.
+    Save(Text),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Options {
+    pub retries: u32,
+    /// The limit for each try; the last stands for any further ones. Empty for no limit.
+    pub time: Vec<Duration>,
+    pub keep: bool,
+    pub partial: bool,
+}
+
+/// How a rule's result names turn green.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Claim {
+    /// The compiler proved that no other closure has any of them, so one claim at admission covers all.
+    Pattern,
+    /// Each closure claims its own names. Any rule that it could clash with does so too.
+    Names,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NameError {
+    #[error("the index {0} is negative")]
+    Negative(i64),
+    #[error(transparent)]
+    Eval(#[from] EvalError),
+}
+
+impl Plan {
+    /// A name as messages spell it: `Reads.'liver'.3`.
+    pub fn show(&self, name: &Name) -> String {
+        self.show_pattern(&name.into())
+    }
+
+    pub fn show_pattern(&self, pattern: &Pattern) -> String {
+        let family = self.families.get(pattern.family.0 as usize).map_or("?", String::as_str);
+        pattern.segments.iter().fold(family.to_owned(), |shown, segment| {
+            shown + "." + &segment.as_ref().map_or("*".to_owned(), Value::quoted)
+        })
+    }
+
+    /// A closure's place and binding: `main.ride:4 with i = 2, s = 'liver'`.
+    pub fn show_closure(&self, rule: RuleId, binding: &[Option<Value>]) -> String {
+        let rule = &self.rules[rule];
+        let mut shown = format!("{}:{}", self.file, rule.line);
+        let bound =
+            rule.variables.iter().zip(binding).filter_map(|(name, value)| Some((name, value.as_ref()?)));
+        for (n, (name, value)) in bound.enumerate() {
+            let _ = write!(shown, "{} {name} = {}", if n == 0 { " with" } else { "," }, value.quoted());
+        }
+        shown
+    }
+
+    /// What a closure is called: its results' names, or else the path it saves or its rule's title.
+    pub fn show_results(&self, rule: RuleId, binding: &[Option<Value>]) -> String {
+        let rule = &self.rules[rule];
+        if let Code::Save(path) = &rule.code
+            && let Some(path) = path.render(binding)
+        {
+            return format!("save {path}");
+        }
+        let show =
+            |result: &Output| result.template.pattern(binding).map(|pattern| self.show_pattern(&pattern));
+        match rule.results.iter().map(show).collect::<Result<Vec<_>, _>>() {
+            Ok(names) if !names.is_empty() => names.join(" "),
+            _ => rule.title.clone(),
+        }
+    }
+}
+
+impl Rule {
+    /// The inputs of all alternatives, one group after another.
+    pub fn inputs(&self) -> impl Iterator<Item = &Template> {
+        self.alternatives.iter().flatten()
+    }
+
+    /// Whether only inputs bind this variable.
+    pub fn is_standing_variable(&self, variable: Variable) -> bool {
+        !self.binders.iter().any(|binder| binder.variables().contains(&variable))
+    }
+
+    pub fn is_standing(&self) -> bool {
+        (0..self.variables.len()).any(|variable| self.is_standing_variable(variable))
+    }
+
+    pub fn unbound(&self) -> Binding {
+        smallvec::smallvec![None; self.variables.len()]
+    }
+
+    /// Whether `where` keeps the binding.
+    pub fn keeps(&self, binding: &[Option<Value>]) -> Result<bool, EvalError> {
+        self.filter.as_ref().map_or(Ok(true), |filter| filter.eval_int(binding).map(|holds| holds != 0))
+    }
+}
+
+impl Binder {
+    pub fn variables(&self) -> &[Variable] {
+        match self {
+            Self::Range { variable, .. } => std::slice::from_ref(variable),
+            Self::Rows { variables, .. } => variables,
+        }
+    }
+
+    /// The variables that its bounds mention.
+    pub fn reads(&self) -> Vec<Variable> {
+        match self {
+            Self::Range { start, end, .. } => start.variables().chain(end.variables()).collect(),
+            Self::Rows { .. } => Vec::new(),
+        }
+    }
+}
+
+impl Template {
+    /// Whether it stands for many blocks: a gather as an input, a scatter as a result.
+    pub fn is_many(&self) -> bool {
+        self.segments.iter().any(|segment| !matches!(segment, Segment::One(_)))
+    }
+
+    pub fn has_star(&self) -> bool {
+        self.segments.contains(&Segment::Star)
+    }
+
+    /// Each mention of a variable, repeats included.
+    pub fn variables(&self) -> impl Iterator<Item = Variable> + '_ {
+        self.segments.iter().flat_map(Segment::exprs).flat_map(Expr::variables)
+    }
+
+    /// The values of the segments that are neither a range nor a `*`.
+    pub fn fixed(&self, binding: &[Option<Value>]) -> Result<Values, NameError> {
+        let mut values = Values::new();
+        for segment in &self.segments {
+            if let Segment::One(expr) = segment {
+                values.push(natural(expr.eval(binding)?)?);
+            }
+        }
+        Ok(values)
+    }
+
+    /// The name under `binding`. For a scatter it lacks the last segment.
+    pub fn name(&self, binding: &[Option<Value>]) -> Result<Name, NameError> {
+        Ok(Name { family: self.family, segments: self.fixed(binding)? })
+    }
+
+    /// The names that it could stand for: ranges, `*` and what depends on an unbound variable are left open.
+    pub fn pattern(&self, binding: &[Option<Value>]) -> Result<Pattern, NameError> {
+        let segment = |segment: &Segment| match segment {
+            Segment::One(expr) => match expr.eval(binding) {
+                Err(EvalError::Unbound) => Ok(None),
+                value => natural(value?).map(Some),
+            },
+            Segment::Range(..) | Segment::Star => Ok(None),
+        };
+        Ok(Pattern {
+            family: self.family,
+            segments: self.segments.iter().map(segment).collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+impl Segment {
+    pub fn exprs(&self) -> impl Iterator<Item = &Expr> {
+        let exprs = match self {
+            Self::One(expr) => [Some(expr), None],
+            Self::Range(start, end) => [Some(start), Some(end)],
+            Self::Star => [None, None],
+        };
+        exprs.into_iter().flatten()
+    }
+}
+
+impl Text {
+    /// The text under `binding`, if that binds all its variables.
+    pub fn render(&self, binding: &[Option<Value>]) -> Option<String> {
+        let mut text = String::new();
+        for piece in &self.0 {
+            match piece {
+                Piece::Literal(literal) => text.push_str(literal),
+                Piece::Variable(variable) => write!(text, "{}", binding.get(*variable)?.as_ref()?).ok()?,
+            }
+        }
+        Some(text)
+    }
+}
+
+fn natural(value: Value) -> Result<Value, NameError> {
+    match value {
+        Value::Int(number) if number < 0 => Err(NameError::Negative(number)),
+        value => Ok(value),
+    }
+}

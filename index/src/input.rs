@@ -1,0 +1,25 @@
+//! A closure's inputs, once they are there.
+
+use std::sync::Arc;
+
+use ride_closure::Name;
+use serde::{Deserialize, Serialize};
+
+/// What stands at one position of a closure's inputs. `B` is whatever the caller knows of a block.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Input<B> {
+    /// Its name follows from the closure's binding.
+    One(B),
+    /// A gather, in name order.
+    Many(Arc<Vec<(Name, B)>>),
+}
+
+impl<B> Input<B> {
+    pub fn blocks(&self) -> impl Iterator<Item = &B> {
+        let (one, many) = match self {
+            Self::One(block) => (Some(block), &[][..]),
+            Self::Many(entries) => (None, &entries[..]),
+        };
+        one.into_iter().chain(many.iter().map(|(_, block)| block))
+    }
+}

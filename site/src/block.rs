@@ -1,0 +1,110 @@
+//! Blocks as sites pass them around: the bytes of a small one, or where to find a large one.
+
+use std::sync::Arc;
+
+use ride_overlay::NodeId;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// A file of at most this size travels inside messages. Larger files and all folders are stored.
+pub const INLINE_BYTES_MAX: usize = 4096;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Block {
+    Inline { bytes: Bytes, executable: bool },
+    Stored(Arc<Stored>),
+}
+
+/// A block in a node's store.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stored {
+    pub id: BlockId,
+    pub kind: Kind,
+    /// For a folder, the sum over its files.
+    pub size: u64,
+    pub digest: [u8; 32],
+}
+
+/// Names a stored block, and every copy of it, across the network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct BlockId {
+    /// The node that made the block, and has it until it is freed.
+    pub holder: NodeId,
+    /// Never used twice by one holder, even across restarts.
+    pub number: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    File,
+    Executable,
+    Folder,
+}
+
+/// Immutable bytes that are cheap to clone. A number in decimal needs no allocation.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Bytes(Repr);
+
+#[derive(Clone, Debug, PartialEq)]
+enum Repr {
+    Short(u8, [u8; SHORT_MAX]),
+    Long(Arc<[u8]>),
+}
+
+const SHORT_MAX: usize = 22;
+
+impl Block {
+    /// A plain file of at most [`INLINE_BYTES_MAX`] bytes.
+    pub fn inline(bytes: &[u8]) -> Self {
+        Self::Inline { bytes: bytes.into(), executable: false }
+    }
+
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::Inline { bytes, .. } => bytes.len() as u64,
+            Self::Stored(stored) => stored.size,
+        }
+    }
+
+    pub fn stored(&self) -> Option<&Arc<Stored>> {
+        match self {
+            Self::Inline { .. } => None,
+            Self::Stored(stored) => Some(stored),
+        }
+    }
+}
+
+impl From<&[u8]> for Bytes {
+    fn from(bytes: &[u8]) -> Self {
+        let mut short = [0; SHORT_MAX];
+        Self(match short.get_mut(..bytes.len()) {
+            Some(room) => {
+                room.copy_from_slice(bytes);
+                Repr::Short(bytes.len() as u8, short)
+            }
+            None => Repr::Long(bytes.into()),
+        })
+    }
+}
+
+impl std::ops::Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match &self.0 {
+            Repr::Short(length, bytes) => &bytes[..usize::from(*length)],
+            Repr::Long(bytes) => bytes,
+        }
+    }
+}
+
+impl Serialize for Bytes {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Bytes {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(<&[u8]>::deserialize(deserializer)?.into())
+    }
+}

@@ -1,0 +1,223 @@
+//! What terminals ask of a site, and what it answers. Any member answers for the whole network.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ride_closure::{Plan, Values};
+use ride_overlay::{Member, NodeId};
+use serde::{Deserialize, Serialize};
+
+use crate::{Block, Fault};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct JobId(pub u64);
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Gets [`Reply::Admitted`] once the job's pattern claims are green. The asked node is the job's origin.
+    Submit(Box<Submission>),
+    /// Gets [`Reply::Nodes`].
+    Nodes,
+    /// Gets [`Reply::Jobs`]: every job, or just the given one.
+    Jobs(Option<JobId>),
+    /// Gets [`Reply::Progress`], as soon as there is something that `seen` does not cover or the job has ended.
+    Watch { job: JobId, origin: NodeId, seen: Seen },
+    /// Answers an entry of [`Progress::loads`], and gets [`Reply::Done`]. A stored block must be in the asked
+    /// node's store, and the site owns it from now on.
+    Loaded { job: JobId, origin: NodeId, load: u64, block: Result<Block, String> },
+    /// Gets [`Reply::Done`] once the job has ended, or if it already had.
+    Cancel { job: JobId, origin: NodeId },
+    /// Gets [`Reply::Block`] if the block is kept, saved or still held for a reader.
+    Get { job: JobId, name: TypedName },
+    /// Gets [`Reply::Why`].
+    Why { job: JobId, name: TypedName },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Admitted {
+        job: JobId,
+        origin: NodeId,
+    },
+    Nodes(Vec<Member>),
+    /// By number.
+    Jobs(Vec<JobStatus>),
+    Progress(Box<Progress>),
+    Block(Block),
+    Why(Explanation),
+    Done,
+    /// A whole sentence that names the cause.
+    Refused(String),
+}
+
+/// Stored blocks in it must be in the asked node's store. The site owns them from now on, even if it refuses.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Submission {
+    pub plan: Arc<Plan>,
+    /// One for each of the plan's code files.
+    pub code_files: Vec<Block>,
+    /// What the rules that are no standing queries load, by path.
+    pub loads: Vec<(String, Block)>,
+    /// Whether the first failure ends the job.
+    pub fail_fast: bool,
+    /// Seconds since the Unix epoch, by the terminal's clock. It is only shown.
+    pub submitted_at: u64,
+}
+
+/// A name as a user gives it, before the job's plan has resolved its family.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TypedName {
+    pub family: String,
+    pub segments: Values,
+}
+
+/// How much of a job's progress a terminal has had. Begin with the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seen {
+    pub version: u64,
+    pub saves: usize,
+    /// Loads up to this number were handed out.
+    pub loads: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Progress {
+    /// Its state stays `Running` until the terminal has had every save.
+    pub status: JobStatus,
+    pub saves: Vec<Save>,
+    /// Paths that standing queries want loaded now, each with its number for [`Request::Loaded`].
+    pub loads: Vec<(u64, String)>,
+    /// To send with the next request.
+    pub seen: Seen,
+}
+
+/// A block for the terminal to write. Its holder keeps it as long as the job's record.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Save {
+    pub path: String,
+    pub block: Block,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobStatus {
+    pub job: JobId,
+    pub origin: NodeId,
+    pub file: String,
+    pub submitted_at: u64,
+    pub state: JobState,
+    pub elapsed: Duration,
+    pub closures: Counts,
+    /// In the order of the text. Past [`RULES_SHOWN_MAX`] rules, the last row sums up the rest.
+    pub rules: Vec<RuleStatus>,
+    /// How many closures each node of the job ran.
+    pub nodes: Vec<(NodeId, u64)>,
+    /// The first few; `closures.failed` counts all. The list only grows.
+    pub failures: Vec<Failure>,
+    /// The first few; `closures.stuck` counts all.
+    pub stuck: Vec<Stuck>,
+    /// Why the job ended early, or what it waits for from outside: a slot, or a terminal to load a file.
+    pub remark: Option<String>,
+}
+
+pub const RULES_SHOWN_MAX: usize = 200;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum JobState {
+    Running,
+    Done,
+    /// A closure failed, names clashed, or a node was lost.
+    Failed,
+    /// Nothing failed, but something is stuck.
+    Stuck,
+    Cancelled,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    /// Closures that succeeded.
+    pub ran: u64,
+    /// Closures whose last try failed, or whose claim was refused.
+    pub failed: u64,
+    pub skipped: u64,
+    pub stuck: u64,
+    pub running: u64,
+    /// Closures that have all their inputs and have not started, unexpanded ranges aside.
+    pub ready: u64,
+    /// Closures that have some of their inputs.
+    pub waiting: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RuleStatus {
+    pub line: u32,
+    pub title: String,
+    pub closures: Counts,
+    /// How many closures it has, once that is known.
+    pub total: Option<u64>,
+    pub complete: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    /// Its results' names: `Part.2`.
+    pub results: String,
+    /// Its line and binding: `main.ride:1 with i = 2`.
+    pub closure: String,
+    pub node: String,
+    /// How many tries started: none for a clash or a fault in a name.
+    pub tries: u32,
+    pub fault: Fault,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stuck {
+    pub results: String,
+    pub closure: String,
+    /// Some of the inputs that came.
+    pub has: Vec<String>,
+    /// Some of the inputs that never did.
+    pub waits_for: Vec<String>,
+}
+
+/// How a block was made, or what it waits for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Explanation {
+    pub name: String,
+    pub state: BlockState,
+    /// The line and binding of its closure, or of each rule that could make it.
+    pub closures: Vec<String>,
+    pub node: Option<String>,
+    /// Some of the inputs that its closure has or had.
+    pub inputs: Vec<String>,
+    /// Some of the inputs that its closure lacks.
+    pub waits_for: Vec<String>,
+    pub size: Option<u64>,
+    /// How long its code ran, or has run.
+    pub elapsed: Option<Duration>,
+    pub fault: Option<Fault>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BlockState {
+    /// No rule has a result of that name.
+    Unknown,
+    /// The job has ended, and sites remember too little of its many closures to tell.
+    Forgotten,
+    /// Its closure lacks inputs. If the job has ended, they never came.
+    Waiting,
+    /// Its closure waits for a slot.
+    Ready,
+    Running,
+    Skipped,
+    Failed,
+    Made,
+}

@@ -1,20 +1,39 @@
 //! The RiDE language: names, patterns, the parser, the checks, and the plans that sites run.
 //!
-//! The crate is pure. It reads no file and no clock.
+//! [`compile`] turns a program's text into a [`Plan`]. The crate is pure: it reads no file and no clock, and
+//! learns of the terminal's disk through a [`Host`].
 
+mod check;
+mod compile;
 mod cursor;
+mod diagnostic;
 mod expr;
+mod host;
+mod limits;
+mod lower;
 mod name;
+mod path;
 mod pattern;
+mod places;
 mod plan;
+mod source;
+mod syntax;
+mod validate;
 mod value;
+mod walk;
 
+pub use compile::{Compiled, compile};
 pub use cursor::{Cursor, Step};
+pub use diagnostic::{Diagnostic, Diagnostics, Place, Related, Severity};
 pub use expr::{BinaryOp, EvalError, Expr, Op};
+pub use host::{Host, MemoryHost};
+pub use limits::SOURCE_BYTES_MAX;
 pub use name::{Family, Name};
+pub use path::{check_save, local_path, normal_path};
 pub use pattern::{Pattern, PatternIndex};
 pub use plan::{
     Binder, Claim, Code, CodeFile, NameError, Options, Output, Piece, Plan, Rule, RuleId, Segment, Template,
     Text,
 };
+pub use syntax::parse_name;
 pub use value::{Binding, Value, Values, Variable};

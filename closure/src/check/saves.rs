@@ -1,0 +1,84 @@
+//! Save paths: each is sound, no two are one, and none lies inside another.
+
+use std::ops::ControlFlow;
+
+use rustc_hash::FxHashMap;
+
+use crate::diagnostic::{Problem, Report};
+use crate::limits::{SAVE_PATHS_MAX, STEPS_MAX};
+use crate::path::folders;
+use crate::places::{Places, with_binding};
+use crate::walk::{Walked, walk};
+use crate::{Binding, Code, Plan, RuleId, Text, Value, check_save, normal_path};
+
+type Closure = (RuleId, Binding);
+
+struct Saves<'a> {
+    plan: &'a Plan,
+    places: &'a [Places],
+    paths: FxHashMap<String, Closure>,
+    /// Each folder that a path passes through, with the first such path.
+    folders: FxHashMap<String, String>,
+}
+
+pub fn check(plan: &Plan, places: &[Places], report: &mut Report) {
+    let mut saves = Saves { plan, places, paths: FxHashMap::default(), folders: FxHashMap::default() };
+    let mut budget = STEPS_MAX;
+    for (id, rule) in plan.rules.iter().enumerate().filter(|(id, _)| places[*id].sound) {
+        let Code::Save(path) = &rule.code else { continue };
+        if rule.is_standing() {
+            // With harmless values, what goes wrong does so under every binding.
+            let stand_ins: Binding =
+                rule.variables.iter().map(|name| Some(Value::text(&format!("${{{name}}}")))).collect();
+            report.take(check_save(path, &stand_ins).map_err(|why| Problem::new(places[id].code, why)));
+            continue;
+        }
+        let walked = walk(rule, &mut budget, STEPS_MAX / SAVE_PATHS_MAX, |binding| {
+            saves.add(path, (id, binding.clone())).map_or_else(ControlFlow::Break, ControlFlow::Continue)
+        });
+        if let Walked::Stopped(problem) = walked {
+            report.error(problem);
+        }
+    }
+}
+
+impl Saves<'_> {
+    fn add(&mut self, path: &Text, closure: Closure) -> Result<(), Problem> {
+        let (id, binding) = &closure;
+        let span = self.places[*id].code;
+        let path = check_save(path, binding).map_err(|why| {
+            Problem::new(span, why + &with_binding(&self.plan.rules[*id], binding))
+                .help("the path ends in a file's name, and a variable stays within one part of it")
+        })?;
+        let path = normal_path(&path);
+        let inside = self.folders.get(&path).map(String::as_str);
+        let rival = folders(&path)
+            .chain([path.as_str()])
+            .chain(inside)
+            .find_map(|path| self.paths.get_key_value(path));
+        if let Some((other_path, (other, other_binding))) = rival {
+            let (first, second) =
+                (self.plan.show_closure(*other, other_binding), self.plan.show_closure(*id, binding));
+            let message = if *other_path == path {
+                format!("two closures save to `{path}`: {first}, and {second}")
+            } else {
+                format!("one save lies inside another: `{other_path}` by {first}, and `{path}` by {second}")
+            };
+            let help = if other == id {
+                "put every variable in the path, as in `out/${i}_$j.txt`"
+            } else {
+                "give each save a path of its own"
+            };
+            return Err(Problem::new(span, message)
+                .related(self.places[*other].code, "the other save")
+                .help(help));
+        }
+        for folder in folders(&path) {
+            if !self.folders.contains_key(folder) {
+                self.folders.insert(folder.to_owned(), path.clone());
+            }
+        }
+        self.paths.insert(path, closure);
+        Ok(())
+    }
+}

@@ -1,0 +1,265 @@
+//! Errors and warnings: how the passes collect them, and how users see them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use serde::Serialize;
+
+use crate::limits::DIAGNOSTICS_MAX;
+use crate::source::{Source, Span};
+
+/// Errors and warnings, in the order of the text. It serialises as a list of [`Diagnostic`].
+#[derive(Clone, Default, Serialize)]
+#[serde(transparent)]
+pub struct Diagnostics {
+    list: Vec<Diagnostic>,
+    #[serde(skip)]
+    source: Arc<Source>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Diagnostic {
+    pub severity: Severity,
+    pub message: String,
+    /// Absent for a fault outside the text, such as one in `--set`.
+    pub place: Option<Place>,
+    /// A likely fix.
+    pub help: Option<String>,
+    /// Other places that have a part in it.
+    pub related: Vec<Related>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+/// Lines and columns count from 1, columns in characters. The end is left out.
+#[derive(Clone, Debug, Serialize)]
+pub struct Place {
+    pub file: String,
+    pub line: usize,
+    pub column: usize,
+    pub end_line: usize,
+    pub end_column: usize,
+    #[serde(skip)]
+    span: Span,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Related {
+    pub message: String,
+    pub place: Place,
+}
+
+impl Diagnostics {
+    /// As a terminal shows them, each with `file:line:column`, its line and a likely fix. Ends in a newline,
+    /// unless there are none. `Display` gives the same without colour.
+    pub fn render(&self, colour: bool) -> String {
+        let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
+        let shown = self.list.iter().map(|diagnostic| renderer.render(&[self.group(diagnostic)]) + "\n");
+        shown.collect::<Vec<_>>().join("\n")
+    }
+
+    pub fn list(&self) -> &[Diagnostic] {
+        &self.list
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
+    fn group<'a>(&'a self, diagnostic: &'a Diagnostic) -> Group<'a> {
+        let level = match diagnostic.severity {
+            Severity::Error => Level::ERROR,
+            Severity::Warning => Level::WARNING,
+        };
+        let mut group = Group::with_title(level.primary_title(&diagnostic.message));
+        if let Some(place) = &diagnostic.place {
+            // The renderer measures every line that it is given, so it gets only those between the marks.
+            let spans = diagnostic.related.iter().map(|related| related.place.span);
+            let first = spans.clone().map(Span::start).fold(place.span.start(), usize::min);
+            let last = spans.map(Span::end).fold(place.span.end(), usize::max);
+            let (start, end) = (self.source.line_around(first).start, self.source.line_around(last).end);
+            let within = |place: &Place| place.span.start() - start..place.span.end() - start;
+            let related = diagnostic
+                .related
+                .iter()
+                .map(|related| AnnotationKind::Context.span(within(&related.place)).label(&related.message));
+            let snippet = Snippet::source(&self.source.text[start..end])
+                .path(&place.file)
+                .line_start(self.source.line(start))
+                .annotation(AnnotationKind::Primary.span(within(place)))
+                .annotations(related);
+            group = group.element(snippet);
+        }
+        group.elements(diagnostic.help.iter().map(|help| Level::HELP.message(help)))
+    }
+}
+
+impl fmt::Display for Diagnostics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.render(false))
+    }
+}
+
+impl fmt::Debug for Diagnostics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\n{self}")
+    }
+}
+
+impl std::error::Error for Diagnostics {}
+
+/// A diagnostic as a pass states it, before its lines and columns are known.
+#[derive(Debug)]
+pub(crate) struct Problem {
+    message: String,
+    span: Option<Span>,
+    help: Option<String>,
+    related: Vec<(Span, String)>,
+}
+
+impl Problem {
+    pub fn new(span: impl Into<Option<Span>>, message: impl Into<String>) -> Self {
+        Self { message: message.into(), span: span.into(), help: None, related: Vec::new() }
+    }
+
+    /// Something that the language has and this version cannot run.
+    pub fn unsupported(span: Span, what: &str) -> Self {
+        Self::new(span, format!("this version does not support {what}"))
+    }
+
+    pub fn help(self, help: impl Into<String>) -> Self {
+        self.maybe_help(Some(help.into()))
+    }
+
+    /// Gives the help unless there is one already, so the likeliest fix goes first.
+    pub fn maybe_help(mut self, help: Option<String>) -> Self {
+        self.help = self.help.or(help);
+        self
+    }
+
+    /// Offers the candidate that is spelt most like `word`, if one is close.
+    pub fn suggest<'a>(self, word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
+        self.maybe_help(closest(word, candidates).map(|candidate| format!("did you mean `{candidate}`?")))
+    }
+
+    pub fn related(mut self, span: Span, message: impl Into<String>) -> Self {
+        if Some(span) != self.span {
+            self.related.push((span, message.into()));
+        }
+        self
+    }
+}
+
+/// The problems found so far. It keeps the first [`DIAGNOSTICS_MAX`] of each severity, and counts all errors.
+#[derive(Default)]
+pub(crate) struct Report {
+    errors: Vec<Problem>,
+    warnings: Vec<Problem>,
+    error_count: usize,
+}
+
+impl Report {
+    pub fn error(&mut self, problem: Problem) {
+        self.error_with(|| problem);
+    }
+
+    /// For an error that is costly to word, such as one that searches the whole program for a fix.
+    pub fn error_with(&mut self, problem: impl FnOnce() -> Problem) {
+        if !self.is_full() {
+            self.errors.push(problem());
+        }
+        self.error_count += 1;
+    }
+
+    pub fn warn(&mut self, problem: Problem) {
+        if self.warnings.len() < DIAGNOSTICS_MAX {
+            self.warnings.push(problem);
+        }
+    }
+
+    /// The value, or else nothing, with the error recorded.
+    pub fn take<T>(&mut self, result: Result<T, Problem>) -> Option<T> {
+        result.map_err(|problem| self.error(problem)).ok()
+    }
+
+    pub fn error_count(&self) -> usize {
+        self.error_count
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.errors.len() >= DIAGNOSTICS_MAX
+    }
+
+    pub fn finish(self, source: Source) -> Diagnostics {
+        let left_out = self.error_count - self.errors.len();
+        let errors = self.errors.into_iter().map(|problem| (Severity::Error, problem));
+        let warnings = self.warnings.into_iter().map(|problem| (Severity::Warning, problem));
+        let mut problems: Vec<_> = errors.chain(warnings).collect();
+        problems.sort_by_key(|(_, problem)| problem.span.map(Span::start));
+        if left_out > 0 {
+            problems.push((
+                Severity::Error,
+                Problem::new(None, format!("and {}", count(left_out, "more error"))),
+            ));
+        }
+        let place = |span: Span| Place {
+            file: source.file.clone(),
+            line: source.line(span.start()),
+            column: source.column(span.start()),
+            end_line: source.line(span.end()),
+            end_column: source.column(span.end()),
+            span,
+        };
+        let related =
+            |(span, message): (Span, String)| Related { message: printable(&message), place: place(span) };
+        let diagnostic = |(severity, problem): (Severity, Problem)| Diagnostic {
+            severity,
+            message: printable(&problem.message),
+            place: problem.span.map(place),
+            help: problem.help.as_deref().map(printable),
+            related: problem.related.into_iter().map(related).collect(),
+        };
+        Diagnostics { list: problems.into_iter().map(diagnostic).collect(), source: Arc::new(source) }
+    }
+}
+
+/// `1 input`, `2 inputs`.
+pub(crate) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The start of a text, on one line, for a message or a table.
+pub(crate) fn excerpt(text: &str) -> String {
+    const CHARS_MAX: usize = 48;
+    let words = text.split_whitespace().flat_map(|word| [" ", word]).skip(1);
+    let mut chars = words.flat_map(str::chars);
+    let start: String = chars.by_ref().take(CHARS_MAX).collect();
+    if chars.next().is_some() { start + "…" } else { start }
+}
+
+/// The candidate that is fewest edits from `word`, letter case aside, if it is close enough to be meant.
+pub(crate) fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    const BYTES_MAX: usize = 100;
+    let lower = word.to_lowercase();
+    let length = word.chars().count();
+    let edits_max = (length / 3).max(usize::from(length > 1));
+    let comparable = |candidate: &&str| *candidate != word && candidate.len().max(word.len()) <= BYTES_MAX;
+    let scored = candidates
+        .into_iter()
+        .filter(comparable)
+        .map(|candidate| (strsim::osa_distance(&lower, &candidate.to_lowercase()), candidate));
+    scored.filter(|(edits, _)| *edits <= edits_max).min().map(|(_, candidate)| candidate)
+}
+
+/// Messages quote file names and strings, whose control characters must not reach a terminal.
+fn printable(text: &str) -> String {
+    text.chars()
+        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
+        .collect()
+}

@@ -1,0 +1,66 @@
+//! What the compiler needs to know of the terminal's disk.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::io;
+
+use crate::normal_path;
+
+/// The terminal's disk. Paths come as the program spells them, and may be absolute.
+pub trait Host {
+    /// The names in a folder, hidden ones too, in any order. The path is relative to the terminal's folder,
+    /// which is `.` itself. Errors of kind `NotFound` and `NotADirectory` count as an empty folder.
+    fn list(&mut self, folder: &str) -> io::Result<Vec<OsString>>;
+
+    /// Whether a file or folder is at this path, relative to the terminal's folder. Links are followed.
+    /// An error of kind `NotADirectory` counts as `false`.
+    fn exists(&mut self, path: &str) -> io::Result<bool>;
+
+    /// Shows `visit` the bytes of a `use`d file, or of each file under a `use`d folder. The path is relative
+    /// to the program's folder. If nothing is there, that is an error.
+    fn read_code(&mut self, path: &str, visit: &mut dyn FnMut(&[u8])) -> io::Result<()>;
+}
+
+/// A disk in memory, where the program lies in the terminal's folder. A folder exists if a file is under it.
+#[derive(Clone, Debug, Default)]
+pub struct MemoryHost {
+    /// The bytes of each file, by its [`normal_path`].
+    pub files: BTreeMap<String, Vec<u8>>,
+}
+
+impl MemoryHost {
+    pub fn insert(&mut self, path: &str, bytes: impl Into<Vec<u8>>) {
+        self.files.insert(normal_path(path), bytes.into());
+    }
+
+    /// The files under a folder, each with its path from there.
+    fn under(&self, folder: &str) -> impl Iterator<Item = (&str, &[u8])> {
+        let prefix = match normal_path(folder).as_str() {
+            "." => String::new(),
+            folder => format!("{}/", folder.trim_end_matches('/')),
+        };
+        let files = self.files.range(prefix.clone()..);
+        files.map_while(move |(path, bytes)| Some((path.strip_prefix(&prefix)?, &bytes[..])))
+    }
+}
+
+impl Host for MemoryHost {
+    fn list(&mut self, folder: &str) -> io::Result<Vec<OsString>> {
+        let names: BTreeSet<_> = self.under(folder).filter_map(|(path, _)| path.split('/').next()).collect();
+        Ok(names.into_iter().filter(|name| !name.is_empty()).map(OsString::from).collect())
+    }
+
+    fn exists(&mut self, path: &str) -> io::Result<bool> {
+        let is_file = !path.ends_with('/') && self.files.contains_key(&normal_path(path));
+        Ok(is_file || self.under(path).next().is_some())
+    }
+
+    fn read_code(&mut self, path: &str, visit: &mut dyn FnMut(&[u8])) -> io::Result<()> {
+        if !self.exists(path)? {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        let file = self.files.get(&normal_path(path)).map(Vec::as_slice);
+        file.into_iter().chain(self.under(path).map(|(_, bytes)| bytes)).for_each(visit);
+        Ok(())
+    }
+}

@@ -1,0 +1,173 @@
+//! From text to a tree. The tree borrows its words from the text, and covers the whole language, also the
+//! parts that this version cannot run.
+//!
+//! A statement with a syntax error is left out of the tree. Its words are kept, so that later passes do not
+//! report what it might have defined as missing.
+
+mod closure;
+mod expression;
+mod lexer;
+mod parser;
+mod typed_name;
+
+use rustc_hash::FxHashSet;
+
+pub use lexer::{identifier_length, is_word_char};
+pub use parser::{parse, parse_calc};
+pub use typed_name::parse_name;
+
+use crate::BinaryOp;
+use crate::source::Span;
+
+#[derive(Default)]
+pub struct Program<'s> {
+    pub statements: Vec<Statement<'s>>,
+    /// The identifiers of statements that could not be parsed.
+    pub unread: FxHashSet<&'s str>,
+}
+
+pub enum Statement<'s> {
+    Param {
+        name: Word<'s>,
+        default: List<'s>,
+    },
+    Use(Vec<Word<'s>>),
+    Open {
+        keyword: Span,
+        families: Vec<Word<'s>>,
+    },
+    Closure(Box<Closure<'s>>),
+    /// The condition is the first of the statements.
+    While {
+        keyword: Span,
+        statements: Vec<Statement<'s>>,
+    },
+}
+
+/// An identifier, a bare local name, or a string.
+#[derive(Clone, Copy)]
+pub struct Word<'s> {
+    /// Without quotes.
+    pub text: &'s str,
+    /// With quotes.
+    pub span: Span,
+}
+
+impl Word<'_> {
+    pub fn is_quoted(&self) -> bool {
+        self.text.len() != self.span.range().len()
+    }
+
+    /// The place of some bytes of its text.
+    pub fn part(&self, start: usize, end: usize) -> Span {
+        let text_start = self.span.start() + (self.span.range().len() - self.text.len()) / 2;
+        Span::new(text_start + start, text_start + end)
+    }
+}
+
+pub struct Closure<'s> {
+    pub span: Span,
+    pub results: Vec<Name<'s>>,
+    pub alternatives: Vec<Vec<Name<'s>>>,
+    pub result_locals: Vec<Word<'s>>,
+    /// At least one.
+    pub codes: Vec<Code<'s>>,
+    pub input_locals: Vec<Word<'s>>,
+    pub binders: Vec<Binder<'s>>,
+    pub filters: Vec<Expr<'s>>,
+    pub options: Vec<(Word<'s>, Option<List<'s>>)>,
+}
+
+pub struct Name<'s> {
+    pub span: Span,
+    pub kind: NameKind,
+    /// For `@a` the local name, and for `find.'…'` the keyword.
+    pub family: Word<'s>,
+    pub segments: Vec<Segment<'s>>,
+    /// Whether a `?` follows. Only a result may have one.
+    pub optional: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum NameKind {
+    Family,
+    Publisher,
+    Find,
+}
+
+pub enum Segment<'s> {
+    One(Expr<'s>),
+    Range(Expr<'s>, Expr<'s>),
+    Star(Span),
+}
+
+#[derive(Clone, Copy)]
+pub struct Code<'s> {
+    pub span: Span,
+    pub executor: Option<Word<'s>>,
+    pub text: Word<'s>,
+}
+
+pub struct Binder<'s> {
+    pub span: Span,
+    /// Exactly one, except for a sheet.
+    pub variables: Vec<Word<'s>>,
+    pub over: Over<'s>,
+}
+
+pub enum Over<'s> {
+    Range(Expr<'s>, Expr<'s>),
+    List(List<'s>),
+    Sheet,
+}
+
+/// One expression, or several with commas between.
+pub struct List<'s> {
+    pub span: Span,
+    pub items: Vec<Expr<'s>>,
+}
+
+/// In postfix order, so that nothing recurses over a long chain of operators.
+pub struct Expr<'s> {
+    pub span: Span,
+    pub terms: Vec<Term<'s>>,
+}
+
+pub enum Term<'s> {
+    Number(i64),
+    String(&'s str),
+    Identifier(Word<'s>),
+    Negate,
+    Not,
+    Binary(BinaryOp),
+}
+
+impl<'s> Expr<'s> {
+    /// The identifier, if the expression is nothing else.
+    pub fn as_identifier(&self) -> Option<Word<'s>> {
+        match self.terms[..] {
+            [Term::Identifier(word)] => Some(word),
+            _ => None,
+        }
+    }
+}
+
+impl<'s> List<'s> {
+    /// The identifier, if the list is nothing else. It may be that of a list param.
+    pub fn as_identifier(&self) -> Option<Word<'s>> {
+        match &self.items[..] {
+            [item] => item.as_identifier(),
+            _ => None,
+        }
+    }
+}
+
+impl<'s> Name<'s> {
+    /// The identifiers that are whole segments.
+    pub fn bare_identifiers(&self) -> impl Iterator<Item = Word<'s>> {
+        self.segments.iter().filter_map(|segment| match segment {
+            Segment::One(expr) => expr.as_identifier(),
+            _ => None,
+        })
+    }
+}

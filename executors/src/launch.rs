@@ -1,0 +1,69 @@
+//! What a supervisor is asked to run, and how that can end.
+
+use std::ffi::OsString;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// One run of some code. Its standard input is `/dev/null`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    pub program: Program,
+    /// The absolute path of the folder that it runs in.
+    pub folder: OsString,
+    /// Added to the node's environment, less `RIDE_TICKET`.
+    pub environment: Vec<(String, String)>,
+    pub overlay: Option<Overlay>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Program {
+    /// Text for `bash -euo pipefail`.
+    Shell(String),
+    /// An absolute path, or a name on `PATH`.
+    Command { name: OsString, arguments: Vec<String> },
+}
+
+/// Shows the code the files of another folder as if they were in its own, without letting it change them.
+///
+/// Both are names of folders beside [`Launch::folder`], and hold no `,`, `:` or `\`. Whatever the code writes
+/// lands in [`Launch::folder`]. Where it removes a shown file, it leaves a character device there.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Overlay {
+    pub shown: String,
+    /// An empty folder for the kernel's use.
+    pub scratch: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum End {
+    Exited(i32),
+    Signalled(i32),
+    Stopped,
+    /// The code could not be started, for this reason.
+    NotStarted(String),
+    /// The code was not started, because the kernel refused its [`Overlay`] for this reason.
+    NoOverlay(String),
+    /// The supervisor died, or could not be started.
+    Lost(String),
+}
+
+impl fmt::Display for End {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = signal_hook::low_level::signal_name;
+        match self {
+            // A shell reports the signal that killed its command as 128 plus the signal's number.
+            Self::Exited(status) => match name(status - 128) {
+                Some(signal) => write!(f, "exit status {status} (a shell's status for {signal})"),
+                None => write!(f, "exit status {status}"),
+            },
+            Self::Signalled(number) => match name(*number) {
+                Some(signal) => write!(f, "killed by {signal}"),
+                None => write!(f, "killed by signal {number}"),
+            },
+            Self::Stopped => f.write_str("stopped"),
+            Self::NotStarted(reason) | Self::Lost(reason) => f.write_str(reason),
+            Self::NoOverlay(reason) => write!(f, "cannot mount the inputs: {reason}"),
+        }
+    }
+}

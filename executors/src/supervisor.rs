@@ -1,0 +1,106 @@
+//! The node's side of a supervisor.
+
+use std::io::{self, BufReader, Read};
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, RwLock};
+
+use crate::wire::{self, Report};
+use crate::{End, Launch};
+
+/// Shared while a supervisor starts. Until its `exec` it holds a copy of every open file of the node, and a
+/// script that is open for writing anywhere cannot be run ("Text file busy").
+static STARTING: RwLock<()> = RwLock::new(());
+
+/// A resident process that starts code, so that the large node never forks. Dropping it ends the process.
+pub struct Supervisor {
+    process: Child,
+    socket: Arc<UnixStream>,
+    reports: BufReader<UnixStream>,
+    reusable: bool,
+}
+
+/// Stops a supervisor's launch from another thread.
+pub struct Stopper(Arc<UnixStream>);
+
+impl Supervisor {
+    /// Starts the current binary again. Its `main` must begin with [`supervise_if_asked`](crate::supervise_if_asked).
+    pub fn start() -> io::Result<Self> {
+        let (socket, theirs) = UnixStream::pair()?;
+        let reports = BufReader::new(socket.try_clone()?);
+        let _starting = STARTING.read();
+        // This path leads to the running binary even after an upgrade has replaced its file.
+        let process = Command::new("/proc/self/exe")
+            .arg0("supervisor")
+            .arg(wire::ARGUMENT)
+            .env_remove("RIDE_TICKET")
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .spawn()?;
+        let mut supervisor = Self { process, socket: Arc::new(socket), reports, reusable: true };
+        match wire::receive(&mut supervisor.reports) {
+            Ok(Report::Ready) => Ok(supervisor),
+            _ => Err(io::Error::other("it exited before it was ready")),
+        }
+    }
+
+    pub fn stopper(&self) -> Stopper {
+        Stopper(self.socket.clone())
+    }
+
+    /// Whether it can take a launch, as far as is known. That is never so after [`Stopper::stop`].
+    pub fn is_reusable(&self) -> bool {
+        use rustix::net::{RecvFlags, recv};
+        // An idle supervisor says nothing, so anything but silence means that it has gone.
+        let silent = || {
+            recv(&*self.socket, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT)
+                == Err(rustix::io::Errno::AGAIN)
+        };
+        self.reusable && silent()
+    }
+
+    /// Runs the code and returns once all its processes are gone. `output` gets what they write to standard
+    /// output and standard error, as it comes.
+    pub fn run(&mut self, launch: &Launch, output: impl FnMut(&[u8])) -> End {
+        drop(STARTING.write());
+        self.reusable = false;
+        self.converse(launch, output)
+            .unwrap_or_else(|_| End::Lost("the closure's supervisor process died".to_owned()))
+    }
+
+    fn converse(&mut self, launch: &Launch, mut output: impl FnMut(&[u8])) -> io::Result<End> {
+        wire::send(&*self.socket, launch, &[])?;
+        let mut bytes = Vec::new();
+        loop {
+            match wire::receive(&mut self.reports)? {
+                Report::Ready => {}
+                Report::Output(length) => {
+                    bytes.resize(length, 0);
+                    self.reports.read_exact(&mut bytes)?;
+                    output(&bytes);
+                }
+                Report::Ended { end, reusable } => {
+                    self.reusable = reusable;
+                    return Ok(end);
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        let _ = self.socket.shutdown(Shutdown::Both);
+        let _ = self.process.wait();
+    }
+}
+
+impl Stopper {
+    /// Ends the current or next launch, and the supervisor with it. Returns at once.
+    pub fn stop(&self) {
+        let _ = self.0.shutdown(Shutdown::Write);
+    }
+}

@@ -1,0 +1,86 @@
+//! The processes below this one.
+//!
+//! This process is a subreaper, so every orphan below it becomes its child, whatever its session. It signals
+//! only its own children, whose ids cannot be reused before it reaps them, and their groups.
+
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
+
+/// How long to wait for a process that SIGKILL does not end: one stuck in the kernel, or another user's.
+const KILL_PATIENCE: Duration = Duration::from_secs(10);
+const KILL_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+
+pub struct Tree {
+    /// Readable after a SIGCHLD.
+    alarm: UnixStream,
+}
+
+impl Tree {
+    pub fn adopt_orphans() -> io::Result<()> {
+        Ok(process::set_child_subreaper(Some(process::getpid()))?)
+    }
+
+    /// Call [`Tree::adopt_orphans`] before starting a process.
+    pub fn watch() -> io::Result<Self> {
+        let (alarm, bell) = UnixStream::pair()?;
+        alarm.set_nonblocking(true)?;
+        signal_hook::low_level::pipe::register(libc::SIGCHLD, bell)?;
+        Ok(Self { alarm })
+    }
+
+    /// Becomes readable when [`Tree::reap`] may have something to do.
+    pub fn alarm(&self) -> BorrowedFd<'_> {
+        self.alarm.as_fd()
+    }
+
+    /// Collects the children that have ended, and tells whether any child is left.
+    pub fn reap(&self, mut ended: impl FnMut(Pid, WaitStatus)) -> bool {
+        let _ = (&self.alarm).read(&mut [0; 256]);
+        loop {
+            match process::wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status))) => ended(pid, status),
+                Ok(None) => return true,
+                Err(_) => return false,
+            }
+        }
+    }
+
+    /// Kills every process below this one, a generation at a time, and tells whether all are gone.
+    pub fn kill(&self) -> bool {
+        let deadline = Instant::now() + KILL_PATIENCE;
+        while self.reap(|_, _| {}) {
+            if Instant::now() > deadline {
+                return false;
+            }
+            for child in children() {
+                // Killing the group as well catches a process that forks and exits faster than the scan.
+                if let Ok(group) = process::getpgid(Some(child))
+                    && group != process::getpgrp()
+                {
+                    let _ = process::kill_process_group(group, Signal::KILL);
+                }
+                let _ = process::kill_process(child, Signal::KILL);
+            }
+            let _ = poll(&mut [PollFd::new(&self.alarm, PollFlags::IN)], Some(&KILL_PAUSE));
+        }
+        true
+    }
+}
+
+fn children() -> Vec<Pid> {
+    let me = process::getpid().as_raw_nonzero().get();
+    let child = |entry: io::Result<std::fs::DirEntry>| {
+        let pid: i32 = entry.ok()?.file_name().to_str()?.parse().ok()?;
+        let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+        // The line reads `pid (name) state parent …`, and the name may hold any byte.
+        let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+        Pid::from_raw(pid)
+            .filter(|_| fields.split_whitespace().nth(1).and_then(|id| id.parse().ok()) == Some(me))
+    };
+    std::fs::read_dir("/proc").into_iter().flatten().filter_map(child).collect()
+}

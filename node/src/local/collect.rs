@@ -1,0 +1,117 @@
+//! Turns what the code left in its folder into blocks: all of them, or none.
+//!
+//! The folder stays as it is, so that it can be kept after a failure. A file enters the store as a hard link only
+//! if nothing outside the folder and the store can reach it; any other is copied.
+
+use std::cell::OnceCell;
+use std::collections::HashSet;
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use ride_closure::Output;
+use ride_site::{Block, BlockId, INLINE_BYTES_MAX, Made, Task};
+
+use super::digest::{file_kind, summarise};
+use super::files::{self, Content, Context, invalid, is_executable};
+use super::store::Store;
+
+/// `folder` is a canonical path, and `paths` are the results' within it. No process of the code may be left.
+pub fn collect(task: &Task, folder: &Path, paths: &[String], store: &Store) -> io::Result<Vec<Made>> {
+    let mut collector = Collector { task, folder, store, made: Vec::new(), input_files: OnceCell::new() };
+    let results = task.plan.rules[task.rule].results.iter().zip(paths);
+    let made: io::Result<_> = results.map(|(result, path)| collector.result(result, path)).collect();
+    made.inspect_err(|_| collector.made.iter().for_each(|&id| store.free(id)))
+}
+
+struct Collector<'a> {
+    task: &'a Task,
+    folder: &'a Path,
+    store: &'a Store,
+    made: Vec<BlockId>,
+    /// The device and inode of each file of the stored inputs.
+    input_files: OnceCell<HashSet<(u64, u64)>>,
+}
+
+impl Collector<'_> {
+    fn result(&mut self, result: &Output, local: &str) -> io::Result<Made> {
+        let path = self.folder.join(local);
+        let unusable = || format!("cannot store the result {local}");
+        let metadata = match fs::symlink_metadata(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                return match result.optional {
+                    true => Ok(Made::Unwritten),
+                    false => Err(invalid(format!("the code did not write {local}"))),
+                };
+            }
+            other => other.context(unusable)?,
+        };
+        if !result.template.is_many() {
+            return self.block(&path, metadata).map(Made::One).context(unusable);
+        }
+        let mut entries = Vec::new();
+        for entry in fs::read_dir(&path).context(|| format!("cannot list the scatter's folder {local}"))? {
+            let entry = entry.context(unusable)?;
+            let name = entry.file_name().into_string();
+            let name =
+                name.map_err(|name| invalid(format!("the name of {name:?} in {local} is not UTF-8")))?;
+            let block = entry.metadata().and_then(|metadata| self.block(&entry.path(), metadata));
+            let block = block.context(|| format!("{}/{name}", unusable()))?;
+            entries.push((name, block));
+        }
+        entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        Ok(if entries.is_empty() && result.optional { Made::Unwritten } else { Made::Many(entries) })
+    }
+
+    /// `metadata` is that of `path` itself, which may be a link.
+    fn block(&mut self, path: &Path, mut metadata: Metadata) -> io::Result<Block> {
+        if metadata.is_symlink() {
+            let target = fs::read_link(path)?;
+            metadata =
+                path.metadata().context(|| format!("it is a symbolic link to {}", target.display()))?;
+        }
+        let block = if metadata.is_file() && metadata.len() <= INLINE_BYTES_MAX as u64 {
+            self.store.make(file_kind(is_executable(&metadata)), File::open(path)?)?
+        } else {
+            self.take(&path.canonicalize()?)?
+        };
+        self.made.extend(block.stored().map(|stored| stored.id));
+        Ok(block)
+    }
+
+    fn take(&self, path: &Path) -> io::Result<Block> {
+        let inside = path.starts_with(self.folder);
+        let me = rustix::process::geteuid().as_raw();
+        let block = self.store.scratch();
+        files::replicate(path, block.path(), |file, metadata, to| {
+            let private = inside && !file.followed && metadata.nlink() == 1 && metadata.uid() == me;
+            let placed = if private || self.is_input(metadata) {
+                files::link_or_copy(file.source, to)
+            } else {
+                files::copy(file.source, to)
+            };
+            let placed = placed.and_then(|()| files::set_mode(to, files::read_only(is_executable(metadata))));
+            if file.is_root() { placed } else { placed.context(|| file.name.display()) }
+        })?;
+        let summary = summarise(block.path())?;
+        self.store.adopt(block, summary)
+    }
+
+    fn is_input(&self, metadata: &Metadata) -> bool {
+        let list = || {
+            let mut found = HashSet::new();
+            for stored in self.task.inputs.iter().flat_map(|input| input.blocks()).filter_map(Block::stored) {
+                // A file that is missed here is copied.
+                let _ = files::walk(&self.store.path(stored.id), &mut |entry| {
+                    if let Content::File(metadata) = &entry.content {
+                        found.insert((metadata.dev(), metadata.ino()));
+                    }
+                    Ok(())
+                });
+            }
+            found
+        };
+        metadata.nlink() > 1 && self.input_files.get_or_init(list).contains(&(metadata.dev(), metadata.ino()))
+    }
+}

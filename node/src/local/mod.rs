@@ -1,0 +1,32 @@
+//! What a node does on its own machine: it stores blocks, runs closures and keeps their logs.
+//!
+//! Calls block on the disk unless they say that they return at once. Every error is a whole sentence.
+//! A block stream marks its own end, so several can follow each other on one connection and a reader never
+//! takes a byte too many. After an error the connection is out of step and must be dropped.
+
+mod archive;
+mod collect;
+mod digest;
+mod files;
+mod frames;
+mod layout;
+mod log_file;
+mod logs;
+mod runner;
+mod store;
+mod system;
+mod worker;
+mod workspace;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use archive::{pack, unpack, unpack_inline, unpack_to_writer};
+pub use logs::{LogChunk, LogCursor, LogReply, LogRequest, Logs};
+pub use ride_executors::supervise_if_asked;
+pub use runner::Runner;
+pub use store::Store;
+
+/// A panic fails one closure. What it had locked stays sound, so the others carry on.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,104 @@
+//! Tests that need a process of their own: another user, a small disk, a kernel that refuses mounts.
+
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use ride_closure::Code;
+use ride_node::local;
+use rustix::mount::{MountFlags, mount};
+use tempfile::TempDir;
+
+use crate::bench::{Bench, NODE, assert_says, code, eventually, list, shell};
+
+const NOBODY: u32 = 65534;
+
+/// The arguments that make this binary run one test, ignored or not.
+pub fn only(test: &str) -> [&str; 4] {
+    ["--exact", test, "--include-ignored", "--nocapture"]
+}
+
+#[track_caller]
+fn passes(command: &mut Command) {
+    let output = command.output().unwrap();
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success() && !said.contains(" 0 passed"), "{said}");
+}
+
+/// Runs a test as root of a new user and mount namespace, where the kernel allows one.
+fn passes_in_a_namespace(test: &str) {
+    if !Command::new("unshare").args(["-Urm", "true"]).status().is_ok_and(|status| status.success()) {
+        return eprintln!("{test} is skipped: this user cannot make a namespace");
+    }
+    let binary = std::env::current_exe().unwrap();
+    passes(Command::new("unshare").arg("-Urm").arg(binary).args(only(test)).env("CONFINED", "1"));
+}
+
+fn is_confined() -> bool {
+    std::env::var_os("CONFINED").is_some()
+}
+
+#[test]
+fn an_unprivileged_node_does_all_that_root_does() {
+    if !rustix::process::geteuid().is_root() {
+        return eprintln!("skipped: the other tests already run unprivileged");
+    }
+    // The build folder may be closed to other users, which this path to the binary does not pass through.
+    let mut command = Command::new("/proc/self/exe");
+    passes(command.args(["closures::", "inputs::", "blocks::"]).uid(NOBODY).gid(NOBODY).current_dir("/"));
+}
+
+#[test]
+fn inputs_are_copied_where_the_kernel_refuses_a_mount() {
+    if !is_confined() {
+        return passes_in_a_namespace("confined::inputs_are_copied_where_the_kernel_refuses_a_mount");
+    }
+    for kind in ["mnt", "user"] {
+        // These limits belong to the test's own namespace.
+        std::fs::write(format!("/proc/sys/user/max_{kind}_namespaces"), "0").unwrap();
+    }
+    let bench = Bench::new();
+    let large = bench.block(shell("seq 500000 > Out"));
+    assert_eq!(bench.text(shell("stat -c %h In > Out; : > In").input("In", &large)), "1\n");
+    assert!(bench.read(&large).ends_with("500000\n"));
+}
+
+#[test]
+fn a_full_disk_fails_the_closure_and_leaves_no_partial_block() {
+    if !is_confined() {
+        return passes_in_a_namespace("confined::a_full_disk_fails_the_closure_and_leaves_no_partial_block");
+    }
+    let disk = TempDir::new().unwrap();
+    mount("tmpfs", disk.path(), "tmpfs", MountFlags::empty(), c"size=8m").unwrap();
+    fill_the_disk(disk.path());
+    rustix::mount::unmount(disk.path(), rustix::mount::UnmountFlags::DETACH).unwrap();
+}
+
+fn fill_the_disk(dir: &Path) {
+    let bench = Bench::with(Some(dir), u64::MAX);
+    let named = [NODE, dir.to_str().unwrap(), "space"];
+    let large = bench.block(shell("head -c 5000000 /dev/zero > Out"));
+
+    let mut silent = shell("head -c 9000000 /dev/zero > Out 2> /dev/null");
+    silent.0.keep_folder = true;
+    let tidy = shell("trap 'rm Out' EXIT; head -c 9000000 /dev/zero > Out");
+    let copied = shell(r#"head -c 9000000 /dev/zero > "$OUTSIDE/f"; ln -s "$OUTSIDE/f" Out"#);
+    for closure in [silent, tidy, copied, code(Code::Cat).input("a", &large)] {
+        let fault = bench.fault(closure);
+        assert_says(&format!("{} {}", fault.cause, fault.output), &named);
+        assert_says(&fault.cause, &["full"]);
+        assert_eq!(fault.folder, None);
+    }
+    assert_eq!(bench.fault(shell("exit 3")).cause, "exit status 3");
+
+    let stream = bench.stream(&large);
+    assert_says(&bench.store.ingest(&stream[..]).unwrap_err().to_string(), &named);
+    let stored = large.stored().unwrap();
+    assert_says(&bench.store.receive(stored, &stream[..]).unwrap_err().to_string(), &named);
+    assert_says(&local::unpack(stored, &stream[..], &dir.join("out/f")).unwrap_err().to_string(), &["space"]);
+    assert_eq!((bench.stored_files().len(), list(&dir.join("out")).len()), (1, 0));
+
+    bench.store.free(stored.id);
+    eventually("the block is removed", || bench.stored_files().is_empty());
+    assert_eq!(bench.block(shell("head -c 7000000 /dev/zero > Out")).size(), 7_000_000);
+}

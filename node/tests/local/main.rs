@@ -1,0 +1,19 @@
+//! The block store, the runner and the logs, with real files and processes.
+
+mod bench;
+mod blocks;
+mod closures;
+mod confined;
+mod inputs;
+mod logs;
+mod processes;
+
+/// Supervisors are copies of this binary, and the test harness owns its `main`.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static BEFORE_MAIN: extern "C" fn() = {
+    extern "C" fn supervise() {
+        ride_node::local::supervise_if_asked();
+    }
+    supervise
+};

@@ -1,1 +1,4 @@
-fn main() {}
+fn main() -> std::process::ExitCode {
+    ride_node::local::supervise_if_asked();
+    ride_terminal::main()
+}

@@ -1,1 +1,61 @@
+//! The `ride` command: compiles programs, submits them, writes what they save, and asks nodes about jobs.
+//!
+//! Results go to standard output; progress and errors go to standard error. Nothing here prints with
+//! `println!` or `eprintln!`, which panic on a closed pipe: see [`output`].
 
+mod args;
+mod attach;
+mod control;
+mod error;
+mod listings;
+mod logs;
+mod network;
+mod output;
+mod program;
+mod progress;
+mod report;
+mod runs;
+mod submit;
+mod target;
+mod text;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use tracing_subscriber::EnvFilter;
+
+use args::{Cli, Command};
+use error::{Error, Result};
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("off")))
+        .with_ansi(console::colors_enabled_stderr())
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false)
+        .init();
+    let outcome = tokio::runtime::Runtime::new().map_err(Error::failed).and_then(|runtime| {
+        let outcome = runtime.block_on(dispatch(cli));
+        // Dropping it would wait for a transfer that was abandoned while it blocked on a disk.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.map_or_else(Error::report, |()| ExitCode::SUCCESS)
+}
+
+async fn dispatch(Cli { command, place, json }: Cli) -> Result<()> {
+    match command {
+        Command::Run { job, nodes, slots } => submit::run(&place, &job, nodes, slots, json).await,
+        Command::Submit { job, detach } => submit::submit(&place, &job, detach, json).await,
+        Command::Check(source) => program::check(&source, json),
+        Command::Wait { job } => control::wait(&place, job, json).await,
+        Command::Cancel { job } => control::cancel(&place, job, json).await,
+        Command::Get { job, name, output } => control::get(&place, job, name, output.as_deref()).await,
+        Command::Jobs => listings::jobs(&place, json).await,
+        Command::Status { job } => listings::status(&place, job, json).await,
+        Command::Nodes => listings::nodes(&place, json).await,
+        Command::Why { job, name } => listings::why(&place, job, name, json).await,
+        Command::Logs { job, name, follow } => logs::logs(&place, job, name, follow, json).await,
+    }
+}

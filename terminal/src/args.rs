@@ -1,0 +1,138 @@
+//! The command line. The doc comments here are the `--help` text.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, value_parser};
+use ride_site::{JobId, TypedName};
+
+const NODES_MAX: i64 = 256;
+const SLOTS_MAX: i64 = 4096;
+
+/// Runs dataflow programs, on this machine or on a network of nodes.
+#[derive(Parser)]
+#[command(name = "ride", version, after_help = EXIT_STATUSES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub place: Place,
+    /// Print the result as JSON
+    #[arg(long, global = true, display_order = 100)]
+    pub json: bool,
+}
+
+const EXIT_STATUSES: &str =
+    "Exit status: 0 done; 1 the job failed or is stuck; 2 refused before anything ran; 3 no node answers.";
+
+#[derive(Args)]
+pub struct Place {
+    /// A node's folder [default: $RIDE_DIR], or where `run` keeps its runs [default: .ride]
+    #[arg(long, global = true, display_order = 101)]
+    pub dir: Option<PathBuf>,
+    /// Reach a node over the network: a ticket, or a file that holds one
+    #[arg(long, global = true, conflicts_with = "dir", display_order = 102)]
+    pub ticket: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a program on this machine, with no set-up
+    Run {
+        #[command(flatten)]
+        job: JobArgs,
+        /// Start this many node processes on loopback, instead of an embedded node
+        #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=NODES_MAX))]
+        nodes: Option<u32>,
+        /// How many closures each node runs at once [default: the number of cores]
+        #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=SLOTS_MAX))]
+        slots: Option<u32>,
+    },
+    /// Run a program on a joined network
+    Submit {
+        #[command(flatten)]
+        job: JobArgs,
+        /// Print the job's id and return; `ride wait` writes what it saves
+        #[arg(long)]
+        detach: bool,
+    },
+    /// Check a program, and run nothing
+    Check(Source),
+    /// Attach to a job, and write what it saves relative to the current folder
+    Wait {
+        #[arg(value_parser = job_id)]
+        job: JobId,
+    },
+    /// List the jobs
+    Jobs,
+    /// Show a job's progress by rule, its failures, and what is stuck
+    Status {
+        #[arg(value_parser = job_id)]
+        job: JobId,
+    },
+    /// List the network's members
+    Nodes,
+    /// Print the output of a job's closures
+    Logs {
+        #[arg(value_parser = job_id)]
+        job: JobId,
+        /// Only that of the closure which makes this block, such as Part.2
+        #[arg(value_parser = block_name)]
+        name: Option<TypedName>,
+        /// Keep printing until the closure or the job ends
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Print a block that is kept or saved
+    Get {
+        #[arg(value_parser = job_id)]
+        job: JobId,
+        #[arg(value_parser = block_name)]
+        name: TypedName,
+        /// Write it here instead, which a folder needs
+        #[arg(short, long, value_name = "PATH")]
+        output: Option<PathBuf>,
+    },
+    /// Tell how a block was made, or what it waits for
+    Why {
+        #[arg(value_parser = job_id)]
+        job: JobId,
+        #[arg(value_parser = block_name)]
+        name: TypedName,
+    },
+    /// End a job and all its processes
+    Cancel {
+        #[arg(value_parser = job_id)]
+        job: JobId,
+    },
+}
+
+#[derive(Args)]
+pub struct Source {
+    /// The program, or - for standard input
+    pub file: PathBuf,
+    /// Override a param
+    #[arg(long = "set", value_name = "ID=VALUE", value_parser = setting)]
+    pub sets: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub struct JobArgs {
+    #[command(flatten)]
+    pub source: Source,
+    /// End the job at its first failure
+    #[arg(long)]
+    pub fail_fast: bool,
+}
+
+fn setting(text: &str) -> Result<(String, String), &'static str> {
+    let (id, value) = text.split_once('=').ok_or("write it as ID=VALUE, such as N=100")?;
+    Ok((id.to_owned(), value.to_owned()))
+}
+
+fn job_id(text: &str) -> Result<JobId, &'static str> {
+    text.parse().map(JobId).map_err(|_| "a job's id is a number; `ride jobs` lists them")
+}
+
+fn block_name(text: &str) -> Result<TypedName, String> {
+    ride_closure::parse_name(text).map(|(family, segments)| TypedName { family, segments })
+}

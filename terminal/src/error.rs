@@ -1,0 +1,87 @@
+//! Why a command did not succeed, and the exit status that says so.
+
+use std::fmt::Display;
+use std::process::ExitCode;
+
+use ride_node::ClientError;
+use ride_site::Reply;
+
+use crate::output;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug)]
+pub struct Error {
+    pub exit: Exit,
+    /// None if there is nothing left to say.
+    message: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    /// Whoever read the output has had enough, as `head` does. That is no fault.
+    PipeClosed = 0,
+    Failed = 1,
+    Refused = 2,
+    NoNode = 3,
+}
+
+impl Error {
+    pub fn failed(message: impl Display) -> Self {
+        Self::new(Exit::Failed, message)
+    }
+
+    pub fn refused(message: impl Display) -> Self {
+        Self::new(Exit::Refused, message)
+    }
+
+    pub fn no_node(message: impl Display) -> Self {
+        Self::new(Exit::NoNode, message)
+    }
+
+    /// For a cause that the user has already been shown.
+    pub fn silent(exit: Exit) -> Self {
+        Self { exit, message: None }
+    }
+
+    /// For any reply but the one that the request asks for.
+    pub fn from_reply(reply: Reply) -> Self {
+        match reply {
+            Reply::Refused(why) => Self::refused(why),
+            _ => Self::failed("the node's reply does not fit the request"),
+        }
+    }
+
+    /// Adds what the user can do about it.
+    pub fn advise(self, advice: impl Display) -> Self {
+        let message = self.message.map(|message| format!("{}; {advice}", message.trim_end_matches('.')));
+        Self { message, ..self }
+    }
+
+    pub fn report(self) -> ExitCode {
+        if let Some(message) = &self.message {
+            output::say(&output::error_line(message));
+        }
+        ExitCode::from(self.exit as u8)
+    }
+
+    fn new(exit: Exit, message: impl Display) -> Self {
+        Self { exit, message: Some(format!("{message:#}")) }
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.message.as_deref().unwrap_or_default())
+    }
+}
+
+impl From<ClientError> for Error {
+    fn from(error: ClientError) -> Self {
+        match error {
+            ClientError::NoNode(why) => Self::no_node(why),
+            ClientError::Refused(why) => Self::refused(why),
+            ClientError::Failed(why) => Self::failed(why),
+        }
+    }
+}

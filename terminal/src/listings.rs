@@ -1,0 +1,181 @@
+//! `jobs`, `status`, `nodes` and `why`: each as text for people, and as JSON.
+
+use ride_node::Client;
+use ride_overlay::Member;
+use ride_site::{BlockState, Explanation, JobId, JobStatus, Reply, Request, RuleStatus, TypedName};
+use serde_json::{Value, json};
+
+use crate::args::Place;
+use crate::error::{Error, Exit, Result};
+use crate::output::{print, print_json};
+use crate::report::{self, field};
+use crate::runs::Reached;
+use crate::target::Target;
+use crate::text::{self, harmless, table};
+
+pub async fn jobs(place: &Place, json: bool) -> Result<()> {
+    let jobs = Target::find(place).await?.jobs().await?;
+    if json {
+        return print_json(&jobs.iter().map(job_json).collect::<Vec<_>>());
+    }
+    let row = |status: &JobStatus| {
+        [
+            status.job.to_string(),
+            report::state(status.state).to_owned(),
+            text::date(status.submitted_at),
+            text::duration(status.elapsed),
+            status.closures.ran.to_string(),
+            status.closures.failed.to_string(),
+            status.file.clone(),
+        ]
+    };
+    print(table(["JOB", "STATE", "SUBMITTED", "TIME", "RAN", "FAILED", "FILE"], jobs.iter().map(row)))
+}
+
+pub async fn status(place: &Place, job: JobId, json: bool) -> Result<()> {
+    let status = Target::find(place).await?.status(job).await?;
+    if json {
+        let mut value = job_json(&status);
+        value["rules"] = json!(status.rules);
+        value["failures"] = json!(status.failures);
+        value["stuck"] = json!(status.stuck);
+        return print_json(&value);
+    }
+    let mut head = report::headline(&status) + "\n";
+    field(&mut head, "file", &status.file);
+    field(&mut head, "submitted", &text::date(status.submitted_at));
+    field(&mut head, "note", status.remark.as_deref().unwrap_or_default());
+    let mut sections = vec![head];
+    if !status.rules.is_empty() {
+        let header =
+            ["LINE", "RULE", "TOTAL", "RAN", "RUNNING", "READY", "WAITING", "SKIPPED", "FAILED", "STUCK"];
+        sections.push(table(header, status.rules.iter().map(rule_row)));
+    }
+    if status.nodes.len() > 1 {
+        sections.push(table(
+            ["NODE", "RAN"],
+            status.nodes.iter().map(|(id, ran)| [id.to_string(), ran.to_string()]),
+        ));
+    }
+    sections
+        .push(status.failures.iter().map(report::failure).collect::<String>() + &report::remainder(&status));
+    sections.retain(|section| !section.is_empty());
+    print(sections.join("\n"))
+}
+
+pub async fn nodes(place: &Place, json: bool) -> Result<()> {
+    let members = live_members(Target::find(place).await?).await?;
+    if json {
+        let member = |Member { id, cluster, slots, tags, host, addresses, .. }: &Member| {
+            let id = id.to_string();
+            json!({ "id": id, "cluster": cluster, "slots": slots, "tags": tags, "host": host, "addresses": addresses })
+        };
+        return print_json(&members.iter().map(member).collect::<Vec<_>>());
+    }
+    let row = |Member { id, cluster, slots, tags, host, addresses, .. }| {
+        [id.to_string(), host, cluster, slots.to_string(), tags.join(","), addresses.join(" ")]
+    };
+    print(table(["NODE", "HOST", "CLUSTER", "SLOTS", "TAGS", "ADDRESSES"], members.into_iter().map(row)))
+}
+
+pub async fn why(place: &Place, job: JobId, name: TypedName, json: bool) -> Result<()> {
+    let target = Target::find(place).await?;
+    let explain = async |client: &Client| {
+        target.known(client, job).await?;
+        explain(client, job, name).await
+    };
+    let explanation = target.ask(job, explain).await?;
+    if json { print_json(&explanation_json(&explanation)) } else { print(explanation_text(&explanation)) }?;
+    if explanation.state == BlockState::Unknown { Err(Error::silent(Exit::Failed)) } else { Ok(()) }
+}
+
+pub async fn explain(client: &Client, job: JobId, name: TypedName) -> Result<Explanation> {
+    match client.request(Request::Why { job, name }).await? {
+        Reply::Why(explanation) => Ok(explanation),
+        other => Err(Error::from_reply(other)),
+    }
+}
+
+/// Among runs, those of the latest that is still going.
+async fn live_members(target: Target) -> Result<Vec<Member>> {
+    let runs = match target {
+        Target::Node(client) => return members(&client).await,
+        Target::Runs(runs) => runs,
+    };
+    let unended = runs.jobs().into_iter().rev().filter_map(|job| runs.find(job).ok());
+    for run in unended.filter(|run| run.ended().is_none()) {
+        if let Reached::Live(guest) = run.reach().await? {
+            return members(&guest.client).await;
+        }
+    }
+    Err(Error::no_node(format!("no node answers, and every run in {} has ended", runs.dir.display())))
+}
+
+async fn members(client: &Client) -> Result<Vec<Member>> {
+    match client.request(Request::Nodes).await? {
+        Reply::Nodes(members) => Ok(members),
+        other => Err(Error::from_reply(other)),
+    }
+}
+
+/// The line that `run --json` prints, and more.
+fn job_json(status: &JobStatus) -> Value {
+    let mut value = json!(report::Outcome::of(status));
+    value["closures"] = json!(status.closures);
+    value["closures"]["reused"] = json!(0);
+    value["file"] = json!(status.file);
+    value["submitted"] = json!(text::date(status.submitted_at));
+    value["remark"] = json!(status.remark);
+    value
+}
+
+fn rule_row(rule: &RuleStatus) -> [String; 10] {
+    let counts = rule.closures;
+    let cell = |count: u64| if count == 0 { "-".to_owned() } else { count.to_string() };
+    [
+        rule.line.to_string(),
+        rule.title.clone(),
+        rule.total.map_or("?".to_owned(), |total| total.to_string()),
+        cell(counts.ran),
+        cell(counts.running),
+        cell(counts.ready),
+        cell(counts.waiting),
+        cell(counts.skipped),
+        cell(counts.failed),
+        cell(counts.stuck),
+    ]
+}
+
+fn explanation_json(explanation: &Explanation) -> Value {
+    let Explanation { name, state, closures, node, inputs, waits_for, size, elapsed, fault } = explanation;
+    json!({
+        "name": name, "state": state, "closures": closures, "node": node, "inputs": inputs,
+        "waits_for": waits_for, "size": size, "seconds": elapsed.map(report::seconds), "fault": fault,
+    })
+}
+
+fn explanation_text(explanation: &Explanation) -> String {
+    let Explanation { name, state, closures, node, inputs, waits_for, size, elapsed, fault } = explanation;
+    let verdict = match state {
+        BlockState::Unknown => "is no result of any rule",
+        BlockState::Forgotten => "is forgotten: the job had too many closures to remember each",
+        BlockState::Waiting => "waits for its inputs",
+        BlockState::Ready => "waits for a slot",
+        BlockState::Running => "is being made",
+        BlockState::Skipped => "was skipped",
+        BlockState::Failed => "was not made, since its closure failed",
+        BlockState::Made => "was made",
+    };
+    let mut shown = format!("{} {verdict}\n", harmless(name));
+    closures.iter().for_each(|closure| field(&mut shown, "closure", closure));
+    field(&mut shown, "inputs", &inputs.join(" "));
+    field(&mut shown, "waits for", &waits_for.join(" "));
+    field(&mut shown, "node", node.as_deref().unwrap_or_default());
+    field(&mut shown, "time", &elapsed.map(text::duration).unwrap_or_default());
+    field(&mut shown, "size", &size.map(|size| text::count(size, "byte")).unwrap_or_default());
+    if let Some(fault) = fault {
+        field(&mut shown, "cause", &fault.cause);
+        report::evidence(&mut shown, fault);
+    }
+    shown
+}

@@ -1,0 +1,47 @@
+//! The two output streams. A closed one never causes a panic, and never stops a job.
+
+use std::io::{self, Write};
+
+use console::style;
+use serde::Serialize;
+
+use crate::error::{Error, Exit, Result};
+use crate::text::harmless;
+
+/// Writes a result to standard output.
+pub fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
+    write(bytes.as_ref()).map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => Error::silent(Exit::PipeClosed),
+        _ => Error::failed(format!("cannot write to standard output: {error}")),
+    })
+}
+
+pub fn write(bytes: &[u8]) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(bytes).and_then(|()| stdout.flush())
+}
+
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    print(serde_json::to_string(value).map_err(Error::failed)? + "\n")
+}
+
+/// Writes whole lines to standard error. If that fails, there is nowhere to tell of it.
+pub fn say(lines: &str) {
+    let _ = io::stderr().write_all(lines.as_bytes());
+}
+
+pub fn note(message: &str) {
+    say(&note_line(message));
+}
+
+pub fn note_line(message: &str) -> String {
+    format!("{} {}\n", style("note:").for_stderr().bold(), harmless(message))
+}
+
+pub fn error_line(message: &str) -> String {
+    format!("{} {}\n", error_label(), harmless(message))
+}
+
+pub fn error_label() -> impl std::fmt::Display {
+    style("error:").for_stderr().red().bold()
+}

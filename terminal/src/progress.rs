@@ -1,0 +1,98 @@
+//! Progress on standard error: a live bar for each rule on a terminal, a few plain lines otherwise.
+
+use std::time::{Duration, Instant};
+
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use ride_site::{JobStatus, RuleStatus};
+
+use crate::text::harmless;
+use crate::{output, report};
+
+const BARS_MAX: usize = 16;
+const TITLE_WIDTH_MAX: usize = 28;
+
+/// Plain lines come at doubling intervals between these two, so a log file stays short.
+const INTERVAL_MIN: Duration = Duration::from_secs(5);
+const INTERVAL_MAX: Duration = Duration::from_secs(600);
+
+/// The bars leave the screen when it is dropped.
+pub enum Display {
+    Bars { screen: MultiProgress, headline: ProgressBar, bars: Vec<ProgressBar> },
+    Plain { last_line: Instant, interval: Duration },
+}
+
+impl Display {
+    pub fn new() -> Self {
+        let screen = MultiProgress::new();
+        if screen.is_hidden() {
+            return Self::Plain { last_line: Instant::now(), interval: INTERVAL_MIN };
+        }
+        let headline = screen.add(ProgressBar::no_length().with_style(style("{wide_msg}")));
+        Self::Bars { screen, headline, bars: Vec::new() }
+    }
+
+    /// Writes lines that stay, above the bars.
+    pub fn say(&self, lines: &str) {
+        match self {
+            Self::Bars { screen, .. } => screen.suspend(|| output::say(lines)),
+            Self::Plain { .. } => output::say(lines),
+        }
+    }
+
+    pub fn show(&mut self, status: &JobStatus) {
+        match self {
+            Self::Plain { last_line, interval } if last_line.elapsed() >= *interval => {
+                output::say(&(report::headline(status) + "\n"));
+                (*last_line, *interval) = (Instant::now(), INTERVAL_MAX.min(*interval * 2));
+            }
+            Self::Plain { .. } => {}
+            Self::Bars { screen, headline, bars } => {
+                headline.set_message(report::headline(status));
+                let rules = most_active(&status.rules);
+                bars.resize_with(rules.len(), || {
+                    let style = style("{prefix} {bar:20.cyan/blue} {wide_msg}").progress_chars("━╸─");
+                    screen.add(ProgressBar::no_length().with_style(style))
+                });
+                let widths = rules.iter().map(|rule| console::measure_text_width(&harmless(&rule.title)));
+                let width = widths.max().unwrap_or(0).min(TITLE_WIDTH_MAX);
+                bars.iter().zip(rules).for_each(|(bar, rule)| draw(bar, rule, width));
+            }
+        }
+    }
+}
+
+impl Drop for Display {
+    fn drop(&mut self) {
+        if let Self::Bars { headline, bars, .. } = self {
+            bars.iter().chain([&*headline]).for_each(ProgressBar::finish_and_clear);
+        }
+    }
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("the templates above are well formed")
+}
+
+/// The rules that get a bar, in the order of the text.
+fn most_active(rules: &[RuleStatus]) -> Vec<&RuleStatus> {
+    let mut chosen: Vec<_> = rules.iter().enumerate().collect();
+    chosen.sort_by_key(|(_, rule)| (rule.closures.running == 0, rule.closures.failed == 0, rule.complete));
+    chosen.truncate(BARS_MAX);
+    chosen.sort_by_key(|&(position, _)| position);
+    chosen.into_iter().map(|(_, rule)| rule).collect()
+}
+
+fn draw(bar: &ProgressBar, rule: &RuleStatus, title_width: usize) {
+    let counts = &rule.closures;
+    let ended = counts.ran + counts.failed + counts.skipped;
+    // A standing query's total is unknown until it is complete, so its bar is of the closures seen so far.
+    let seen = ended + counts.running + counts.ready + counts.waiting + u64::from(!rule.complete);
+    bar.update(|state| {
+        state.set_len(rule.total.unwrap_or(seen));
+        state.set_pos(ended);
+    });
+    let title = harmless(&rule.title);
+    bar.set_prefix(console::pad_str(&title, title_width, console::Alignment::Left, Some("…")).into_owned());
+    let ran = rule.total.map_or(counts.ran.to_string(), |total| format!("{}/{total}", counts.ran));
+    bar.set_message([vec![ran], report::other_counts(counts)].concat().join(", "));
+}

@@ -1,1 +1,24 @@
+//! A simulated world around many sites, with checkers that hold them to RiDE's promises.
+//!
+//! A [`Scenario`] says what the world is like, and [`simulate`] runs and judges it. Nothing here reads a clock or
+//! draws unseeded randomness, so a scenario always gives the same [`Report`].
 
+mod check;
+mod cli;
+mod code;
+mod evaluate;
+mod generate;
+mod program;
+mod report;
+mod scenario;
+mod shrink;
+mod world;
+
+pub use check::{Checker, Violation};
+pub use cli::{describe, main};
+pub use program::{CLOSURES_MAX, Program, ProgramError};
+pub use report::{JobReport, NodeReport, Report, simulate};
+pub use scenario::{
+    BadProgram, Choices, JobSpec, Loss, Manner, NodeSpec, SMALL_WORLD_NODES_MAX, Scenario, Wires,
+};
+pub use shrink::shrink;

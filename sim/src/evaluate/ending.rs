@@ -1,0 +1,316 @@
+//! What becomes of the closures that never run: skipped, stuck, or waiting on a failure. And so, how the job ends.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ride_closure::{Binding, Name, Pattern, Rule, RuleId, Segment, Template};
+use ride_site::JobState;
+
+use super::bindings::{bare, expand, solve, standing, unify};
+use super::facts::{Certainty, Presence};
+use super::{Closure, Evaluation, Evaluator, Fate, results};
+
+impl Evaluator<'_> {
+    /// Skips a closure that has no alternative without a skipped block.
+    pub(super) fn skip(&mut self, closure: &Closure) -> Option<Fate> {
+        let (rule, binding) = (&self.plan.rules[closure.0], &closure.1);
+        if !rule.alternatives.iter().any(|group| self.binds(rule, group, binding, |_| true)) {
+            return None;
+        }
+        let mut verdicts = Vec::new();
+        for group in &rule.alternatives {
+            let presences: Vec<_> = group.iter().map(|input| self.facts.presence(input, binding)).collect();
+            if presences.iter().any(|presence| matches!(presence, Presence::RuledOut)) {
+                continue;
+            }
+            // With every input there, only a `*` whose matches are all skipped can have kept it from running.
+            let hollow = presences.iter().all(|presence| matches!(presence, Presence::There(_)))
+                && !self.binds(rule, group, binding, Option::is_some);
+            let skipped = presences.iter().filter_map(|presence| match presence {
+                Presence::Skipped(certainty) => Some(*certainty),
+                _ => None,
+            });
+            verdicts.push(skipped.chain(hollow.then_some(Certainty::Demanded)).max()?);
+        }
+        let certainty = verdicts.into_iter().min()?;
+        if certainty == Certainty::Allowed {
+            self.mark_stuck(closure.0, Certainty::Allowed);
+        }
+        let names = results(rule, binding).unwrap_or_default();
+        self.claim(closure, &names, Certainty::Allowed);
+        let ends_recurrence = rule.recursive && rule.is_standing();
+        for names in if ends_recurrence { results(rule, &rule.unbound())? } else { names } {
+            self.skip_names(&names, certainty);
+        }
+        Some(Fate::Skipped)
+    }
+
+    pub(super) fn skip_names(&mut self, names: &Pattern, certainty: Certainty) {
+        match names.as_name() {
+            Some(name) if certainty == Certainty::Demanded => self.announce(name, None),
+            _ => drop(self.skip_pattern(names.clone(), certainty)),
+        }
+    }
+
+    fn skip_pattern(&mut self, names: Pattern, certainty: Certainty) -> bool {
+        let news = self.facts.skipped.get(&names).is_none_or(|known| *known < certainty);
+        if news {
+            self.facts.skipped.insert(names, certainty);
+        }
+        news
+    }
+
+    /// Carries skips through standing queries where they name no single closure: a skipped scatter, the end of
+    /// a recurrence, or a skipped block that leaves a variable open. Tells whether that skipped anything new.
+    pub(super) fn spread_skips(&mut self, rules: &[RuleId]) -> bool {
+        let mut found = Vec::new();
+        for rule in rules.iter().map(|&id| &self.plan.rules[id]).filter(|rule| rule.is_standing()) {
+            let reached: Vec<_> =
+                rule.alternatives.iter().map(|group| self.skips_into(rule, group)).collect();
+            if reached.iter().any(Vec::is_empty) {
+                continue;
+            }
+            // Otherwise the patterns may hold names that the rule could never have made.
+            let exact = rule.filter.is_none()
+                && rule.binders.is_empty()
+                && rule.alternatives.len() == 1
+                && rule.results.iter().all(|result| is_plain(&result.template));
+            for (binding, certainty) in reached.into_iter().flatten() {
+                let certainty = if exact { certainty } else { Certainty::Allowed };
+                found.extend(leads_to(rule, &binding).into_iter().map(|names| (names, certainty)));
+            }
+        }
+        found.into_iter().fold(false, |news, (names, certainty)| self.skip_pattern(names, certainty) | news)
+    }
+
+    fn skips_into(&self, rule: &Rule, group: &[Template]) -> Vec<(Binding, Certainty)> {
+        let binds = |input: &Template, variable| bare(input).any(|bare| bare == variable);
+        let mut reached = Vec::new();
+        for input in group {
+            let alone = |variable| group.iter().all(|other| !binds(other, variable) || other.has_star());
+            if input.has_star() && !standing(rule).any(|variable| binds(input, variable) && alone(variable)) {
+                continue;
+            }
+            let binds_all = standing(rule).all(|variable| binds(input, variable));
+            let ceiling = if binds_all && is_plain(input) { Certainty::Demanded } else { Certainty::Allowed };
+            for (names, &certainty) in &self.facts.skipped {
+                reached.extend(
+                    unify(input, names, &rule.unbound()).map(|binding| (binding, certainty.min(ceiling))),
+                );
+            }
+            if (!binds_all || rule.alternatives.len() > 1)
+                && let Ok(pattern) = input.pattern(&rule.unbound())
+            {
+                let skipped = self.facts.matching(pattern).filter(|(_, content)| content.is_none());
+                let bindings = skipped.filter_map(|(name, _)| unify(input, &name.into(), &rule.unbound()));
+                reached.extend(bindings.map(|binding| (binding, Certainty::Allowed)));
+            }
+        }
+        reached
+    }
+
+    /// Carries what is missing through standing queries. Other rules' closures are stuck by themselves.
+    pub(super) fn spread_missing(&mut self, rules: &[RuleId]) {
+        loop {
+            let mut found = Vec::new();
+            for rule in rules.iter().map(|&id| &self.plan.rules[id]).filter(|rule| rule.is_standing()) {
+                for (input, names) in rule
+                    .inputs()
+                    .flat_map(|input| self.facts.still_missing().map(move |names| (input, names)))
+                {
+                    found.extend(
+                        unify(input, names, &rule.unbound())
+                            .iter()
+                            .flat_map(|binding| leads_to(rule, binding)),
+                    );
+                }
+            }
+            let before = self.facts.missing.len();
+            self.facts.missing.extend(found);
+            if self.facts.missing.len() == before {
+                return;
+            }
+        }
+    }
+
+    pub(super) fn find_stuck(&mut self, rules: &[RuleId]) {
+        let mut stuck = Vec::new();
+        for (id, binding) in self.waiting.iter().filter(|(id, _)| !self.plan.rules[*id].is_standing()) {
+            stuck.push((*id, binding.clone(), Certainty::Demanded));
+        }
+        for &id in rules {
+            let rule = &self.plan.rules[id];
+            if rule.is_standing() && !rule.options.partial && !rule.recursive && rule.alternatives.len() == 1
+            {
+                stuck.extend(
+                    self.orphans(id).into_iter().map(|(binding, certainty)| (id, binding, certainty)),
+                );
+            }
+        }
+        for (id, binding, certainty) in stuck {
+            self.mark_stuck(id, certainty);
+            if certainty == Certainty::Demanded {
+                self.facts.missing.extend(results(&self.plan.rules[id], &binding).unwrap_or_default());
+            }
+        }
+    }
+
+    fn mark_stuck(&mut self, id: RuleId, certainty: Certainty) {
+        let known = self.stuck.entry(id).or_insert(certainty);
+        *known = certainty.max(*known);
+    }
+
+    /// The partial bindings of blocks that match an input of a standing query, yet belong to no complete binding.
+    fn orphans(&self, id: RuleId) -> Vec<(Binding, Certainty)> {
+        let rule = &self.plan.rules[id];
+        let mut belongs: BTreeMap<&Name, Vec<&Binding>> = BTreeMap::new();
+        let closures = self.closures.range((id, Binding::new())..(id + 1, Binding::new()));
+        for ((_, binding), _) in closures.filter(|(_, fate)| **fate != Fate::Waiting) {
+            for (name, _) in rule.inputs().flat_map(|input| self.facts.under(input, binding)) {
+                belongs.entry(name).or_default().push(binding);
+            }
+        }
+        let mut orphans = Vec::new();
+        for input in rule.inputs().filter(|input| input.variables().next().is_some()) {
+            let Ok(pattern) = input.pattern(&rule.unbound()) else { continue };
+            for (name, _) in self.facts.matching(pattern).filter(|(_, content)| content.is_some()) {
+                let complete = belongs.get(name).map_or(&[][..], Vec::as_slice);
+                if complete.is_empty() || !rule.binders.is_empty() {
+                    orphans.extend(self.unmet(rule, input, name, complete));
+                }
+            }
+        }
+        orphans
+    }
+
+    /// What a block at one input needs beyond the `complete` bindings that it belongs to.
+    fn unmet(
+        &self,
+        rule: &Rule,
+        input: &Template,
+        name: &Name,
+        complete: &[&Binding],
+    ) -> Vec<(Binding, Certainty)> {
+        let Some(start) = unify(input, &name.into(), &rule.unbound()) else { return Vec::new() };
+        let solutions = solve(rule, input, name).unwrap_or_default();
+        let needs: Vec<_> =
+            solutions.into_iter().flat_map(|start| expand(rule, start, self.limit)).flatten().collect();
+        if needs.is_empty() {
+            // The block fits the input's pattern, but no binding. The contract does not say if that is a match.
+            return Vec::from_iter(complete.is_empty().then_some((start, Certainty::Allowed)));
+        }
+        let is_free =
+            |variable| !rule.is_standing_variable(variable) && !input.variables().any(|v| v == variable);
+        let mut by_free_values: BTreeMap<Binding, Vec<Binding>> = BTreeMap::new();
+        for need in needs {
+            let free =
+                need.iter().enumerate().map(|(variable, value)| value.clone().filter(|_| is_free(variable)));
+            by_free_values.entry(free.collect()).or_default().push(need);
+        }
+        let mut unmet = Vec::new();
+        for (free, mut ways) in by_free_values {
+            if complete.iter().any(|binding| free.iter().zip(*binding).all(|(a, b)| a.is_none() || a == b)) {
+                continue;
+            }
+            let excuses: Vec<_> = ways.iter().map(|way| self.excuse(rule, way)).collect();
+            match excuses[..] {
+                [Some(Certainty::Demanded)] => {}
+                _ if excuses.iter().all(Option::is_none) => unmet.push((ways.remove(0), Certainty::Demanded)),
+                _ => unmet.push((ways.remove(0), Certainty::Allowed)),
+            }
+        }
+        unmet
+    }
+
+    /// Whether a partial binding counts as complete: `where` drops it, or one of its inputs is skipped.
+    fn excuse(&self, rule: &Rule, binding: &Binding) -> Option<Certainty> {
+        let skipped = |input: &Template| {
+            if input.variables().any(|variable| binding[variable].is_none()) {
+                return self.facts.skips(&input.pattern(binding).ok()?);
+            }
+            if let Presence::Skipped(certainty) = self.facts.presence(input, binding) {
+                Some(certainty)
+            } else {
+                None
+            }
+        };
+        let dropped = (rule.keeps(binding) == Ok(false)).then_some(Certainty::Demanded);
+        rule.inputs().map(skipped).max().flatten().max(dropped)
+    }
+
+    pub(super) fn finish(self) -> Evaluation {
+        let has_failed = |fate: &Fate| matches!(fate, Fate::Refused | Fate::Ran { succeeded: false, .. });
+        let failed: BTreeSet<_> =
+            self.closures.iter().filter(|(_, fate)| has_failed(fate)).map(|((id, _), _)| *id).collect();
+        let troubled = failed.iter().chain(self.stuck.keys()).chain(self.rivals.keys().map(|(id, _)| id));
+        let families =
+            |rule: &Rule| rule.results.iter().map(|result| result.template.family).collect::<Vec<_>>();
+        let mut tainted: BTreeSet<_> = troubled.flat_map(|&id| families(&self.plan.rules[id])).collect();
+        loop {
+            let before = tainted.len();
+            for rule in &self.plan.rules {
+                if rule.inputs().any(|input| tainted.contains(&input.family)) {
+                    tainted.extend(families(rule));
+                }
+            }
+            if tainted.len() == before {
+                break;
+            }
+        }
+        let excused = |closure: &Closure| {
+            let mut stars = self.plan.rules[closure.0].inputs().filter(|input| input.has_star());
+            self.rivals.contains_key(closure) || stars.any(|input| tainted.contains(&input.family))
+        };
+        let passed_over = self.closures.iter().filter(|(_, fate)| **fate == Fate::PassedOver);
+        let unexcused =
+            passed_over.map(|(closure, _)| closure).filter(|closure| !excused(closure)).cloned().collect();
+
+        let clash = self.rivals.values().max().copied();
+        let mut states = match self.stuck.values().max() {
+            _ if !failed.is_empty() || clash == Some(Certainty::Demanded) => vec![JobState::Failed],
+            Some(Certainty::Demanded) => vec![JobState::Stuck],
+            Some(Certainty::Allowed) => vec![JobState::Done, JobState::Stuck],
+            None => vec![JobState::Done],
+        };
+        if clash == Some(Certainty::Allowed) && failed.is_empty() {
+            states.push(JobState::Failed);
+        }
+        let blocks =
+            self.facts.blocks.into_iter().filter_map(|(name, content)| Some((name, content?))).collect();
+        Evaluation {
+            closures: self.closures,
+            blocks,
+            saves: self.saves,
+            states,
+            clashed: clash.is_some(),
+            unexcused,
+        }
+    }
+}
+
+/// Whether every segment is a constant, a `*`, or a variable that no other segment has.
+fn is_plain(template: &Template) -> bool {
+    let simple = |segment: &Segment| match segment {
+        Segment::One(expr) => expr.as_variable().is_some() || expr.as_constant().is_some(),
+        Segment::Range(..) => false,
+        Segment::Star => true,
+    };
+    template.segments.iter().all(simple)
+        && bare(template).collect::<BTreeSet<_>>().len() == bare(template).count()
+}
+
+/// The names that closures which extend a partial binding could make. Computed segments of a recurrence are left
+/// open, so that following it comes to an end.
+fn leads_to(rule: &Rule, binding: &Binding) -> Vec<Pattern> {
+    let mut binding = binding.clone();
+    if rule.keeps(&binding) == Ok(false) {
+        return Vec::new();
+    }
+    if rule.recursive {
+        let exprs = rule.results.iter().flat_map(|result| &result.template.segments).flat_map(Segment::exprs);
+        exprs
+            .filter(|expr| expr.as_variable().is_none())
+            .flat_map(|expr| expr.variables())
+            .for_each(|v| binding[v] = None);
+    }
+    results(rule, &binding).unwrap_or_default()
+}

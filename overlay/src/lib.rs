@@ -2,8 +2,14 @@
 //!
 //! Nothing here does I/O or reads a clock.
 
+pub mod green;
 mod member;
+pub mod membership;
+mod outbox;
+mod tree;
 mod view;
 
 pub use member::{Member, NodeId, Time};
+pub use outbox::{Batch, Outbox};
+pub use tree::Tree;
 pub use view::View;

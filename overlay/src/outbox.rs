@@ -1,0 +1,113 @@
+//! Batches: everything for one neighbour travels together, and is regrouped at each hop.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{NodeId, Time, View};
+
+/// A fuller batch is split, so that the receiver can begin on the first part.
+const BATCH_MESSAGES_MAX: usize = 4096;
+
+/// How long messages wait for their addressee to appear in the view. A view takes milliseconds to spread, so
+/// whoever has not appeared by then is gone.
+const UNKNOWN_WAIT_MAX: Duration = Duration::from_secs(60);
+
+/// Messages for one link, grouped by their final addressee.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Batch<M> {
+    parcels: Vec<(NodeId, Vec<M>)>,
+}
+
+#[derive(Debug)]
+pub struct Outbox<M> {
+    me: NodeId,
+    local: VecDeque<M>,
+    routed: BTreeMap<NodeId, Vec<M>>,
+    direct: BTreeMap<NodeId, Vec<M>>,
+    unknown_since: BTreeMap<NodeId, Time>,
+}
+
+impl<M> Batch<M> {
+    pub fn message_count(&self) -> usize {
+        self.parcels.iter().map(|(_, messages)| messages.len()).sum()
+    }
+}
+
+impl<M> Outbox<M> {
+    pub fn new(me: NodeId) -> Self {
+        Self {
+            me,
+            local: VecDeque::new(),
+            routed: BTreeMap::new(),
+            direct: BTreeMap::new(),
+            unknown_since: BTreeMap::new(),
+        }
+    }
+
+    /// Sends along the cubes' edges. Messages may overtake each other when the view changes.
+    pub fn route(&mut self, to: NodeId, message: M) {
+        if to == self.me {
+            self.local.push_back(message);
+        } else {
+            self.routed.entry(to).or_default().push(message);
+        }
+    }
+
+    /// Sends over the link with `to` itself, so that messages keep their order and tell their sender.
+    pub fn send(&mut self, to: NodeId, message: M) {
+        self.direct.entry(to).or_default().push(message);
+    }
+
+    /// Gives the messages of a batch that are for this node, and passes the rest on.
+    pub fn open(&mut self, batch: Batch<M>) -> impl Iterator<Item = M> + use<M> {
+        let (mine, others): (Vec<_>, Vec<_>) = batch.parcels.into_iter().partition(|(to, _)| *to == self.me);
+        for (to, mut messages) in others {
+            self.routed.entry(to).or_default().append(&mut messages);
+        }
+        mine.into_iter().flat_map(|(_, messages)| messages)
+    }
+
+    /// The next message that this node routed to itself.
+    pub fn next_local(&mut self) -> Option<M> {
+        self.local.pop_front()
+    }
+
+    pub fn has_local(&self) -> bool {
+        !self.local.is_empty()
+    }
+
+    /// Gives out everything that can leave, by the neighbour that it goes to.
+    pub fn drain(&mut self, now: Time, view: &View, mut send: impl FnMut(NodeId, Batch<M>)) {
+        let mut links: BTreeMap<NodeId, Vec<(NodeId, Vec<M>)>> = BTreeMap::new();
+        for (to, messages) in mem::take(&mut self.direct) {
+            links.entry(to).or_default().push((to, messages));
+        }
+        let unknown_since = mem::take(&mut self.unknown_since);
+        for (to, messages) in mem::take(&mut self.routed) {
+            let since = unknown_since.get(&to).copied().unwrap_or(now);
+            if let Some(hop) = view.next_hop(self.me, to) {
+                links.entry(hop).or_default().push((to, messages));
+            } else if now < since + UNKNOWN_WAIT_MAX && view.departed().iter().all(|member| member.id != to) {
+                self.unknown_since.insert(to, since);
+                self.routed.insert(to, messages);
+            }
+        }
+        for (hop, parcels) in links {
+            let (mut batch, mut room) = (Vec::new(), BATCH_MESSAGES_MAX);
+            for (to, messages) in parcels {
+                let mut messages = messages.into_iter();
+                while messages.len() > room {
+                    batch.push((to, messages.by_ref().take(room).collect()));
+                    send(hop, Batch { parcels: mem::take(&mut batch) });
+                    room = BATCH_MESSAGES_MAX;
+                }
+                room -= messages.len();
+                batch.push((to, messages.collect()));
+            }
+            send(hop, Batch { parcels: batch });
+        }
+    }
+}

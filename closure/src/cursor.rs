@@ -38,6 +38,18 @@ impl Cursor {
         Self::new(rule.unbound(), 0..rule.binders.len())
     }
 
+    /// Whether a cursor that came from a peer can walk this rule.
+    pub fn fits(&self, rule: &Rule) -> bool {
+        let in_rows = |(&binder, &(next, end)): (&usize, &(i64, i64))| match &rule.binders[binder] {
+            Binder::Rows { rows, .. } => next >= 0 && end <= rows.len() as i64,
+            Binder::Range { .. } => true,
+        };
+        [&self.start, &self.binding].iter().all(|binding| binding.len() == rule.variables.len())
+            && self.levels.len() <= self.binders.len()
+            && self.binders.iter().all(|&binder| binder < rule.binders.len())
+            && self.binders.iter().zip(&self.levels).all(in_rows)
+    }
+
     pub fn step(&mut self, rule: &Rule) -> Option<Step> {
         if !std::mem::replace(&mut self.begun, true) {
             return Some(self.descend(rule));

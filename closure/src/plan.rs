@@ -159,10 +159,29 @@ impl Plan {
     }
 
     pub fn show_pattern(&self, pattern: &Pattern) -> String {
-        let family = self.families.get(pattern.family.0 as usize).map_or("?", String::as_str);
-        pattern.segments.iter().fold(family.to_owned(), |shown, segment| {
-            shown + "." + &segment.as_ref().map_or("*".to_owned(), Value::quoted)
-        })
+        let segments =
+            pattern.segments.iter().map(|segment| segment.as_ref().map_or("*".to_owned(), Value::quoted));
+        self.spell(pattern.family, segments)
+    }
+
+    /// A template with what the binding tells filled in: `Part.3.(0..8)`.
+    pub fn show_template(&self, template: &Template, binding: &[Option<Value>]) -> String {
+        let show = |expr: &Expr| match expr.eval(binding) {
+            Ok(Value::Int(number)) if number < 0 => format!("({number})"),
+            Ok(value) => value.quoted(),
+            Err(_) => "*".to_owned(),
+        };
+        let segments = template.segments.iter().map(|segment| match segment {
+            Segment::One(expr) => show(expr),
+            Segment::Range(start, end) => format!("({}..{})", show(start), show(end)),
+            Segment::Star => "*".to_owned(),
+        });
+        self.spell(template.family, segments)
+    }
+
+    fn spell(&self, family: Family, segments: impl Iterator<Item = String>) -> String {
+        let family = self.families.get(family.0 as usize).map_or("?", String::as_str);
+        segments.fold(family.to_owned(), |shown, segment| shown + "." + &segment)
     }
 
     /// A closure's place and binding: `main.ride:4 with i = 2, s = 'liver'`.

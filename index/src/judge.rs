@@ -1,0 +1,213 @@
+//! Judging a rule that nothing can reach any more: is what still waits skipped, stuck, or the victim of an
+//! earlier fault? Only the first cause of a hang counts as stuck.
+
+use std::collections::BTreeSet;
+
+use ride_closure::{Binding, Cursor, Name, Rule, RuleId, Values};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::query::{Reader, project};
+use crate::{Cause, Census, Hole, Holes, Query, Wait, Wiring, bind};
+
+const REPORTS_MAX: usize = 10;
+
+#[derive(Debug, Default)]
+pub struct Judgement {
+    pub skipped: u64,
+    pub stuck: u64,
+    /// The first few that are stuck.
+    pub reports: Vec<Wait>,
+}
+
+/// Judges the rules of one stratum, each with its census from all sites, and adds the holes that they leave.
+pub fn judge(
+    wiring: &Wiring,
+    stratum: &[RuleId],
+    censuses: Vec<(RuleId, Census)>,
+    holes: &mut Holes,
+) -> Vec<(RuleId, Judgement)> {
+    holes.spread(wiring, stratum);
+    // Rules that wait for each other must not excuse each other, so all are judged by the holes so far.
+    let mut left = Holes::default();
+    let mut judgements = Vec::new();
+    for (id, mut census) in censuses {
+        census.waits.sort_by(|a, b| a.binding.cmp(&b.binding));
+        let (rule, query) = (&wiring.plan.rules[id], &wiring.queries[id]);
+        let mut judge = Judge { rule, query, holes, left: &mut left, judgement: Judgement::default() };
+        if query.is_standing() {
+            judge.standing(&census)
+        } else {
+            judge.listed(census)
+        }
+        judgements.push((id, judge.judgement));
+    }
+    for result in stratum.iter().flat_map(|&id| &wiring.plan.rules[id].results) {
+        for hole in result.template.pattern(&[]).iter().flat_map(|pattern| left.overlapping(pattern)) {
+            holes.add(hole.clone());
+        }
+    }
+    holes.spread(wiring, stratum);
+    judgements
+}
+
+struct Judge<'a> {
+    rule: &'a Rule,
+    query: &'a Query,
+    holes: &'a Holes,
+    left: &'a mut Holes,
+    judgement: Judgement,
+}
+
+impl Judge<'_> {
+    /// Every closure of a rule that is no standing query had to be decided.
+    fn listed(&mut self, census: Census) {
+        let (rule, query) = (self.rule, self.query);
+        let mut waits: FxHashMap<_, _> = census.waits.into_iter().map(|w| (w.binding.clone(), w)).collect();
+        for binding in query.join_bindings(rule.unbound()).walk(rule).flatten() {
+            if census.decided.contains(query.ordinal(rule, &binding)) || rule.keeps(&binding) == Ok(false) {
+                continue;
+            }
+            let closures = query.fan(rule, &binding);
+            if closures > 0 {
+                let wait = waits.remove(&binding).unwrap_or_else(|| Wait::unseen(query, binding));
+                self.sentence(wait, closures);
+            }
+        }
+    }
+
+    /// Every block that matches an input with variables had to belong to a complete binding.
+    fn standing(&mut self, census: &Census) {
+        let (rule, query) = (self.rule, self.query);
+        let incomplete: FxHashSet<_> = census.waits.iter().map(|wait| &wait.binding).collect();
+        // A binding that waits only because of a skip is as good as complete.
+        let excused: Vec<_> = census.waits.iter().filter(|w| self.cause(w) == Some(Cause::Skipped)).collect();
+        let mut excused_uses: FxHashMap<&Name, Vec<Values>> = FxHashMap::default();
+        for wait in &excused {
+            self.judgement.skipped += query.fan(rule, &wait.binding);
+            for (_, name) in &wait.has {
+                excused_uses.entry(name).or_default().push(project(&wait.binding, &query.ranged));
+            }
+        }
+        let uses = |name: &Name| {
+            let mut uses = complete_uses(rule, query, census, &incomplete, name);
+            uses.extend(excused_uses.get(name).into_iter().flatten().cloned());
+            uses
+        };
+
+        let mut reported = FxHashSet::default();
+        for wait in &census.waits {
+            let lost = |(input, name): &(usize, Name)| {
+                let reader = &query.readers[*input];
+                reader.direct && !serves(query, reader, &uses(name), &wait.binding)
+            };
+            if wait.has.iter().any(lost) && query.fan(rule, &wait.binding) > 0 {
+                reported.extend(wait.has.iter().map(|(_, name)| name));
+                self.sentence(wait.clone(), 1);
+            }
+        }
+        for ((input, _), shared) in &census.shared {
+            let reader = &query.readers[*input];
+            let Some(name) = shared.name.as_ref().filter(|name| !reported.contains(name)) else { continue };
+            let Some(partial) = bind(rule, &reader.template, &name.into()) else { continue };
+            let uses = uses(name);
+            let unserved = demands(rule, query, reader, partial)
+                .find(|binding| rule.keeps(binding) != Ok(false) && !serves(query, reader, &uses, binding));
+            if let Some(binding) = unserved {
+                let others = query.readers.iter().enumerate().filter(|(other, _)| other != input);
+                let lacks = others.filter_map(|(n, other)| Some((n, other.template.pattern(&binding).ok()?)));
+                // What has no variables is missing for all blocks or for none, so it explains only with a hole.
+                let telling = |(n, pattern): &(usize, _)| {
+                    query.readers[*n].has_variables || !self.holes.overlapping(pattern).is_empty()
+                };
+                let lacks = lacks.filter(telling).collect();
+                reported.insert(name);
+                self.sentence(Wait { has: vec![(*input, name.clone())], lacks, open: vec![0], binding }, 1);
+            }
+        }
+    }
+
+    fn sentence(&mut self, wait: Wait, closures: u64) {
+        let cause = self.cause(&wait);
+        for hole in Hole::of(&self.rule.results, &wait.binding, cause.unwrap_or(Cause::Broken)) {
+            self.left.add(hole);
+        }
+        match cause {
+            Some(Cause::Skipped) => self.judgement.skipped += closures,
+            Some(_) => {}
+            None => {
+                self.judgement.stuck += closures;
+                if self.judgement.reports.len() < REPORTS_MAX {
+                    self.judgement.reports.push(wait);
+                }
+            }
+        }
+    }
+
+    /// The hole that explains a wait, if there is one.
+    fn cause(&self, wait: &Wait) -> Option<Cause> {
+        let falls = |alternative: usize, skipped: bool| {
+            let lacks = wait.lacks.iter().filter(|(input, _)| input / self.query.width == alternative);
+            lacks.into_iter().any(|(input, pattern)| {
+                let counts = !skipped || !self.query.readers[*input].star;
+                counts
+                    && self.holes.overlapping(pattern).iter().any(|h| (h.cause == Cause::Skipped) == skipped)
+            })
+        };
+        if wait.open.iter().any(|&alternative| falls(alternative, false)) {
+            return Some(Cause::Broken);
+        }
+        wait.open.iter().all(|&alternative| falls(alternative, true)).then_some(Cause::Skipped)
+    }
+}
+
+/// The values of the `for` variables in each complete binding that the block belongs to, at any input.
+fn complete_uses(
+    rule: &Rule,
+    query: &Query,
+    census: &Census,
+    incomplete: &FxHashSet<&Binding>,
+    name: &Name,
+) -> BTreeSet<Values> {
+    let mut uses = BTreeSet::new();
+    for (input, reader) in query.readers.iter().enumerate() {
+        let template = &reader.template;
+        if template.family != name.family || template.segments.len() != name.segments.len() {
+            continue;
+        }
+        let Some(partial) = reader.solver.partial(rule, template, |n| name.segments.get(n)) else { continue };
+        if reader.direct {
+            reader.solver.complete(rule, template, name, partial, &query.join_binders, &mut |binding| {
+                if !incomplete.contains(&binding) {
+                    uses.insert(project(&binding, &query.ranged));
+                }
+            });
+        } else if let Some(shared) = census.shared.get(&(input, reader.group_of(&name.segments))) {
+            uses.extend(shared.uses.iter().cloned());
+        }
+    }
+    uses
+}
+
+/// A block's partial binding, once for each value of the `for` variables that its input does not mention.
+fn demands<'a>(
+    rule: &'a Rule,
+    query: &Query,
+    reader: &Reader,
+    partial: Binding,
+) -> impl Iterator<Item = Binding> + use<'a> {
+    let unmentioned = |&binder: &usize| {
+        let binder = &rule.binders[binder];
+        reader.template.variables().all(|v| !binder.variables().contains(&v))
+            && binder.reads().iter().all(|&v| partial[v].is_some())
+    };
+    let binders: Vec<_> = query.join_binders.iter().copied().filter(unmentioned).collect();
+    Cursor::new(partial, binders).walk(rule).flatten()
+}
+
+/// Whether one of the uses agrees with the binding on the `for` variables that the input does not mention.
+fn serves(query: &Query, reader: &Reader, uses: &BTreeSet<Values>, binding: &Binding) -> bool {
+    let free = |v: usize| binding[v].is_none() || reader.template.variables().any(|mentioned| mentioned == v);
+    uses.iter().any(|used| {
+        query.ranged.iter().zip(used).all(|(&v, value)| free(v) || binding[v].as_ref() == Some(value))
+    })
+}

@@ -153,6 +153,24 @@ pub struct Fault {
     pub folder: Option<String>,
 }
 
+impl Made {
+    pub fn blocks(&self) -> impl Iterator<Item = &Block> {
+        let (one, many) = match self {
+            Self::One(block) => (Some(block), &[][..]),
+            Self::Many(entries) => (None, &entries[..]),
+            Self::Unwritten => (None, &[][..]),
+        };
+        one.into_iter().chain(many.iter().map(|(_, block)| block))
+    }
+}
+
+impl Fault {
+    /// A fault with no output and no folder.
+    pub fn new(cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), ..Self::default() }
+    }
+}
+
 /// What the simulator's checkers watch. `system` and `home` closures are noted like any other.
 #[derive(Clone, Debug)]
 pub enum Note {

@@ -1,58 +1,23 @@
 //! One node's brain, as a state machine: events and the time go in, effects come out.
+//!
+//! A site has no clock, thread, socket, file or randomness, and no effect depends on hash order. The node and
+//! the simulator are its two drivers.
 
 mod block;
 pub mod codec;
+mod desk;
 mod driver;
+mod job;
+mod memory;
+mod message;
+mod record;
 mod request;
+mod site;
+pub mod system;
 
 pub use block::*;
 pub use driver::*;
+pub use message::Batch;
+pub use record::JobRecord;
 pub use request::*;
-
-use ride_overlay::Time;
-use serde::{Deserialize, Serialize};
-
-/// Everything for one neighbour. Drivers only encode, carry and decode it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Batch(Vec<u8>);
-
-impl Batch {
-    /// How many messages it holds.
-    pub fn message_count(&self) -> usize {
-        self.0.len()
-    }
-}
-
-/// What one site remembers of a job that has ended. Drivers only encode and store it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct JobRecord(JobId);
-
-impl JobRecord {
-    pub fn job(&self) -> JobId {
-        self.0
-    }
-
-    /// The blocks in this node's store that outlive the job: kept and saved ones.
-    pub fn blocks(&self) -> Vec<BlockId> {
-        Vec::new()
-    }
-}
-
-pub struct Site;
-
-impl Site {
-    pub fn new(_config: Config) -> Self {
-        Self
-    }
-
-    /// Takes one event. Call [`Site::flush`] after the last event at hand.
-    pub fn handle(&mut self, _now: Time, _event: Event, _out: &mut Vec<Effect>) {}
-
-    /// Does a bounded amount of pending work, fires timers, starts closures and sends one batch to each peer.
-    pub fn flush(&mut self, _now: Time, _out: &mut Vec<Effect>) {}
-
-    /// When to call [`Site::flush`] even without an event. A time in the past means that work is pending.
-    pub fn next_deadline(&self) -> Option<Time> {
-        None
-    }
-}
+pub use site::Site;

@@ -1,0 +1,81 @@
+//! Closures that need no slot: `system` ones on inline blocks, skips, and at the origin `home` ones.
+
+use std::time::Duration;
+
+use ride_closure::Code;
+use ride_index::Cause;
+
+use super::work::{Action, Closure, Work};
+use super::{Env, Job};
+use crate::{Fault, Input, Made, Note, system};
+
+/// Ranges rest while this many closures wait for slots or for claims, so that they do not run far ahead.
+const BACKLOG_MAX: usize = 4096;
+
+impl Job {
+    pub(super) fn has_instant_work(&self, env: &Env<'_>) -> bool {
+        !self.queue.instant.is_empty() || (!self.queue.ranges.is_empty() && self.may_run_ahead(env))
+    }
+
+    pub(super) fn run_instant(&mut self, env: &mut Env<'_>, steps: usize) {
+        for _ in 0..steps {
+            if let Some(closure) = self.queue.instant.pop_front() {
+                self.run_now(env, closure);
+            } else if self.may_run_ahead(env)
+                && let Some(range) = self.queue.ranges.pop_front()
+            {
+                let (closure, rest) = self.expand(env, range);
+                self.queue.ranges.extend(rest);
+                closure.into_iter().for_each(|closure| self.run_now(env, closure));
+            } else {
+                break;
+            }
+        }
+    }
+
+    fn may_run_ahead(&self, env: &Env<'_>) -> bool {
+        !env.congested && self.queue.ready_count + self.claims.pending() < BACKLOG_MAX
+    }
+
+    fn run_now(&mut self, env: &mut Env<'_>, mut closure: Closure) {
+        if !matches!(closure.action, Action::Run { .. }) {
+            return self.skip(env, closure);
+        }
+        self.note_start(env, &mut closure);
+        let plan = &self.wiring.plan;
+        let rule = &plan.rules[closure.rule];
+        if matches!(rule.code, Code::Load(_) | Code::Save(_)) {
+            return self.run_at_home(env, closure);
+        }
+        let inputs = closure.action.inputs();
+        let name = |position: usize, entry: usize| match &inputs[position] {
+            Input::Many(entries) => plan.show(&entries[entry].0),
+            Input::One(_) => plan
+                .show_template(&rule.alternatives[closure.action.alternative()][position], &closure.binding),
+        };
+        match system::run(rule, &closure.binding, inputs, name) {
+            Ok(block) => self.succeed(env, closure, [Made::One(block)], Duration::ZERO),
+            Err(cause) => self.try_again(env, closure, Fault::new(cause)),
+        }
+    }
+
+    pub(super) fn note_start(&self, env: &mut Env<'_>, closure: &mut Closure) {
+        closure.tries = closure.tries.saturating_add(1);
+        let (rule, binding, action) = (closure.rule, &closure.binding, &closure.action);
+        env.note(|| Note::Started {
+            job: self.id,
+            rule,
+            binding: binding.clone(),
+            inputs: action.inputs().to_vec(),
+        });
+    }
+
+    /// Queues a failed closure again, unless that was its last try.
+    pub(super) fn try_again(&mut self, env: &mut Env<'_>, closure: Closure, fault: Fault) {
+        if closure.tries <= self.wiring.plan.rules[closure.rule].options.retries {
+            self.enqueue(env, Work::Closure(closure));
+        } else {
+            self.fail(env, closure, fault, Cause::Broken);
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Telling of a job that is under way: its status, its blocks, and what its closures are doing.
+
+use ride_closure::{Binding, Code, Name, RuleId};
+use ride_overlay::Time;
+
+use super::Job;
+use super::home::Origin;
+use super::life::Phase;
+use super::work::Work;
+use crate::desk::Answer;
+use crate::memory::{Fate, Memory, Stage};
+use crate::{Counts, JobState, JobStatus, RULES_SHOWN_MAX, RuleStatus, TypedName};
+
+impl Job {
+    /// Only the origin has the counts.
+    pub fn status(&self, now: Time) -> JobStatus {
+        if let Phase::Ending { status, .. } = &self.phase {
+            return (**status).clone();
+        }
+        let mut status = JobStatus {
+            job: self.id,
+            origin: self.origin(),
+            file: self.wiring.plan.file.clone(),
+            submitted_at: self.admission.submitted_at,
+            state: JobState::Running,
+            elapsed: now - self.began,
+            closures: Counts::default(),
+            rules: Vec::new(),
+            nodes: Vec::new(),
+            failures: Vec::new(),
+            stuck: Vec::new(),
+            remark: None,
+        };
+        let Some(origin) = &self.origin else { return status };
+        let conductor = &origin.conductor;
+        for id in 0..self.wiring.plan.rules.len() {
+            let row = self.rule_status(origin, id);
+            status.closures.add(row.closures);
+            match status.rules.last_mut().filter(|_| id >= RULES_SHOWN_MAX) {
+                None => status.rules.push(row),
+                Some(rest) => {
+                    rest.closures.add(row.closures);
+                    rest.total = rest.total.zip(row.total).map(|(a, b)| a.saturating_add(b));
+                    rest.complete &= row.complete;
+                }
+            }
+        }
+        if let Some(rest) = status.rules.last_mut().filter(|_| self.wiring.plan.rules.len() > RULES_SHOWN_MAX)
+        {
+            rest.title = format!("{} more rules", self.wiring.plan.rules.len() - RULES_SHOWN_MAX + 1);
+        }
+        let homes = self.roster.members().iter().map(|member| member.id);
+        let joiners = conductor.ran.keys().copied().filter(|&node| self.roster.rank(node).is_none());
+        status.nodes =
+            homes.chain(joiners).map(|node| (node, conductor.ran.get(&node).copied().unwrap_or(0))).collect();
+        status.failures.clone_from(&conductor.failures);
+        status.stuck.clone_from(&conductor.stuck);
+        status.remark = self.outside_wait(origin, &status);
+        status
+    }
+
+    pub(super) fn last_status(&self, now: Time, state: JobState, remark: Option<String>) -> JobStatus {
+        let mut status = JobStatus { state, remark, ..self.status(now) };
+        for counts in status.rules.iter_mut().map(|rule| &mut rule.closures).chain([&mut status.closures]) {
+            (counts.running, counts.ready, counts.waiting) = (0, 0, 0);
+        }
+        status
+    }
+
+    fn rule_status(&self, origin: &Origin, id: RuleId) -> RuleStatus {
+        let (rule, conductor) = (&self.wiring.plan.rules[id], &origin.conductor);
+        let (totals, complete) = (&conductor.totals[id], conductor.is_complete(id));
+        let count = |total: i64| total.max(0) as u64;
+        let closures = Counts {
+            ran: count(totals.ran),
+            failed: count(totals.failed),
+            skipped: count(totals.skipped),
+            stuck: conductor.stuck_counts.get(&id).copied().unwrap_or(0),
+            running: count(totals.running),
+            ready: count(totals.ready),
+            waiting: if complete { 0 } else { count(totals.waiting) },
+        };
+        let ended = [closures.failed, closures.skipped, closures.stuck]
+            .into_iter()
+            .fold(closures.ran, u64::saturating_add);
+        let total = self.wiring.queries[id].closure_count(rule).or(complete.then_some(ended));
+        RuleStatus { line: rule.line, title: rule.title.clone(), closures, total, complete }
+    }
+
+    fn outside_wait(&self, origin: &Origin, status: &JobStatus) -> Option<String> {
+        let needs_slots =
+            self.wiring.plan.rules.iter().any(|rule| !matches!(rule.code, Code::Load(_) | Code::Save(_)));
+        let has_slots = self.roster.members().iter().any(|member| member.slots > 0)
+            || status.nodes.len() > self.roster.members().len()
+            || status.closures.running > 0;
+        if let Some((path, _)) = origin.loading.values().next() {
+            Some(format!("it waits for a terminal to load {path}; `ride wait {}` attaches one", self.id))
+        } else {
+            (needs_slots && !has_slots).then(|| "it waits for a node with slots to join".to_owned())
+        }
+    }
+
+    pub fn get(&self, name: &TypedName) -> Answer {
+        self.memory.get(name, |name| {
+            self.holdings.find(name).or_else(|| self.shard.held(&self.wiring, name).cloned())
+        })
+    }
+
+    pub fn why(&self, now: Time, name: &TypedName) -> Answer {
+        self.memory.why(name, |name| self.unfinished(now, name))
+    }
+
+    /// The closures here that have not ended and that make this name.
+    fn unfinished(&self, now: Time, name: &Name) -> Vec<Fate> {
+        let rules = &self.wiring.plan.rules;
+        let makes = |rule: RuleId, binding: &Binding| Memory::position(&rules[rule], binding, name).is_some();
+        let queued = self.queue.ready.values().flatten().filter_map(|(work, _)| match work {
+            Work::Closure(closure) => Some((closure, Stage::Ready)),
+            Work::Range(_) => None,
+        });
+        let running =
+            self.running.values().map(|attempt| (&attempt.closure, Stage::Running(now - attempt.since)));
+        let mut fates: Vec<_> =
+            (running.chain(queued).filter(|(closure, _)| makes(closure.rule, &closure.binding)))
+                .map(|(closure, stage)| Fate { rule: closure.rule, binding: closure.binding.clone(), stage })
+                .collect();
+        for (rule, _) in self.memory.makers(name) {
+            let wait = self.shard.waits(&self.wiring, rule, |binding| makes(rule, binding)).next();
+            fates.extend(wait.map(|wait| Fate {
+                rule,
+                binding: wait.binding.clone(),
+                stage: Stage::Waiting(Box::new(wait)),
+            }));
+        }
+        fates
+    }
+}
+
+impl Counts {
+    fn add(&mut self, other: Self) {
+        let sum = |mine: &mut u64, theirs| *mine = mine.saturating_add(theirs);
+        sum(&mut self.ran, other.ran);
+        sum(&mut self.failed, other.failed);
+        sum(&mut self.skipped, other.skipped);
+        sum(&mut self.stuck, other.stuck);
+        sum(&mut self.running, other.running);
+        sum(&mut self.ready, other.ready);
+        sum(&mut self.waiting, other.waiting);
+    }
+}

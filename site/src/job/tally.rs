@@ -1,0 +1,181 @@
+//! What waves carry: news down the tree, and each site's counts since the last wave back up.
+
+use std::collections::BTreeMap;
+use std::mem;
+
+use ride_closure::{Output, Pattern, Plan, RuleId, Value};
+use ride_index::{Cause, Census, HOLES_PER_SHAPE_MAX, Hole, Port, Wiring};
+use ride_overlay::NodeId;
+use rustc_hash::FxHashSet;
+use serde::{Deserialize, Serialize};
+
+use crate::Failure;
+
+/// A job's status lists this many failures, and counts the rest.
+pub(super) const FAILURES_SHOWN_MAX: usize = 20;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct News {
+    /// `*` inputs that nothing can add to any more, each with the holes in it.
+    pub seals: Vec<(Port, Vec<Hole>)>,
+    /// Rules whose leftovers the origin wants to see.
+    pub census: Vec<RuleId>,
+    pub complete: Vec<RuleId>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Report {
+    pub counters: BTreeMap<RuleId, Counters>,
+    pub ran: Vec<(NodeId, u64)>,
+    pub failures: Vec<Failure>,
+    pub holes: Vec<Hole>,
+    pub census: BTreeMap<RuleId, Census>,
+}
+
+/// Changes, in a report; sums of all changes, at the origin.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Counters {
+    pub opened: i64,
+    pub closed: i64,
+    /// Join bindings that a shard decided.
+    pub decided: i64,
+    pub waiting: i64,
+    pub ready: i64,
+    pub running: i64,
+    pub ran: i64,
+    pub failed: i64,
+    pub skipped: i64,
+}
+
+/// What one site has yet to report.
+pub(super) struct Tally {
+    rules: Vec<RuleTally>,
+    touched: Vec<RuleId>,
+    failures: Vec<Failure>,
+    holes: Vec<Hole>,
+    /// The holes without a binding that this site has reported.
+    whole_holes: FxHashSet<(Pattern, Cause)>,
+    /// How many closures have failed here.
+    pub failed: usize,
+}
+
+#[derive(Clone, Default)]
+struct RuleTally {
+    counters: Counters,
+    touched: bool,
+    reported_waiting: i64,
+    /// By cause.
+    holes: [usize; 3],
+}
+
+impl News {
+    pub fn fits(&self, wiring: &Wiring) -> bool {
+        self.seals.iter().all(|(port, _)| wiring.has(*port))
+            && self.census.iter().chain(&self.complete).all(|&rule| rule < wiring.queries.len())
+    }
+}
+
+impl Report {
+    pub fn fits(&self, plan: &Plan) -> bool {
+        self.counters.keys().all(|&rule| rule < plan.rules.len())
+            && self
+                .census
+                .iter()
+                .all(|(&rule, census)| plan.rules.get(rule).is_some_and(|rule| census.fits(rule)))
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        other
+            .counters
+            .into_iter()
+            .for_each(|(rule, counters)| self.counters.entry(rule).or_default().add(counters));
+        other
+            .census
+            .into_iter()
+            .for_each(|(rule, census)| self.census.entry(rule).or_default().merge(census));
+        self.ran.extend(other.ran);
+        self.holes.extend(other.holes);
+        self.failures.extend(other.failures);
+        self.failures.truncate(FAILURES_SHOWN_MAX);
+    }
+}
+
+impl Counters {
+    pub fn add(&mut self, other: Self) {
+        let sum = |mine: &mut i64, theirs| *mine = mine.saturating_add(theirs);
+        sum(&mut self.opened, other.opened);
+        sum(&mut self.closed, other.closed);
+        sum(&mut self.decided, other.decided);
+        sum(&mut self.waiting, other.waiting);
+        sum(&mut self.ready, other.ready);
+        sum(&mut self.running, other.running);
+        sum(&mut self.ran, other.ran);
+        sum(&mut self.failed, other.failed);
+        sum(&mut self.skipped, other.skipped);
+    }
+}
+
+impl Tally {
+    pub fn new(rules: usize) -> Self {
+        let rules = vec![RuleTally::default(); rules];
+        Self {
+            rules,
+            touched: Vec::new(),
+            failures: Vec::new(),
+            holes: Vec::new(),
+            whole_holes: FxHashSet::default(),
+            failed: 0,
+        }
+    }
+
+    pub fn of(&mut self, rule: RuleId) -> &mut Counters {
+        let tally = &mut self.rules[rule];
+        if !mem::replace(&mut tally.touched, true) {
+            self.touched.push(rule);
+        }
+        &mut tally.counters
+    }
+
+    pub fn has_changes(&self) -> bool {
+        !self.touched.is_empty()
+    }
+
+    pub fn fail(&mut self, rule: RuleId, failure: impl FnOnce() -> Failure) {
+        self.of(rule).failed += 1;
+        self.failed += 1;
+        self.failures.extend((self.failed <= FAILURES_SHOWN_MAX).then(failure));
+    }
+
+    /// Notes that these results of a closure will never be announced. An empty binding stands for all the
+    /// rule's closures, as does any once the rule has too many holes.
+    pub fn holes(&mut self, rule: RuleId, results: &[Output], binding: &[Option<Value>], cause: Cause) {
+        let count = &mut self.rules[rule].holes[cause as usize];
+        *count += 1;
+        let binding = if *count > HOLES_PER_SHAPE_MAX { &[] } else { binding };
+        for hole in Hole::of(results, binding, cause) {
+            if !binding.is_empty() || self.whole_holes.insert((hole.pattern.clone(), cause)) {
+                self.holes.push(hole);
+            }
+        }
+    }
+
+    /// `waiting` tells how many of a rule's bindings wait here now.
+    pub fn take(&mut self, me: NodeId, waiting: impl Fn(RuleId) -> u64) -> Report {
+        let mut report = Report {
+            failures: mem::take(&mut self.failures),
+            holes: mem::take(&mut self.holes),
+            ..Report::default()
+        };
+        let mut ran = 0;
+        for rule in self.touched.drain(..) {
+            let tally = &mut self.rules[rule];
+            let now = waiting(rule) as i64;
+            tally.counters.waiting = now - mem::replace(&mut tally.reported_waiting, now);
+            tally.touched = false;
+            ran += tally.counters.ran;
+            report.counters.insert(rule, mem::take(&mut tally.counters));
+        }
+        report.ran.extend((ran > 0).then_some((me, ran as u64)));
+        report
+    }
+}

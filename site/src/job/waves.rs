@@ -1,0 +1,159 @@
+//! Waves: the origin floods its news down the job's tree, and the sites' reports are summed back up.
+//!
+//! One wave is under way at a time, and only when some site has something to report.
+
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ride_overlay::{NodeId, Time};
+
+use super::tally::{News, Report};
+use super::{Env, Job};
+use crate::memory::{Fate, Stage};
+use crate::message::JobMessage;
+use crate::{JobState, PlantedBug};
+
+/// While work goes on, waves are spaced by this part of the time since a `*` was last sealed. That bounds
+/// both their number and the delay that they add to a job.
+const PAUSE_DIVISOR: u32 = 64;
+const PAUSE_MAX: Duration = Duration::from_millis(100);
+
+/// How many waiting closures of a complete rule each site remembers for `why`.
+const WAITS_REMEMBERED_MAX: usize = 1000;
+
+#[derive(Default)]
+pub(super) struct Wave {
+    /// The sum so far, while a wave is here.
+    sum: Option<Report>,
+    pub poked_from_below: bool,
+    poked_parent: bool,
+}
+
+/// When the origin's waves leave.
+pub(super) struct Pace {
+    last_seal: Time,
+    began: Time,
+    next: Time,
+    /// The last wave left early, only to prove the one before it.
+    hurried: bool,
+}
+
+impl Pace {
+    pub fn new(now: Time) -> Self {
+        Self { last_seal: now, began: now, next: now, hurried: false }
+    }
+}
+
+impl Job {
+    pub(super) fn take_wave(&mut self, env: &mut Env<'_>, news: Arc<News>) {
+        for &child in self.tree.ask() {
+            env.send(self.id, child, JobMessage::Wave(news.clone()));
+        }
+        let mut sum = Report::default();
+        for &rule in &news.complete {
+            for wait in self.shard.waits(&self.wiring, rule, |_| true).take(WAITS_REMEMBERED_MAX) {
+                self.memory.note(Fate {
+                    rule,
+                    binding: wait.binding.clone(),
+                    stage: Stage::Waiting(Box::new(wait)),
+                });
+            }
+            self.shard.close(&self.wiring, rule, &mut self.matches);
+            self.holdings.rule_is_complete(env, rule);
+        }
+        for (port, holes) in news.seals.iter().filter(|_| self.is_home) {
+            self.shard.seal(&self.wiring, *port, holes, &mut self.matches);
+            self.tally.of(port.rule);
+        }
+        self.take_matches(env);
+        sum.census.extend(news.census.iter().map(|&rule| (rule, self.shard.census(&self.wiring, rule))));
+        self.wave = Wave { sum: Some(sum), poked_from_below: false, poked_parent: false };
+    }
+
+    pub(super) fn take_report(&mut self, from: NodeId, report: Report) {
+        if let Some(sum) = &mut self.wave.sum
+            && self.tree.answered(from)
+        {
+            sum.merge(report);
+        }
+    }
+
+    pub(super) fn pass_waves(&mut self, env: &mut Env<'_>) {
+        if let Some(mut sum) = self.wave.sum.take_if(|_| self.tree.all_answered()) {
+            sum.merge(self.tally.take(env.me, |rule| self.shard.waiting(rule)));
+            match self.tree.parent() {
+                Some(parent) => env.send(self.id, parent, JobMessage::Report(Box::new(sum))),
+                None => self.conclude_wave(env, sum),
+            }
+        }
+        if let Some(parent) = self.tree.parent() {
+            let poke = self.wave.sum.is_none() && self.wants_wave() && !env.has_bug(PlantedBug::NeverPoke);
+            if poke && !mem::replace(&mut self.wave.poked_parent, true) {
+                env.send(self.id, parent, JobMessage::Poke);
+            }
+        } else if self.wave.sum.is_none() && self.wave_deadline(env).is_some_and(|due| due <= env.now) {
+            self.begin_wave(env);
+        }
+    }
+
+    pub(super) fn wave_deadline(&self, env: &Env<'_>) -> Option<Time> {
+        if self.wave.sum.is_some() {
+            return self.tree.all_answered().then_some(env.now);
+        }
+        let Some(origin) = &self.origin else {
+            let unsaid = self.wants_wave() && !self.wave.poked_parent && !env.has_bug(PlantedBug::NeverPoke);
+            return unsaid.then_some(env.now);
+        };
+        let conductor = &origin.conductor;
+        if !self.is_running() {
+            None
+        } else if conductor.has_urgent_news() || (conductor.awaits_proof() && !origin.pace.hurried) {
+            Some(env.now)
+        } else {
+            let wanted = self.wants_wave() || conductor.awaits_proof() || !conductor.news.complete.is_empty();
+            (wanted || conductor.is_finished()).then_some(origin.pace.next)
+        }
+    }
+
+    fn wants_wave(&self) -> bool {
+        self.wave.poked_from_below || self.tally.has_changes()
+    }
+
+    fn begin_wave(&mut self, env: &mut Env<'_>) {
+        let Some(origin) = &mut self.origin else { return };
+        let pace = &mut origin.pace;
+        pace.hurried = env.now < pace.next && !origin.conductor.has_urgent_news();
+        pace.began = env.now;
+        let news = mem::take(&mut origin.conductor.news);
+        if !news.seals.is_empty() {
+            pace.last_seal = env.now;
+        }
+        self.take_wave(env, Arc::new(news));
+        // A lone site has nobody to wait for.
+        if self.tree.children().is_empty() {
+            let mut sum = self.wave.sum.take().unwrap_or_default();
+            sum.merge(self.tally.take(env.me, |rule| self.shard.waiting(rule)));
+            self.conclude_wave(env, sum);
+        }
+    }
+
+    fn conclude_wave(&mut self, env: &mut Env<'_>, sum: Report) {
+        let Some(origin) = &mut self.origin else { return };
+        origin.version += u64::from(!sum.counters.is_empty());
+        let conductor = &mut origin.conductor;
+        conductor.absorb(sum);
+        self.memory.skipped.append(&mut conductor.skipped);
+        let pace = &mut origin.pace;
+        let pause = ((env.now - pace.last_seal) / PAUSE_DIVISOR).min(PAUSE_MAX).max(env.now - pace.began);
+        pace.next = if self.tree.children().is_empty() { env.now } else { env.now + pause };
+
+        let failed = !conductor.failures.is_empty();
+        if conductor.is_finished() {
+            let sound = if conductor.stuck.is_empty() { JobState::Done } else { JobState::Stuck };
+            self.conclude(env, if failed { JobState::Failed } else { sound }, None);
+        } else if failed && origin.fail_fast {
+            self.conclude(env, JobState::Failed, Some("it was stopped at its first failure".to_owned()));
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Work: a closure whose inputs are complete, or a range of them.
+
+use ride_closure::{Binding, Cursor, Plan, RuleId};
+use ride_index::Query;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use crate::{Input, Stored};
+
+/// A share in one read of a stored block. Its holder frees the block when all shares have come back, so a range
+/// can be split and expanded without telling the holder.
+pub(crate) type Weight = u128;
+
+pub(super) const WHOLE: Weight = 1 << 96;
+
+/// A range with less is not split, so that it has a share for each of its closures.
+const SPLIT_WEIGHT_MIN: Weight = 1 << 64;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Work {
+    Closure(Closure),
+    Range(Box<Range>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Closure {
+    pub rule: RuleId,
+    pub binding: Binding,
+    pub action: Action,
+    /// How many tries have started.
+    pub tries: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Range {
+    pub rule: RuleId,
+    pub cursor: Cursor,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Action {
+    Run {
+        alternative: usize,
+        inputs: SmallVec<[Input; 2]>,
+        weight: Weight,
+    },
+    Skip,
+    /// Only for a range: hand each binding to its decider, which waits for the inputs.
+    Seed,
+}
+
+impl Work {
+    pub fn rule(&self) -> RuleId {
+        self.parts().0
+    }
+
+    pub fn parts(&self) -> (RuleId, &Action) {
+        match self {
+            Self::Closure(closure) => (closure.rule, &closure.action),
+            Self::Range(range) => (range.rule, &range.action),
+        }
+    }
+
+    pub fn fits(&self, plan: &Plan) -> bool {
+        let (rule, action) = self.parts();
+        let (Some(rule), Action::Run { alternative, inputs, .. }) = (plan.rules.get(rule), action) else {
+            return false;
+        };
+        let width = rule.alternatives.get(*alternative).map(Vec::len).or((*alternative == 0).then_some(0));
+        width == Some(inputs.len())
+            && match self {
+                Self::Closure(closure) => closure.binding.len() == rule.variables.len(),
+                Self::Range(range) => range.cursor.fits(rule),
+            }
+    }
+}
+
+impl Range {
+    /// Gives away the later half.
+    pub fn split(&mut self) -> Option<Box<Self>> {
+        let Action::Run { weight, .. } = &mut self.action else { return None };
+        let cursor = (*weight >= SPLIT_WEIGHT_MIN).then(|| self.cursor.split())??;
+        let half = *weight / 2;
+        Some(Box::new(Self { rule: self.rule, cursor, action: self.action.share(half) }))
+    }
+
+    pub fn can_split(&self) -> bool {
+        matches!(self.action, Action::Run { weight, .. } if weight >= SPLIT_WEIGHT_MIN)
+            && self.cursor.positions_left() >= 2
+    }
+}
+
+impl Action {
+    pub fn without_inputs() -> Self {
+        Self::Run { alternative: 0, inputs: SmallVec::new(), weight: WHOLE }
+    }
+
+    pub fn inputs(&self) -> &[Input] {
+        match self {
+            Self::Run { inputs, .. } => inputs,
+            Self::Skip | Self::Seed => &[],
+        }
+    }
+
+    pub fn alternative(&self) -> usize {
+        if let Self::Run { alternative, .. } = self { *alternative } else { 0 }
+    }
+
+    /// The same action, with a part of this one's weight.
+    pub fn share(&mut self, part: Weight) -> Self {
+        let Self::Run { alternative, inputs, weight } = self else { return self.clone() };
+        let part = part.min(*weight);
+        *weight -= part;
+        Self::Run { alternative: *alternative, inputs: inputs.clone(), weight: part }
+    }
+
+    /// The stored blocks that were handed to this binding for itself. Shared ones are held until the rule is
+    /// complete, and their copies serve many closures.
+    pub fn own_blocks<'a>(&'a self, query: &'a Query) -> impl Iterator<Item = &'a Stored> {
+        let first = self.alternative() * self.inputs().len();
+        let direct =
+            self.inputs().iter().enumerate().filter(move |(position, _)| query.is_direct(first + position));
+        direct
+            .flat_map(|(_, input)| input.blocks())
+            .filter_map(|block| block.stored().map(|stored| &**stored))
+    }
+}

@@ -12,6 +12,8 @@ use ride_closure::MemoryHost;
 /// No generated family has many more blocks than this.
 const BLOCKS_MAX: u32 = 40;
 
+const CODE_FILE: &str = "tool.sh";
+
 pub fn generate(rng: &mut Rng) -> (String, MemoryHost) {
     let mut generator = Generator {
         troubled: rng.u32(0..100) < 35,
@@ -22,6 +24,10 @@ pub fn generate(rng: &mut Rng) -> (String, MemoryHost) {
         families: Vec::new(),
         names: 0,
     };
+    if rng.u32(0..100) < 15 {
+        generator.host.insert(CODE_FILE, "");
+        generator.line(&format!("use '{CODE_FILE}'"));
+    }
     generator.source();
     for _ in 0..rng.u32(1..8) {
         generator.shape();
@@ -219,6 +225,9 @@ impl Generator {
     fn shell(&mut self, draft: &mut Draft, made: &Family, options: &mut Vec<String>) -> String {
         let ms = if self.quick { 0 } else { self.one_of(&[0, 1, 1, 5, 20, 100]) };
         let mut words = format!("sim ms={ms} {}", draft.script).trim_end().to_owned();
+        if self.host.files.contains_key(CODE_FILE) && self.chance(50) {
+            words += &format!(" {CODE_FILE}");
+        }
         if !made.numbers {
             words += &format!(
                 " large={} bytes={}",
@@ -280,6 +289,7 @@ mod tests {
             ("name claims", &|rule| rule.claim == Claim::Names),
             ("calc", &|rule| matches!(rule.code, Code::Calc(_))),
             ("late load", &|rule| rule.is_standing() && matches!(rule.code, Code::Load(_))),
+            ("code file", &|rule| matches!(&rule.code, Code::Shell { files, .. } if !files.is_empty())),
             ("save", &|rule| matches!(rule.code, Code::Save(_))),
         ];
         let mut unseen: Vec<_> = features.iter().collect();

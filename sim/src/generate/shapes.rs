@@ -44,8 +44,9 @@ impl Generator {
             24..40 => self.join(),
             40..44 => self.neighbours(),
             44..46 => self.triangles(),
-            46..55 => self.recurrence(),
-            55..59 => self.stencil(),
+            46..53 => self.recurrence(),
+            53..56 => self.fold(),
+            56..59 => self.stencil(),
             59..67 => self.alternatives(),
             67..82 => self.gather(),
             82..88 => self.scatter(),
@@ -125,7 +126,7 @@ impl Generator {
                 0 => (format!("({variable} + 1)"), size + 1, false),
                 1 => (format!("(2 * {variable})"), size * 2, false),
                 2 => (format!("({variable} * {variable})"), size, false),
-                3 if self.trouble(50) => (format!("({variable} - 1)"), size, false),
+                3 if !input.axes.is_empty() && self.trouble(50) => (format!("({variable} - 1)"), size, false),
                 _ => (variable.clone(), size, dense),
             };
         }
@@ -313,6 +314,33 @@ impl Generator {
             let draft = Draft::new(last.at(lane), [at(&made, &(steps + beyond).to_string())]);
             self.write(draft.reading(&[&made]), &last);
         }
+    }
+
+    /// A recurrence with two inputs of its own: Fibonacci's, or a tree over the pairs of a row.
+    fn fold(&mut self) {
+        let input = self.row();
+        let size = input.axes[0].size;
+        let (made, step) = if self.chance(40) {
+            let made = self.family("Fib", &[Axis::numbers(size + 2)], true);
+            let first = Draft::new(made.at(&["i"]), [input.at(&["0"])]).over("i in 0..2".to_owned());
+            self.write(first.reading(&[&input]), &made);
+            let step = Draft::new(made.at(&["(k + 2)"]), [made.at(&["k"]), made.at(&["(k + 1)"])]);
+            (made, step.only(format!("k < {size}")))
+        } else {
+            let made = self.family("Tree", &[Axis::numbers(3), input.axes[0]], false);
+            self.write(Draft::new(made.at(&["0", "i"]), [input.at(&["i"])]).reading(&[&input]), &made);
+            let step = |result, inputs: &[&str]| {
+                Draft::new(made.at(&["(k + 1)", result]), inputs.iter().map(|at| made.at(&["k", at])))
+            };
+            let pairs = format!("i in 0..{}", size / 2);
+            let step = match self.rng.u32(0..3) {
+                0 => step("(i / 2)", &["i", "(i + 1)"]).only("i % 2 == 0".to_owned()),
+                1 => step("i", &["(2 * i)", "(2 * i + 1)"]).over(pairs),
+                _ => step("i", &["(2 * i..2 * i + 2)"]).over(pairs),
+            };
+            (made, step)
+        };
+        self.write(step.reading(&[&made]), &made);
     }
 
     fn stencil(&mut self) {

@@ -7,6 +7,8 @@
 mod driver;
 mod links;
 mod terminal;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -36,3 +36,11 @@ impl fmt::Display for Member {
         write!(f, "{} ({})", self.id, self.host)
     }
 }
+
+#[cfg(test)]
+impl Member {
+    pub(crate) fn example(number: u64, cluster: &str) -> Self {
+        let (cluster, host) = (cluster.to_owned(), format!("host{number}"));
+        Self { id: NodeId(number), boot: 1, cluster, slots: 1, tags: Vec::new(), host, addresses: Vec::new() }
+    }
+}

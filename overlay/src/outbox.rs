@@ -111,3 +111,55 @@ impl<M> Outbox<M> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Member;
+
+    fn view(nodes: u64) -> View {
+        View::new((0..nodes).map(|n| Member::example(n, "c")).collect())
+    }
+
+    fn drain(outbox: &mut Outbox<u32>, view: &View) -> Vec<(NodeId, Batch<u32>)> {
+        let mut batches = Vec::new();
+        outbox.drain(Time::ZERO, view, |hop, batch| batches.push((hop, batch)));
+        batches
+    }
+
+    #[test]
+    fn messages_for_one_neighbour_share_a_batch_and_are_regrouped_there() {
+        let (mut first, mut second) = (Outbox::new(NodeId(0)), Outbox::new(NodeId(1)));
+        first.route(NodeId(1), 10);
+        first.route(NodeId(3), 30);
+        let [(NodeId(1), batch)] = &drain(&mut first, &view(4))[..] else {
+            panic!("not one batch for node 1")
+        };
+        assert_eq!(Vec::from_iter(second.open(batch.clone())), [10]);
+        second.route(NodeId(3), 31);
+        let [(NodeId(3), batch)] = &drain(&mut second, &view(4))[..] else {
+            panic!("not one batch for node 3")
+        };
+        assert_eq!(batch.parcels, [(NodeId(3), vec![30, 31])]);
+    }
+
+    #[test]
+    fn a_full_batch_is_split_in_order() {
+        let mut outbox = Outbox::new(NodeId(0));
+        (0..10_000).for_each(|n| outbox.send(NodeId(1), n));
+        let batches = drain(&mut outbox, &view(2));
+        assert_eq!(
+            Vec::from_iter(batches.iter().map(|(_, batch)| batch.message_count())),
+            [4096, 4096, 1808]
+        );
+        assert!(batches.into_iter().flat_map(|(_, batch)| Outbox::new(NodeId(1)).open(batch)).eq(0..10_000));
+    }
+
+    #[test]
+    fn a_message_for_a_joiner_waits_for_the_view_that_has_it() {
+        let mut outbox = Outbox::new(NodeId(0));
+        outbox.route(NodeId(2), 7);
+        assert!(drain(&mut outbox, &view(2)).is_empty());
+        assert_eq!(drain(&mut outbox, &view(3))[0].1.parcels, [(NodeId(2), vec![7])]);
+    }
+}

@@ -197,3 +197,72 @@ fn first_edge(from: usize, to: usize) -> Option<usize> {
 fn edges(corner: usize, count: usize) -> impl Iterator<Item = usize> {
     (0..count.next_power_of_two().ilog2() as usize).filter(move |edge| corner ^ (1 << edge) < count)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Deals the members out to the clusters unevenly.
+    fn view(nodes: u64, clusters: u64) -> View {
+        View::new(
+            (0..nodes).map(|n| Member::example(n, &format!("c{}", n * (n + 1) / 2 % clusters))).collect(),
+        )
+    }
+
+    fn shapes() -> impl Iterator<Item = View> {
+        (1..=24).chain([45]).flat_map(|nodes| [1, 2, 3, 7].map(|clusters| view(nodes, clusters)))
+    }
+
+    fn ids(view: &View) -> Vec<NodeId> {
+        view.members().iter().map(|member| member.id).collect()
+    }
+
+    #[test]
+    fn every_route_arrives_over_standing_links() {
+        for view in shapes() {
+            for (from, to) in ids(&view).into_iter().flat_map(|a| ids(&view).into_iter().map(move |b| (a, b)))
+            {
+                let route: Vec<_> =
+                    std::iter::successors(Some(from), |&at| view.next_hop(at, to)).take(30).collect();
+                assert_eq!(route.last(), Some(&to));
+                for hop in route.windows(2) {
+                    assert!(
+                        view.neighbours(hop[0]).contains(&hop[1])
+                            && view.neighbours(hop[1]).contains(&hop[0])
+                    );
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn the_tree_from_any_root_has_every_other_member_once() {
+        for view in shapes() {
+            for root in ids(&view) {
+                let mut reached: Vec<_> =
+                    ids(&view).into_iter().flat_map(|id| view.children(id, root)).collect();
+                reached.push(root);
+                reached.sort();
+                assert_eq!(reached, ids(&view));
+            }
+        }
+    }
+
+    #[test]
+    fn every_joiner_has_one_older_sponsor() {
+        for view in shapes() {
+            let pairs =
+                ids(&view).into_iter().flat_map(|id| view.sponsored(id).into_iter().map(move |j| (j, id)));
+            let mut joiners: Vec<_> =
+                pairs.inspect(|(joiner, sponsor)| assert!(sponsor < joiner)).map(|p| p.0).collect();
+            joiners.sort();
+            assert_eq!(joiners, ids(&view)[1..]);
+        }
+    }
+
+    #[test]
+    fn links_grow_with_the_logarithm_of_the_members() {
+        let view = View::new((0..1024).map(|n| Member::example(n, &format!("c{}", n % 8))).collect());
+        assert_eq!(ids(&view).into_iter().map(|id| view.neighbours(id).len()).max(), Some(7 + 1));
+    }
+}

@@ -241,3 +241,6 @@ impl Membership {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

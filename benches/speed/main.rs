@@ -1,0 +1,154 @@
+//! Times RiDE beside its peers, in turn and in one run, on two slots: `cargo bench -- --peers DIR`.
+//!
+//! Every clock is outside the product, every network is started beforehand, and every result is checked.
+
+mod network;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+use crate::network::{Network, wait_until};
+
+const SHELL_CLOSURES: u64 = 2_000;
+const SYSTEM_CLOSURES: u64 = 1_000_000;
+
+#[derive(Parser)]
+struct Args {
+    /// The folder of the peers' harness. Without it, only RiDE is timed.
+    #[arg(long)]
+    peers: Option<PathBuf>,
+    /// Timed runs of each workload; the median counts.
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    repeat: u16,
+    /// Cargo passes this.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    let (one, two) = (Network::start(&[2])?, Network::start(&[1, 1])?);
+    println!("| Workload | RiDE | Peer | Ratio |\n|---|---|---|---|");
+
+    let seconds = args.median(|| shell(&one))?;
+    for peer in ["hyperqueue", "make"] {
+        let theirs = args.peer(peer, "shell-fanout", "seconds")?;
+        let shown = theirs.map(|theirs| (format!("{peer}, {theirs:.2} s"), theirs / seconds));
+        row("2,000 shell closures and a gather", &format!("{seconds:.2} s"), shown);
+    }
+
+    let ray = args.peer("ray", "noop-fanout", "tasks_per_s")?;
+    for (network, nodes) in [(&one, "one node"), (&two, "two nodes")] {
+        let few = args.median(|| system(network, SYSTEM_CLOSURES / 10))?;
+        let many = args.median(|| system(network, SYSTEM_CLOSURES))?;
+        let rate = SYSTEM_CLOSURES as f64 / many;
+        let shown = ray.map(|ray| (format!("ray, {ray:.0}/s"), rate / ray));
+        row(&format!("1,000,000 `system` closures and a gather, {nodes}"), &format!("{rate:.0}/s"), shown);
+        let growth = format!("{:.2} times", many / 10.0 / few);
+        row(&format!("Time per closure from 100,000 to 1,000,000, {nodes}"), &growth, None);
+    }
+
+    let seconds = args.median(|| first_of_ten_million(&one))?;
+    row("First closure of a map over ten million", &format!("{seconds:.3} s"), None);
+    row(
+        "Most room for 1,000 blocks of 10 MB, each reduced at once",
+        &format!("{} MB", room(&one)? / 1_000_000),
+        None,
+    );
+    Ok(())
+}
+
+impl Args {
+    /// The first run warms up.
+    fn median(&self, mut run: impl FnMut() -> Result<Duration>) -> Result<f64> {
+        run()?;
+        let mut samples = (0..self.repeat).map(|_| run()).collect::<Result<Vec<_>>>()?;
+        samples.sort();
+        Ok(samples[samples.len() / 2].as_secs_f64())
+    }
+
+    /// One figure of a peer. The harness runs it in a sandbox that has only loopback.
+    fn peer(&self, peer: &str, workload: &str, figure: &str) -> Result<Option<f64>> {
+        let Some(folder) = &self.peers else { return Ok(None) };
+        let harness = folder.join("run.py");
+        let mut command = Command::new("python3");
+        let output =
+            command.arg(&harness).args([peer, workload, "--repeat", &self.repeat.to_string()]).output()?;
+        ensure!(output.status.success(), "{peer} failed: {}", String::from_utf8_lossy(&output.stderr));
+        let row: serde_json::Value = serde_json::from_slice(&output.stdout)?;
+        row[figure].as_f64().map(Some).with_context(|| format!("{peer} gave no {figure}"))
+    }
+}
+
+fn row(workload: &str, ours: &str, peer: Option<(String, f64)>) {
+    let (theirs, ratio) =
+        peer.map_or_else(Default::default, |(theirs, ratio)| (theirs, format!("{ratio:.1} ×")));
+    println!("| {workload} | {ours} | {theirs} | {ratio} |");
+}
+
+fn shell(network: &Network) -> Result<Duration> {
+    let expected: String = (0..SHELL_CLOSURES).map(|i| format!("{i}\n")).collect();
+    let program = format!(
+        "Part.i : 'echo $i > Part' for i in 0..{SHELL_CLOSURES};
+         All = Part.* : 'cat Part/* > All';
+         () = All : home.'save out';"
+    );
+    network.time(&program, &expected)
+}
+
+fn system(network: &Network, count: u64) -> Result<Duration> {
+    let program = format!(
+        "Item.i : system.'calc i' for i in 0..{count};
+         Sum = Item.* : system.sum;
+         () = Sum : home.'save out';"
+    );
+    network.time(&program, &format!("{}\n", count * (count - 1) / 2))
+}
+
+fn first_of_ten_million(network: &Network) -> Result<Duration> {
+    let folder = tempfile::tempdir()?;
+    let mark = folder.path().join("mark");
+    let program = format!(
+        "param MARK = '{}';
+         Item.i : ': > \"$MARK\"; echo $i > Item' for i in 0..10000000;
+         Sum = Item.* : system.sum;",
+        mark.display()
+    );
+    let began = Instant::now();
+    let job = network.submit(&program, &["--detach"])?;
+    wait_until("the first closure", || mark.exists())?;
+    let elapsed = began.elapsed();
+    network.ride(&["cancel", job.trim()])?;
+    Ok(elapsed)
+}
+
+/// The most bytes seen in the node's folder while the job ran.
+fn room(network: &Network) -> Result<u64> {
+    let program = "Big.i : 'head -c 10000000 /dev/zero > Big' for i in 0..1000;
+                   Size.i = Big.i : 'wc -c < Big > Size';
+                   Sum = Size.* : system.sum;
+                   () = Sum : home.'save out';";
+    let before = bytes_under(&network.dir(0));
+    std::thread::scope(|scope| {
+        let job = scope.spawn(|| network.time(program, "10000000000\n"));
+        let mut most = before;
+        while !job.is_finished() {
+            most = most.max(bytes_under(&network.dir(0)));
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        job.join().ok().context("the job's thread panicked")?.map(|_| most - before)
+    })
+}
+
+/// Files vanish while this walks, and count as nothing. A file with several links counts for each.
+fn bytes_under(folder: &Path) -> u64 {
+    let size = |entry: std::fs::DirEntry| match entry.metadata() {
+        Ok(metadata) if metadata.is_dir() => bytes_under(&entry.path()),
+        metadata => metadata.map_or(0, |metadata| metadata.len()),
+    };
+    folder.read_dir().into_iter().flatten().flatten().map(size).sum()
+}

@@ -83,7 +83,7 @@ impl Supervisor {
                     output(&bytes);
                 }
                 Report::Ended { end, reusable } => {
-                    self.reusable = reusable;
+                    self.reusable = reusable && end != End::Stopped;
                     return Ok(end);
                 }
             }

@@ -3,8 +3,10 @@
 //! This process is a subreaper, so every orphan below it becomes its child, whatever its session. It signals
 //! only its own children, whose ids cannot be reused before it reaps them, and their groups.
 
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
@@ -18,6 +20,8 @@ const KILL_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 pub struct Tree {
     /// Readable after a SIGCHLD.
     alarm: UnixStream,
+    /// The kernel's list of this process's children, where it has one.
+    list: Option<File>,
 }
 
 impl Tree {
@@ -30,7 +34,7 @@ impl Tree {
         let (alarm, bell) = UnixStream::pair()?;
         alarm.set_nonblocking(true)?;
         signal_hook::low_level::pipe::register(libc::SIGCHLD, bell)?;
-        Ok(Self { alarm })
+        Ok(Self { alarm, list: File::open("/proc/thread-self/children").ok() })
     }
 
     /// Becomes readable when [`Tree::reap`] may have something to do.
@@ -48,6 +52,17 @@ impl Tree {
                 Err(_) => return false,
             }
         }
+    }
+
+    pub fn can_count(&self) -> bool {
+        self.list.is_some()
+    }
+
+    /// Whether this process is known to have exactly this many children, a few at most.
+    pub fn has_children(&self, count: usize) -> bool {
+        let mut list = [0; 256];
+        let length = self.list.as_ref().and_then(|file| file.read_at(&mut list, 0).ok());
+        length.is_some_and(|length| list[..length].iter().filter(|&&byte| byte == b' ').count() == count)
     }
 
     /// Kills every process below this one, a generation at a time, and tells whether all are gone.

@@ -194,8 +194,14 @@ impl Machine {
             ("RIDE_CORES", "1".into()),
         ];
         let ours = ours.map(|(name, value)| (name.to_owned(), value));
-        let environment = variables.chain(rule.params.iter().cloned()).chain(ours).collect();
-        Launch { program, folder: workspace.folder().into(), environment, overlay }
+        let environment = rule.params.iter().cloned().chain(ours).collect();
+        Launch {
+            program,
+            folder: workspace.folder().into(),
+            environment,
+            variables: variables.collect(),
+            overlay,
+        }
     }
 
     fn fault(&self, error: &io::Error) -> Fault {

@@ -234,3 +234,39 @@ fn system_closures_read_stored_blocks() {
         assert_eq!(bench.read(&linked), before);
     }
 }
+
+#[test]
+fn text_behaves_alike_in_a_resident_shell_and_in_its_own() {
+    let bench = Bench::new();
+    let awkward: String = (1..=255u8).map(char::from).chain("\\n$'\\x41'!!\n\n".chars()).collect();
+    for text in [
+        "env | grep -v '^OLDPWD=' | grep -v '^_=' | sort; echo $0 $# $- ${REPLY-none} $LINENO",
+        r#"printf %s "$v" | od -An -tx1; sh -c 'printf %s "$v"' | cksum"#,
+        "ls /proc/self/fd; readlink /proc/self/fd/0; grep -E 'Sig(Blk|Ign)' /proc/self/status; true",
+        "echo one\nno-such-command",
+        "echo $unset",
+        "-x",
+        "false && true; echo on; ! true; echo on; (false); echo off",
+        "break; echo on; continue; echo on; return",
+        "shopt -s extglob\necho !(x) é '\\'; cat <<END\n$v\nEND",
+        "sleep 0.01 & wait; exec sh -c 'exit 9'",
+        "echo a > /dev/stderr; echo b > /dev/stdout; echo c > f; cat f # comment",
+        "",
+    ] {
+        let run = |text: &str| bench.fault(shell(text).variable("v", &awkward));
+        assert_eq!(run(text), run(&format!("{text}\n# $$\n:")), "{text}");
+    }
+    let random = || bench.text(shell("echo $RANDOM $RANDOM $RANDOM > Out"));
+    assert_ne!(random(), random());
+    assert_eq!(bench.text(shell("printenv имя > Out").variable("имя", "x")), "x\n");
+}
+
+#[test]
+fn rules_that_take_turns_each_see_their_own_params() {
+    let bench = Bench::new();
+    for n in (0..12).chain(0..12) {
+        let mut closure = shell("echo $N > Out");
+        closure.rule().params.push(("N".into(), n.to_string()));
+        assert_eq!(bench.text(closure), format!("{n}\n"));
+    }
+}

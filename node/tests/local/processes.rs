@@ -11,14 +11,14 @@ use tempfile::TempDir;
 use crate::bench::{Bench, await_line, eventually, failure, shell};
 use crate::confined::only;
 
-/// Leaves a child, a child in its own session and an orphan, all deaf to polite signals, and lists them in
+/// Leaves a child, a child in its own session and an orphan, and lists them in
 /// `$OUTSIDE/pids` after the code's own process.
 const SPRAWL: &str = r#"
-    trap '' HUP INT TERM
     sleep 600 & child=$!
     detached=$(setsid sh -c 'echo $$; exec sleep 600 > /dev/null' &)
     orphan=$(setsid sh -c '(sleep 600 > /dev/null & echo $!) &')
-    echo $BASHPID $child $detached $orphan > "$OUTSIDE/pids"
+    read -r me _ < /proc/self/stat
+    echo $me $child $detached $orphan > "$OUTSIDE/pids"
 "#;
 
 fn alive(pids: &str) -> usize {
@@ -30,7 +30,7 @@ fn alive(pids: &str) -> usize {
 
 /// Runs a story with code that a resident shell may run, and with code that needs its own.
 fn with_either_shell(story: impl Fn(&Bench, &str)) {
-    for prefix in ["", ": $$;"] {
+    for prefix in ["", "trap '' HUP INT TERM"] {
         story(&Bench::new(), &format!("{prefix}{SPRAWL}"));
     }
 }
@@ -38,7 +38,7 @@ fn with_either_shell(story: impl Fn(&Bench, &str)) {
 #[test]
 fn the_codes_exit_ends_all_that_it_started() {
     with_either_shell(|bench, sprawl| {
-        bench.block(shell(&format!("{sprawl} kill -0 $child $detached $orphan; touch Out")));
+        bench.block(shell(&format!("{sprawl} test -d /proc/$detached -a -d /proc/$orphan; touch Out")));
         assert_eq!(alive(&bench.await_line("pids")), 0);
     });
 }

@@ -1,0 +1,46 @@
+//! How a supervisor starts: as a guard process, and below it the process that serves the node.
+//!
+//! Both are subreapers in a session of their own, so no signal to the node's group or terminal reaches them. The
+//! server ends a launch's processes; the guard ends them if the server dies. Both hold the socket, so the node
+//! reads its end only after that.
+
+use std::io;
+use std::sync::Arc;
+
+use rustix::io::Errno;
+use rustix::process::{self, Pid, WaitOptions};
+
+use crate::server::Server;
+use crate::tree::Tree;
+use crate::wire;
+
+/// Every `main` that may start a [`Supervisor`](crate::Supervisor) calls this first, before it has a second
+/// thread. In a supervisor it never returns.
+pub fn supervise_if_asked() {
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == wire::ARGUMENT) {
+        std::process::exit(supervise().is_err().into());
+    }
+}
+
+fn supervise() -> io::Result<()> {
+    process::setsid()?;
+    rustix::thread::set_name(c"supervisor")?;
+    // A batch system sends these to every process of the node, and the supervisor must outlive the code. Unlike
+    // an ignored or blocked signal, a handled one is back to its default in the code.
+    for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
+        signal_hook::flag::register(signal, Arc::default())?;
+    }
+    Tree::adopt_orphans()?;
+    // SAFETY: this process has one thread.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()),
+        0 => Server::new()?.serve(),
+        server => guard(Pid::from_raw(server)),
+    }
+}
+
+fn guard(server: Option<Pid>) -> io::Result<()> {
+    while matches!(process::waitpid(server, WaitOptions::empty()), Err(Errno::INTR)) {}
+    Tree::watch()?.kill();
+    Ok(())
+}

@@ -1,0 +1,179 @@
+//! The process that runs a node's launches, one at a time, and relays their output.
+//!
+//! Between launches its only children are idle resident shells. If it finds any other, it kills them all.
+
+use std::io::{self, BufReader, PipeReader, Read};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use rustix::process::{Pid, WaitStatus};
+
+use crate::shell::{self, Resident};
+use crate::spawn::spawn;
+use crate::tree::Tree;
+use crate::wire::{self, Report};
+use crate::{End, Launch};
+
+const OUTPUT_CHUNK_BYTES: usize = 64 << 10;
+/// Rules that see different params need different resident shells, and often take turns.
+const RESIDENTS_MAX: usize = 8;
+
+pub struct Server {
+    node: BufReader<UnixStream>,
+    tree: Tree,
+    allows_residents: bool,
+    idle: Vec<Resident>,
+    chunk: Vec<u8>,
+}
+
+impl Server {
+    pub fn new() -> io::Result<Self> {
+        Tree::adopt_orphans()?;
+        let tree = Tree::watch()?;
+        Ok(Self {
+            node: BufReader::new(io::stdin().as_fd().try_clone_to_owned()?.into()),
+            allows_residents: tree.can_count() && shell::node_allows_residents(),
+            tree,
+            idle: Vec::new(),
+            chunk: vec![0; OUTPUT_CHUNK_BYTES],
+        })
+    }
+
+    pub fn serve(mut self) -> io::Result<()> {
+        let served = self.take_launches();
+        self.kill_all();
+        served
+    }
+
+    fn take_launches(&mut self) -> io::Result<()> {
+        wire::send(self.node.get_ref(), &Report::Ready, &[])?;
+        while let Ok(launch) = wire::receive(&mut self.node) {
+            let (end, reusable) = self.run(&launch)?;
+            wire::send(self.node.get_ref(), &Report::Ended { end, reusable }, &[])?;
+            if !reusable {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// How the launch ended, and whether another may follow.
+    fn run(&mut self, launch: &Launch) -> io::Result<(End, bool)> {
+        if let Some(resident) = self.send_to_resident(launch) {
+            let (end, answered) = self.attend(resident.pid, &resident.output, Some(&resident))?;
+            let tidy = answered && self.has_no_strays(1);
+            let all_gone = tidy || self.kill_all();
+            self.drain(&resident.output)?;
+            self.idle.extend(tidy.then_some(resident));
+            return Ok((end, all_gone));
+        }
+        let (code, output) = match spawn(launch) {
+            Ok(started) => started,
+            Err(end) => return Ok((end, true)),
+        };
+        let (end, _) = self.attend(code, &output, None)?;
+        let all_gone = self.has_no_strays(0) || self.kill_all();
+        self.drain(&output)?;
+        Ok((end, all_gone))
+    }
+
+    /// If that cannot be done, the launch gets a shell of its own, whose start also tells what is wrong.
+    fn send_to_resident(&mut self, launch: &Launch) -> Option<Resident> {
+        let command = shell::resident_command(launch).filter(|_| self.allows_residents)?;
+        let resident = match self.idle.iter().position(|resident| resident.environment == launch.environment)
+        {
+            Some(found) => self.idle.swap_remove(found),
+            None => {
+                if self.idle.len() == RESIDENTS_MAX {
+                    self.kill_all();
+                }
+                Resident::start(&launch.environment).ok()?
+            }
+        };
+        resident.send(&command).ok().map(|()| resident)
+    }
+
+    /// Relays output until `process` ends, the resident shell answers, or the node closes its side. Tells how
+    /// the launch ended, and whether that is the shell's answer.
+    fn attend(
+        &mut self,
+        process: Pid,
+        output: &PipeReader,
+        mut resident: Option<&Resident>,
+    ) -> io::Result<(End, bool)> {
+        let in_resident = resident.is_some();
+        let mut output_is_open = true;
+        loop {
+            // The alarm stands in for a source that has closed.
+            let alarm = self.tree.alarm();
+            let output_fd = if output_is_open { output.as_fd() } else { alarm };
+            let sources =
+                [self.node.get_ref().as_fd(), alarm, output_fd, resident.map_or(alarm, Resident::answer)];
+            let mut polled = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            match poll(&mut polled, None) {
+                Err(Errno::INTR) => continue,
+                result => result?,
+            };
+            let [node_closed, child_ended, has_output, has_answer] =
+                polled.map(|fd| !fd.revents().is_empty());
+            if node_closed {
+                return Ok((End::Stopped, false));
+            }
+            if has_output && output_is_open {
+                output_is_open = self.relay(output)? > 0;
+            }
+            if let Some(status) = resident.take_if(|_| has_answer).and_then(Resident::status) {
+                return Ok((End::Exited(status), true));
+            }
+            if child_ended && let Some(status) = self.reap(process) {
+                let end = match status.terminating_signal() {
+                    Some(signal) => End::Signalled(signal),
+                    None if in_resident => End::Lost("the shell that ran the code died".to_owned()),
+                    None => End::Exited(status.exit_status().unwrap_or(-1)),
+                };
+                return Ok((end, false));
+            }
+        }
+    }
+
+    /// Collects the children that have ended, and gives the status of `wanted` if it is among them.
+    fn reap(&mut self, wanted: Pid) -> Option<WaitStatus> {
+        let mut found = None;
+        self.tree.reap(|pid, status| {
+            self.idle.retain(|resident| resident.pid != pid);
+            found = found.or((pid == wanted).then_some(status));
+        });
+        found
+    }
+
+    /// Whether the only children are the idle resident shells and `busy` others. A child that has ended counts
+    /// until it is reaped, so one cannot hide its own children by ending.
+    fn has_no_strays(&self, busy: usize) -> bool {
+        self.tree.has_children(self.idle.len() + busy)
+    }
+
+    fn kill_all(&mut self) -> bool {
+        self.idle.clear();
+        self.tree.kill()
+    }
+
+    /// Passes on what is in the pipe now, so that a process that could not be killed cannot prolong it.
+    fn drain(&mut self, output: &PipeReader) -> io::Result<()> {
+        let mut left = rustix::io::ioctl_fionread(output)? as usize;
+        while left > 0 {
+            left = left.saturating_sub(self.relay(output)?.max(1));
+        }
+        Ok(())
+    }
+
+    /// Passes on one read of a pipe that is ready, and tells its length.
+    fn relay(&mut self, mut output: &PipeReader) -> io::Result<usize> {
+        let length = output.read(&mut self.chunk)?;
+        if length > 0 {
+            wire::send(self.node.get_ref(), &Report::Output(length), &self.chunk[..length])?;
+        }
+        Ok(length)
+    }
+}

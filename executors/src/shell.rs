@@ -1,0 +1,122 @@
+//! Resident shells. Starting bash costs several times as much as a fork, so a waiting bash runs shell text in a
+//! subshell, unless the text could tell the difference.
+//!
+//! A subshell cannot change its parent, so nothing passes from one closure to the next. A resident shell starts
+//! with its launches' [`Launch::environment`], since bash reads some variables only then.
+
+use std::fmt::Write as _;
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use rustix::process::Pid;
+
+use crate::{Launch, Program};
+
+/// Reads a length and a command from the socket, runs the command, and answers with its status. It is one line,
+/// so that messages give the line numbers of the code.
+const LOOP: &str = concat!(
+    "exec 3>&1 >&0 2>/dev/null; while builtin read -rN8 && builtin read -rN $REPLY; ",
+    r#"do (eval "$REPLY") </dev/null >&3 2>&3 3>&-; builtin echo $?; done"#,
+);
+
+/// Text that holds one of these may look at its shell's process, signals, clock or depth.
+const TELLTALES: [&str; 9] = ["$$", "${$", "PPID", "BASH", "SECONDS", "kill", "trap", "set -", "source"];
+/// Variables that would disturb the loop, or make bash do something at each start.
+const DISTURBING: [&str; 4] = ["BASH_ENV", "REPLY", "SHELLOPTS", "TMOUT"];
+/// Bash's own variables whose names a rule's variable could have.
+const SPECIAL: [&str; 3] = ["_", "auto_resume", "histchars"];
+/// A command fits the socket's buffer, so that sending it never blocks.
+const COMMAND_BYTES_MAX: usize = 64 << 10;
+
+/// Bash without start-up files, which it would read if it took the node for a remote login.
+pub fn bash() -> Command {
+    let mut command = Command::new("bash");
+    command.arg("--norc");
+    command
+}
+
+pub fn node_allows_residents() -> bool {
+    DISTURBING.iter().all(|name| std::env::var_os(name).is_none())
+}
+
+/// What to send a resident shell, if one may run the launch.
+pub fn resident_command(launch: &Launch) -> Option<String> {
+    let (Program::Shell(text), None) = (&launch.program, &launch.overlay) else { return None };
+    if TELLTALES.iter().any(|word| text.contains(word))
+        || launch.environment.iter().any(|(name, _)| DISTURBING.contains(&name.as_str()))
+    {
+        return None;
+    }
+    let mut command =
+        format!("set -euo pipefail;builtin cd {};unset REPLY OLDPWD;", quote(launch.folder.as_bytes())?);
+    for (name, value) in &launch.variables {
+        let plain = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
+        if !plain || SPECIAL.contains(&name.as_str()) {
+            return None;
+        }
+        write!(command, "export {name}={};", quote(value.as_bytes())?).ok()?;
+    }
+    write!(command, "eval -- {}", quote(text.as_bytes())?).ok()?;
+    (command.len() <= COMMAND_BYTES_MAX).then(|| format!("{:<8}{command}", command.len()))
+}
+
+/// One word of plain ASCII that stands for exactly these bytes in any locale. No word can hold a NUL.
+fn quote(bytes: &[u8]) -> Option<String> {
+    let mut word = "$'".to_owned();
+    for &byte in bytes {
+        match byte {
+            0 => return None,
+            b' '..=b'~' if byte != b'\'' && byte != b'\\' => word.push(byte.into()),
+            _ => write!(word, "\\{byte:03o}").ok()?,
+        }
+    }
+    Some(word + "'")
+}
+
+/// Its process is a child of this one, and [`Tree::kill`](crate::tree::Tree::kill) ends it.
+pub struct Resident {
+    pub pid: Pid,
+    pub environment: Vec<(String, String)>,
+    pub output: PipeReader,
+    /// The end of the pipe that all its subshells share.
+    writer: PipeWriter,
+    socket: UnixStream,
+}
+
+impl Resident {
+    pub fn start(environment: &[(String, String)]) -> io::Result<Self> {
+        let (socket, theirs) = UnixStream::pair()?;
+        let (output, writer) = io::pipe()?;
+        let child = bash()
+            .args(["-c", LOOP])
+            .envs(environment.iter().cloned())
+            .process_group(0)
+            .stdin(OwnedFd::from(theirs))
+            .stdout(writer.try_clone()?)
+            .stderr(Stdio::null())
+            .spawn()?;
+        Ok(Self { pid: Pid::from_child(&child), environment: environment.to_vec(), output, writer, socket })
+    }
+
+    pub fn send(&self, command: &str) -> io::Result<()> {
+        // Some programs leave their standard output non-blocking.
+        rustix::io::ioctl_fionbio(&self.writer, false)?;
+        (&self.socket).write_all(command.as_bytes())
+    }
+
+    /// Becomes readable when [`Resident::status`] will not block.
+    pub fn answer(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+
+    /// The command's status as a shell gives it, or `None` if the shell has died.
+    pub fn status(&self) -> Option<i32> {
+        let mut line = [0; 8];
+        let length = (&self.socket).read(&mut line).ok()?;
+        str::from_utf8(&line[..length]).ok()?.trim_end().parse().ok()
+    }
+}

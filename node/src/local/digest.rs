@@ -14,6 +14,8 @@ use super::files::{Content, Context, is_executable, walk};
 
 /// Large enough for the hash to use its widest instructions, and small enough to stay in the cache.
 pub const BUFFER_BYTES: usize = 128 << 10;
+/// A small file is not worth clearing the whole buffer for.
+const FIRST_BUFFER_BYTES: usize = 16 << 10;
 
 /// What is known of a block before it has an id.
 #[derive(Debug, PartialEq)]
@@ -46,7 +48,7 @@ impl Digest {
             Kind::Folder => blake3::Hasher::new_derive_key("RiDE folder digest, version 1"),
             Kind::File | Kind::Executable => blake3::Hasher::new(),
         };
-        Self { kind, hasher, size: 0, buffer: vec![0; BUFFER_BYTES] }
+        Self { kind, hasher, size: 0, buffer: vec![0; FIRST_BUFFER_BYTES] }
     }
 
     pub fn add_folder(&mut self, name: &Path) {
@@ -84,6 +86,9 @@ impl Digest {
             self.hasher.update(bytes);
             self.size += bytes.len() as u64;
             writer.write_all(bytes)?;
+            if bytes.len() == self.buffer.len() {
+                self.buffer.resize(BUFFER_BYTES, 0);
+            }
         }
     }
 

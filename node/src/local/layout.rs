@@ -14,7 +14,7 @@ use super::files::{self, Context};
 use super::store::Store;
 
 /// Stored inputs are copied up to this weight, where that is quicker than a mount.
-const COPY_WEIGHT_MAX: u64 = 1 << 20;
+const COPY_WEIGHT_MAX: u64 = 4 << 20;
 /// What copying a file costs beyond its bytes.
 const FILE_WEIGHT: u64 = 16 << 10;
 const FILE_NAME_BYTES_MAX: usize = 255;

@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ride_closure::{Code, EvalError, Expr, Value};
+use ride_closure::{Code, Expr, Value};
+use ride_site::system::{number, read_integer};
 use ride_site::{Block, Input, Kind, Task};
 
 use super::files::invalid;
@@ -51,13 +52,9 @@ impl<'a> System<'a> {
     }
 
     fn sum(&self) -> io::Result<Block> {
-        let mut sum = 0i64;
-        for operand in self.operands() {
-            sum = sum
-                .checked_add(self.integer(operand)?)
-                .ok_or_else(|| io::Error::other(EvalError::Overflow))?;
-        }
-        Ok(number(sum))
+        let terms = self.operands().map(|operand| self.integer(operand).map(i128::from));
+        let sum: i128 = terms.sum::<io::Result<_>>()?;
+        sum.try_into().map(number).map_err(|_| invalid("the sum does not fit in a 64-bit integer"))
     }
 
     fn calc(&self, expr: &Expr) -> io::Result<Block> {
@@ -67,10 +64,7 @@ impl<'a> System<'a> {
             let read = expr.variables().any(|variable| variable == binding.len());
             binding.push(if read { Some(Value::Int(self.integer(operand)?)) } else { None });
         }
-        match expr.eval(&binding).map_err(io::Error::other)? {
-            Value::Int(value) => Ok(number(value)),
-            Value::Text(text) => self.store.make(Kind::File, format!("{text}\n").as_bytes()),
-        }
+        expr.eval_int(&binding).map(number).map_err(io::Error::other)
     }
 
     fn integer(&self, operand: Operand<'a>) -> io::Result<i64> {
@@ -130,12 +124,4 @@ impl<'a, I: Iterator<Item = Operand<'a>>> Read for Joined<'a, I> {
         }
         Ok(filled)
     }
-}
-
-fn number(value: i64) -> Block {
-    Block::inline(format!("{value}\n").as_bytes())
-}
-
-fn read_integer(bytes: &[u8]) -> Result<i64, String> {
-    String::from_utf8_lossy(bytes).trim().parse().map_err(|_| "not an integer".to_owned())
 }

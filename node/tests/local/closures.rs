@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use ride_closure::{BinaryOp, Code, CodeFile, Expr, Op, Piece, Text, Value};
+use ride_closure::{BinaryOp, Code, CodeFile, Expr, Op, Piece, Text};
 use ride_site::{Block, Kind, Made};
 
 use crate::bench::{Bench, Closure, assert_says, code, eventually, inline, shell};
@@ -58,7 +58,7 @@ fn a_failure_gives_its_status_or_signal_and_the_end_of_the_output() {
 #[test]
 fn a_failed_closures_folder_is_kept_until_the_job_is_forgotten() {
     let bench = Bench::new();
-    let large = bench.block(shell("seq 500000 > Out"));
+    let large = bench.block(shell("seq 700000 > Out"));
     let mut closure = shell("echo half > Out; false").input("In", &large);
     assert_eq!(bench.fault(closure.clone()).folder, None);
     closure.0.keep_folder = true;
@@ -214,8 +214,6 @@ fn system_closures_read_stored_blocks() {
     let product = Expr(vec![Op::Variable(0), Op::Variable(2), Op::Binary(BinaryOp::Multiply)]);
     let calc = code(Code::Calc(product)).variable("i", "3").input("unread", &folder).input("a", &five);
     assert_eq!(bench.text(calc), "15\n");
-    let long = "x".repeat(5000);
-    assert_eq!(bench.text(code(Code::Calc(Expr::constant(Value::text(&long))))), long + "\n");
 
     assert_says(
         &bench.fault(code(Code::Cat).gather("P", &[("3", folder.clone())])).cause,

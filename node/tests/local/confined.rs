@@ -6,7 +6,7 @@ use std::process::Command;
 
 use ride_closure::Code;
 use ride_node::local;
-use rustix::mount::{MountFlags, mount};
+use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_change, unmount};
 use tempfile::TempDir;
 
 use crate::bench::{Bench, NODE, assert_says, code, eventually, list, shell};
@@ -58,9 +58,29 @@ fn inputs_are_copied_where_the_kernel_refuses_a_mount() {
         std::fs::write(format!("/proc/sys/user/max_{kind}_namespaces"), "0").unwrap();
     }
     let bench = Bench::new();
-    let large = bench.block(shell("seq 500000 > Out"));
+    let large = bench.block(shell("seq 700000 > Out"));
     assert_eq!(bench.text(shell("stat -c %h In > Out; : > In").input("In", &large)), "1\n");
-    assert!(bench.read(&large).ends_with("500000\n"));
+    assert!(bench.read(&large).ends_with("700000\n"));
+}
+
+#[test]
+fn running_code_sees_what_the_host_mounts_later() {
+    if !is_confined() {
+        return passes_in_a_namespace("confined::running_code_sees_what_the_host_mounts_later");
+    }
+    mount_change("/", MountPropagationFlags::SHARED | MountPropagationFlags::REC).unwrap();
+    let bench = Bench::new();
+    let large = bench.block(shell("seq 700000 > Out"));
+    let waiter =
+        r#"mkdir "$OUTSIDE/m"; echo > "$OUTSIDE/begun"; until cp "$OUTSIDE/m/f" Out; do sleep 0.02; done"#;
+    bench.start(shell(waiter).input("In", &large));
+    bench.await_line("begun");
+    assert!(!std::fs::read_to_string("/proc/self/mounts").unwrap().contains("lowerdir=../inputs"));
+    let mounted = bench.outside.path().join("m");
+    mount("tmpfs", &mounted, "tmpfs", MountFlags::empty(), c"").unwrap();
+    std::fs::write(mounted.join("f"), "").unwrap();
+    assert!(matches!(bench.next().1, ride_site::Outcome::Made(_)));
+    unmount(&mounted, UnmountFlags::DETACH).unwrap();
 }
 
 #[test]
@@ -71,7 +91,7 @@ fn a_full_disk_fails_the_closure_and_leaves_no_partial_block() {
     let disk = TempDir::new().unwrap();
     mount("tmpfs", disk.path(), "tmpfs", MountFlags::empty(), c"size=8m").unwrap();
     fill_the_disk(disk.path());
-    rustix::mount::unmount(disk.path(), rustix::mount::UnmountFlags::DETACH).unwrap();
+    unmount(disk.path(), UnmountFlags::DETACH).unwrap();
 }
 
 fn fill_the_disk(dir: &Path) {

@@ -8,7 +8,7 @@ use ride_site::Block;
 use crate::bench::{Bench, shell};
 
 /// Line counts that give an inline block, a copied one and a linked one.
-const SIZES: [u32; 3] = [10, 20_000, 500_000];
+const SIZES: [u32; 3] = [10, 20_000, 700_000];
 
 #[test]
 fn code_cannot_change_a_file_that_others_read() {
@@ -71,7 +71,7 @@ fn a_large_input_is_linked_and_so_is_a_result_that_points_to_it() {
     if !probe.unwrap().success() {
         return eprintln!("skipped: this user cannot mount an overlay here");
     }
-    let block = bench.block(shell("seq 500000 > Out"));
+    let block = bench.block(shell("seq 700000 > Out"));
     assert_eq!(bench.text(shell("stat -c '%F %h' In > Out").input("In", &block)), "regular file 2\n");
     bench.block(shell("ln -s In Out").input("In", &block));
     let links: Vec<_> = bench.stored_files().iter().map(|path| path.metadata().unwrap().nlink()).collect();

@@ -35,7 +35,7 @@ pub fn compile(
     let program = syntax::parse(&source.text, &mut report);
     let mut lowered = lower::lower(&source, program, sets, host, &mut report);
     check::check(&mut lowered, &mut report);
-    let lower::Lowered { plan, loads, .. } = { lowered };
+    let lower::Lowered { plan, loads, .. } = lowered;
     match report.error_count() {
         0 => Ok(Compiled { plan, loads, warnings: report.finish(source) }),
         _ => Err(report.finish(source)),

@@ -245,15 +245,17 @@ pub(crate) fn excerpt(text: &str) -> String {
 
 /// The candidate that is fewest edits from `word`, letter case aside, if it is close enough to be meant.
 pub(crate) fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    const BYTES_MAX: usize = 100;
-    let lower = word.to_lowercase();
-    let length = word.chars().count();
+    // These keep the search short in a generated program.
+    const CHARS_MAX: usize = 100;
+    const CANDIDATES_MAX: usize = 10_000;
+    let (lower, length) = (word.to_lowercase(), word.chars().count());
     let edits_max = (length / 3).max(usize::from(length > 1));
-    let comparable = |candidate: &&str| *candidate != word && candidate.len().max(word.len()) <= BYTES_MAX;
-    let scored = candidates
-        .into_iter()
-        .filter(comparable)
-        .map(|candidate| (strsim::osa_distance(&lower, &candidate.to_lowercase()), candidate));
+    let comparable = |candidate: &&str| {
+        *candidate != word && length <= CHARS_MAX && candidate.chars().count().abs_diff(length) <= edits_max
+    };
+    let candidates = candidates.into_iter().filter(comparable).take(CANDIDATES_MAX);
+    let scored =
+        candidates.map(|candidate| (strsim::osa_distance(&lower, &candidate.to_lowercase()), candidate));
     scored.filter(|(edits, _)| *edits <= edits_max).min().map(|(_, candidate)| candidate)
 }
 

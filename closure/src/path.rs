@@ -1,6 +1,6 @@
 //! Save paths and local names under a binding. The compiler and the runtime judge them by the same rules.
 
-use crate::{Piece, Text, Value};
+use crate::{Piece, Text, Value, Variable};
 
 /// The path without empty and `.` components, so that `./a//b/` is `a/b`. A `..` stays, since only the disk
 /// knows where it leads. The current folder is `.`.
@@ -66,4 +66,11 @@ pub fn local_path(local: &Text, binding: &[Option<Value>]) -> Result<String, Str
 /// The folders that a [`normal_path`] passes through: `a` and `a/b` for `a/b/c`.
 pub(crate) fn folders(path: &str) -> impl Iterator<Item = &str> {
     path.match_indices('/').map(|(slash, _)| &path[..slash])
+}
+
+/// Each mention of a variable in a text, repeats included.
+pub(crate) fn mentions(text: &Text) -> impl Iterator<Item = Variable> {
+    text.0
+        .iter()
+        .filter_map(|piece| if let Piece::Variable(variable) = piece { Some(*variable) } else { None })
 }

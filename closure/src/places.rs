@@ -2,7 +2,7 @@
 
 use crate::diagnostic::Problem;
 use crate::source::Span;
-use crate::{Binder, EvalError, Rule, Value};
+use crate::{Binder, Binding, EvalError, Rule, Value};
 
 /// Each list runs parallel to the rule's own.
 #[derive(Default)]
@@ -60,4 +60,10 @@ pub fn with_binding(rule: &Rule, binding: &[Option<Value>]) -> String {
     let shown: Vec<_> =
         bound.filter_map(|(name, value)| Some(format!("{name} = {}", value.as_ref()?.quoted()))).collect();
     if shown.is_empty() { String::new() } else { format!(", with {}", shown.join(", ")) }
+}
+
+/// A binding under which a text renders as it could be written, with `${name}` for each variable. The values
+/// are harmless and distinct, so what is wrong with a path under it is wrong under every binding.
+pub fn stand_ins(rule: &Rule) -> Binding {
+    rule.variables.iter().map(|name| Some(Value::text(&format!("${{{name}}}")))).collect()
 }

@@ -10,8 +10,8 @@ use std::ops::ControlFlow;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::domain::{Domain, Domains};
-use super::one_to_one::told_variables;
-use super::pattern;
+use super::one_to_one::is_one_to_one;
+use super::{forgotten, pattern};
 use crate::diagnostic::{Problem, Report};
 use crate::limits::{CLAIMED_NAMES_MAX, STEPS_MAX};
 use crate::places::Places;
@@ -83,23 +83,18 @@ fn makers<'a>(plan: &'a Plan, places: &[Places], report: &mut Report) -> Vec<Mak
         let domains = Domains::new(rule);
         for (result, &span) in rule.results.iter().zip(&places[id].results) {
             let template = &result.template;
-            let told = told_variables(rule, &domains, template);
-            let filtered = rule.filter.iter().flat_map(|filter| filter.variables());
-            let mentioned: FxHashSet<_> = template.variables().chain(filtered).collect();
-            let forgotten =
-                (0..told.len()).find(|variable| !told[*variable] && !mentioned.contains(variable));
-            if let Some(variable) = forgotten.filter(|_| rule.is_standing()) {
-                let name = &rule.variables[variable];
+            if let Some(name) = forgotten(rule, template.variables()) {
                 let problem = Problem::new(
                     span,
                     format!("this result is the same for every `{name}`, so two would clash"),
                 );
-                report.warn(problem.help(format!(
-                    "add `.{name}` to it, or gather the inputs with `*` in place of `{name}`"
-                )));
+                let help = format!(
+                    "add `.{name}` to it, or gather with `*`; if `{name}` is meant as text, it needs quotes"
+                );
+                report.warn(problem.help(help));
             }
             let segments = template.segments.iter().map(|segment| domains.of_segment(segment)).collect();
-            let one_to_one = !told.contains(&false);
+            let one_to_one = is_one_to_one(rule, &domains, template);
             makers.push(Maker { id, rule, template, span, segments, bindings: domains.bindings, one_to_one });
         }
     }

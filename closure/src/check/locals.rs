@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::domain::Domains;
 use crate::diagnostic::Problem;
-use crate::path::folders;
-use crate::places::{Places, with_binding};
+use crate::path::{folders, mentions};
+use crate::places::{Places, stand_ins, with_binding};
 use crate::source::Span;
 use crate::walk::{Walked, walk};
 use crate::{Binding, Piece, Plan, Rule, Text, Value, local_path};
@@ -21,15 +21,9 @@ struct Item {
 
 pub fn check(plan: &Plan, rule: &Rule, places: &Places, budget: &mut usize) -> Result<(), Problem> {
     let items = items(plan, rule, places);
-    // With a distinct stand-in for each variable, what goes wrong does so under every binding.
-    let stand_ins: Binding =
-        rule.variables.iter().map(|name| Some(Value::text(&format!("${{{name}}}")))).collect();
-    lay_out(&items, &stand_ins, String::new, |path| path)?;
+    lay_out(&items, &stand_ins(rule), String::new, |path| path)?;
 
-    let pieces = items.iter().flat_map(|item| &item.local.0);
-    let variables: Vec<_> = pieces
-        .filter_map(|piece| if let Piece::Variable(variable) = piece { Some(*variable) } else { None })
-        .collect();
+    let variables: Vec<_> = items.iter().flat_map(|item| mentions(&item.local)).collect();
     if variables.is_empty() || rule.is_standing() {
         return Ok(());
     }

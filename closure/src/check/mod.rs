@@ -14,7 +14,7 @@ mod saves;
 use crate::diagnostic::Report;
 use crate::limits::STEPS_MAX;
 use crate::lower::Lowered;
-use crate::{Pattern, Segment, Template, Value};
+use crate::{Pattern, Rule, Segment, Template, Value, Variable};
 
 /// Checks the rules, and fills in their feeders, strata and claims.
 pub fn check(lowered: &mut Lowered, report: &mut Report) {
@@ -39,4 +39,12 @@ fn pattern(template: &Template) -> Pattern {
         _ => None,
     };
     Pattern { family: template.family, segments: template.segments.iter().map(constant).collect() }
+}
+
+/// A standing variable that is neither `mentioned` nor in the `where`, so that a second match is a clash.
+fn forgotten(rule: &Rule, mentioned: impl Iterator<Item = Variable>) -> Option<&str> {
+    let mentioned: Vec<_> =
+        mentioned.chain(rule.filter.iter().flat_map(|filter| filter.variables())).collect();
+    let mut standing = (0..rule.variables.len()).filter(|&variable| rule.is_standing_variable(variable));
+    standing.find(|variable| !mentioned.contains(variable)).map(|variable| rule.variables[variable].as_str())
 }

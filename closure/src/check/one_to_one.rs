@@ -5,13 +5,16 @@ use rustc_hash::FxHashSet;
 use super::domain::Domains;
 use crate::{BinaryOp, Binder, Expr, Op, Rule, Segment, Template, Variable};
 
-/// For each variable, whether the name is known to tell its value.
-pub fn told_variables(rule: &Rule, domains: &Domains, result: &Template) -> Vec<bool> {
+pub fn is_one_to_one(rule: &Rule, domains: &Domains, result: &Template) -> bool {
+    // For each variable, whether the name is known to tell its value.
     let mut told: Vec<_> = domains.variables.iter().map(|domain| domain.is_one_number()).collect();
     while told.contains(&false) {
         let before = told.clone();
         for expr in result.segments.iter().flat_map(Segment::exprs) {
             told_by_segment(expr, domains, &told).into_iter().for_each(|variable| told[variable] = true);
+        }
+        for variable in told_by_division(result) {
+            told[variable] = true;
         }
         for binder in &rule.binders {
             if told_by_rows(binder, &told) {
@@ -19,10 +22,25 @@ pub fn told_variables(rule: &Rule, domains: &Domains, result: &Template) -> Vec<
             }
         }
         if told == before {
-            break;
+            return false;
         }
     }
-    told
+    true
+}
+
+/// The variables whose quotient and remainder by one constant are both segments.
+fn told_by_division(result: &Template) -> impl Iterator<Item = Variable> {
+    let divisions = move |wanted: BinaryOp| {
+        result.segments.iter().flat_map(Segment::exprs).filter_map(move |expr| match &expr.0[..] {
+            [Op::Variable(variable), Op::Constant(divisor), Op::Binary(op)] if *op == wanted => {
+                Some((*variable, divisor))
+            }
+            _ => None,
+        })
+    };
+    let has_remainder =
+        move |quotient: &_| divisions(BinaryOp::Remainder).any(|remainder| remainder == *quotient);
+    divisions(BinaryOp::Divide).filter(has_remainder).map(|(variable, _)| variable)
 }
 
 /// Whether some of the binder's variables are told, and no two rows agree in those.

@@ -4,12 +4,13 @@ use std::ops::ControlFlow;
 
 use rustc_hash::FxHashMap;
 
+use super::forgotten;
 use crate::diagnostic::{Problem, Report};
 use crate::limits::{SAVE_PATHS_MAX, STEPS_MAX};
-use crate::path::folders;
-use crate::places::{Places, with_binding};
+use crate::path::{folders, mentions};
+use crate::places::{Places, stand_ins, with_binding};
 use crate::walk::{Walked, walk};
-use crate::{Binding, Code, Plan, RuleId, Text, Value, check_save, normal_path};
+use crate::{Binding, Code, Plan, RuleId, Text, check_save, normal_path};
 
 type Closure = (RuleId, Binding);
 
@@ -27,10 +28,19 @@ pub fn check(plan: &Plan, places: &[Places], report: &mut Report) {
     for (id, rule) in plan.rules.iter().enumerate().filter(|(id, _)| places[*id].sound) {
         let Code::Save(path) = &rule.code else { continue };
         if rule.is_standing() {
-            // With harmless values, what goes wrong does so under every binding.
-            let stand_ins: Binding =
-                rule.variables.iter().map(|name| Some(Value::text(&format!("${{{name}}}")))).collect();
-            report.take(check_save(path, &stand_ins).map_err(|why| Problem::new(places[id].code, why)));
+            let span = places[id].code;
+            report.take(check_save(path, &stand_ins(rule)).map_err(|why| Problem::new(span, why)));
+            if let Some(name) = forgotten(rule, mentions(path)) {
+                let problem = Problem::new(
+                    span,
+                    format!("this path is the same for every `{name}`, so two saves would clash"),
+                );
+                report.warn(
+                    problem.help(format!(
+                        "put `${{{name}}}` in it; if `{name}` is meant as text, it needs quotes"
+                    )),
+                );
+            }
             continue;
         }
         let walked = walk(rule, &mut budget, STEPS_MAX / SAVE_PATHS_MAX, |binding| {

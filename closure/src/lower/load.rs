@@ -6,9 +6,10 @@ use std::ops::ControlFlow;
 use super::path_match::Disk;
 use crate::diagnostic::Problem;
 use crate::limits::{ROWS_MAX, STEPS_MAX};
-use crate::places::{Places, eval_fault, with_binding};
+use crate::path::mentions;
+use crate::places::{Places, eval_fault, stand_ins, with_binding};
 use crate::walk::{Walked, walk};
-use crate::{Binder, Binding, Code, EvalError, Expr, Host, Piece, Rule, Text, Value, Values, Variable};
+use crate::{Binder, Binding, Code, EvalError, Expr, Host, Rule, Text, Values, Variable};
 
 pub struct Loads<'h> {
     disk: Disk<'h>,
@@ -28,8 +29,7 @@ impl<'h> Loads<'h> {
     pub fn resolve(&mut self, rule: &mut Rule, places: &mut Places) -> Result<(), Problem> {
         let Code::Load(path) = rule.code.clone() else { return Ok(()) };
         let of_for = rule.binders.iter().map(|binder| binder.variables().len()).sum();
-        let depends_on_for =
-            path.0.iter().any(|piece| matches!(piece, Piece::Variable(variable) if *variable < of_for));
+        let depends_on_for = mentions(&path).any(|variable| variable < of_for);
 
         // The `where` may need the path's variables, so the walk cannot apply it.
         let filter = rule.filter.take();
@@ -102,10 +102,8 @@ impl<'h> Loads<'h> {
     }
 
     fn no_match(&mut self, rule: &Rule, places: &Places, path: &Text, binding: &Binding) -> Problem {
-        let as_written = |(value, name): (&Option<Value>, &String)| {
-            value.clone().or(Some(Value::text(&format!("${{{name}}}"))))
-        };
-        let shown: Binding = binding.iter().zip(&rule.variables).map(as_written).collect();
+        let filled = binding.iter().zip(stand_ins(rule));
+        let shown: Binding = filled.map(|(value, stand_in)| value.clone().or(stand_in)).collect();
         let shown = path.render(&shown).unwrap_or_default();
         let with = with_binding(rule, binding);
         let message = match path.render(binding) {

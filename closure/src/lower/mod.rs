@@ -21,7 +21,7 @@ use self::params::Params;
 use crate::diagnostic::{Problem, Report};
 use crate::places::Places;
 use crate::source::Source;
-use crate::syntax::{Program, Statement};
+use crate::syntax::{Code, Program, Statement, is_word_char};
 use crate::{Family, Host, Plan};
 
 pub struct Lowered<'s> {
@@ -105,6 +105,16 @@ fn refuse_unsupported<'s>(
                 Problem::unsupported(*keyword, "`while` loops")
                     .help("a rule can repeat, as in `X.(k+1) = X.k : … where k < N`"),
             ),
+            Statement::Closure(closure) => {
+                // An `unlink` is refused with its closure, and the statements in its text make blocks.
+                let is_system =
+                    |code: &&Code| code.executor.is_some_and(|executor| executor.text == "system");
+                let texts = closure.codes.iter().filter(is_system).map(|code| code.text.text);
+                let continuations =
+                    texts.filter_map(|text| Some(text.strip_prefix("unlink")?.split_once(';')?.1));
+                excused.extend(continuations.flat_map(|text| text.split(|c| !is_word_char(c))));
+                continue;
+            }
             _ => continue,
         }
         excuse(statement, excused);

@@ -7,7 +7,7 @@ use super::{Families, Globals, binders, options};
 use crate::diagnostic::{Problem, Report, count, excerpt};
 use crate::places::Places;
 use crate::source::Span;
-use crate::syntax::{self, Closure, NameKind, Word};
+use crate::syntax::{self, Closure, NameKind, Word, misspelt_clause};
 use crate::{BinaryOp, Claim, Code, Expr, Op, Output, Piece, Rule, Segment, Template, Text};
 
 pub fn lower<'s>(
@@ -23,8 +23,8 @@ pub fn lower<'s>(
     let standing = binders::declare(closure, &in_path, scope);
 
     let first_group = closure.alternatives.first().map_or(&[][..], Vec::as_slice);
-    let results: Vec<_> = closure.results.iter().map(|name| result(name, families, scope)).collect();
     let alternatives = alternatives(closure, families, scope);
+    let results: Vec<_> = closure.results.iter().map(|name| result(name, families, scope)).collect();
     let (result_locals, result_local_spans) =
         locals(&closure.result_locals, &closure.results, "result", scope);
     let (input_locals, input_local_spans) = locals(&closure.input_locals, first_group, "input", scope);
@@ -96,7 +96,7 @@ fn template<'s>(name: &syntax::Name<'s>, families: &mut Families<'s>, scope: &mu
         }
     };
     let segment = |segment: &syntax::Segment<'s>| match segment {
-        syntax::Segment::One(expr) => Segment::One(scope.expr(expr, Position::Segment)),
+        syntax::Segment::One(expr) => Segment::One(scope.expr(expr, Position::Arithmetic)),
         syntax::Segment::Range(start, end) => Segment::Range(scope.number(start), scope.number(end)),
         syntax::Segment::Star(_) => Segment::Star,
     };
@@ -159,7 +159,9 @@ fn locals<'s>(
                 .to_owned(),
             false => format!("give one for each {noun}, in order, or none"),
         };
-        scope.error(Problem::new(first.span.to(last.span), message).help(help));
+        scope.error(
+            Problem::new(first.span.to(last.span), message).maybe_help(misspelt_clause(written)).help(help),
+        );
     }
     let literal = |text: &str| Text(vec![Piece::Literal(text.to_owned())]);
     let local = |(position, name): (usize, &syntax::Name)| match written.get(position) {

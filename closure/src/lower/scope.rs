@@ -25,7 +25,10 @@ pub struct Scope<'a, 's> {
 /// Where an identifier stands, which decides the likely fix if it is unknown.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Position {
-    Segment,
+    /// As a whole segment or item of a list, where it may be meant as text.
+    Alone,
+    /// Inside a segment, where it binds nothing.
+    Arithmetic,
     Expression,
     Text,
 }
@@ -136,6 +139,14 @@ impl<'a, 's> Scope<'a, 's> {
             _ if has_capital(name) => {
                 format!("declare it with `param {name} = …;`, or write text in quotes: `'{name}'`")
             }
+            _ if position == Position::Arithmetic => {
+                format!(
+                    "an input binds `{name}` only where it stands bare, as in `Y.({name}+1) = X.{name}`; or use `for`"
+                )
+            }
+            _ if position == Position::Expression => {
+                format!("bind it with `for {name} in …`, or bare in an input; text needs quotes")
+            }
             _ if position == Position::Text => format!("bind it with `for {name} in …`, or bare in an input"),
             _ => format!(
                 "write text in quotes, as `'{name}'`; or bind it with `for {name} in …`, or bare in an input"
@@ -165,6 +176,7 @@ impl<'a, 's> Scope<'a, 's> {
 
     /// The expression, folded to a constant if it has no variables. It is empty if it has an error.
     pub fn expr(&mut self, expr: &syntax::Expr<'s>, position: Position) -> Expr {
+        let position = if expr.terms.len() == 1 { Position::Alone } else { position };
         let lowered = self.unfolded(expr, |scope, word| scope.resolve(word, position));
         if lowered.0.len() <= 1 || lowered.variables().next().is_some() {
             return lowered;

@@ -4,13 +4,20 @@ use super::lexer::Kind;
 use super::parser::{Parsed, Parser};
 use super::{Binder, Closure, Code, Expr, Name, NameKind, Over, Segment, Term, Word};
 use crate::BinaryOp;
-use crate::diagnostic::{Problem, excerpt};
+use crate::diagnostic::{Problem, closest, excerpt};
 use crate::limits::{NAMES_MAX, SEGMENTS_MAX};
-use crate::source::Span;
 
 const CLAUSE_KEYWORDS: [&str; 3] = ["for", "where", "with"];
 const STAR: Kind = Kind::Operator(BinaryOp::Multiply);
 const HYPHEN: Kind = Kind::Operator(BinaryOp::Subtract);
+
+/// The likely fix if a keyword was misspelt, so that it and the words after it were taken for local names.
+pub fn misspelt_clause(locals: &[Word]) -> Option<String> {
+    let mut words = locals.iter().filter(|local| !local.is_quoted() && local.text.len() > 2);
+    words.find_map(|word| {
+        Some(format!("did you mean `{}`, not `{}`?", closest(word.text, CLAUSE_KEYWORDS)?, word.text))
+    })
+}
 
 impl<'s> Parser<'s, '_> {
     pub fn closure(&mut self) -> Parsed<Closure<'s>> {
@@ -29,7 +36,10 @@ impl<'s> Parser<'s, '_> {
 
         let at = self.at;
         let mut result_locals = self.locals();
-        if result_locals.is_empty() || !self.eat(Kind::Equals) {
+        // In `'code' wiht retries = 2` the `=` belongs to a clause that went wrong.
+        let is_slip = result_locals.len() != results.len()
+            && (self.ahead(1).kind == Kind::Number || misspelt_clause(&result_locals).is_some());
+        if result_locals.is_empty() || is_slip || !self.eat(Kind::Equals) {
             self.at = at;
             result_locals.clear();
         }
@@ -253,11 +263,8 @@ impl<'s> Parser<'s, '_> {
     fn after_closure(&self, closure: &Closure<'s>) -> Problem {
         let has_clause =
             !(closure.binders.is_empty() && closure.filters.is_empty() && closure.options.is_empty());
-        let mut problem = self.expected("`for`, `where`, `with` or `;`");
-        // A misspelt keyword, and the words after it, have been taken for local names.
-        for local in closure.input_locals.iter().filter(|local| local.text.len() > 2 && !has_clause) {
-            problem = problem.suggest(local.text, CLAUSE_KEYWORDS);
-        }
+        let problem = self.expected("`for`, `where`, `with` or `;`");
+        let problem = problem.maybe_help(misspelt_clause(&closure.input_locals).filter(|_| !has_clause));
         let word = self.slice(self.peek().span);
         let help = match self.peek().kind {
             Kind::Identifier if word == "and" || word == "or" => Some("the operators are `&&` and `||`"),
@@ -265,7 +272,8 @@ impl<'s> Parser<'s, '_> {
             Kind::Identifier if matches!(self.slice(self.ahead(1).span), "in" | "=") => {
                 Some("is a `,` missing before it?")
             }
-            Kind::Colon | Kind::Equals => Some("is a `;` missing between two statements?"),
+            Kind::Colon => Some("is a `;` missing between two statements?"),
+            Kind::Equals => Some("is a `with` missing before the key, or a `;` between two statements?"),
             Kind::Comma if !has_clause => Some("only spaces stand between local names"),
             Kind::Operator(_) if !has_clause => {
                 Some("a command stands in quotes, and so does a local name with `/`")
@@ -276,7 +284,7 @@ impl<'s> Parser<'s, '_> {
     }
 
     fn binder(&mut self) -> Parsed<Binder<'s>> {
-        let start: Span = self.peek().span;
+        let start = self.peek().span;
         let sheet = self.eat(Kind::Open);
         let mut variables = vec![self.identifier("a variable")?];
         while sheet && !self.eat(Kind::Close) {

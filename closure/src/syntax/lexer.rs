@@ -184,20 +184,17 @@ impl Lexer<'_> {
     /// Reports a character that starts no token, and tells how many bytes belong to the same mistake.
     fn stray(&mut self, at: usize, c: char) -> usize {
         let (span, after) = (Span::new(at, at + c.len_utf8()), &self.text[at + c.len_utf8()..]);
-        let closers: &[char] = match c {
-            '`' => &['`'],
-            '[' => &[']'],
-            '{' => &['}'],
-            _ if CURLY_QUOTES.contains(&c) => &CURLY_QUOTES,
-            _ => &[],
+        let up_to = |closers: &[char]| {
+            let mut ends = after.match_indices(|c| c == '\n' || closers.contains(&c));
+            ends.next().map_or(after.len(), |(end, closer)| end + closer.trim().len())
         };
-        let enclosed =
-            match after.char_indices().find(|(_, c)| closers.is_empty() || *c == '\n' || closers.contains(c))
-            {
-                Some((close, closer)) if closers.contains(&closer) => close + closer.len_utf8(),
-                _ if closers.is_empty() => after.len() - after.trim_start_matches(c).len(),
-                _ => line_length(after),
-            };
+        let enclosed = match c {
+            '`' => up_to(&['`']),
+            '[' => up_to(&[']']),
+            '{' => up_to(&['}']),
+            _ if CURLY_QUOTES.contains(&c) => up_to(&CURLY_QUOTES),
+            _ => after.len() - after.trim_start_matches(c).len(),
+        };
         let help = match c {
             '`' => Some("write strings with straight quotes, ' or \""),
             _ if CURLY_QUOTES.contains(&c) => Some("write strings with straight quotes, ' or \""),

@@ -12,6 +12,7 @@ mod typed_name;
 
 use rustc_hash::FxHashSet;
 
+pub use closure::misspelt_clause;
 pub use lexer::{identifier_length, is_word_char};
 pub use parser::{parse, parse_calc};
 pub use typed_name::parse_name;

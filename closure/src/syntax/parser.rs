@@ -38,6 +38,7 @@ pub(super) struct Parser<'s, 'r> {
     /// The first token that is no part of the current statement.
     end: usize,
     loops: usize,
+    lost_in_loop: bool,
     pub in_calc: bool,
     unread: FxHashSet<&'s str>,
     pub report: &'r mut Report,
@@ -47,7 +48,18 @@ impl<'s, 'r> Parser<'s, 'r> {
     fn new(text: &'s str, part: Span, report: &'r mut Report) -> Self {
         let (tokens, start) = (lex(text, part, report), Span::new(part.start(), part.start()));
         let (end, unread) = (tokens.len(), FxHashSet::default());
-        Self { text, tokens, start, at: 0, end, loops: 0, in_calc: false, unread, report }
+        Self {
+            text,
+            tokens,
+            start,
+            at: 0,
+            end,
+            loops: 0,
+            lost_in_loop: false,
+            in_calc: false,
+            unread,
+            report,
+        }
     }
 
     /// Statements up to the end of the text, or of the loop's body.
@@ -109,7 +121,7 @@ impl<'s, 'r> Parser<'s, 'r> {
     fn statement_end(&self) -> usize {
         let is_keyword = |token: &Token| STATEMENT_KEYWORDS.contains(&self.slice(token.span));
         let first = self.peek();
-        let (mut has_colon, mut depth) = (is_keyword(&first), 0usize);
+        let (mut has_colon, mut depth) = (is_keyword(&first) || first.kind == Kind::Bad, 0usize);
         // The latest line that could start a statement, preferring one that is not indented further.
         let (mut aligned, mut indented) = (None, None);
         for (index, token) in self.tokens.iter().enumerate().skip(self.at) {
@@ -127,7 +139,7 @@ impl<'s, 'r> Parser<'s, 'r> {
                 Kind::Identifier if starts_line && is_keyword(token) && self.is_followed_apart(index) => {
                     return index;
                 }
-                Kind::Identifier | Kind::Open if starts_line && (has_colon || first.kind == Kind::Bad) => {
+                Kind::Identifier | Kind::Open if starts_line && has_colon => {
                     let line = if token.indent <= first.indent { &mut aligned } else { &mut indented };
                     *line = Some(index);
                 }
@@ -187,8 +199,8 @@ impl<'s, 'r> Parser<'s, 'r> {
         };
         self.loops -= 1;
         if let Err(problem) = parsed {
-            // Without its parentheses, nothing tells where the loop ends.
-            if self.loops == 0 || self.at < self.tokens.len() {
+            // Without its parentheses nothing tells where the loop ends, so the loops around it fail too.
+            if !std::mem::replace(&mut self.lost_in_loop, true) {
                 self.report.error(problem);
             }
             self.skip(start, self.tokens.len());

@@ -1,1 +1,29 @@
+//! A node: the network, disk and processes around a site.
+//!
+//! This crate moves bytes, keeps time and starts processes. Every protocol decision is the site's.
+//! Terminals use a [`Client`]; [`main`] is `ride-node`, and [`Embedded`] is the node inside `ride run`.
 
+mod bridge;
+mod calls;
+mod client;
+mod command;
+mod daemon;
+mod driver;
+mod embedded;
+mod folder;
+mod keeper;
+pub mod local;
+mod log_reader;
+mod net;
+mod node;
+mod socket;
+mod stored_file;
+mod ticket;
+
+pub use client::{Client, ClientError};
+pub use command::main;
+pub use embedded::Embedded;
+pub use folder::{default_dir, default_slots, ticket_path};
+pub use local::supervise_if_asked;
+pub use log_reader::{LogEvent, LogReader};
+pub use ticket::{Ticket, TicketError};

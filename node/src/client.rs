@@ -1,0 +1,204 @@
+//! A terminal's connection with one node, which answers for the whole network.
+//!
+//! Every call has a stream of its own, so calls may run at once and dropping one's future abandons it.
+//! Everything here needs a tokio runtime with I/O and time enabled.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use ride_overlay::NodeId;
+use ride_site::{Block, INLINE_BYTES_MAX, JobId, Reply, Request, Stored, TypedName};
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::Semaphore;
+
+use crate::bridge::{blocking, read_blocking, write_blocking};
+use crate::calls::Call;
+use crate::local::{self, LogReply, LogRequest};
+use crate::log_reader::LogReader;
+use crate::net::{Credentials, HelloError, Mux, MuxStream, frame};
+use crate::socket;
+use crate::ticket::Ticket;
+
+/// Further uploads and downloads of one client wait their turn, since each takes a thread at both ends.
+const TRANSFERS_MAX: usize = 8;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    /// No node answers, or the node went away during the call. A whole sentence.
+    #[error("{0}")]
+    NoNode(String),
+    /// A node answers, but not to this ticket or this protocol version. A whole sentence.
+    #[error("{0}")]
+    Refused(String),
+    /// The call failed, on either side. A whole sentence.
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// Cheap to clone. The connection ends with its last clone, and the node then frees the uploads that no
+/// `Submit` or `Loaded` request has claimed.
+#[derive(Clone)]
+pub struct Client {
+    mux: Mux,
+    transfers: Arc<Semaphore>,
+}
+
+impl Client {
+    /// Connects to the node that runs on `dir`. [`default_dir`](crate::default_dir) gives the default.
+    pub async fn by_dir(dir: &Path) -> Result<Self, ClientError> {
+        let dir_shown = dir.display();
+        match socket::connect(dir).await {
+            Ok(stream) => Ok(Self::over(stream)),
+            Err(error @ HelloError::Version { .. }) => {
+                Err(ClientError::Refused(format!("cannot talk to the node in {dir_shown}: {error}")))
+            }
+            Err(error) => Err(ClientError::NoNode(format!("no node answers in {dir_shown}: {error}"))),
+        }
+    }
+
+    /// Connects to a node at one of the ticket's addresses. See [`Ticket::read`].
+    pub async fn by_ticket(ticket: &Ticket) -> Result<Self, ClientError> {
+        let credentials = Credentials::for_terminal(ticket.secret.clone())
+            .map_err(|error| ClientError::Failed(format!("cannot make a key for this terminal: {error}")))?;
+        match credentials.dial_calls(&ticket.addresses, None).await {
+            Ok(wire) => Ok(Self::over(wire)),
+            Err(misses) if misses.refused() => {
+                Err(ClientError::Refused(format!("the connection was refused: {misses}")))
+            }
+            Err(misses) => Err(ClientError::NoNode(format!("no node answers: {misses}"))),
+        }
+    }
+
+    pub(crate) fn over(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Self {
+        Self { mux: Mux::caller(stream), transfers: Arc::new(Semaphore::new(TRANSFERS_MAX)) }
+    }
+
+    pub async fn request(&self, request: Request) -> Result<Reply, ClientError> {
+        answer(&mut self.begin(&Call::Request(request)).await?).await
+    }
+
+    /// A file or folder as a block: inline if it is small, else in the node's store.
+    pub async fn upload(&self, path: &Path) -> Result<Block, ClientError> {
+        let _turn = self.transfers.acquire().await;
+        let source = path.to_owned();
+        if let Ok(Some(block)) = blocking(move || read_inline(&source)).await {
+            return Ok(block);
+        }
+        let mut stream = self.begin(&Call::Upload).await?;
+        let source = path.to_owned();
+        let (mut stream, packed) = blocking(move || {
+            let packed = write_blocking(&mut stream.io, |writer| local::pack(&source, writer));
+            Ok((stream, packed))
+        })
+        .await
+        .map_err(failed)?;
+        match packed {
+            // The node stopped reading, and its answer says why.
+            Err(error) if !error.stream_broke => Err(failed(error.cause)),
+            _ => answer(&mut stream).await,
+        }
+    }
+
+    /// Writes a file's bytes, or a folder as a tar archive. The digest is checked at the end.
+    pub async fn download(
+        &self,
+        block: &Block,
+        mut writer: impl Write + Send + 'static,
+    ) -> Result<(), ClientError> {
+        match block.clone() {
+            Block::Inline { bytes, .. } => {
+                blocking(move || writer.write_all(&bytes).and_then(|()| writer.flush())).await.map_err(failed)
+            }
+            Block::Stored(stored) => {
+                self.receive(stored, move |stored, reader| {
+                    local::unpack_to_writer(stored, reader, &mut writer)?;
+                    writer.flush()
+                })
+                .await
+            }
+        }
+    }
+
+    /// Puts a block at `path` whole or not at all, in place of what was there, and makes missing parents.
+    pub async fn save(&self, block: &Block, path: &Path) -> Result<(), ClientError> {
+        let path = path.to_owned();
+        match block.clone() {
+            Block::Inline { bytes, executable } => {
+                let _turn = self.transfers.acquire().await;
+                blocking(move || local::unpack_inline(&bytes, executable, &path)).await.map_err(failed)
+            }
+            Block::Stored(stored) => {
+                self.receive(stored, move |stored, reader| local::unpack(stored, reader, &path)).await
+            }
+        }
+    }
+
+    /// The output of a job's closures, or of the one that makes `name`, from all members.
+    pub async fn logs(
+        &self,
+        job: JobId,
+        name: Option<TypedName>,
+        follow: bool,
+    ) -> Result<LogReader, ClientError> {
+        Ok(LogReader::start(self.clone(), job, name, follow))
+    }
+
+    pub(crate) async fn logs_of(&self, member: NodeId, request: LogRequest) -> Result<LogReply, ClientError> {
+        answer(&mut self.begin(&Call::Logs { member, request }).await?).await
+    }
+
+    async fn begin(&self, call: &Call) -> Result<MuxStream, ClientError> {
+        let call = frame::encode(call).map_err(failed)?;
+        let mut stream = self.mux.open().await.map_err(gone)?;
+        frame::send_encoded(&mut stream.io, &call).await.map_err(gone)?;
+        Ok(stream)
+    }
+
+    async fn receive(
+        &self,
+        stored: Arc<Stored>,
+        take: impl FnOnce(&Stored, &mut dyn Read) -> io::Result<()> + Send + 'static,
+    ) -> Result<(), ClientError> {
+        let _turn = self.transfers.acquire().await;
+        let mut stream = self.begin(&Call::Block(stored.id)).await?;
+        answer::<()>(&mut stream).await?;
+        let Err(error) = blocking(move || take(&stored, &mut read_blocking(&mut stream.io))).await else {
+            return Ok(());
+        };
+        // A stream that is cut short looks the same whether the holder or the asked node went away.
+        answer::<()>(&mut self.begin(&Call::Ping).await?).await?;
+        Err(failed(error))
+    }
+}
+
+async fn answer<T: DeserializeOwned>(stream: &mut MuxStream) -> Result<T, ClientError> {
+    match frame::receive::<Result<T, String>>(&mut stream.io, frame::BYTES_MAX).await {
+        Ok(answer) => answer.map_err(ClientError::Failed),
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(failed(error)),
+        Err(error) => Err(gone(error)),
+    }
+}
+
+/// Spares a small file the trip to the node. Whatever this cannot read is left to `pack`, which says why.
+fn read_inline(path: &Path) -> io::Result<Option<Block>> {
+    let metadata = path.metadata()?;
+    if !metadata.is_file() || metadata.len() > INLINE_BYTES_MAX as u64 {
+        return Ok(None);
+    }
+    let mut bytes = Vec::with_capacity(INLINE_BYTES_MAX + 1);
+    File::open(path)?.take(INLINE_BYTES_MAX as u64 + 1).read_to_end(&mut bytes)?;
+    let executable = metadata.permissions().mode() & 0o100 != 0;
+    Ok((bytes.len() <= INLINE_BYTES_MAX).then(|| Block::Inline { bytes: bytes[..].into(), executable }))
+}
+
+fn failed(error: io::Error) -> ClientError {
+    ClientError::Failed(error.to_string())
+}
+
+fn gone(_: io::Error) -> ClientError {
+    ClientError::NoNode("the node no longer answers: it closed the connection".into())
+}

@@ -1,0 +1,232 @@
+//! A node's folder: private, locked while the node runs, and the keeper of what the node must remember.
+
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::net::SocketAddr;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, io};
+
+use anyhow::{Context, bail};
+use libp2p::identity::Keypair;
+use ride_overlay::{Member, NodeId, View};
+use serde::{Deserialize, Serialize};
+
+use crate::net::{address, node_id};
+use crate::stored_file::{self, Format, ReadError};
+use crate::ticket::{Secret, Ticket};
+
+pub const RECORDS: &str = "records";
+const STATE: &str = "state";
+const LOCK: &str = "lock";
+/// The folders that hold jobs' data. The node removes what it does not know from them.
+const DATA: [&str; 4] = ["blocks", "jobs", RECORDS, "work"];
+const STATE_FORMAT: Format = Format { kind: "state", version: 1 };
+const REMEMBERED_MAX: usize = 64;
+/// A node that was killed a moment ago holds its lock until the kernel has cleared it away.
+const LOCK_TRIES: u32 = 20;
+const LOCK_PAUSE: Duration = Duration::from_millis(25);
+
+pub struct Folder {
+    path: PathBuf,
+    /// Changes last only once [`Folder::save`] has stored them.
+    pub state: State,
+    _lock: File,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct State {
+    /// The private half of the node's libp2p identity.
+    key: Secret,
+    pub boot: u64,
+    /// 0 before the first choice.
+    pub port: u16,
+    /// The highest job number that this node has seen.
+    pub last_job: u64,
+    /// The network's secret, and other members' addresses with the latest first.
+    pub network: Option<Ticket>,
+}
+
+/// `$RIDE_DIR`, else the user's state folder with the host's name in it, since homes are often shared.
+pub fn default_dir() -> anyhow::Result<PathBuf> {
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    if let Some(dir) = variable("RIDE_DIR") {
+        return Ok(dir);
+    }
+    let state = variable("XDG_STATE_HOME")
+        .filter(|path| path.is_absolute())
+        .or_else(|| Some(env::home_dir()?.join(".local/state")))
+        .context("this user has no home folder: give --dir or set RIDE_DIR")?;
+    Ok(state.join("ride").join(host_name()))
+}
+
+/// The cores that this process may use.
+pub fn default_slots() -> u32 {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+}
+
+/// The file that a node removes when it starts, and writes atomically once it is a member.
+pub fn ticket_path(dir: &Path) -> PathBuf {
+    dir.join("ticket")
+}
+
+fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+impl Folder {
+    /// Makes the folder if need be, locks it, and counts this start.
+    pub fn open(dir: &Path) -> anyhow::Result<Self> {
+        let (path, lock) = claim(dir).with_context(|| format!("cannot use the folder {}", dir.display()))?;
+        let file = path.join(STATE);
+        let mut state = match STATE_FORMAT.read(&file) {
+            Ok(state) => state,
+            Err(ReadError::Io(error)) if error.kind() == io::ErrorKind::NotFound => {
+                State { key: Secret::random()?, boot: 0, port: 0, last_job: 0, network: None }
+            }
+            Err(error) => bail!(
+                "the file {} {error}; it holds this node's identity, so give another --dir to start a new node",
+                file.display()
+            ),
+        };
+        state.boot += 1;
+        Ok(Self { path, state, _lock: lock })
+    }
+
+    /// Absolute, since closures run in folders of their own.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn save(&self) -> anyhow::Result<()> {
+        let file = self.path.join(STATE);
+        STATE_FORMAT.write(&file, &self.state).with_context(|| format!("cannot write {}", file.display()))
+    }
+
+    pub fn key(&self) -> anyhow::Result<Keypair> {
+        Ok(Keypair::ed25519_from_bytes(self.state.key.0)?)
+    }
+
+    /// This start of the node, with no tag and no address.
+    pub fn member(&self, cluster: String, slots: u32) -> anyhow::Result<Member> {
+        let (id, boot) = (node_id(self.key()?.public().to_peer_id()), self.state.boot);
+        Ok(Member { id, boot, cluster, slots, tags: Vec::new(), host: host_name(), addresses: Vec::new() })
+    }
+
+    /// Keeps the addresses of those who left too, since they may be back before this node is. Returns whether
+    /// anything changed.
+    pub fn remember_members(&mut self, view: &View, me: NodeId) -> bool {
+        let Some(network) = &mut self.state.network else { return false };
+        let members = view.members().iter().filter(|member| member.id != me).flat_map(address::of);
+        let mut addresses: Vec<SocketAddr> = Vec::new();
+        for address in members.chain(network.addresses.iter().copied()) {
+            if addresses.len() < REMEMBERED_MAX && !addresses.contains(&address) {
+                addresses.push(address);
+            }
+        }
+        std::mem::replace(&mut network.addresses, addresses) != network.addresses
+    }
+
+    /// Moves the jobs of the remembered network out of the way of another's, whose numbers would clash.
+    /// Returns where they went, if there were any.
+    pub fn set_jobs_aside(&self) -> io::Result<Option<PathBuf>> {
+        if !fs::read_dir(self.path.join(RECORDS)).is_ok_and(|mut records| records.next().is_some()) {
+            return Ok(None);
+        }
+        let aside = self.path.join(format!("before-{}", self.state.boot));
+        DirBuilder::new().recursive(true).mode(0o700).create(&aside)?;
+        // With these two, it is a node's folder that can be started again.
+        File::create(aside.join(LOCK))?;
+        fs::copy(self.path.join(STATE), aside.join(STATE))?;
+        for name in DATA.into_iter().filter(|name| self.path.join(name).exists()) {
+            fs::rename(self.path.join(name), aside.join(name))?;
+        }
+        Ok(Some(aside))
+    }
+}
+
+pub fn write_ticket(dir: &Path, ticket: &Ticket) -> anyhow::Result<()> {
+    let path = ticket_path(dir);
+    stored_file::replace(&path, &[format!("{ticket}\n").as_bytes()])
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn claim(dir: &Path) -> anyhow::Result<(PathBuf, File)> {
+    if dir.exists() && !dir.is_dir() {
+        bail!("it is a file");
+    }
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+    let path = dir.canonicalize()?;
+    let metadata = path.metadata()?;
+    if metadata.uid() != rustix::process::geteuid().as_raw() || metadata.mode() & 0o1000 != 0 {
+        bail!("it is shared or another user's, and a node's folder must be private: name a new folder in it");
+    }
+    let foreign =
+        DATA.into_iter().chain([STATE, crate::socket::FILE_NAME]).find(|name| path.join(name).exists());
+    if let Some(name) = foreign.filter(|_| !path.join(LOCK).exists() && !is_state(&path.join(STATE))) {
+        bail!(
+            "it is not a node's folder, and a node would replace `{name}` in it: name a new or empty folder"
+        );
+    }
+    fs::set_permissions(&path, Permissions::from_mode(0o700))?;
+    let lock = File::options().append(true).create(true).open(path.join(LOCK))?;
+    for _ in 0..LOCK_TRIES {
+        match lock.try_lock() {
+            Ok(()) => return Ok((path, lock)),
+            Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_PAUSE),
+            Err(TryLockError::Error(error)) => return Err(error).context("it cannot be locked"),
+        }
+    }
+    bail!("it is in use by another node; give each node its own --dir")
+}
+
+fn is_state(file: &Path) -> bool {
+    STATE_FORMAT.read::<State>(file).is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(dir: &Path) -> String {
+        format!("{:#}", Folder::open(dir).err().unwrap())
+    }
+
+    #[test]
+    fn a_folder_is_private_and_keeps_its_identity_while_boots_count_up() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::set_permissions(&dir, Permissions::from_mode(0o755)).unwrap();
+        let [first, second] = [(); 2].map(|()| {
+            let folder = Folder::open(dir.path()).unwrap();
+            folder.save().unwrap();
+            folder.member(String::new(), 0).unwrap()
+        });
+        assert_eq!((first.id, first.boot + 1), (second.id, second.boot));
+        assert!(first.id.0 < 1 << 48);
+        assert_eq!(dir.path().metadata().unwrap().mode() & 0o777, 0o700);
+    }
+
+    #[test]
+    fn a_folder_in_use_is_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        let _first = Folder::open(dir.path()).unwrap();
+        assert!(refusal(dir.path()).contains("in use by another node"));
+    }
+
+    #[test]
+    fn a_folder_with_a_users_own_work_is_left_alone() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::create_dir(dir.path().join("work")).unwrap();
+        assert!(refusal(dir.path()).contains("would replace `work`"));
+        assert_eq!(fs::read_dir(&dir).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_damaged_identity_is_named_and_not_replaced() {
+        let dir = tempfile::tempdir().unwrap();
+        Folder::open(dir.path()).unwrap().save().unwrap();
+        fs::write(dir.path().join(STATE), "junk").unwrap();
+        assert!(refusal(dir.path()).contains("state is damaged"));
+        assert_eq!(fs::read(dir.path().join(STATE)).unwrap(), b"junk");
+    }
+}

@@ -1,0 +1,219 @@
+//! From a TCP connection to an encrypted one whose two ends have proved the ticket's secret to each other.
+//!
+//! A proof is a keyed hash of the prover's role and of both identities, which Noise has authenticated. So it
+//! is of no use to whoever receives it, on this connection or another. The hello's layout is the same in
+//! every protocol version, so that two versions can name each other.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use libp2p::core::upgrade::{InboundConnectionUpgrade, OutboundConnectionUpgrade};
+use libp2p::identity::Keypair;
+use libp2p::{PeerId, noise};
+use ride_overlay::NodeId;
+use ride_site::codec::PROTOCOL_VERSION;
+use rustix::net::sockopt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
+
+use crate::ticket::Secret;
+
+/// Sent in the clear before Noise, so that a stranger is turned away at its first bytes.
+pub(super) const MAGIC: [u8; 4] = *b"RiDE";
+pub(super) const HELLO_TIME_MAX: Duration = Duration::from_secs(10);
+const CONNECT_TIME_MAX: Duration = Duration::from_secs(5);
+const NOISE: &str = "/noise";
+
+pub type Wire = Compat<noise::Output<Compat<TcpStream>>>;
+
+/// What one end needs to prove that it belongs to a network.
+pub struct Credentials {
+    identity: PeerId,
+    noise: noise::Config,
+    secret: Secret,
+    pub(super) version: u32,
+}
+
+pub struct Proven {
+    pub peer: NodeId,
+    pub wire: Wire,
+}
+
+/// Each message is about the other end.
+#[derive(Debug, thiserror::Error)]
+pub enum HelloError {
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error("it does not answer in time")]
+    Silent,
+    #[error("it does not speak RiDE's protocol")]
+    Stranger,
+    #[error("the ticket is wrong: it is not for that node's network")]
+    WrongTicket,
+    #[error("it speaks protocol version {theirs}, and this program speaks version {ours}")]
+    Version { ours: u32, theirs: u32 },
+    #[error("it is this node, or one whose folder is a copy of this node's")]
+    Myself,
+    #[error("another node, {0}, is there")]
+    OtherNode(NodeId),
+    #[error("it has restarted")]
+    Restarted,
+    #[error("it is not a member yet")]
+    NoMember,
+}
+
+#[derive(Clone, Copy)]
+enum Role {
+    Dialler = 1,
+    Listener = 2,
+}
+
+struct Hello {
+    version: u32,
+    proof: [u8; 32],
+}
+
+/// The first 48 bits of the identity's hash.
+pub fn node_id(identity: PeerId) -> NodeId {
+    let hash = blake3::hash(&identity.to_bytes());
+    NodeId(hash.as_bytes()[..6].iter().fold(0, |id, &byte| id << 8 | u64::from(byte)))
+}
+
+impl Credentials {
+    pub(crate) fn new(key: &Keypair, secret: Secret) -> Result<Self, noise::Error> {
+        let noise = noise::Config::new(key)?;
+        Ok(Self { identity: key.public().to_peer_id(), noise, secret, version: PROTOCOL_VERSION })
+    }
+
+    /// With an identity that is used once.
+    pub(crate) fn for_terminal(secret: Secret) -> Result<Self, noise::Error> {
+        Self::new(&Keypair::generate_ed25519(), secret)
+    }
+
+    pub fn id(&self) -> NodeId {
+        node_id(self.identity)
+    }
+
+    /// Shows no proof to a node other than the `expected` one.
+    pub(super) async fn dial(
+        &self,
+        address: SocketAddr,
+        expected: Option<NodeId>,
+    ) -> Result<Proven, HelloError> {
+        let mut tcp = timeout(CONNECT_TIME_MAX, TcpStream::connect(address))
+            .await
+            .map_err(|_| HelloError::Silent)??;
+        in_time(async {
+            tune(&tcp)?;
+            tcp.write_all(&MAGIC).await?;
+            let handshake = self.noise.clone().upgrade_outbound(tcp.compat(), NOISE);
+            let (listener, output) = handshake.await.map_err(|_| HelloError::Stranger)?;
+            let (peer, mut wire) = (node_id(listener), output.compat());
+            if listener == self.identity {
+                return Err(HelloError::Myself);
+            }
+            if expected.is_some_and(|expected| expected != peer) {
+                return Err(HelloError::OtherNode(peer));
+            }
+            let proof = self.proof(Role::Dialler, self.identity, listener).into();
+            Hello { version: self.version, proof }.write(&mut wire).await?;
+            self.check(&Hello::read(&mut wire).await?, self.proof(Role::Listener, self.identity, listener))?;
+            Ok(Proven { peer, wire })
+        })
+        .await
+    }
+
+    pub(super) async fn answer(&self, mut tcp: TcpStream) -> Result<Proven, HelloError> {
+        in_time(async {
+            tune(&tcp)?;
+            let mut magic = [0; MAGIC.len()];
+            tcp.read_exact(&mut magic).await?;
+            if magic != MAGIC {
+                return Err(HelloError::Stranger);
+            }
+            let handshake = self.noise.clone().upgrade_inbound(tcp.compat(), NOISE);
+            let (dialler, output) = handshake.await.map_err(|_| HelloError::Stranger)?;
+            let mut wire = output.compat();
+            let hello = Hello::read(&mut wire).await?;
+            let verdict = self.check(&hello, self.proof(Role::Dialler, dialler, self.identity));
+            // A refused dialler still gets a hello, with no proof, from which it can tell what is wrong.
+            let proof = match verdict {
+                Ok(()) => self.proof(Role::Listener, dialler, self.identity).into(),
+                Err(_) => [0; 32],
+            };
+            Hello { version: self.version, proof }.write(&mut wire).await?;
+            verdict.map(|()| Proven { peer: node_id(dialler), wire })
+        })
+        .await
+    }
+
+    fn proof(&self, prover: Role, dialler: PeerId, listener: PeerId) -> blake3::Hash {
+        // A peer id's bytes state their own length, so the two cannot be split in another way.
+        blake3::Hasher::new_keyed(&self.secret.0)
+            .update(b"RiDE hello")
+            .update(&[prover as u8])
+            .update(&dialler.to_bytes())
+            .update(&listener.to_bytes())
+            .finalize()
+    }
+
+    fn check(&self, hello: &Hello, proof: blake3::Hash) -> Result<(), HelloError> {
+        if hello.version != self.version {
+            return Err(HelloError::Version { ours: self.version, theirs: hello.version });
+        }
+        // `Hash` compares in constant time.
+        if proof == hello.proof { Ok(()) } else { Err(HelloError::WrongTicket) }
+    }
+}
+
+impl Hello {
+    async fn read(wire: &mut Wire) -> io::Result<Self> {
+        let mut hello = Self { version: wire.read_u32().await?, proof: [0; 32] };
+        wire.read_exact(&mut hello.proof).await?;
+        Ok(hello)
+    }
+
+    async fn write(&self, wire: &mut Wire) -> io::Result<()> {
+        wire.write_u32(self.version).await?;
+        wire.write_all(&self.proof).await?;
+        wire.flush().await
+    }
+}
+
+pub(super) async fn in_time<T>(step: impl Future<Output = Result<T, HelloError>>) -> Result<T, HelloError> {
+    timeout(HELLO_TIME_MAX, step).await.map_err(|_| HelloError::Silent)?
+}
+
+/// Keep-alives end an idle connection to a machine that has vanished, within about a minute.
+fn tune(tcp: &TcpStream) -> io::Result<()> {
+    tcp.set_nodelay(true)?;
+    sockopt::set_socket_keepalive(tcp, true)?;
+    sockopt::set_tcp_keepidle(tcp, Duration::from_secs(20))?;
+    sockopt::set_tcp_keepintvl(tcp, Duration::from_secs(10))?;
+    Ok(sockopt::set_tcp_keepcnt(tcp, 4)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_proof_holds_for_one_secret_one_role_and_one_pair_of_identities() {
+        let [a, b, c] = [(); 3].map(|()| PeerId::random());
+        let [ours, theirs] = [1, 2].map(|byte| Credentials::for_terminal(Secret([byte; 32])).unwrap());
+        let hello = Hello { version: PROTOCOL_VERSION, proof: ours.proof(Role::Dialler, a, b).into() };
+        assert!(ours.check(&hello, ours.proof(Role::Dialler, a, b)).is_ok());
+        for other in [
+            theirs.proof(Role::Dialler, a, b),
+            ours.proof(Role::Listener, a, b),
+            ours.proof(Role::Dialler, b, a),
+            ours.proof(Role::Dialler, c, b),
+            ours.proof(Role::Dialler, a, c),
+        ] {
+            assert!(matches!(ours.check(&hello, other), Err(HelloError::WrongTicket)));
+        }
+    }
+}

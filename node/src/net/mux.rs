@@ -1,0 +1,110 @@
+//! Many calls on one connection, each on a Yamux stream of its own. Only the dialler opens streams.
+
+use std::future::poll_fn;
+use std::io;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use libp2p::core::muxing::StreamMuxerExt;
+use libp2p::core::upgrade::{InboundConnectionUpgrade, OutboundConnectionUpgrade};
+use libp2p::yamux;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
+use tokio_util::task::AbortOnDropHandle;
+
+/// Further calls wait their turn.
+const CALLS_MAX: usize = 256;
+/// One stream more kills the connection. The margin is for streams that only one end has dropped so far.
+const STREAMS_MAX: usize = 8 * CALLS_MAX;
+const YAMUX: &str = "/yamux/1.0.0";
+
+pub type StreamIo = Compat<yamux::Stream>;
+
+/// The calling end. The connection lasts as long as a clone or a stream does.
+#[derive(Clone)]
+pub struct Mux(Arc<Shared>);
+
+struct Shared {
+    wanted: mpsc::UnboundedSender<oneshot::Sender<yamux::Stream>>,
+    turns: Arc<Semaphore>,
+    task: AbortOnDropHandle<()>,
+}
+
+pub struct MuxStream {
+    pub io: StreamIo,
+    _turn: OwnedSemaphorePermit,
+    _mux: Mux,
+}
+
+impl Mux {
+    pub fn caller(connection: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Self {
+        let (wanted, queue) = mpsc::unbounded_channel();
+        let task =
+            tokio::spawn(open_streams(connection, queue).map(|end| tracing::debug!(?end, "calls ended")));
+        let turns = Arc::new(Semaphore::new(CALLS_MAX));
+        Self(Arc::new(Shared { wanted, turns, task: AbortOnDropHandle::new(task) }))
+    }
+
+    /// The answering end. Returns when the connection ends.
+    pub async fn answer(
+        connection: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        mut on_stream: impl FnMut(StreamIo),
+    ) {
+        let Ok(mut muxer) = config().upgrade_inbound(connection.compat(), YAMUX).await else { return };
+        while let Ok(stream) = poll_fn(|cx| muxer.poll_inbound_unpin(cx)).await {
+            on_stream(stream.compat());
+        }
+    }
+
+    pub async fn open(&self) -> io::Result<MuxStream> {
+        let closed = || io::Error::new(io::ErrorKind::ConnectionAborted, "the connection has closed");
+        let turn = self.0.turns.clone().acquire_owned().await.map_err(|_| closed())?;
+        let (sender, stream) = oneshot::channel();
+        self.0.wanted.send(sender).map_err(|_| closed())?;
+        Ok(MuxStream { io: stream.await.map_err(|_| closed())?.compat(), _turn: turn, _mux: self.clone() })
+    }
+
+    /// Ends the connection, and with it every call.
+    pub fn close(&self) {
+        self.0.task.abort();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.0.wanted.is_closed()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.0.turns.available_permits() == CALLS_MAX
+    }
+}
+
+fn config() -> yamux::Config {
+    let mut config = yamux::Config::default();
+    config.set_max_num_streams(STREAMS_MAX);
+    config
+}
+
+async fn open_streams(
+    connection: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    mut queue: mpsc::UnboundedReceiver<oneshot::Sender<yamux::Stream>>,
+) -> io::Result<()> {
+    use std::task::Poll::{Pending, Ready};
+
+    let mut muxer = config().upgrade_outbound(connection.compat(), YAMUX).await?;
+    let mut next = None;
+    poll_fn(|cx| {
+        loop {
+            if next.is_none() {
+                let Ready(Some(wanted)) = queue.poll_recv(cx) else { break };
+                next = Some(wanted);
+            }
+            let Ready(stream) = muxer.poll_outbound_unpin(cx)? else { break };
+            next.take().map(|wanted| wanted.send(stream));
+        }
+        // Yamux moves bytes only while it is asked for inbound streams.
+        while muxer.poll_inbound_unpin(cx)?.is_ready() {}
+        Pending
+    })
+    .await
+}

@@ -1,0 +1,151 @@
+//! Tickets: a network's secret and a member's addresses, as one word that no shell or mailer changes.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Read};
+use std::net::SocketAddr;
+use std::path::Path;
+use std::str::FromStr;
+
+use data_encoding::BASE32_DNSSEC;
+use ride_site::codec;
+use serde::{Deserialize, Serialize};
+
+/// Its digit is the format's version.
+const PREFIX: &str = "ride1-";
+const CHECKSUM_BYTES: usize = 4;
+const FILE_BYTES_MAX: u64 = 64 << 10;
+
+/// Whoever knows it is a member. `Debug` does not show it.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Secret(pub [u8; 32]);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ticket {
+    pub(crate) secret: Secret,
+    pub(crate) addresses: Vec<SocketAddr>,
+}
+
+/// No message repeats the ticket, since a damaged one still holds most of the secret.
+#[derive(Debug, thiserror::Error)]
+pub enum TicketError {
+    #[error("cannot read the ticket file {path}: {cause}")]
+    File { path: String, cause: io::Error },
+    #[error("the file {0} does not hold a ticket, which is plain text that begins with `{PREFIX}`")]
+    OtherFile(String),
+    #[error("the ticket is neither a file that exists nor a text that begins with `{PREFIX}`")]
+    NoTicket,
+    #[error("the ticket comes from another version of RiDE: this one reads those that begin with `{PREFIX}`")]
+    Version,
+    #[error("the ticket is cut short or mistyped: copy it again from the file `ticket` in a member's folder")]
+    Damaged,
+}
+
+impl Ticket {
+    /// Takes a ticket's text, or the path of a file that holds it.
+    pub fn read(text_or_path: &str) -> Result<Self, TicketError> {
+        let path = Path::new(text_or_path);
+        if !path.exists() {
+            match text_or_path.parse() {
+                Err(_) if text_or_path.contains(['/', '.']) && !text_or_path.contains(PREFIX) => {}
+                parsed => return parsed,
+            }
+        }
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(FILE_BYTES_MAX).read_to_end(&mut bytes))
+            .map_err(|cause| TicketError::File { path: text_or_path.into(), cause })?;
+        String::from_utf8_lossy(&bytes).parse().map_err(|error| match error {
+            TicketError::NoTicket => TicketError::OtherFile(text_or_path.into()),
+            error => error,
+        })
+    }
+}
+
+impl FromStr for Ticket {
+    type Err = TicketError;
+
+    /// White space and a byte-order mark are ignored, so a ticket survives wrapping and any editor.
+    fn from_str(text: &str) -> Result<Self, TicketError> {
+        let text: String = text.chars().filter(|&c| !c.is_whitespace() && c != '\u{feff}').collect();
+        let Some(body) = text.strip_prefix(PREFIX) else {
+            let version = text.strip_prefix("ride").and_then(|rest| rest.split_once('-'));
+            let versioned = version.is_some_and(|(version, _)| version.parse::<u32>().is_ok());
+            return Err(if versioned { TicketError::Version } else { TicketError::NoTicket });
+        };
+        let bytes = BASE32_DNSSEC.decode(body.as_bytes()).map_err(|_| TicketError::Damaged)?;
+        match bytes.split_last_chunk() {
+            Some((payload, sum)) if *sum == checksum(payload) => {
+                codec::decode(payload).map_err(|_| TicketError::Damaged)
+            }
+            _ => Err(TicketError::Damaged),
+        }
+    }
+}
+
+impl fmt::Display for Ticket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut bytes = codec::encode(self).map_err(|_| fmt::Error)?;
+        bytes.extend(checksum(&bytes));
+        write!(f, "{PREFIX}{}", BASE32_DNSSEC.encode(&bytes))
+    }
+}
+
+impl Secret {
+    pub fn random() -> io::Result<Self> {
+        let mut bytes = [0; 32];
+        getrandom::fill(&mut bytes).map_err(|error| io::Error::other(format!("no randomness: {error}")))?;
+        Ok(Self(bytes))
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret")
+    }
+}
+
+fn checksum(payload: &[u8]) -> [u8; CHECKSUM_BYTES] {
+    let hash = blake3::hash(payload);
+    std::array::from_fn(|index| hash.as_bytes()[index])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ticket() -> Ticket {
+        let addresses = ["127.0.0.1:4000", "[::1]:4000"].map(|text| text.parse().unwrap()).into();
+        Ticket { secret: Secret([7; 32]), addresses }
+    }
+
+    #[test]
+    fn a_ticket_is_read_from_its_text_or_from_a_file_as_people_save_it() {
+        let text = ticket().to_string();
+        assert_eq!(Ticket::read(&text).unwrap(), ticket());
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, format!("\u{feff}{}\r\n  {}\r\n", &text[..40], &text[40..])).unwrap();
+        assert_eq!(Ticket::read(file.path().to_str().unwrap()).unwrap(), ticket());
+    }
+
+    #[test]
+    fn every_cut_and_every_typo_is_noticed() {
+        let text = ticket().to_string();
+        for at in PREFIX.len()..text.len() {
+            assert!(matches!(Ticket::read(&text[..at]), Err(TicketError::Damaged)), "cut at {at}");
+            let mut typo = text.clone();
+            typo.replace_range(at..=at, if &text[at..=at] == "g" { "0" } else { "g" });
+            assert!(matches!(Ticket::read(&typo), Err(TicketError::Damaged)), "typo at {at}");
+        }
+    }
+
+    #[test]
+    fn what_is_no_ticket_is_told_apart() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let path = file.path().to_str().unwrap();
+        assert!(matches!(Ticket::read(path), Err(TicketError::OtherFile(_))));
+        assert!(matches!(Ticket::read(&format!("{path}.gone")), Err(TicketError::File { .. })));
+        assert!(matches!(Ticket::read("hello"), Err(TicketError::NoTicket)));
+        assert!(matches!(Ticket::read("ride2-abc"), Err(TicketError::Version)));
+    }
+}

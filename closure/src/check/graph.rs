@@ -60,9 +60,8 @@ fn feeders(plan: &Plan, places: &[Places]) -> Result<Vec<Vec<Vec<RuleId>>>, Prob
             feeders.extend(kinds_agree(input, result).then_some(*id));
         });
         if pairs > FEEDERS_MAX {
-            let message = format!(
-                "this program has more than {FEEDERS_MAX} pairs of an input and a result that it could match"
-            );
+            let message =
+                format!("there are over {FEEDERS_MAX} pairs of an input and a result that could match");
             return Err(Problem::new(*span, message).help("write alike statements as one rule with `for`"));
         }
         feeders.sort_unstable();

@@ -140,9 +140,7 @@ impl<'a, 's> Scope<'a, 's> {
                 format!("declare it with `param {name} = …;`, or write text in quotes: `'{name}'`")
             }
             _ if position == Position::Arithmetic => {
-                format!(
-                    "an input binds `{name}` only where it stands bare, as in `Y.({name}+1) = X.{name}`; or use `for`"
-                )
+                format!("use `for`, or let it stand bare in an input, as in `Y.({name}+1) = X.{name}`")
             }
             _ if position == Position::Expression => {
                 format!("bind it with `for {name} in …`, or bare in an input; text needs quotes")

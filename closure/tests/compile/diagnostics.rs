@@ -182,7 +182,7 @@ fn params_and_variables() {
                 did you mean `sample`?
             X.0 : 'x'; X.k = X.(k-1) : system.link;
               1:21 nothing binds the variable `k`
-                an input binds `k` only where it stands bare, as in `Y.(k+1) = X.k`; or use `for`
+                use `for`, or let it stand bare in an input, as in `Y.(k+1) = X.k`
             A.* : 'x'; B.i = (A.i) (A.0) : 'x';
               1:25 this alternative does not bind `i`, as another does
                 let `i` stand bare in one of its inputs, or bind it with `for`

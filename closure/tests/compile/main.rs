@@ -57,9 +57,14 @@ impl Terminal {
     /// Compares the place, message and help of each diagnostic, for programs that are all refused.
     #[track_caller]
     fn refuses_each(&mut self, texts: &[&str], expect: Expect) {
-        let shown =
-            texts.iter().map(|text| format!("{text}\n{}", brief(&self.compile(text).expect_err(text))));
-        expect.assert_eq(&shown.collect::<String>());
+        let mut shown = String::new();
+        for text in texts {
+            shown += &format!("{text}\n");
+            shown.extend(
+                brief(&self.compile(text).expect_err(text)).lines().map(|line| format!("  {line}\n")),
+            );
+        }
+        expect.assert_eq(&shown);
     }
 }
 
@@ -75,8 +80,8 @@ fn brief(diagnostics: &Diagnostics) -> String {
             .place
             .as_ref()
             .map_or("-".to_owned(), |place| format!("{}:{}", place.line, place.column));
-        shown += &format!("  {place} {}\n", diagnostic.message);
-        shown.extend(diagnostic.help.iter().map(|help| format!("    {help}\n")));
+        shown += &format!("{place} {}\n", diagnostic.message);
+        shown.extend(diagnostic.help.iter().map(|help| format!("  {help}\n")));
     }
     shown
 }

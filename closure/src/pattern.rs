@@ -79,16 +79,22 @@ impl<T> PatternIndex<T> {
 
     /// Visits the entries whose pattern matches `name`.
     pub fn matching<'a>(&'a self, name: &Name, mut visit: impl FnMut(&'a T)) {
-        if let Some(&root) = self.roots.get(&(name.family, name.segments.len())) {
-            self.descend(root, name.segments.iter().map(Some), &mut visit);
-        }
+        self.search(name.family, name.segments.iter().map(Some), |entry| {
+            visit(entry);
+            false
+        });
     }
 
     /// Visits the entries whose pattern shares a name with `pattern`.
     pub fn overlapping<'a>(&'a self, pattern: &Pattern, mut visit: impl FnMut(&'a T)) {
-        if let Some(&root) = self.roots.get(&(pattern.family, pattern.segments.len())) {
-            self.descend(root, pattern.segments.iter().map(Option::as_ref), &mut visit);
-        }
+        self.search(pattern.family, pattern.segments.iter().map(Option::as_ref), |entry| {
+            visit(entry);
+            false
+        });
+    }
+
+    pub fn any_overlaps(&self, pattern: &Pattern) -> bool {
+        self.search(pattern.family, pattern.segments.iter().map(Option::as_ref), |_| true)
     }
 
     fn grow_to(&mut self, fork: usize) {
@@ -97,27 +103,32 @@ impl<T> PatternIndex<T> {
         }
     }
 
+    /// Stops at the first overlapping entry that is `wanted`, and tells whether there was one.
+    fn search<'a, 'v>(
+        &'a self,
+        family: Family,
+        segments: impl ExactSizeIterator<Item = Option<&'v Value>> + Clone,
+        mut wanted: impl FnMut(&'a T) -> bool,
+    ) -> bool {
+        self.roots
+            .get(&(family, segments.len()))
+            .is_some_and(|&root| self.descend(root, segments, &mut wanted))
+    }
+
     fn descend<'a, 'v>(
         &'a self,
         at: usize,
         mut segments: impl Iterator<Item = Option<&'v Value>> + Clone,
-        visit: &mut impl FnMut(&'a T),
-    ) {
+        wanted: &mut impl FnMut(&'a T) -> bool,
+    ) -> bool {
         let fork = &self.forks[at];
-        match segments.next() {
-            None => return fork.entries.iter().for_each(visit),
-            Some(_) if fork.literals.is_empty() => {}
-            Some(Some(value)) => {
-                if let Some(&child) = self.branches.get(&(at, value.clone())) {
-                    self.descend(child, segments.clone(), visit);
-                }
+        let literals = match segments.next() {
+            None => return fork.entries.iter().any(wanted),
+            Some(Some(value)) if !fork.literals.is_empty() => {
+                self.branches.get(&(at, value.clone())).map_or(&[][..], std::slice::from_ref)
             }
-            Some(None) => {
-                fork.literals.iter().for_each(|&child| self.descend(child, segments.clone(), visit))
-            }
-        }
-        if let Some(child) = fork.open {
-            self.descend(child, segments, visit);
-        }
+            Some(_) => &fork.literals,
+        };
+        literals.iter().chain(&fork.open).any(|&child| self.descend(child, segments.clone(), wanted))
     }
 }

@@ -26,7 +26,9 @@ pub struct Census {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Shared {
-    /// A block of the group that is not skipped.
+    /// Whether any block of the group came, skipped or not.
+    pub there: bool,
+    /// One that is not skipped, if the input has variables.
     pub name: Option<Name>,
     /// The values of the `for` variables in the complete bindings that read it.
     pub uses: BTreeSet<Values>,
@@ -61,6 +63,7 @@ impl Census {
         self.decided |= other.decided;
         for (group, theirs) in other.shared {
             let ours = self.shared.entry(group).or_default();
+            ours.there |= theirs.there;
             ours.name = ours.name.take().or(theirs.name);
             ours.uses.extend(theirs.uses);
         }
@@ -84,8 +87,12 @@ impl<B> Shard<B> {
         let mut shared: BTreeMap<_, Shared> = BTreeMap::new();
         for (&input, table) in state.tables.iter().filter(|_| query.tracks_uses()) {
             let reader = &query.readers[input];
-            for (name, _) in table.blocks.iter().filter(|(_, block)| block.is_some() && reader.is_tracked()) {
-                shared.entry((input, reader.group_of(&name.segments))).or_default().name = Some(name.clone());
+            for (name, block) in &table.blocks {
+                let group = shared.entry((input, reader.group_of(&name.segments))).or_default();
+                group.there = true;
+                if block.is_some() && reader.is_tracked() {
+                    group.name = Some(name.clone());
+                }
             }
         }
         for (group, uses) in &state.uses {

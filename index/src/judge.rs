@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use ride_closure::{Binding, Cursor, Name, Rule, RuleId, Values};
+use ride_closure::{Binding, Cursor, Name, Pattern, PatternIndex, Rule, RuleId, Values};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::query::{Reader, project};
@@ -105,27 +105,31 @@ impl Judge<'_> {
                 self.sentence(wait.clone(), 1);
             }
         }
+        let mut there = PatternIndex::default();
+        for ((input, group), _) in census.shared.iter().filter(|(_, shared)| shared.there) {
+            let reader = &query.readers[*input];
+            if !reader.many {
+                there.insert(&(&Name { family: reader.template.family, segments: group.clone() }).into(), ());
+            }
+        }
         for ((input, _), shared) in &census.shared {
             let reader = &query.readers[*input];
-            let Some(name) = shared.name.as_ref().filter(|name| !reported.contains(name)) else { continue };
+            let Some(name) = &shared.name else { continue };
             let Some(partial) = bind(rule, &reader.template, &name.into()) else { continue };
             let uses = uses(name);
-            let unserved = demands(rule, query, reader, partial)
-                .find(|binding| rule.keeps(binding) != Ok(false) && !serves(query, reader, &uses, binding));
-            if let Some(binding) = unserved {
-                let others = query.readers.iter().enumerate().filter(|(other, _)| other != input);
-                let lacks = others.filter_map(|(n, other)| Some((n, other.template.pattern(&binding).ok()?)));
-                // What has no variables is missing for all blocks or for none, so it explains only with a hole.
-                let telling = |(n, pattern): &(usize, _)| {
-                    query.readers[*n].has_variables || !self.holes.overlapping(pattern).is_empty()
-                };
-                let lacks = lacks.filter(telling).collect();
-                reported.insert(name);
-                self.sentence(Wait { has: vec![(*input, name.clone())], lacks, open: vec![0], binding }, 1);
+            for binding in demands(rule, query, reader, partial) {
+                if rule.keeps(&binding) != Ok(false) && !serves(query, reader, &uses, &binding) {
+                    let lacks = mates_missing(query, *input, &binding, &there);
+                    let wait = Wait { has: vec![(*input, name.clone())], lacks, open: vec![0], binding };
+                    // A block that fits several inputs leaves a hole for each, but is reported once.
+                    let stuck = self.cause(&wait).is_none();
+                    self.sentence(wait, (!stuck || reported.insert(name)).into());
+                }
             }
         }
     }
 
+    /// Leaves the holes of a wait, and counts it as so many closures.
     fn sentence(&mut self, wait: Wait, closures: u64) {
         let cause = self.cause(&wait);
         for hole in Hole::of(&self.rule.results, &wait.binding, cause.unwrap_or(Cause::Broken)) {
@@ -136,7 +140,7 @@ impl Judge<'_> {
             Some(_) => {}
             None => {
                 self.judgement.stuck += closures;
-                if self.judgement.reports.len() < REPORTS_MAX {
+                if closures > 0 && self.judgement.reports.len() < REPORTS_MAX {
                     self.judgement.reports.push(wait);
                 }
             }
@@ -158,6 +162,23 @@ impl Judge<'_> {
         }
         wait.open.iter().all(|&alternative| falls(alternative, true)).then_some(Cause::Skipped)
     }
+}
+
+/// What a shared block at `input` lacks. `there` has the names at the shared inputs that are no gathers.
+fn mates_missing(
+    query: &Query,
+    input: usize,
+    binding: &Binding,
+    there: &PatternIndex<()>,
+) -> Vec<(usize, Pattern)> {
+    let others = query.readers.iter().enumerate().filter(|(other, _)| *other != input);
+    let others = others.filter_map(|(other, reader)| Some((other, reader.template.pattern(binding).ok()?)));
+    let (absent, present): (Vec<_>, Vec<_>) = others.partition(|(_, pattern)| !there.any_overlaps(pattern));
+    if !absent.is_empty() {
+        return absent;
+    }
+    // Each has candidates, but they do not agree with each other.
+    present.into_iter().filter(|(_, pattern)| pattern.as_name().is_none()).collect()
 }
 
 /// The values of the `for` variables in each complete binding that the block belongs to, at any input.

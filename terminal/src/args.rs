@@ -75,9 +75,9 @@ pub enum Command {
     Logs {
         #[arg(value_parser = job_id)]
         job: JobId,
-        /// Only that of the closure which makes this block, such as Part.2
-        #[arg(value_parser = block_name)]
-        name: Option<TypedName>,
+        /// Only that of the closure which makes this block, such as Part.2, or of those which make Part.*
+        #[arg(value_parser = selection)]
+        name: Option<Selection>,
         /// Keep printing until the closure or the job ends
         #[arg(short, long)]
         follow: bool,
@@ -122,6 +122,22 @@ pub struct JobArgs {
     /// End the job at its first failure
     #[arg(long)]
     pub fail_fast: bool,
+}
+
+/// Whose logs to show.
+#[derive(Clone)]
+pub enum Selection {
+    /// The closure that makes this block.
+    One(TypedName),
+    /// Those with a result whose name has more segments after these. A scatter is one of them.
+    Under(TypedName),
+}
+
+fn selection(text: &str) -> Result<Selection, String> {
+    match text.strip_suffix(".*") {
+        Some(start) => block_name(start).map(Selection::Under),
+        None => block_name(text).map(Selection::One),
+    }
 }
 
 fn setting(text: &str) -> Result<(String, String), &'static str> {

@@ -59,7 +59,7 @@ pub async fn attach(
     submitted: Option<Instant>,
     mut interrupts: Interrupts,
 ) -> Result<Ending> {
-    let mut view = View::new();
+    let mut view = View::new(submitted);
     let mut queue = VecDeque::new();
     let mut transfers = FuturesUnordered::new();
     let mut seen = Seen::default();
@@ -88,6 +88,7 @@ pub async fn attach(
                     other => return Err(Error::failed(Error::from_reply(other))),
                 };
                 seen = now_seen;
+                view.answers_loads |= !loads.is_empty();
                 queue.extend(loads.into_iter().map(|(load, path)| Transfer::Load { load, path }));
                 queue.extend(saves.into_iter().map(Transfer::Save));
                 view.update(status);
@@ -109,11 +110,10 @@ pub async fn attach(
                 view.display.say(&note_line(&format!("cancelling job {job}; Ctrl-C again leaves at once")));
                 cancel.set(client.request(Request::Cancel { job, origin }).fuse());
             }
-            _ = redraw.tick() => view.redraw(),
+            _ = redraw.tick() => view.redraw(queue.len() + transfers.len()),
         }
     }
-    let (mut status, received) = view.latest.expect("the loop ends only after a status");
-    status.elapsed = submitted.map_or(status.elapsed + received.elapsed(), |at| at.elapsed());
+    let status = view.status().expect("the loop ends only after a status");
     Ok(Ending { status, unwritten_saves: view.unwritten_saves })
 }
 
@@ -168,14 +168,17 @@ async fn carry_out(
 /// What the user has been shown.
 struct View {
     display: Display,
+    submitted: Option<Instant>,
     /// The last status, and when it came.
     latest: Option<(JobStatus, Instant)>,
     unwritten_saves: u64,
+    /// If so, what the job waits for from outside is this terminal, and that is no news to its user.
+    answers_loads: bool,
 }
 
 impl View {
-    fn new() -> Self {
-        Self { display: Display::new(), latest: None, unwritten_saves: 0 }
+    fn new(submitted: Option<Instant>) -> Self {
+        Self { display: Display::new(), submitted, latest: None, unwritten_saves: 0, answers_loads: false }
     }
 
     fn has_ended(&self) -> bool {
@@ -190,7 +193,7 @@ impl View {
         if let Some(remark) = &status.remark {
             if status.state == JobState::Failed {
                 self.display.say(&error_line(remark));
-            } else if before.is_none_or(|before| before.remark != status.remark) {
+            } else if !self.answers_loads && before.is_none_or(|before| before.remark != status.remark) {
                 self.display.say(&note_line(remark));
             }
         }
@@ -204,9 +207,16 @@ impl View {
         }
     }
 
-    fn redraw(&mut self) {
-        if let Some((status, received)) = &self.latest {
-            self.display.show(&JobStatus { elapsed: status.elapsed + received.elapsed(), ..status.clone() });
+    /// The last status, with its clock run on to now.
+    fn status(&self) -> Option<JobStatus> {
+        let (status, received) = self.latest.as_ref()?;
+        let elapsed = self.submitted.map_or(status.elapsed + received.elapsed(), |at| at.elapsed());
+        Some(JobStatus { elapsed, ..status.clone() })
+    }
+
+    fn redraw(&mut self, transfers: usize) {
+        if let Some(status) = self.status() {
+            self.display.show(&status, transfers);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use ride_node::Client;
 use ride_overlay::Member;
-use ride_site::{BlockState, Explanation, JobId, JobStatus, Reply, Request, RuleStatus, TypedName};
+use ride_site::{BlockState, Explanation, JobId, JobState, JobStatus, Reply, Request, RuleStatus, TypedName};
 use serde_json::{Value, json};
 
 use crate::args::Place;
@@ -81,11 +81,15 @@ pub async fn nodes(place: &Place, json: bool) -> Result<()> {
 pub async fn why(place: &Place, job: JobId, name: TypedName, json: bool) -> Result<()> {
     let target = Target::find(place).await?;
     let explain = async |client: &Client| {
-        target.known(client, job).await?;
-        explain(client, job, name).await
+        let ended = target.known(client, job).await?.state != JobState::Running;
+        Ok((explain(client, job, name).await?, ended))
     };
-    let explanation = target.ask(job, explain).await?;
-    if json { print_json(&explanation_json(&explanation)) } else { print(explanation_text(&explanation)) }?;
+    let (explanation, ended) = target.ask(job, explain).await?;
+    if json {
+        print_json(&explanation_json(&explanation))
+    } else {
+        print(explanation_text(&explanation, ended))
+    }?;
     if explanation.state == BlockState::Unknown { Err(Error::silent(Exit::Failed)) } else { Ok(()) }
 }
 
@@ -135,7 +139,7 @@ fn rule_row(rule: &RuleStatus) -> [String; 10] {
     [
         rule.line.to_string(),
         rule.title.clone(),
-        rule.total.map_or("?".to_owned(), |total| total.to_string()),
+        report::total(rule),
         cell(counts.ran),
         cell(counts.running),
         cell(counts.ready),
@@ -154,11 +158,13 @@ fn explanation_json(explanation: &Explanation) -> Value {
     })
 }
 
-fn explanation_text(explanation: &Explanation) -> String {
+fn explanation_text(explanation: &Explanation, job_ended: bool) -> String {
     let Explanation { name, state, closures, node, inputs, waits_for, size, elapsed, fault } = explanation;
     let verdict = match state {
         BlockState::Unknown => "is no result of any rule",
         BlockState::Forgotten => "is forgotten: the job had too many closures to remember each",
+        BlockState::Waiting if job_ended => "was not made: the job ended before it had its inputs",
+        BlockState::Ready | BlockState::Running if job_ended => "was not made: the job ended first",
         BlockState::Waiting => "waits for its inputs",
         BlockState::Ready => "waits for a slot",
         BlockState::Running => "is being made",

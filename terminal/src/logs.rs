@@ -14,7 +14,7 @@ use ride_overlay::NodeId;
 use ride_site::{BlockState, JobId, JobState, TypedName};
 use serde_json::json;
 
-use crate::args::Place;
+use crate::args::{Place, Selection};
 use crate::error::{Error, Exit, Result};
 use crate::listings::explain;
 use crate::output;
@@ -28,17 +28,23 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 pub async fn logs(
     place: &Place,
     job: JobId,
-    name: Option<TypedName>,
+    only: Option<Selection>,
     follow: bool,
     json: bool,
 ) -> Result<()> {
     let target = Target::find(place).await?;
+    let (name, start) = match only {
+        None => (None, String::new()),
+        Some(Selection::One(name)) => (Some(name), String::new()),
+        Some(Selection::Under(name)) => (None, text::name(&name) + "."),
+    };
     let format = match (json, io::stdout().is_terminal(), name.is_none()) {
         (true, ..) => Format::Json,
         (false, false, false) => Format::Bytes,
         (false, harmless, labelled) => Format::Lines { harmless, labelled },
     };
-    target.ask(job, async |client| read(&target, client, job, name.as_ref(), follow, format).await).await
+    let printer = Printer { format, start, unfinished: BTreeMap::new() };
+    target.ask(job, async |client| read(&target, client, job, name.as_ref(), follow, printer).await).await
 }
 
 async fn read(
@@ -47,10 +53,9 @@ async fn read(
     job: JobId,
     name: Option<&TypedName>,
     follow: bool,
-    format: Format,
+    mut printer: Printer,
 ) -> Result<()> {
     let mut reader = client.logs(job, name.cloned(), follow).await?;
-    let mut printer = Printer { format, unfinished: BTreeMap::new() };
     let mut end = pin!(end_of_output(target, client, job, name).fuse());
     let (mut silent, mut complete) = (true, true);
     loop {
@@ -114,6 +119,8 @@ struct Speaker {
 
 struct Printer {
     format: Format,
+    /// Only closures with a result whose name starts so are printed.
+    start: String,
     /// The start of each closure's last line.
     unfinished: BTreeMap<Speaker, Vec<u8>>,
 }
@@ -121,6 +128,10 @@ struct Printer {
 impl Printer {
     /// What to print now.
     fn take(&mut self, speaker: Speaker, bytes: &[u8]) -> Vec<u8> {
+        if !speaker.closure.starts_with(&self.start) && !speaker.closure.contains(&format!(" {}", self.start))
+        {
+            return Vec::new();
+        }
         if self.format == Format::Bytes {
             return bytes.to_vec();
         }
@@ -170,7 +181,7 @@ mod tests {
     #[test]
     fn pieces_from_two_closures_come_out_as_whole_harmless_lines() {
         let format = Format::Lines { harmless: true, labelled: true };
-        let mut printer = Printer { format, unfinished: BTreeMap::new() };
+        let mut printer = Printer { format, start: String::new(), unfinished: BTreeMap::new() };
         let pieces: [(_, &[u8]); 4] =
             [("A", b"caf\xc3"), ("B", b"b\x07\r\n\nend"), ("A", b"\xa9"), ("A", b"\n")];
         let speaker = |closure: &str| Speaker { closure: closure.to_owned(), node: NodeId(1) };

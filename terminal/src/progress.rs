@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use ride_site::{JobStatus, RuleStatus};
 
-use crate::text::harmless;
+use crate::text::{self, harmless};
 use crate::{output, report};
 
 const BARS_MAX: usize = 16;
@@ -39,15 +39,20 @@ impl Display {
         }
     }
 
-    pub fn show(&mut self, status: &JobStatus) {
+    /// `transfers` counts the saves and loads that this terminal has yet to finish.
+    pub fn show(&mut self, status: &JobStatus, transfers: usize) {
+        let mut line = report::headline(status);
+        if transfers > 0 {
+            line += &format!("; {} to transfer", text::count(transfers as u64, "file"));
+        }
         match self {
             Self::Plain { last_line, interval } if last_line.elapsed() >= *interval => {
-                output::say(&(report::headline(status) + "\n"));
+                output::say(&(line + "\n"));
                 (*last_line, *interval) = (Instant::now(), INTERVAL_MAX.min(*interval * 2));
             }
             Self::Plain { .. } => {}
             Self::Bars { screen, headline, bars } => {
-                headline.set_message(report::headline(status));
+                headline.set_message(line);
                 let rules = most_active(&status.rules);
                 bars.resize_with(rules.len(), || {
                     let style = style("{prefix} {bar:20.cyan/blue} {wide_msg}").progress_chars("━╸─");
@@ -93,6 +98,6 @@ fn draw(bar: &ProgressBar, rule: &RuleStatus, title_width: usize) {
     });
     let title = harmless(&rule.title);
     bar.set_prefix(console::pad_str(&title, title_width, console::Alignment::Left, Some("…")).into_owned());
-    let ran = rule.total.map_or(counts.ran.to_string(), |total| format!("{}/{total}", counts.ran));
+    let ran = format!("{}/{}", counts.ran, report::total(rule));
     bar.set_message([vec![ran], report::other_counts(counts)].concat().join(", "));
 }

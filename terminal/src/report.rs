@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use ride_site::{Counts, Failure, Fault, JobState, JobStatus, Stuck};
+use ride_site::{Counts, Failure, Fault, JobState, JobStatus, RuleStatus, Stuck};
 use serde::Serialize;
 
 use crate::text::{self, harmless, harmless_output};
@@ -60,6 +60,11 @@ pub fn state(state: JobState) -> &'static str {
         JobState::Stuck => "stuck",
         JobState::Cancelled => "cancelled",
     }
+}
+
+/// A standing query's is not known until it is complete.
+pub fn total(rule: &RuleStatus) -> String {
+    rule.total.map_or("?".to_owned(), |total| total.to_string())
 }
 
 /// `job 7 done in 1.25s: 900 ran, 2 skipped, on 3 nodes`.

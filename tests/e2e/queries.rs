@@ -33,6 +33,7 @@ fn assert_answers(desk: &Desk, place: &str) {
     assert_eq!(lines, ["Bad | melted".to_owned()].into_iter().chain(making).collect::<Vec<_>>());
     assert_eq!(ride(&format!("logs {job} Big.4 --follow")).exits(0).stdout, "making 4\n");
     assert_eq!(ride(&format!("logs {job} Bad --json")).exits(0).json()["line"], "melted");
+    assert_eq!(ride(&format!("logs {job} Big.*")).exits(0).stdout.lines().count(), 6);
     ride(&format!("logs {job} Bgi.4")).exits(1).says("Bgi.4");
 
     for i in 0..6 {
@@ -50,6 +51,7 @@ fn assert_answers(desk: &Desk, place: &str) {
     );
     ride(&format!("why {job} Bad")).exits(0).prints("main.ride:5").prints("exit status 7");
     assert_eq!(ride(&format!("why {job} Late --json")).exits(0).json()["waits_for"], json!(["Bad"]));
+    ride(&format!("why {job} Late")).exits(0).prints("the job ended before");
     ride(&format!("why {job} Nothing")).exits(1).prints("no result of any rule");
 
     std::fs::remove_file(desk.path("lines.txt")).unwrap();

@@ -96,6 +96,11 @@ fn rule(random: &mut Rng, segments: usize) -> String {
             results += &match random.u32(..12) {
                 0 => ".'a'".to_owned(),
                 1 if position == segments => ".*".to_owned(),
+                2..6 => {
+                    let terms =
+                        variables.iter().map(|variable| format!("{} * {variable} + ", random.i32(-1..6)));
+                    format!(".({}5)", terms.collect::<String>())
+                }
                 _ => format!(".({})", expression(random, &variables, 2)),
             };
         }

@@ -53,8 +53,6 @@ pub struct Books {
     pending: VecDeque<Event>,
     requests: HashMap<RequestId, oneshot::Sender<Reply>>,
     last_request: u64,
-    /// Views that were replaced since the last flush.
-    old_views: Vec<Arc<View>>,
 }
 
 impl Books {
@@ -65,7 +63,6 @@ impl Books {
             pending: first_events.into_iter().collect(),
             requests: HashMap::new(),
             last_request: 0,
-            old_views: Vec::new(),
         }
     }
 }
@@ -152,9 +149,7 @@ impl Driver {
     fn flush(&mut self) {
         self.site.flush(self.books.started.elapsed(), &mut self.books.effects);
         self.apply_effects();
-        let old_views = self.books.old_views.drain(..);
         if let Some(links) = &mut self.links {
-            old_views.for_each(|old| links.close_departed(&old));
             self.books.pending.extend(links.congestion_change().map(Event::Congested));
         }
     }
@@ -181,7 +176,9 @@ impl Driver {
                     tracing::info_span!("job", id = job.0).in_scope(|| tracing::info!("admitted"));
                     self.saw_job(job);
                 }
-                self.books.requests.remove(&id).map(|terminal| terminal.send(reply));
+                if let Some(terminal) = self.books.requests.remove(&id) {
+                    terminal.send(reply).ok();
+                }
             }
             Effect::Record(record) => {
                 tracing::info_span!("job", id = record.job().0).in_scope(|| tracing::info!("ended"));
@@ -216,7 +213,7 @@ impl Driver {
             peers.follow(&view);
         }
         self.keeper.ask(Chore::SawView(view.clone()));
-        self.books.old_views.extend(self.view.send_replace(Some(view)));
+        self.view.send_replace(Some(view));
     }
 
     fn saw_job(&mut self, job: JobId) {

@@ -18,6 +18,8 @@ mod net;
 mod node;
 mod socket;
 mod stored_file;
+#[cfg(test)]
+mod tests;
 mod ticket;
 
 pub use client::{Client, ClientError};

@@ -80,8 +80,6 @@ pub struct Links {
     congested: bool,
     view: Option<Arc<View>>,
     peers: HashMap<NodeId, Peer>,
-    /// Connections that were closed and may still be delivering.
-    lingering: Vec<JoinHandle<()>>,
     /// Numbers dials and connections.
     serial: u64,
 }
@@ -89,6 +87,8 @@ pub struct Links {
 #[derive(Default)]
 struct Peer {
     boot: u64,
+    /// It was a member, and is none now.
+    departed: bool,
     /// The first is the sending one.
     connections: Vec<Connection>,
     dial: Option<u64>,
@@ -127,7 +127,6 @@ impl Links {
             congested: false,
             view: None,
             peers: HashMap::new(),
-            lingering: Vec::new(),
             serial: 0,
         }
     }
@@ -188,30 +187,28 @@ impl Links {
     /// Takes the link down.
     pub fn fail(&mut self, peer: NodeId, cause: &dyn std::fmt::Display) -> Option<LinkNews> {
         tracing::info!(%peer, "the link is down: {cause}");
-        self.forget(peer);
+        self.peers.remove(&peer);
         Some(LinkNews::Down(peer))
     }
 
-    /// Links with an earlier start of a member go at once, and with no news.
+    /// Links with an earlier start of a member go at once, and with no news. Those with the departed stay, so
+    /// that a node that was only frozen can learn of its eviction.
     pub fn set_view(&mut self, view: Arc<View>) {
-        self.peers.retain(|&id, peer| view.member(id).is_none_or(|member| member.boot <= peer.boot));
-        self.view = Some(view);
-    }
-
-    /// Closes the links with those whom `old` had and the view lacks, since what is queued for a frozen node
-    /// would congest this one for good. Call it once the site has had its last word to them.
-    pub fn close_departed(&mut self, old: &View) {
-        for member in old.members() {
-            let gone = self.view.as_ref().is_some_and(|view| view.member(member.id).is_none());
-            if gone && self.peers.get(&member.id).is_some_and(|peer| peer.boot <= member.boot) {
-                self.forget(member.id);
-            }
-        }
+        let old = self.view.replace(view.clone());
+        self.peers.retain(|&id, peer| {
+            let was = old.as_ref().and_then(|old| old.member(id)).is_some_and(|old| old.boot == peer.boot);
+            peer.departed = (peer.departed || was) && view.member(id).is_none();
+            view.member(id).is_none_or(|member| member.boot <= peer.boot)
+        });
     }
 
     pub fn congestion_change(&mut self) -> Option<bool> {
         let limit = if self.congested { QUEUED_BYTES_LOW } else { QUEUED_BYTES_HIGH };
         let congested = self.gauge.bytes.load(Ordering::Relaxed) > limit;
+        if congested {
+            // What is queued for a frozen node would congest this one for good.
+            self.peers.retain(|_, peer| !peer.departed);
+        }
         (std::mem::replace(&mut self.congested, congested) != congested).then_some(congested)
     }
 
@@ -223,20 +220,12 @@ impl Links {
     /// Delivers what is queued, within [`LINGER`].
     pub async fn close(mut self) {
         // A peer that saw the other connection end first would take the link for down, and stop reading.
-        for peer in self.peers.values_mut().filter(|peer| !peer.connections.is_empty()) {
-            self.lingering.push(peer.connections.remove(0).task);
-        }
-        futures::future::join_all(self.lingering.drain(..)).await;
+        let linked = self.peers.values_mut().filter(|peer| !peer.connections.is_empty());
+        futures::future::join_all(linked.map(|peer| peer.connections.remove(0).task)).await;
     }
 
     fn place(&self, peer: NodeId, serial: u64) -> Option<usize> {
         self.peers.get(&peer)?.connections.iter().position(|connection| connection.serial == serial)
-    }
-
-    fn forget(&mut self, peer: NodeId) {
-        self.lingering.retain(|task| !task.is_finished());
-        let connections = self.peers.remove(&peer).into_iter().flat_map(|peer| peer.connections);
-        self.lingering.extend(connections.map(|connection| connection.task));
     }
 
     fn adopt(&mut self, id: NodeId, boot: u64, wire: Wire, accepted: bool) {

@@ -283,6 +283,16 @@ async fn batches_for_a_member_never_reach_its_next_start() {
 }
 
 #[tokio::test]
+async fn an_evicted_peer_can_still_be_told_so() {
+    let (mut a, mut b) = Station::pair().await;
+    a.reaches(&mut b).await;
+    a.see(&[a.me.clone()]);
+    assert_eq!(a.links.congestion_change(), None);
+    b.reaches(&mut a).await;
+    a.reaches(&mut b).await;
+}
+
+#[tokio::test]
 async fn congestion_follows_the_queued_bytes_and_ends_when_a_frozen_peer_is_evicted() {
     let (mut a, b) = Station::pair().await;
     // Nothing steps `b`, so it never reads.
@@ -293,9 +303,8 @@ async fn congestion_follows_the_queued_bytes_and_ends_when_a_frozen_peer_is_evic
     assert_eq!(a.step().await, None);
     assert_eq!(a.links.congestion_change(), None);
 
-    let old = View::new(vec![a.me.clone(), b.me.clone()]);
-    a.see(&old.members()[..1]);
-    a.links.close_departed(&old);
+    a.see(&[a.me.clone()]);
+    assert_eq!(a.links.congestion_change(), None);
     assert_eq!(a.step().await, None);
     assert_eq!(a.links.congestion_change(), Some(false));
 }

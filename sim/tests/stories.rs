@@ -76,7 +76,7 @@ fn a_seed_has_one_history() {
 
 #[test]
 fn a_thousand_nodes_finish_a_job_over_few_links() {
-    let text = "Part.i : 'sim ms=200' for i in 0..3000; Twice.i = Part.i : system.'calc Part * 2';
+    let text = "Part.i : 'sim ms=1000' for i in 0..3000; Twice.i = Part.i : system.'calc Part * 2';
         Total = Twice.* : system.sum; () = Total : home.'save total';";
     let report = run(&with_job(Scenario::new(1, 1024, 8, 1), program(text), 0));
     assert_eq!((status(&report, 0).state, report.closures()), (JobState::Done, 6002));
@@ -129,11 +129,7 @@ fn starting_before_green_is_caught_and_shrunk() {
 
 #[test]
 fn never_asking_for_a_wave_is_caught() {
-    catch(
-        PlantedBug::NeverPoke,
-        Checker::Ends,
-        (0..20).map(|seed| with_job(Scenario::new(seed, 4, 1, 1), naps(9), 0)),
-    );
+    catch(PlantedBug::NeverPoke, Checker::Ends, (0..200).map(generated));
 }
 
 #[test]
@@ -211,6 +207,18 @@ fn a_lost_node_fails_the_running_jobs_and_the_rest_carry_on() {
             }
             assert_eq!(status(&report, 2).state, JobState::Done);
         }
+    }
+}
+
+#[test]
+fn a_loss_at_any_moment_ends_every_job_and_frees_its_blocks() {
+    for seed in 0..40 {
+        let mut scenario = generated(seed);
+        scenario.nodes.iter_mut().for_each(|node| (node.slots, node.joins_at) = (node.slots.max(1), None));
+        let manner = [Manner::Killed, Manner::Leaves][seed as usize % 2];
+        let (node, at) = (seed as usize % scenario.nodes.len(), ms(1 + seed * seed / 8));
+        scenario.losses.push(Loss { node, at, manner });
+        run(&scenario);
     }
 }
 

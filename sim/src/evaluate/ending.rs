@@ -51,6 +51,18 @@ impl Evaluator<'_> {
         }
     }
 
+    /// Whether a recurrence has ended by a skip is open if it is no standing query, or if no closure of it was
+    /// skipped because `where` ended it at the same step.
+    pub(super) fn end_recurrences(&mut self, rules: &[RuleId]) {
+        let rules = rules.iter().map(|&id| &self.plan.rules[id]).filter(|rule| rule.recursive);
+        let patterns: Vec<_> = rules.flat_map(|rule| results(rule, &rule.unbound())).flatten().collect();
+        let has_skip =
+            |names: &Pattern| self.facts.matching(names.clone()).any(|(_, content)| content.is_none());
+        if patterns.iter().any(has_skip) {
+            patterns.into_iter().for_each(|names| _ = self.skip_pattern(names, Certainty::Allowed));
+        }
+    }
+
     fn skip_pattern(&mut self, names: Pattern, certainty: Certainty) -> bool {
         let news = self.facts.skipped.get(&names).is_none_or(|known| *known < certainty);
         if news {
@@ -124,9 +136,7 @@ impl Evaluator<'_> {
                     );
                 }
             }
-            let before = self.facts.missing.len();
-            self.facts.missing.extend(found);
-            if self.facts.missing.len() == before {
+            if !self.facts.miss(found) {
                 return;
             }
         }
@@ -149,7 +159,7 @@ impl Evaluator<'_> {
         for (id, binding, certainty) in stuck {
             self.mark_stuck(id, certainty);
             if certainty == Certainty::Demanded {
-                self.facts.missing.extend(results(&self.plan.rules[id], &binding).unwrap_or_default());
+                self.facts.miss(results(&self.plan.rules[id], &binding).unwrap_or_default());
             }
         }
     }

@@ -12,8 +12,9 @@ pub struct Facts {
     pub blocks: BTreeMap<Name, Option<Content>>,
     /// Whatever matches and is not made counts as skipped.
     pub skipped: BTreeMap<Pattern, Certainty>,
-    /// What a closure that failed or is stuck could have led to.
-    pub missing: BTreeSet<Pattern>,
+    /// What a closure that failed or is stuck could have led to: single names, and patterns with an open segment.
+    missing_names: BTreeSet<Pattern>,
+    missing_patterns: BTreeSet<Pattern>,
 }
 
 /// Whether the language's contract demands something or only allows it.
@@ -78,7 +79,7 @@ impl Facts {
             let found = self.matching(part.clone());
             entries.extend(found.filter_map(|(name, content)| Some((name.clone(), content.clone()?))));
             if input.has_star() {
-                absent |= self.lacks(&part);
+                absent = absent || self.lacks(&part);
             } else if entries.len() == before {
                 skipped = skipped.max(self.skips(&part));
                 absent = true;
@@ -110,15 +111,29 @@ impl Facts {
         covering.map(certainty).max()
     }
 
-    /// The missing patterns, but for names that were made or skipped after all.
+    /// Tells whether that is news.
+    pub fn miss(&mut self, all: impl IntoIterator<Item = Pattern>) -> bool {
+        all.into_iter().fold(false, |news, names| {
+            let set =
+                if names.as_name().is_some() { &mut self.missing_names } else { &mut self.missing_patterns };
+            set.insert(names) | news
+        })
+    }
+
+    /// What is missing, but for names that were made or skipped after all.
     pub fn still_missing(&self) -> impl Iterator<Item = &Pattern> {
-        self.missing
-            .iter()
-            .filter(|missing| missing.as_name().is_none_or(|name| !self.blocks.contains_key(&name)))
+        let unknown = |names: &&Pattern| names.as_name().is_none_or(|name| !self.blocks.contains_key(&name));
+        self.missing_names.iter().filter(unknown).chain(&self.missing_patterns)
     }
 
     fn lacks(&self, pattern: &Pattern) -> bool {
-        self.still_missing().any(|missing| missing.overlaps(pattern))
+        match pattern.as_name() {
+            Some(_) => {
+                self.missing_names.contains(pattern)
+                    || self.missing_patterns.iter().any(|m| m.overlaps(pattern))
+            }
+            None => self.still_missing().any(|missing| missing.overlaps(pattern)),
+        }
     }
 }
 

@@ -118,6 +118,8 @@ impl Evaluator<'_> {
         while self.settle(rules, Self::run)? {}
         self.spread_missing(rules);
         while self.settle(rules, Self::skip)? | self.spread_skips(rules) {}
+        self.end_recurrences(rules);
+        while self.settle(rules, Self::skip)? | self.spread_skips(rules) {}
         self.find_stuck(rules);
         self.spread_missing(rules);
         Ok(())
@@ -210,7 +212,7 @@ impl Evaluator<'_> {
             _ => self.try_code(closure, &names, inputs),
         };
         if !matches!(fate, Fate::Ran { succeeded: true, .. }) {
-            self.facts.missing.extend(names);
+            self.facts.miss(names);
         }
         Some(fate)
     }

@@ -308,7 +308,7 @@ mod tests {
         assert_eq!(unseen.iter().map(|(name, _)| *name).collect::<Vec<_>>(), [""; 0]);
         let certain = |state| states.iter().filter(|states| **states == [state]).count();
         let counts = [JobState::Done, JobState::Failed, JobState::Stuck].map(certain);
-        assert!(counts[0] > 100 && counts[1] > 10 && counts[2] > 10, "{counts:?}");
+        assert!(counts[0] > 100 && counts[1] > 10 && counts[2] > 5, "{counts:?}");
         assert!(clashes > 0 && skips > 0);
     }
 }

@@ -38,6 +38,7 @@ impl Scope {
 impl Generator {
     pub(super) fn shape(&mut self) {
         match self.rng.u32(0..100) {
+            0 if self.chance(40) => self.bulk(),
             0..8 => self.source(),
             8..17 => self.map(),
             17..24 => self.ranged_map(),
@@ -109,6 +110,26 @@ impl Generator {
             }
         };
         self.write(draft, &made);
+    }
+
+    /// Ranges long enough for sites to split them even where code takes no time. Later shapes see only their gather.
+    fn bulk(&mut self) {
+        let size = self.rng.u32(1100..1500);
+        let beside = self.pick(|family| blocks(&family.axes) <= 6).unwrap_or_else(|| self.grid(&[2]));
+        let [first, second] =
+            ["Bulk", "Mass"].map(|stem| self.declare(stem, &[Axis::numbers(size)], true, true));
+        self.families.truncate(self.families.len() - 2);
+        let range = format!("i in 0..{size}");
+        self.write(Draft::new(first.at(&["i"]), []).over(range.clone()), &first);
+        let index = self.index("i", Axis::numbers(size), size);
+        let other = [first.at(&[index]), first.at(&["0"]), beside.at(&vec!["*"; beside.axes.len()])];
+        let mut draft =
+            Draft::new(second.at(&["i"]), [first.at(&["i"]), self.one_of(&other)]).reading(&[&beside]);
+        draft.binders.extend(self.chance(50).then_some(range));
+        self.write(draft, &second);
+        let made = self.family("All", &[], true);
+        let all = self.one_of(&["*".to_owned(), format!("(0..{size})")]);
+        self.write(Draft::new(made.name.clone(), [second.at(&[all])]), &made);
     }
 
     /// A standing query with one input.

@@ -55,7 +55,7 @@ impl World<'_> {
         }
     }
 
-    fn complain(&mut self, checker: Checker, node: usize, what: &str) {
+    pub(super) fn complain(&mut self, checker: Checker, node: usize, what: &str) {
         self.violations.add(checker, format!("at {:?}, node-{node} {what}", self.now));
     }
 
@@ -86,10 +86,10 @@ impl World<'_> {
         };
         self.record(&[to as u64, length as u64]);
         self.nodes[from].messages_sent += messages;
+        self.connect(from, to);
         if self.nodes[to].lost.is_some() {
             return self.break_link(to, from);
         }
-        self.connect(from, to);
         self.nodes[to].messages_received += messages;
         let passage = self.links.carry_batch(self.now, from, to, length as u64);
         let event = Event::Batch { from: self.nodes[from].member.id, batch };

@@ -30,6 +30,9 @@ const PATIENCE: Duration = Duration::from_secs(20);
 /// The same, where sites may first have to notice that a node has fallen silent.
 const PATIENCE_WITH_LOSSES: Duration = Duration::from_secs(180);
 
+/// So many flushes in a row may show no work. That is enough to walk a long range that `where` drops.
+const SPINS_MAX: u32 = 50_000;
+
 pub struct World<'a> {
     pub scenario: &'a Scenario,
     pub now: Duration,
@@ -72,6 +75,7 @@ pub struct Node {
     free_at: Duration,
     congested_until: Option<Duration>,
     blocks_made: u64,
+    spins: u32,
 }
 
 enum Action {
@@ -224,7 +228,16 @@ impl<'a> World<'a> {
         node.site.flush(time, &mut effects);
         let cost = self.scenario.wires.flush;
         node.free_at = self.now + cost + spread(&mut self.rng, cost);
-        if let Some(deadline) = node.site.next_deadline() {
+        let deadline = node.site.next_deadline();
+        let spun = counts[1] == 0 && effects.is_empty() && deadline.is_some_and(|deadline| deadline <= time);
+        node.spins = if spun { node.spins + 1 } else { 0 };
+        if node.spins > SPINS_MAX {
+            self.complain(
+                Checker::Driver,
+                position,
+                "spins: it always has work pending, and never an effect",
+            );
+        } else if let Some(deadline) = deadline {
             let at = node.clock.reaches(deadline);
             self.wake_by(position, at);
         }
@@ -312,6 +325,7 @@ impl Node {
             free_at: Duration::ZERO,
             congested_until: None,
             blocks_made: 0,
+            spins: 0,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Simulated terminals. Each submits one job at its origin and follows it to its end, as `ride submit` does.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ride_site::{
@@ -18,7 +19,7 @@ const THINKING_TIME: Duration = Duration::from_millis(3);
 #[derive(Default)]
 pub struct Terminal {
     pub job: Option<JobId>,
-    /// The members of the origin's view at the submission, by position.
+    /// The members of the origin's view from the submission to the admission, by position.
     pub founders: Vec<usize>,
     pub submitted_at: Duration,
     pub ended_at: Option<Duration>,
@@ -133,6 +134,9 @@ impl World<'_> {
                 if self.terminals.iter().any(|other| other.job == Some(job)) {
                     self.violations.add(Checker::Unique, format!("two jobs have the number {job}"));
                 }
+                let view = self.nodes[node].view.iter().flat_map(|view| view.members());
+                let members: BTreeSet<_> = view.map(|member| self.positions[&member.id]).collect();
+                self.terminals[terminal].founders.retain(|founder| members.contains(founder));
                 self.terminals[terminal].job = Some(job);
                 self.watch(terminal);
                 if let Some(delay) = self.scenario.jobs[terminal].cancel_after {

@@ -172,15 +172,17 @@ impl Evaluator<'_> {
     /// The partial bindings of blocks that match an input of a standing query, yet belong to no complete binding.
     fn orphans(&self, id: RuleId) -> Vec<(Binding, Certainty)> {
         let rule = &self.plan.rules[id];
+        // An input without variables is the same in every binding, so it gives a block no place of its own.
+        let varying = || rule.inputs().filter(|input| input.variables().next().is_some());
         let mut belongs: BTreeMap<&Name, Vec<&Binding>> = BTreeMap::new();
         let closures = self.closures.range((id, Binding::new())..(id + 1, Binding::new()));
         for ((_, binding), _) in closures.filter(|(_, fate)| **fate != Fate::Waiting) {
-            for (name, _) in rule.inputs().flat_map(|input| self.facts.under(input, binding)) {
+            for (name, _) in varying().flat_map(|input| self.facts.under(input, binding)) {
                 belongs.entry(name).or_default().push(binding);
             }
         }
         let mut orphans = Vec::new();
-        for input in rule.inputs().filter(|input| input.variables().next().is_some()) {
+        for input in varying() {
             let Ok(pattern) = input.pattern(&rule.unbound()) else { continue };
             for (name, _) in self.facts.matching(pattern).filter(|(_, content)| content.is_some()) {
                 let complete = belongs.get(name).map_or(&[][..], Vec::as_slice);

@@ -160,7 +160,20 @@ impl Evaluator<'_> {
 
     fn add(&mut self, id: RuleId, found: BTreeSet<Binding>) -> Result<(), TooLarge> {
         let rule = &self.plan.rules[id];
-        for expanded in found.into_iter().flat_map(|start| bindings::expand(rule, start, self.limit + 1)) {
+        for start in found {
+            let all = bindings::expand(rule, start.clone(), self.limit + 1);
+            // A `for` over nothing leaves no closure to wait for, as if `where` had dropped them all.
+            if all.is_empty() && rule.is_standing() {
+                self.closures.insert((id, start), Fate::Dropped);
+            }
+            self.add_closures(id, all)?;
+        }
+        Ok(())
+    }
+
+    fn add_closures(&mut self, id: RuleId, all: Vec<Result<Binding, Binding>>) -> Result<(), TooLarge> {
+        let rule = &self.plan.rules[id];
+        for expanded in all {
             let (binding, fate) = match expanded {
                 Ok(binding) if rule.keeps(&binding) == Ok(false) => (binding, Fate::Dropped),
                 Ok(binding) => (binding, Fate::Waiting),

@@ -13,7 +13,7 @@ use futures::future::{Fuse, FusedFuture, FutureExt};
 use futures::stream::FuturesUnordered;
 use ride_node::{Client, ClientError};
 use ride_overlay::NodeId;
-use ride_site::{JobId, JobState, JobStatus, Progress, Reply, Request, Save, Seen};
+use ride_site::{Block, JobId, JobState, JobStatus, Kind, Progress, Reply, Request, Save, Seen};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::MissedTickBehavior;
 
@@ -149,7 +149,7 @@ async fn carry_out(
     transfer: Transfer,
 ) -> Result<Option<String>> {
     match transfer {
-        Transfer::Save(Save { path, block }) => match client.save(&block, Path::new(&path)).await {
+        Transfer::Save(Save { path, block }) => match save(client, &block, Path::new(&path)).await {
             Err(ClientError::Failed(why)) => Ok(Some(why)),
             saved => Ok(saved.map(|()| None)?),
         },
@@ -163,6 +163,19 @@ async fn carry_out(
             Ok(None)
         }
     }
+}
+
+pub fn is_folder(block: &Block) -> bool {
+    block.stored().is_some_and(|stored| stored.kind == Kind::Folder)
+}
+
+/// A save replaces what is at its path, but `save out` for `save out/total.txt` must not cost the user a folder.
+async fn save(client: &Client, block: &Block, path: &Path) -> std::result::Result<(), ClientError> {
+    if !is_folder(block) && path.is_dir() {
+        let why = format!("cannot write {}: a folder is there, and the block is a file", path.display());
+        return Err(ClientError::Failed(why));
+    }
+    client.save(block, path).await
 }
 
 /// What the user has been shown.

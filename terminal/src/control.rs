@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ride_node::Client;
-use ride_site::{Block, JobId, JobState, Kind, Reply, Request, TypedName};
+use ride_site::{Block, JobId, JobState, Reply, Request, TypedName};
 use tokio::signal::unix::SignalKind;
 
 use crate::args::Place;
-use crate::attach::{Interrupts, attach};
+use crate::attach::{Interrupts, attach, is_folder};
 use crate::error::{Error, Exit, Result};
 use crate::report::{self, Outcome};
 use crate::target::Target;
@@ -44,6 +44,11 @@ pub async fn cancel(place: &Place, job: JobId, json: bool) -> Result<()> {
 }
 
 pub async fn get(place: &Place, job: JobId, name: TypedName, path: Option<&Path>) -> Result<()> {
+    // Those who know `cp` expect the block to go into the folder, and it would take the folder's place.
+    if let Some(folder) = path.filter(|path| path.is_dir()) {
+        let error = Error::refused(format!("{} is a folder that already exists", folder.display()));
+        return Err(error.advise("give --output the path that the block itself is to have"));
+    }
     let target = Target::find(place).await?;
     let shown = text::name(&name);
     let get = async |client: &Client| {
@@ -54,7 +59,7 @@ pub async fn get(place: &Place, job: JobId, name: TypedName, path: Option<&Path>
         };
         match path {
             Some(path) => Ok(client.save(&block, path).await?),
-            None if block.stored().is_some_and(|stored| stored.kind == Kind::Folder) => {
+            None if is_folder(&block) => {
                 Err(Error::refused(format!("{shown} is a folder; say where to write it with --output PATH")))
             }
             None => print_block(client, &block).await,

@@ -42,6 +42,7 @@ fn assert_answers(desk: &Desk, place: &str) {
     ride(&format!("get {job} Tree")).exits(2).says("--output");
     ride(&format!("get {job} Tree --output got")).exits(0);
     assert_eq!(desk.read("got/leaf"), "leaf\n");
+    ride(&format!("get {job} Big.0 --output got")).exits(2).says("already exists");
     ride(&format!("get {job} Passing")).exits(1).says("keep");
 
     let why = ride(&format!("why {job} Lines --json")).exits(0).json();

@@ -55,13 +55,11 @@ pub fn compare(
     if saved.len() < terminal.saves.len() {
         complain("the terminal is told to save to one path twice".to_owned());
     }
-    // Of two saves to one path, either may be the one that is written.
-    if !expected.clashed
-        || saved.keys().any(|path| !expected.saves.contains_key(path))
-        || saved.len() < expected.saves.len()
-    {
-        differences(&saved, &expected.saves, cut_short, |path| format!("the file {path}"), &mut complain);
-    }
+    let [saved, to_save] = [saved, expected.saves.clone()].map(|mut saves| {
+        saves.retain(|path, _| !expected.disputed.contains(path));
+        saves
+    });
+    differences(&saved, &to_save, cut_short, |path| format!("the file {path}"), &mut complain);
 
     let Some(status) = &terminal.status else { return };
     let count =

@@ -7,7 +7,7 @@ use ride_site::JobState;
 
 use super::bindings::{bare, expand, solve, standing, unify};
 use super::facts::{Certainty, Presence};
-use super::{Closure, Evaluation, Evaluator, Fate, results};
+use super::{Closure, Evaluation, Evaluator, Fate, results, save_path};
 
 impl Evaluator<'_> {
     /// Skips a closure that has no alternative without a skipped block.
@@ -218,16 +218,22 @@ impl Evaluator<'_> {
                 need.iter().enumerate().map(|(variable, value)| value.clone().filter(|_| is_free(variable)));
             by_free_values.entry(free.collect()).or_default().push(need);
         }
+        // The block may belong to a binding that no bare variable suggests, as `X.0` does at `X.(i - 1)`.
+        let excused_elsewhere = || {
+            let others = rule.inputs().filter(|other| *other != input && other.variables().next().is_some());
+            let computed = others.filter(|other| !is_plain(other));
+            let mut ways = computed.flat_map(|other| solve(rule, other, name)).flatten();
+            ways.any(|way| self.excuse(rule, &way).is_some())
+        };
         let mut unmet = Vec::new();
         for (free, mut ways) in by_free_values {
             if complete.iter().any(|binding| free.iter().zip(*binding).all(|(a, b)| a.is_none() || a == b)) {
                 continue;
             }
             let excuses: Vec<_> = ways.iter().map(|way| self.excuse(rule, way)).collect();
-            match excuses[..] {
-                [Some(Certainty::Demanded)] => {}
-                _ if excuses.iter().all(Option::is_none) => unmet.push((ways.remove(0), Certainty::Demanded)),
-                _ => unmet.push((ways.remove(0), Certainty::Allowed)),
+            if excuses != [Some(Certainty::Demanded)] {
+                let sure = excuses.iter().all(Option::is_none) && !excused_elsewhere();
+                unmet.push((ways.remove(0), if sure { Certainty::Demanded } else { Certainty::Allowed }));
             }
         }
         unmet
@@ -288,7 +294,10 @@ impl Evaluator<'_> {
         }
         let blocks =
             self.facts.blocks.into_iter().filter_map(|(name, content)| Some((name, content?))).collect();
+        let disputed =
+            self.rivals.keys().filter_map(|(id, binding)| save_path(&self.plan.rules[*id], binding));
         Evaluation {
+            disputed: disputed.collect(),
             closures: self.closures,
             blocks,
             saves: self.saves,

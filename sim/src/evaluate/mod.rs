@@ -37,7 +37,7 @@ pub enum Fate {
     Dropped,
     Skipped,
     PassedOver,
-    /// A fault in a name or a path, or a clash, failed it before its first try.
+    /// A fault in a name, or a clash, failed it before its first try.
     Refused,
     Ran {
         inputs: Vec<Input>,
@@ -51,6 +51,8 @@ pub struct Evaluation {
     pub closures: BTreeMap<Closure, Fate>,
     pub blocks: BTreeMap<Name, Content>,
     pub saves: BTreeMap<String, Content>,
+    /// Paths that several closures save to. Any of them may write it, or none.
+    pub disputed: BTreeSet<String>,
     /// The states in which the job may end.
     pub states: Vec<JobState>,
     pub clashed: bool,
@@ -213,9 +215,7 @@ impl Evaluator<'_> {
             complete.retain(|group| group == inputs);
         }
         let inputs = complete.into_iter().next()?;
-        let Some(names) =
-            results(rule, binding).filter(|_| rule.keeps(binding).is_ok() && stays(rule, binding))
-        else {
+        let Some(names) = results(rule, binding).filter(|_| rule.keeps(binding).is_ok()) else {
             return Some(Fate::Refused);
         };
         let clashes = self.claim(closure, &names, Certainty::Demanded);
@@ -239,7 +239,7 @@ impl Evaluator<'_> {
                 .get(try_number as usize)
                 .or(limits.last())
                 .is_some_and(|&limit| tried.duration > limit);
-            let (Ok(written), false) = (tried.outcome, late) else { continue };
+            let (Ok(written), false) = (tried.outcome, late || !stays(rule, binding)) else { continue };
             for (names, written) in names.iter().zip(written) {
                 self.write(names, written);
             }

@@ -570,7 +570,8 @@ impl Generator {
         let input = self.any();
         let variables = &VARIABLES[..input.axes.len()];
         self.names += 1;
-        let path = variables
+        let named = &variables[usize::from(!variables.is_empty() && self.trouble(3))..];
+        let path = named
             .iter()
             .fold(format!("out{}", self.names), |path, variable| format!("{path}_${{{variable}}}"));
         self.line(&format!("() = {} : home.'save {path}'", input.at(variables)));

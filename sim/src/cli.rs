@@ -88,9 +88,7 @@ pub fn main() -> ExitCode {
 }
 
 fn run(arguments: &Run) -> Result<bool, String> {
-    let program = arguments.file.as_ref().map(|file| read(file, &arguments.set)).transpose()?;
-    let choices = Choices { program, ..arguments.world.choices()? };
-    let scenario = Scenario::of_seed(arguments.seed, choices).map_err(|error| error.to_string())?;
+    let scenario = arguments.scenario()?;
     let report = simulate(&scenario);
     print(&if arguments.json {
         figures(&scenario, &report).to_string()
@@ -126,6 +124,14 @@ fn soak(seeds: Range<u64>, world: &WorldArgs) -> Result<bool, String> {
     }
     print(&format!("{tried} seeds, {failed} failed, {closures} closures"))?;
     Ok(failed == 0)
+}
+
+impl Run {
+    fn scenario(&self) -> Result<Scenario, String> {
+        let program = self.file.as_ref().map(|file| read(file, &self.set)).transpose()?;
+        let choices = Choices { program, ..self.world.choices()? };
+        Scenario::of_seed(self.seed, choices).map_err(|error| error.to_string())
+    }
 }
 
 impl WorldArgs {
@@ -265,5 +271,38 @@ impl Host for Disk {
     /// Code files only decide which params their code sees, and no code runs here.
     fn read_code(&mut self, path: &str, _: &mut dyn FnMut(&[u8])) -> io::Result<()> {
         std::fs::metadata(self.program_folder.join(path)).map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_simulated_with_its_params_in_the_world_that_is_asked_for() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("main.ride");
+        std::fs::write(&file, "param N = 1; Part.i : 'exit 1' for i in 0..N;").unwrap();
+        let words =
+            ["ride-sim", "run", file.to_str().unwrap(), "--set", "N=30", "--nodes", "4", "--clusters", "2"];
+        let Cli::Run(arguments) = Cli::parse_from(words) else { panic!("it is a run") };
+        let scenario = arguments.scenario().unwrap();
+        let figures = figures(&scenario, &simulate(&scenario));
+        let known = ["nodes", "clusters", "closures", "faults"].map(|key| figures[key].as_u64());
+        assert_eq!(known, [4, 2, 30, 0].map(Some));
+        for key in ["simulated_seconds", "messages", "max_links", "busiest_node_messages"] {
+            assert!(figures[key].as_f64() > Some(0.0), "{key}");
+        }
+        assert!(figures["trace_digest"].is_string());
+    }
+
+    #[test]
+    fn senseless_arguments_are_refused() {
+        for words in ["soak --seeds 5..2", "run --nodes 0", "run --set N=1", "run --faults some"] {
+            assert!(
+                Cli::try_parse_from(["ride-sim"].into_iter().chain(words.split(' '))).is_err(),
+                "{words}"
+            );
+        }
     }
 }

@@ -93,14 +93,14 @@ impl Cursor {
         left.fold(u64::from(!self.begun), u64::saturating_add)
     }
 
-    /// Gives away the later half of the outermost binder that has positions left, and keeps some work.
-    pub fn split(&mut self) -> Option<Self> {
-        if self.positions_left() < 2 {
-            return None;
-        }
+    /// Gives away the later `part / whole` of the outermost binder that has positions left, if that is any.
+    pub fn split(&mut self, part: u64, whole: u64) -> Option<Self> {
         let depth = self.levels.iter().position(|(next, end)| next < end)?;
         let (next, end) = self.levels[depth];
-        let middle = next.saturating_add_unsigned(end.abs_diff(next) / 2);
+        let (left, part, whole) =
+            (u128::from(end.abs_diff(next)), u128::from(part.min(whole)), u128::from(whole));
+        let given = (left * part + whole / 2).checked_div(whole).filter(|&given| given > 0)?;
+        let middle = end.saturating_sub_unsigned(given as u64);
         let mut other = self.clone();
         other.levels.truncate(depth + 1);
         other.levels[depth].0 = middle;

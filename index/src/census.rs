@@ -20,7 +20,7 @@ const EXAMPLES_MAX: usize = 4;
 pub struct Census {
     pub(crate) waits: Vec<Wait>,
     pub(crate) decided: RoaringTreemap,
-    /// By shared input and the segments that it does not gather.
+    /// By shared input and [`Reader::use_key`].
     pub(crate) shared: BTreeMap<(usize, Values), Shared>,
 }
 
@@ -28,8 +28,8 @@ pub struct Census {
 pub(crate) struct Shared {
     /// Whether any block of the group came, skipped or not.
     pub there: bool,
-    /// One that is not skipped, if the input has variables.
-    pub name: Option<Name>,
+    /// Those that are not skipped, if the input has variables.
+    pub names: BTreeSet<Name>,
     /// The values of the `for` variables in the complete bindings that read it.
     pub uses: BTreeSet<Values>,
 }
@@ -64,7 +64,7 @@ impl Census {
         for (group, theirs) in other.shared {
             let ours = self.shared.entry(group).or_default();
             ours.there |= theirs.there;
-            ours.name = ours.name.take().or(theirs.name);
+            ours.names.extend(theirs.names);
             ours.uses.extend(theirs.uses);
         }
     }
@@ -88,10 +88,10 @@ impl<B> Shard<B> {
         for (&input, table) in state.tables.iter().filter(|_| query.tracks_uses()) {
             let reader = &query.readers[input];
             for (name, block) in &table.blocks {
-                let group = shared.entry((input, reader.group_of(&name.segments))).or_default();
+                let group = shared.entry((input, reader.use_key(name))).or_default();
                 group.there = true;
                 if block.is_some() && reader.is_tracked() {
-                    group.name = Some(name.clone());
+                    group.names.insert(name.clone());
                 }
             }
         }
@@ -123,9 +123,10 @@ impl<B> Shard<B> {
                 crate::Route::Closure { binding, .. } => {
                     match state.entries.get(&binding).and_then(|entry| entry.slots.get(port.input)) {
                         Some(Slot::There(Input::One(block))) => Some(block),
-                        slot => {
-                            slot.map(gathered).and_then(|all| all.iter().find(|e| e.0 == *name)).map(|e| &e.1)
-                        }
+                        slot => slot
+                            .map(Slot::entries)
+                            .and_then(|all| all.iter().find(|e| e.0 == *name))
+                            .map(|e| &e.1),
                     }
                 }
                 _ => state.tables.get(&port.input).and_then(|table| table.blocks.get(name)?.as_ref()),
@@ -146,12 +147,12 @@ fn describe<B>(query: &Query, state: &Waiting<B>, binding: &Binding, entry: &Ent
             let (reader, slot) = (&query.readers[input], &entry.slots[input]);
             let example = match slot {
                 Slot::There(Input::One(_)) => reader.template.name(binding).ok(),
-                _ => gathered(slot).first().map(|entry| entry.0.clone()),
+                _ => slot.entries().first().map(|entry| entry.0.clone()),
             };
             wait.has.extend(example.map(|name| (input, name)));
-            if !matches!(slot, Slot::There(_)) {
+            if !entry.is_filled(query, input) {
                 let here: FxHashSet<_> =
-                    gathered(slot).iter().filter(|_| !reader.star).map(|e| &e.0).collect();
+                    slot.entries().iter().filter(|_| !reader.star).map(|e| &e.0).collect();
                 let table = state.tables.get(&input);
                 let there =
                     |name: &Name| here.contains(name) || table.is_some_and(|t| t.blocks.contains_key(name));
@@ -160,14 +161,6 @@ fn describe<B>(query: &Query, state: &Waiting<B>, binding: &Binding, entry: &Ent
         }
     }
     wait
-}
-
-fn gathered<B>(slot: &Slot<B>) -> &[(Name, B)] {
-    match slot {
-        Slot::Gathering(gathering) => &gathering.0,
-        Slot::There(Input::Many(entries)) => entries,
-        _ => &[],
-    }
 }
 
 /// The first and the last few names of an input that are not there.

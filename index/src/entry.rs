@@ -18,11 +18,13 @@ pub(crate) struct Entry<B> {
 #[derive(Clone, Debug)]
 pub(crate) enum Slot<B> {
     Missing,
-    /// A direct gather's entries so far, and for a range how many are still to come.
+    /// A direct gather's entries so far, and how many of those that it could have are still to come.
     Gathering(Box<(Vec<(Name, B)>, u64)>),
     /// A `*` that would fire short.
     Barred,
     Skipped,
+    /// A `*` that matches only skipped blocks.
+    AllSkipped,
     There(Input<B>),
 }
 
@@ -38,13 +40,18 @@ impl<B> Slot<B> {
         Self::There(Input::Many(Arc::new(entries)))
     }
 
+    /// What a gather has so far.
+    pub fn entries(&self) -> &[(Name, B)] {
+        match self {
+            Self::Gathering(gathering) => &gathering.0,
+            Self::There(Input::Many(entries)) => entries,
+            _ => &[],
+        }
+    }
+
     pub fn blocks(&self) -> impl Iterator<Item = &B> {
-        let (gathering, there) = match self {
-            Self::Gathering(gathering) => (&gathering.0[..], None),
-            Self::There(input) => (&[][..], Some(input)),
-            _ => (&[][..], None),
-        };
-        gathering.iter().map(|(_, block)| block).chain(there.into_iter().flat_map(Input::blocks))
+        let one = if let Self::There(Input::One(block)) = self { Some(block) } else { None };
+        self.entries().iter().map(|(_, block)| block).chain(one)
     }
 }
 
@@ -59,7 +66,7 @@ impl<B> Entry<B> {
             if self.is_ruled_out(query, alternative) {
                 continue;
             }
-            if self.slots[inputs].iter().all(|slot| matches!(slot, Slot::There(_))) {
+            if inputs.into_iter().all(|input| self.is_filled(query, input)) {
                 return Standing::Complete { alternative };
             }
             hopeless = false;
@@ -67,13 +74,26 @@ impl<B> Entry<B> {
         if hopeless { Standing::Skipped } else { Standing::Waits }
     }
 
-    /// Whether the alternative has a skipped input, or a variable that only empty `*` gathers would bind.
+    /// Whether the alternative has a skipped input, or a variable that only skipped matches of a `*` bind.
     pub fn is_ruled_out(&self, query: &Query, alternative: usize) -> bool {
-        let empty =
-            |&i: &usize| matches!(&self.slots[i], Slot::There(Input::Many(entries)) if entries.is_empty());
+        let skipped = |stars: &Vec<usize>| stars.iter().any(|&i| matches!(self.slots[i], Slot::AllSkipped));
         self.slots[alternative * query.width..][..query.width]
             .iter()
             .any(|slot| matches!(slot, Slot::Skipped))
-            || query.star_bound[alternative].iter().any(|stars| stars.iter().all(empty))
+            || query.star_bound[alternative].iter().any(|stars| self.are_empty(stars) && skipped(stars))
+    }
+
+    /// A `*` fires on nothing only if something else binds its variables.
+    pub fn is_filled(&self, query: &Query, input: usize) -> bool {
+        let mut groups = query.star_bound[input / query.width].iter();
+        matches!(self.slots[input], Slot::There(_) | Slot::AllSkipped)
+            && !groups.any(|stars| stars.contains(&input) && self.are_empty(stars))
+    }
+
+    fn are_empty(&self, stars: &[usize]) -> bool {
+        stars.iter().all(|&input| match &self.slots[input] {
+            Slot::There(Input::Many(entries)) => entries.is_empty(),
+            slot => matches!(slot, Slot::AllSkipped),
+        })
     }
 }

@@ -91,12 +91,15 @@ impl Holes {
                 let binding =
                     reader.solver.partial(rule, &reader.template, |n| hole.pattern.segments.get(n)?.as_ref());
                 let left_out = hole.cause == Cause::Skipped && reader.star && !binds_alone;
-                let Some(binding) = binding.filter(|b| !left_out && rule.keeps(b) != Ok(false)) else {
+                let Some(mut binding) = binding.filter(|b| !left_out && rule.keeps(b) != Ok(false)) else {
                     continue;
                 };
+                // Computed values would count up for ever around a cycle, in the inputs as in the results.
+                for (variable, value) in binding.iter_mut().enumerate() {
+                    value.take_if(|_| rule.recursive && !reader.binds(variable));
+                }
                 for template in rule.results.iter().map(|result| &result.template) {
                     let Ok(mut pattern) = template.pattern(&binding) else { continue };
-                    // Computed segments would count up for ever around a cycle.
                     for (value, segment) in pattern.segments.iter_mut().zip(&template.segments) {
                         if rule.recursive && matches!(segment, Segment::One(expr) if expr.0.len() > 1) {
                             *value = None;

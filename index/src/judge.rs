@@ -112,13 +112,21 @@ impl Judge<'_> {
                 there.insert(&(&Name { family: reader.template.family, segments: group.clone() }).into(), ());
             }
         }
-        for ((input, _), shared) in &census.shared {
+        let names = census
+            .shared
+            .iter()
+            .flat_map(|((input, _), shared)| shared.names.iter().map(move |n| (input, n)));
+        let mut sentenced = FxHashSet::default();
+        for (input, name) in names {
             let reader = &query.readers[*input];
-            let Some(name) = &shared.name else { continue };
             let Some(partial) = bind(rule, &reader.template, &name.into()) else { continue };
             let uses = uses(name);
             for binding in demands(rule, query, reader, partial) {
                 if rule.keeps(&binding) != Ok(false) && !serves(query, reader, &uses, &binding) {
+                    // The blocks of a gather wait together.
+                    if !sentenced.insert((input, binding.clone(), reader.group_of(&name.segments))) {
+                        continue;
+                    }
                     let lacks = mates_missing(query, *input, &binding, &there);
                     let wait = Wait { has: vec![(*input, name.clone())], lacks, open: vec![0], binding };
                     // A block that fits several inputs leaves a hole for each, but is reported once.
@@ -202,7 +210,7 @@ fn complete_uses(
                     uses.insert(project(&binding, &query.ranged));
                 }
             });
-        } else if let Some(shared) = census.shared.get(&(input, reader.group_of(&name.segments))) {
+        } else if let Some(shared) = census.shared.get(&(input, reader.use_key(name))) {
             uses.extend(shared.uses.iter().cloned());
         }
     }

@@ -7,7 +7,9 @@
 //! handed to each. Otherwise it is *shared*: it stays in a table, at the home of the rule's key if its name
 //! tells that key and at every home if not. Either way a binding meets all its inputs at one site.
 
-use ride_closure::{Binder, Binding, Cursor, Rule, Segment, Template, Value, Values, Variable};
+use std::collections::BTreeSet;
+
+use ride_closure::{Binder, Binding, Cursor, Name, Rule, Segment, Template, Value, Values, Variable};
 
 use crate::solve::Solver;
 
@@ -48,8 +50,8 @@ pub(crate) struct Reader {
     pub tells: Vec<Variable>,
     /// For a shared input: whether a name tells the key.
     pub partitioned: bool,
-    /// For a shared input that helps to find bindings: the indexes to probe, in order, when a name arrives.
-    pub probes: Option<Vec<usize>>,
+    /// For each join that a shared input is a source of: the indexes to probe, in order, when a name arrives.
+    pub probes: Vec<Vec<usize>>,
 }
 
 impl Query {
@@ -204,28 +206,35 @@ impl Query {
             self.star_bound.push(Vec::new());
             return;
         }
-        let (mut stars, mut sources): (Vec<_>, Vec<_>) =
+        let (stars, others): (Vec<_>, Vec<_>) =
             inputs.clone().filter(|&i| !readers[i].tells.is_empty()).partition(|&i| readers[i].star);
-        stars.sort_by_key(|&i| !readers[i].direct);
-        let only_stars = |v: &&Variable| !sources.iter().any(|&i| readers[i].tells.contains(v));
-        let groups: Vec<Vec<usize>> = (self.standing.iter().filter(only_stars))
-            .map(|v| stars.iter().copied().filter(|&i| readers[i].tells.contains(v)).collect())
-            .collect();
-        for group in &groups {
-            if !group.iter().any(|star| sources.contains(star)) {
-                sources.extend(group.first());
-            }
+        let only_stars = |&&v: &&Variable| !others.iter().any(|&i| readers[i].binds(v));
+        let binding_stars = |&v: &Variable| -> Vec<usize> {
+            stars.iter().copied().filter(|&i| readers[i].binds(v)).collect()
+        };
+        self.star_bound.push(self.standing.iter().filter(only_stars).map(binding_stars).collect());
+
+        // A `*` may be empty, so it is a source only for a variable that nothing else tells. Where several could
+        // tell it, any one will do, and each choice is a join of its own.
+        let mut joins = BTreeSet::from([BTreeSet::from_iter(others.iter().copied())]);
+        for &v in self.standing.iter().filter(|v| !others.iter().any(|&i| readers[i].tells.contains(v))) {
+            let choices = |join: BTreeSet<usize>| match join.iter().any(|&i| readers[i].binds(v)) {
+                true => vec![join],
+                false => binding_stars(&v).into_iter().map(|star| &join | &BTreeSet::from([star])).collect(),
+            };
+            joins = joins.into_iter().flat_map(choices).collect();
         }
-        self.star_bound.push(groups);
-        if !sources.iter().any(|&i| readers[i].direct) {
-            self.remembers |=
-                readers.len() > self.width || readers[inputs].iter().any(|reader| reader.direct);
-            sources.iter().for_each(|&source| self.plan_probes(source, &sources));
+        joins.retain(|join| !join.iter().any(|&i| readers[i].direct));
+        self.remembers |= joins.len() > 1
+            || (!joins.is_empty()
+                && (readers.len() > self.width || readers[inputs].iter().any(|r| r.direct)));
+        for join in joins {
+            join.iter().for_each(|&source| self.plan_probes(source, &join));
         }
     }
 
     /// Orders the other sources so that each is looked up by as many bound variables as can be.
-    fn plan_probes(&mut self, source: usize, sources: &[usize]) {
+    fn plan_probes(&mut self, source: usize, sources: &BTreeSet<usize>) {
         let mut bound = self.readers[source].tells.clone();
         let mut rest: Vec<_> = sources.iter().rev().copied().filter(|&other| other != source).collect();
         let mut probes = Vec::new();
@@ -242,7 +251,7 @@ impl Query {
             }));
             bound.extend(&self.readers[input].tells);
         }
-        self.readers[source].probes = Some(probes);
+        self.readers[source].probes.push(probes);
     }
 }
 
@@ -257,10 +266,33 @@ impl Reader {
             direct: tells.len() == standing.len() && (has_variables || ground),
             template: template.clone(),
             partitioned: false,
-            probes: None,
+            probes: Vec::new(),
             has_variables,
             solver,
             tells,
+        }
+    }
+
+    /// Whether the variable stands bare in this input.
+    pub fn binds(&self, variable: Variable) -> bool {
+        self.template
+            .segments
+            .iter()
+            .any(|s| matches!(s, Segment::One(expr) if expr.as_variable() == Some(variable)))
+    }
+
+    /// Whether bindings with the same other segments can gather different blocks.
+    pub fn has_moving_range(&self) -> bool {
+        let ranges = self.template.segments.iter().filter(|segment| matches!(segment, Segment::Range(..)));
+        ranges.flat_map(Segment::exprs).any(|bound| bound.as_constant().is_none())
+    }
+
+    /// What the use of a shared block is noted under: its group, if a group is only ever read whole.
+    pub fn use_key(&self, name: &Name) -> Values {
+        if self.has_moving_range() && !self.star {
+            name.segments.clone()
+        } else {
+            self.group_of(&name.segments)
         }
     }
 

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use ride_closure::{Binding, Cursor, EvalError, Name, PatternIndex, Rule, RuleId, Values};
@@ -53,7 +54,7 @@ pub(crate) struct Waiting<B> {
     seals: BTreeMap<usize, PatternIndex<Hole>>,
     /// The ordinals of the decided bindings, in a rule that is no standing query.
     pub decided: RoaringTreemap,
-    /// For each shared input and group, the values of the `for` variables that it was used with.
+    /// For each shared input and [`Reader::use_key`], the values of the `for` variables that it was used with.
     pub uses: FxHashMap<(usize, Values), BTreeSet<Values>>,
 }
 
@@ -176,6 +177,7 @@ impl<B: Clone> Matcher<'_, B> {
                     return;
                 }
             }
+            (Some(Slot::Gathering(gathering)), _, None) if reader.star => gathering.1 -= 1,
             (Some(slot), _, None) if !reader.star => {
                 self.out.unread.extend(mem::replace(slot, Slot::Skipped).blocks().cloned());
             }
@@ -275,17 +277,20 @@ impl<B: Clone> Matcher<'_, B> {
         };
         *slot = match slot {
             Slot::Missing => self.state.tables.entry(input).or_default().look_up(reader, binding),
+            Slot::Gathering(gathering) if gathering.0.is_empty() && gathering.1 < u64::MAX => {
+                Slot::AllSkipped
+            }
             Slot::Gathering(gathering) => Slot::gathered(mem::take(&mut gathering.0)),
             _ => return,
         };
-        let (Some(holes), Slot::There(Input::Many(entries))) = (holes, &*slot) else { return };
+        let Some(holes) = holes else { return };
         let Ok(pattern) = reader.template.pattern(binding) else {
             return *slot = Slot::Missing;
         };
         let mut short = false;
         holes.overlapping(&pattern, |hole| {
             // Holes are estimates: a name may have been made after all, through another alternative.
-            let there = |name: Name| entries.binary_search_by(|entry| entry.0.cmp(&name)).is_ok();
+            let there = |name: Name| slot.entries().binary_search_by(|entry| entry.0.cmp(&name)).is_ok();
             short |= hole.cause == Cause::Clash || !hole.pattern.as_name().is_some_and(there);
         });
         if short {
@@ -304,6 +309,7 @@ impl<B: Clone> Matcher<'_, B> {
             Standing::Complete { alternative } => {
                 let take = |slot: &mut Slot<B>| match mem::replace(slot, Slot::Missing) {
                     Slot::There(input) => Some(input),
+                    Slot::AllSkipped => Some(Input::Many(Arc::default())),
                     _ => None,
                 };
                 let inputs =
@@ -348,12 +354,16 @@ impl<B: Clone> Matcher<'_, B> {
         }
         for (input, reader) in self.query.readers.iter().enumerate().filter(|(_, reader)| reader.is_tracked())
         {
-            if let Ok(group) = reader.template.fixed(binding) {
-                self.state
-                    .uses
-                    .entry((input, group))
-                    .or_default()
-                    .insert(project(binding, &self.query.ranged));
+            let mut note = |key| {
+                self.state.uses.entry((input, key)).or_default().insert(project(binding, &self.query.ranged))
+            };
+            if reader.has_moving_range() && !reader.star {
+                Span::new(&reader.template, binding)
+                    .iter()
+                    .flat_map(Span::names)
+                    .for_each(|name| _ = note(name.segments));
+            } else if let Ok(group) = reader.template.fixed(binding) {
+                note(group);
             }
         }
     }

@@ -1,7 +1,7 @@
 //! The shared blocks of one rule at one home, and the join that finds bindings among them.
 
 use indexmap::IndexMap;
-use ride_closure::{Binding, Name, Segment, Value, Values};
+use ride_closure::{Binding, Name, Value, Values};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::Query;
@@ -62,12 +62,13 @@ impl<B: Clone> Table<B> {
         if let Some(slot) = self.gathered.get(&group.segments) {
             return slot.clone();
         }
-        let mut entries = Vec::new();
+        let (mut entries, mut skipped) = (Vec::new(), false);
         if reader.star {
             let members = self.groups.get(&group.segments).into_iter().flatten();
             for (name, block) in members.filter_map(|&member| self.blocks.get_index(member)) {
-                if let Some(block) = block.as_ref().filter(|_| matches(&reader.template, binding, name)) {
-                    entries.push((name.clone(), block.clone()));
+                if matches(&reader.template, binding, name) {
+                    entries.extend(block.clone().map(|block| (name.clone(), block)));
+                    skipped |= block.is_none();
                 }
             }
         } else {
@@ -81,9 +82,8 @@ impl<B: Clone> Table<B> {
                 }
             }
         }
-        let slot = Slot::gathered(entries);
-        let ranges = reader.template.segments.iter().filter(|segment| matches!(segment, Segment::Range(..)));
-        if ranges.flat_map(Segment::exprs).all(|bound| bound.as_constant().is_some()) {
+        let slot = if entries.is_empty() && skipped { Slot::AllSkipped } else { Slot::gathered(entries) };
+        if !reader.has_moving_range() {
             self.gathered.insert(group.segments, slot.clone());
         }
         slot
@@ -99,9 +99,8 @@ impl Join {
     /// Takes what a name at `input` tells, and gives each binding of the standing variables that this completes.
     pub fn add(&mut self, query: &Query, input: usize, partial: &[Option<Value>]) -> Vec<Binding> {
         let reader = &query.readers[input];
-        let Some(probes) = &reader.probes else { return Vec::new() };
         let told = project(partial, &reader.tells);
-        if !self.told.insert((input, told.clone())) {
+        if reader.probes.is_empty() || !self.told.insert((input, told.clone())) {
             return Vec::new();
         }
         for (index, (_, by)) in query.indexes.iter().enumerate().filter(|(_, index)| index.0 == input) {
@@ -109,7 +108,12 @@ impl Join {
         }
         let start =
             partial.iter().enumerate().map(|(v, value)| value.clone().filter(|_| reader.tells.contains(&v)));
-        probes.iter().fold(vec![start.collect()], |bindings: Vec<Binding>, &index| {
+        let start: Binding = start.collect();
+        reader.probes.iter().flat_map(|probes| self.probe(query, probes, start.clone())).collect()
+    }
+
+    fn probe(&self, query: &Query, probes: &[usize], start: Binding) -> Vec<Binding> {
+        probes.iter().fold(vec![start], |bindings, &index| {
             let (other, by) = &query.indexes[index];
             let mut joined = Vec::new();
             for binding in bindings {

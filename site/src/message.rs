@@ -9,7 +9,7 @@ use ride_overlay::{NodeId, membership};
 use serde::{Deserialize, Serialize};
 
 use crate::desk::{Answer, Asker};
-use crate::job::{BoardMessage, Need, News, Report, Weight, Work};
+use crate::job::{BoardMessage, Need, News, Range, Report, Weight, Work};
 use crate::{Block, BlockId, JobId, JobStatus, Request};
 
 /// Everything for one neighbour. Drivers only encode, carry and decode it.
@@ -100,6 +100,8 @@ pub(crate) enum JobMessage {
         work: Vec<Work>,
         asked: Option<Need>,
     },
+    /// Along the tree: the part of a range for the addressee and all beyond it.
+    Deal(Box<Range>),
     Board(Need, BoardMessage),
     /// To a block's holder: some of its reads are over.
     Release {
@@ -119,7 +121,10 @@ pub(crate) enum JobMessage {
     /// From a block's holder: no closure will read it again.
     Freed(BlockId),
     /// Up the tree: the sum of the answers to [`Message::Admit`]. Red gives a number that is free there.
-    Admitted(Colour<JobId>),
+    Admitted {
+        colour: Colour<JobId>,
+        slots: u64,
+    },
     /// Down the tree: the admission was red.
     Withdraw {
         origin: NodeId,
@@ -151,6 +156,7 @@ impl JobMessage {
             Self::Seed { rule, binding } => binds(*rule, binding),
             Self::Colour { colour: Colour::Red(rival), .. } => rival.1.0 < rules.len(),
             Self::Give { work, .. } => work.iter().all(|work| work.fits(&wiring.plan)),
+            Self::Deal(range) => Work::Range(range.clone()).fits(&wiring.plan),
             Self::Pin { maker, .. } => *maker < rules.len(),
             Self::Wave(news) => news.fits(wiring),
             Self::Report(report) => report.fits(&wiring.plan),

@@ -191,7 +191,7 @@ impl Site {
         }
         self.saw_job(id);
         if self.jobs.contains_key(&id) || self.records.contains_key(&id) {
-            let red = JobMessage::Admitted(Colour::Red(self.next_job));
+            let red = JobMessage::Admitted { colour: Colour::Red(self.next_job), slots: 0 };
             return self.core.outbox.send(from, Message::Job(id, red));
         }
         self.jobs.insert(id, Job::admit(&mut self.core.env(now, out), admission, from));

@@ -97,7 +97,10 @@ impl Job {
         if let Some(Step::Fault(binding, error)) = cursor.step(&self.wiring.plan.rules[rule]) {
             self.refuse(rule, binding, error.to_string());
         }
-        self.place(env, Work::Range(Box::new(Range { rule, cursor, action })));
+        let light = action.own_blocks(&self.wiring.queries[rule]).next().is_none();
+        let dealt = light && self.is_source(rule) && !self.stays_here(rule, &action);
+        let range = Box::new(Range { rule, cursor, action });
+        if dealt { self.deal(env, range, env.me) } else { self.place(env, Work::Range(range)) }
     }
 
     /// Ends a closure whose code succeeded.

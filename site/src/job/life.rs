@@ -82,6 +82,7 @@ impl Job {
             roster,
             is_home,
             tree,
+            slots_below: BTreeMap::new(),
             phase: Phase::Admitting(Colour::Green),
             began: env.now,
             shard: Shard::default(),
@@ -110,7 +111,7 @@ impl Job {
         matches!(self.phase, Phase::Running)
     }
 
-    pub(super) fn admitted(&mut self, from: NodeId, colour: Colour<JobId>) {
+    pub(super) fn admitted(&mut self, from: NodeId, colour: Colour<JobId>, slots: u64) {
         // A joiner that has another job of this number just takes no part.
         if colour != Colour::Green && self.tree.disown(from) {
             return self.boards.iter_mut().for_each(|board| board.forget(from));
@@ -119,7 +120,12 @@ impl Job {
             && self.tree.answered(from)
         {
             *sum = sum.clone().and(colour);
+            self.slots_below.insert(from, slots.min(u32::MAX.into()));
         }
+    }
+
+    pub(super) fn subtree_slots(&self, env: &Env<'_>) -> u64 {
+        self.slots_below.values().sum::<u64>() + env.slots() as u64
     }
 
     pub(super) fn admission_is_answered(&self) -> bool {
@@ -131,9 +137,11 @@ impl Job {
         let colour = colour.clone();
         self.phase = Phase::Running;
         match (self.tree.parent(), &colour) {
-            (Some(parent), _) if self.is_home => {
-                env.send(self.id, parent, JobMessage::Admitted(colour.clone()))
-            }
+            (Some(parent), _) if self.is_home => env.send(
+                self.id,
+                parent,
+                JobMessage::Admitted { colour: colour.clone(), slots: self.subtree_slots(env) },
+            ),
             (Some(_), _) => {}
             (None, Colour::Green) => self.start(env),
             (None, Colour::Red(free_number)) => {

@@ -35,7 +35,7 @@ pub(crate) use self::board::BoardMessage;
 pub(crate) use self::life::Remains;
 pub(crate) use self::stealing::Need;
 pub(crate) use self::tally::{News, Report};
-pub(crate) use self::work::{Weight, Work};
+pub(crate) use self::work::{Range, Weight, Work};
 use crate::memory::Memory;
 use crate::message::{Admission, JobMessage, Message};
 use crate::{AttemptId, Block, Config, Effect, JobId, Note, PlantedBug};
@@ -48,6 +48,8 @@ pub(crate) struct Job {
     roster: Arc<View>,
     is_home: bool,
     tree: Tree,
+    /// The slots at and below each child that is a home.
+    slots_below: BTreeMap<NodeId, u64>,
     phase: life::Phase,
     began: Time,
     shard: Shard<Block>,
@@ -123,7 +125,7 @@ impl Job {
             return tracing::error!(parent: &self.span, %from, "ignoring a message that does not fit the plan");
         }
         match message {
-            JobMessage::Admitted(colour) => self.admitted(from, colour),
+            JobMessage::Admitted { colour, slots } => self.admitted(from, colour, slots),
             JobMessage::Withdraw { origin } => self.withdraw(env, origin),
             JobMessage::End(status) => self.end(env, status),
             JobMessage::Ended => _ = self.tree.answered(from),
@@ -151,6 +153,7 @@ impl Job {
             }
             JobMessage::Colour { number, colour } => self.take_colour(env, number, colour),
             JobMessage::Give { work, asked } => self.take_work(env, work, asked),
+            JobMessage::Deal(range) => self.deal(env, range, from),
             JobMessage::Board(need, message) => self.boards[need as usize].receive(from, message),
             JobMessage::Release { block, weight } => self.holdings.release(env, block, weight),
             JobMessage::Copied { block, at } => self.holdings.copied(env, block, at),

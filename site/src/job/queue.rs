@@ -69,9 +69,7 @@ impl Job {
         match work {
             Work::Closure(closure) if instant => self.queue.instant.push_back(closure),
             Work::Range(range) if instant => self.queue.ranges.push_back(range),
-            Work::Range(range) if rule.inputs().all(|input| input.variables().next().is_none()) => {
-                self.queue.sources.push_back(range);
-            }
+            Work::Range(range) if self.is_source(id) => self.queue.sources.push_back(range),
             work => {
                 self.tally.of(id).ready += i64::from(matches!(work, Work::Closure(_)));
                 self.queue.ready.entry(rule.stratum).or_default().push_back((work, env.now));
@@ -96,6 +94,11 @@ impl Job {
     pub(super) fn stays_here(&self, rule: RuleId, action: &Action) -> bool {
         !matches!(action, Action::Run { .. })
             || matches!(self.wiring.plan.rules[rule].code, Code::Load(_) | Code::Save(_))
+    }
+
+    /// Whether the rule's closures are one range, which consumes nothing as it goes.
+    pub(super) fn is_source(&self, rule: RuleId) -> bool {
+        self.wiring.plan.rules[rule].inputs().all(|input| input.variables().next().is_none())
     }
 
     fn is_at_home(&self, work: &Work) -> bool {

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use ride_overlay::Time;
+use ride_overlay::{NodeId, Time};
 use serde::{Deserialize, Serialize};
 
 use super::work::{Range, Work};
 use super::{Env, Job, Load};
 use crate::message::JobMessage;
+use crate::system;
 
 /// What a move is taken to cost. An encrypted link between nearby nodes carries about this much.
 const TRANSFER_BYTES_PER_SECOND: f64 = 200e6;
@@ -58,6 +59,31 @@ impl Job {
         }
     }
 
+    /// Deals a range that only produces over the tree, to each side by its slots, so that all sites begin at once.
+    /// It came from `from`, whose side has had its part.
+    pub(super) fn deal(&mut self, env: &mut Env<'_>, mut range: Box<Range>, from: NodeId) {
+        let below = self.subtree_slots(env);
+        let all: u64 = self.roster.members().iter().map(|member| u64::from(member.slots)).sum();
+        let above =
+            self.tree.parent().filter(|_| self.is_home).map(|parent| (parent, all.saturating_sub(below)));
+        let sides = self.slots_below.iter().map(|(&child, &slots)| (child, slots)).chain(above);
+        let sides: Vec<_> = sides.filter(|&(side, _)| side != from).collect();
+        let mut left = sides.iter().map(|(_, slots)| slots).sum::<u64>() + env.slots() as u64;
+        let instant = system::fits(&self.wiring.plan.rules[range.rule].code, range.action.inputs());
+        for (side, slots) in sides {
+            let worth_it = if instant { self.is_worth_splitting(&range) } else { range.can_split() };
+            if let Some(part) = worth_it.then(|| range.split(slots, left)).flatten() {
+                self.tally.of(part.rule).opened += 1;
+                env.send(self.id, side, JobMessage::Deal(part));
+            }
+            left -= slots;
+        }
+        if range.cursor.positions_left() == 0 {
+            return self.retire_work(env, range.rule, &range.action);
+        }
+        self.enqueue(env, Work::Range(range));
+    }
+
     pub(super) fn take_work(&mut self, env: &mut Env<'_>, work: Vec<Work>, asked: Option<Need>) {
         asked.into_iter().for_each(|need| self.boards[need as usize].asking = false);
         work.into_iter().for_each(|work| self.enqueue(env, work));
@@ -96,10 +122,10 @@ impl Job {
         let mut given = Vec::new();
         for at in 0..self.queue.ranges.len() {
             if self.is_worth_splitting(&self.queue.ranges[at]) {
-                given.extend(self.queue.ranges[at].split());
+                given.extend(self.queue.ranges[at].halve());
             }
         }
-        given.extend(self.queue.sources.iter_mut().filter_map(|range| range.split()));
+        given.extend(self.queue.sources.iter_mut().filter_map(|range| range.halve()));
         let split = given.len();
         let mut work: Vec<_> = given.into_iter().map(Work::Range).collect();
 
@@ -118,7 +144,7 @@ impl Job {
                 .filter(|queue| queue.len() == 1)
                 .and_then(|q| q.back_mut());
             if let Some((Work::Range(range), _)) = last
-                && let Some(half) = range.split()
+                && let Some(half) = range.halve()
             {
                 self.tally.of(half.rule).opened += 1;
                 work.push(Work::Range(half));

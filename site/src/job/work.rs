@@ -77,12 +77,17 @@ impl Work {
 }
 
 impl Range {
-    /// Gives away the later half.
-    pub fn split(&mut self) -> Option<Box<Self>> {
-        let Action::Run { weight, .. } = &mut self.action else { return None };
-        let cursor = (*weight >= SPLIT_WEIGHT_MIN).then(|| self.cursor.split())??;
-        let half = *weight / 2;
-        Some(Box::new(Self { rule: self.rule, cursor, action: self.action.share(half) }))
+    /// Gives away the later half, and keeps some work.
+    pub fn halve(&mut self) -> Option<Box<Self>> {
+        self.can_split().then(|| self.split(1, 2))?
+    }
+
+    /// Gives away the later `part / whole`.
+    pub fn split(&mut self, part: u64, whole: u64) -> Option<Box<Self>> {
+        let Action::Run { weight, .. } = self.action else { return None };
+        let cursor = self.cursor.split(part, whole)?;
+        let action = self.action.share(weight / Weight::from(whole) * Weight::from(part.min(whole)));
+        Some(Box::new(Self { rule: self.rule, cursor, action }))
     }
 
     pub fn can_split(&self) -> bool {

@@ -7,7 +7,7 @@ use ride_overlay::NodeId;
 use ride_site::{JobStatus, Note};
 
 use crate::Scenario;
-use crate::check::{self, Checker, Violation};
+use crate::check::{self, Checker, Violation, Violations};
 use crate::world::World;
 
 #[derive(Clone, Debug)]
@@ -43,18 +43,17 @@ pub struct NodeReport {
 
 pub fn simulate(scenario: &Scenario) -> Report {
     let mut world = World::new(scenario);
-    let outcome = catch_unwind(AssertUnwindSafe(|| world.run()));
+    let mut judged = Violations::default();
+    let outcome = catch_unwind(AssertUnwindSafe(|| {
+        world.run();
+        check::judge(&world, &mut judged);
+    }));
     let mut found = std::mem::take(&mut world.violations);
-    match outcome {
-        Ok(()) => check::judge(&world, &mut found),
-        Err(panic) => {
-            let text =
-                panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-            found.add(
-                Checker::Driver,
-                format!("at {:?}, a panic: {}", world.now, text.unwrap_or("no message")),
-            );
-        }
+    found.0.extend(judged.0);
+    if let Err(panic) = outcome {
+        let text =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        found.add(Checker::Driver, format!("at {:?}, a panic: {}", world.now, text.unwrap_or("no message")));
     }
     let jobs = world.terminals.iter().map(|terminal| {
         let notes = terminal.job.iter().flat_map(|&job| world.history.notes(job));

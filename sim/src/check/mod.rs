@@ -6,6 +6,7 @@ mod history;
 mod results;
 mod stores;
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use ride_site::JobState;
@@ -63,6 +64,13 @@ impl fmt::Display for Violation {
 
 /// Judges a world that has stopped.
 pub fn judge(world: &World, found: &mut Violations) {
+    let mut numbers = BTreeSet::new();
+    if let Some(job) =
+        world.terminals.iter().filter_map(|terminal| terminal.job).find(|&job| !numbers.insert(job))
+    {
+        // Their notes cannot be told apart, so nothing else can be judged.
+        return found.add(Checker::Unique, format!("two jobs have the number {job}"));
+    }
     for (terminal, spec) in world.terminals.iter().zip(&world.scenario.jobs) {
         let Some(job) = terminal.job else { continue };
         let record = world.history.replay(job, &spec.program.plan, &terminal.founders, found);

@@ -56,8 +56,12 @@ pub fn check_leftovers(world: &World, found: &mut Violations) {
                 Note::Admitted { .. } | Note::Claimed { .. } => {}
             }
         }
-        required.extend(terminal.saves.iter().filter_map(|save| id(&save.block)));
-        if !was_cut_short(world, terminal) {
+        let cut_short = was_cut_short(world, terminal);
+        // After a loss each site ends the job by itself, perhaps before it has heard of a save.
+        if !cut_short || world.scenario.losses.is_empty() {
+            required.extend(terminal.saves.iter().filter_map(|save| id(&save.block)));
+        }
+        if !cut_short {
             required.extend(&lasting);
         }
         allowed.extend(lasting);

@@ -2,12 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ride_closure::{Binding, Name, Pattern, Rule, RuleId, Segment, Template};
+use ride_closure::{Binder, Binding, Name, Pattern, Rule, RuleId, Segment, Template};
 use ride_site::JobState;
 
 use super::bindings::{bare, expand, solve, standing, unify};
 use super::facts::{Certainty, Presence};
 use super::{Closure, Evaluation, Evaluator, Fate, results, save_path};
+
+/// A decided binding that a block belongs to.
+struct Place<'a> {
+    binding: &'a Binding,
+    /// Whether each of its inputs is made or skipped. If not, it is open whether it counts as complete.
+    whole: bool,
+}
 
 impl Evaluator<'_> {
     /// Skips a closure that has no alternative without a skipped block.
@@ -174,41 +181,45 @@ impl Evaluator<'_> {
         let rule = &self.plan.rules[id];
         // An input without variables is the same in every binding, so it gives a block no place of its own.
         let varying = || rule.inputs().filter(|input| input.variables().next().is_some());
-        let mut belongs: BTreeMap<&Name, Vec<&Binding>> = BTreeMap::new();
+        let mut belongs: BTreeMap<&Name, Vec<Place>> = BTreeMap::new();
         let closures = self.closures.range((id, Binding::new())..(id + 1, Binding::new()));
-        for ((_, binding), _) in closures.filter(|(_, fate)| **fate != Fate::Waiting) {
+        for ((_, binding), fate) in closures.filter(|(_, fate)| **fate != Fate::Waiting) {
+            let lacks =
+                |input| matches!(self.facts.presence(input, binding), Presence::Absent | Presence::RuledOut);
+            let whole = matches!(fate, Fate::Ran { .. }) || !rule.inputs().any(lacks);
             for (name, _) in varying().flat_map(|input| self.facts.under(input, binding)) {
-                belongs.entry(name).or_default().push(binding);
+                belongs.entry(name).or_default().push(Place { binding, whole });
             }
         }
         let mut orphans = Vec::new();
         for input in varying() {
             let Ok(pattern) = input.pattern(&rule.unbound()) else { continue };
             for (name, _) in self.facts.matching(pattern).filter(|(_, content)| content.is_some()) {
-                let complete = belongs.get(name).map_or(&[][..], Vec::as_slice);
-                if complete.is_empty() || !rule.binders.is_empty() {
-                    orphans.extend(self.unmet(rule, input, name, complete));
+                let places = belongs.get(name).map_or(&[][..], Vec::as_slice);
+                if !places.iter().any(|place| place.whole) || !rule.binders.is_empty() {
+                    orphans.extend(self.unmet(rule, input, name, places));
                 }
             }
         }
         orphans
     }
 
-    /// What a block at one input needs beyond the `complete` bindings that it belongs to.
+    /// What a block at one input needs beyond the places that it has.
     fn unmet(
         &self,
         rule: &Rule,
         input: &Template,
         name: &Name,
-        complete: &[&Binding],
+        places: &[Place],
     ) -> Vec<(Binding, Certainty)> {
         let Some(start) = unify(input, &name.into(), &rule.unbound()) else { return Vec::new() };
         let solutions = solve(rule, input, name).unwrap_or_default();
         let needs: Vec<_> =
             solutions.into_iter().flat_map(|start| expand(rule, start, self.limit)).flatten().collect();
+        let has_place = places.iter().any(|place| place.whole);
         if needs.is_empty() {
             // The block fits the input's pattern, but no binding. The contract does not say if that is a match.
-            return Vec::from_iter(complete.is_empty().then_some((start, Certainty::Allowed)));
+            return Vec::from_iter((!has_place).then_some((start, Certainty::Allowed)));
         }
         let is_free =
             |variable| !rule.is_standing_variable(variable) && !input.variables().any(|v| v == variable);
@@ -219,21 +230,26 @@ impl Evaluator<'_> {
             by_free_values.entry(free.collect()).or_default().push(need);
         }
         // The block may belong to a binding that no bare variable suggests, as `X.0` does at `X.(i - 1)`.
-        let excused_elsewhere = || {
-            let others = rule.inputs().filter(|other| *other != input && other.variables().next().is_some());
-            let computed = others.filter(|other| !is_plain(other));
+        let may_be_excused = || {
+            let computed =
+                rule.inputs().filter(|other| !is_plain(other) && other.variables().next().is_some());
             let mut ways = computed.flat_map(|other| solve(rule, other, name)).flatten();
             ways.any(|way| self.excuse(rule, &way).is_some())
         };
+        // Which values a `for` needs is open where its bounds differ between the block's places.
+        let bounds_vary =
+            rule.binders.iter().flat_map(Binder::reads).any(|read| rule.is_standing_variable(read));
         let mut unmet = Vec::new();
         for (free, mut ways) in by_free_values {
-            if complete.iter().any(|binding| free.iter().zip(*binding).all(|(a, b)| a.is_none() || a == b)) {
-                continue;
-            }
+            let serves = |place: &&Place| free.iter().zip(place.binding).all(|(a, b)| a.is_none() || a == b);
+            let served = places.iter().filter(serves).map(|place| place.whole).max();
             let excuses: Vec<_> = ways.iter().map(|way| self.excuse(rule, way)).collect();
-            if excuses != [Some(Certainty::Demanded)] {
-                let sure = excuses.iter().all(Option::is_none) && !excused_elsewhere();
-                unmet.push((ways.remove(0), if sure { Certainty::Demanded } else { Certainty::Allowed }));
+            if served != Some(true) && excuses != [Some(Certainty::Demanded)] {
+                let open = served.is_some()
+                    || excuses.iter().any(Option::is_some)
+                    || bounds_vary && !places.is_empty()
+                    || may_be_excused();
+                unmet.push((ways.remove(0), if open { Certainty::Allowed } else { Certainty::Demanded }));
             }
         }
         unmet

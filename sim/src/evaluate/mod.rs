@@ -194,6 +194,7 @@ impl Evaluator<'_> {
 
     fn run(&mut self, closure: &Closure) -> Option<Fate> {
         let (rule, binding) = (&self.plan.rules[closure.0], &closure.1);
+        let started = self.starts.map(|starts| starts.get(closure));
         let mut complete = Vec::from_iter(rule.alternatives.is_empty().then(Vec::new));
         for group in &rule.alternatives {
             let mut inputs = Vec::new();
@@ -204,11 +205,15 @@ impl Evaluator<'_> {
                     _ => {}
                 }
             }
-            if inputs.len() == group.len() && self.binds(rule, group, binding, |content| content.is_some()) {
+            // Whether a range of no blocks binds its other variables is open, so the run decides.
+            let is_empty_range = |(template, input): (&Template, &Input)| {
+                !template.has_star() && input.blocks().next().is_none()
+            };
+            let vacuous = matches!(started, Some(Some(_))) && group.iter().zip(&inputs).any(is_empty_range);
+            if inputs.len() == group.len() && (vacuous || self.binds(rule, group, binding, Option::is_some)) {
                 complete.push(inputs);
             }
         }
-        let started = self.starts.map(|starts| starts.get(closure));
         if let Some(Some(inputs)) = started
             && rule.alternatives.len() > 1
         {

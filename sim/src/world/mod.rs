@@ -27,8 +27,8 @@ pub use terminal::Terminal;
 /// A world in which no closure has run and no block has moved for this long hangs.
 const PATIENCE: Duration = Duration::from_secs(20);
 
-/// The same, where sites may first have to notice that a node has fallen silent.
-const PATIENCE_WITH_LOSSES: Duration = Duration::from_secs(180);
+/// Sites have this long to notice that a node has fallen silent.
+const SILENCE_MAX: Duration = Duration::from_secs(90);
 
 /// So many flushes in a row may show no work. That is enough to walk a long range that `where` drops.
 const SPINS_MAX: u32 = 50_000;
@@ -141,7 +141,6 @@ impl<'a> World<'a> {
     pub fn run(&mut self) {
         let wires = &self.scenario.wires;
         let aftermath = Duration::from_millis(500) + (wires.far * 3 + wires.stall) * 12;
-        let patience = if self.scenario.losses.is_empty() { PATIENCE } else { PATIENCE_WITH_LOSSES };
         let notes_max =
             self.scenario.jobs.iter().map(|job| job.program.closures as u64 * 100 + 1_000_000).sum::<u64>();
         while let Some(entry) = self.agenda.first_entry() {
@@ -150,7 +149,7 @@ impl<'a> World<'a> {
                 let joined = self.nodes.iter().all(|node| node.view.is_some() || node.lost.is_some());
                 let idle = self.nodes.iter().all(|node| node.running.is_empty());
                 let ended = self.terminals.iter().all(Terminal::has_ended) && self.requests.is_empty();
-                if idle && (joined && ended || quiet > patience) {
+                if idle && (joined && ended || quiet > PATIENCE) {
                     break;
                 }
             }
@@ -268,6 +267,9 @@ impl<'a> World<'a> {
         if manner == Manner::Leaves {
             self.nodes[node].inbox.push(Event::Leave);
             self.turn(node);
+        }
+        if manner == Manner::Silent {
+            self.stay_until(self.now + SILENCE_MAX);
         }
         let lost = &mut self.nodes[node];
         (lost.lost, lost.wakes_at) = (Some(manner), None);

@@ -131,9 +131,6 @@ impl World<'_> {
         };
         match (what, reply) {
             (Question::Submit, Reply::Admitted { job, .. }) => {
-                if self.terminals.iter().any(|other| other.job == Some(job)) {
-                    self.violations.add(Checker::Unique, format!("two jobs have the number {job}"));
-                }
                 let view = self.nodes[node].view.iter().flat_map(|view| view.members());
                 let members: BTreeSet<_> = view.map(|member| self.positions[&member.id]).collect();
                 self.terminals[terminal].founders.retain(|founder| members.contains(founder));

@@ -1,0 +1,99 @@
+//! Corners of the language's contract, each as the smallest program that shows it, on one node and on several.
+
+use std::time::Duration;
+
+use ride_closure::MemoryHost;
+use ride_sim::{Program, Scenario, describe, simulate};
+use ride_site::JobState::{self, Done, Failed, Stuck};
+
+#[track_caller]
+fn ends(state: JobState, text: &str) {
+    let program = Program::in_memory(text, MemoryHost::default()).unwrap_or_else(|error| panic!("{error}"));
+    for (nodes, clusters) in [(1, 1), (5, 2)] {
+        let mut scenario = Scenario::new(1, nodes, clusters, 1);
+        scenario.submit(program.clone(), 0, Duration::ZERO);
+        let report = simulate(&scenario);
+        assert!(report.violations.is_empty(), "{}", describe(&scenario, &report));
+        assert_eq!(report.jobs[0].status.as_ref().map(|status| status.state), Some(state));
+    }
+}
+
+#[test]
+fn a_made_input_under_an_ended_recurrence_excuses_nothing() {
+    ends(
+        Stuck,
+        "X.0 : 'sim';
+         X.(k+1)? = X.k : r = 'sim until=2' a;
+         T.i.j : 'sim' for i in 0..0, j in 0..1;
+         J.i.j = X.i X.1 T.j.i : 'sim' a b c;",
+    );
+}
+
+#[test]
+fn a_star_waits_for_every_place_of_a_stuck_block_in_a_self_join() {
+    ends(
+        Stuck,
+        "E.i.j : system.'calc 1' for i in 0..5, j in i + 1..5 where j % 3 != 0;
+         T.i.j.m = E.i.j E.j.m E.i.m : system.sum;
+         All.i = T.*.i.* : system.sum for i in 0..4;",
+    );
+}
+
+#[test]
+fn a_failure_in_a_standing_stencil_is_followed_in_few_steps() {
+    ends(
+        Failed,
+        "C.0.i : 'sim' for i in 0..4;
+         C.(k + 1).i = C.k.(i - 1) C.k.i C.k.(i + 1) : 'sim fail=100' a b c where k < 3;",
+    );
+}
+
+#[test]
+fn a_block_outside_a_range_does_not_belong_to_its_binding() {
+    ends(
+        Stuck,
+        "X.i : 'sim' for i in 0..3 where i != 1;
+         All.i = X.(0..i + 1) X.i : 'sim' a b;",
+    );
+}
+
+#[test]
+fn a_block_that_a_computed_index_never_reaches_is_stuck() {
+    ends(
+        Stuck,
+        "P.i : 'sim' for i in 0..1;
+         R.j.k : 'sim' for j in 0..2, k in 0..2;
+         J.i.j = P.i R.j.1 R.(i / 2).* : 'sim' a b c;",
+    );
+}
+
+#[test]
+fn either_of_two_stars_may_bind_a_variable() {
+    ends(
+        Done,
+        "A.s.i : 'sim' for s in 0..1, i in 0..2;
+         B.s.t.i : 'sim' for s in 0..2, t in 0..1, i in 0..2;
+         C.t.u : 'sim' for t in 0..1, u in 0..1;
+         G.s.t.u = A.s.* B.s.t.* C.t.u : 'sim' with partial;",
+    );
+}
+
+#[test]
+fn a_star_that_alone_binds_a_variable_needs_a_match() {
+    ends(
+        Done,
+        "A.n.i : 'sim' for n in 0..1, i in 0..1;
+         B.n : 'sim' for n in 0..1;
+         J.n = A.n.* B.(n - 1) : 'sim' with partial;",
+    );
+}
+
+#[test]
+fn an_input_without_variables_gives_a_block_no_binding() {
+    ends(
+        Stuck,
+        "L.i : 'sim' for i in 0..2;
+         R.i : 'sim' for i in 0..1;
+         P.i = L.i R.i L.* : 'sim' a b c;",
+    );
+}

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ride_closure::{Binder, Binding, EvalError, Name, Pattern, Rule, Segment, Template, Value, Variable};
+use ride_closure::{Binder, Binding, EvalError, Pattern, Rule, Segment, Template, Value, Variable};
 
 use super::facts::Facts;
 
@@ -88,11 +88,12 @@ fn bind(binder: &Binder, binding: Binding, limit: usize) -> Vec<Result<Binding, 
     }
 }
 
-/// The partial bindings under which an input stands for `name`, if a search can tell: it tries small numbers
+/// The partial bindings under which an input stands for some of the `names`, if a search can tell: it tries small numbers
 /// for a variable that is the only open one in its segment.
-pub fn solve(rule: &Rule, input: &Template, name: &Name) -> Option<Vec<Binding>> {
-    let mut solutions = Vec::from_iter(unify(input, &name.into(), &rule.unbound()));
-    for (segment, value) in input.segments.iter().zip(&name.segments) {
+pub fn solve(rule: &Rule, input: &Template, names: &Pattern) -> Option<Vec<Binding>> {
+    let mut solutions = Vec::from_iter(unify(input, names, &rule.unbound()));
+    for (segment, value) in input.segments.iter().zip(&names.segments) {
+        let Some(value) = value else { continue };
         let mut narrowed = Vec::new();
         for binding in solutions {
             let mentioned = segment.exprs().flat_map(|expr| expr.variables());

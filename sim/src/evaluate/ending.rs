@@ -136,11 +136,11 @@ impl Evaluator<'_> {
                     .inputs()
                     .flat_map(|input| self.facts.still_missing().map(move |names| (input, names)))
                 {
-                    found.extend(
-                        unify(input, names, &rule.unbound())
-                            .iter()
-                            .flat_map(|binding| leads_to(rule, binding)),
-                    );
+                    // Around a cycle, solved indices would count up for ever.
+                    let solved = if rule.recursive { None } else { solve(rule, input, names) };
+                    let bindings =
+                        solved.unwrap_or_else(|| Vec::from_iter(unify(input, names, &rule.unbound())));
+                    found.extend(bindings.iter().flat_map(|binding| leads_to(rule, binding)));
                 }
             }
             if !self.facts.miss(found) {
@@ -213,7 +213,7 @@ impl Evaluator<'_> {
         places: &[Place],
     ) -> Vec<(Binding, Certainty)> {
         let Some(start) = unify(input, &name.into(), &rule.unbound()) else { return Vec::new() };
-        let solutions = solve(rule, input, name).unwrap_or_default();
+        let solutions = solve(rule, input, &name.into()).unwrap_or_default();
         let needs: Vec<_> =
             solutions.into_iter().flat_map(|start| expand(rule, start, self.limit)).flatten().collect();
         let has_place = places.iter().any(|place| place.whole);
@@ -233,7 +233,7 @@ impl Evaluator<'_> {
         let may_be_excused = || {
             let computed =
                 rule.inputs().filter(|other| !is_plain(other) && other.variables().next().is_some());
-            let mut ways = computed.flat_map(|other| solve(rule, other, name)).flatten();
+            let mut ways = computed.flat_map(|other| solve(rule, other, &name.into())).flatten();
             ways.any(|way| self.excuse(rule, &way).is_some())
         };
         // Which values a `for` needs is open where its bounds differ between the block's places.

@@ -122,18 +122,21 @@ impl Facts {
 
     /// What is missing, but for names that were made or skipped after all.
     pub fn still_missing(&self) -> impl Iterator<Item = &Pattern> {
-        let unknown = |names: &&Pattern| names.as_name().is_none_or(|name| !self.blocks.contains_key(&name));
-        self.missing_names.iter().filter(unknown).chain(&self.missing_patterns)
+        self.missing_names.iter().filter(|names| self.is_unknown(names)).chain(&self.missing_patterns)
     }
 
     fn lacks(&self, pattern: &Pattern) -> bool {
-        match pattern.as_name() {
-            Some(_) => {
-                self.missing_names.contains(pattern)
-                    || self.missing_patterns.iter().any(|m| m.overlaps(pattern))
-            }
-            None => self.still_missing().any(|missing| missing.overlaps(pattern)),
-        }
+        let prefix = pattern.segments.iter().take_while(|segment| segment.is_some()).cloned().collect();
+        let first = Pattern { family: pattern.family, segments: prefix };
+        let near =
+            |names: &&Pattern| names.family == first.family && names.segments.starts_with(&first.segments);
+        let names =
+            self.missing_names.range(&first..).take_while(near).filter(|names| self.is_unknown(names));
+        names.chain(&self.missing_patterns).any(|missing| missing.overlaps(pattern))
+    }
+
+    fn is_unknown(&self, names: &Pattern) -> bool {
+        names.as_name().is_none_or(|name| !self.blocks.contains_key(&name))
     }
 }
 

@@ -9,10 +9,8 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use ride_overlay::Member;
 use ride_site::JobId;
-use tokio::net::UnixListener;
 use tokio::task::JoinSet;
 
-use crate::calls::Services;
 use crate::driver::Mail;
 use crate::folder::{self, Folder, ticket_path};
 use crate::net::address::{self, Listen};
@@ -22,7 +20,6 @@ use crate::socket;
 use crate::ticket::{Secret, Ticket};
 
 const ADMISSION_TIME_MAX: Duration = Duration::from_secs(60);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Options {
     pub ticket: Option<Ticket>,
@@ -94,7 +91,7 @@ impl Daemon {
             node.leave().await;
             bail!("cannot join: a member answered, but the network did not admit this node");
         }
-        tasks.spawn(serve_socket(socket, node.services.clone()));
+        tasks.spawn(socket::serve(socket, node.services.clone()));
         let services = node.services.clone();
         tasks.spawn(async move {
             let mut sessions = JoinSet::new();
@@ -109,8 +106,7 @@ impl Daemon {
 
     /// Returns once the network has been told, the records are stored, and the port is closed.
     pub async fn leave(mut self) {
-        // While the folder is still locked, so that it cannot be a successor's socket.
-        fs::remove_file(self.dir.join(socket::FILE_NAME)).ok();
+        socket::remove(&self.dir);
         self.node.leave().await;
         self.tasks.shutdown().await;
     }
@@ -148,26 +144,4 @@ fn adopt_network(folder: &mut Folder, network: Ticket) -> anyhow::Result<()> {
     }
     folder.state.network = Some(network);
     Ok(())
-}
-
-async fn serve_socket(listener: UnixListener, services: Arc<Services>) {
-    let mut sessions = JoinSet::new();
-    loop {
-        while sessions.try_join_next().is_some() {}
-        match listener.accept().await {
-            Ok((mut stream, _)) => {
-                let services = services.clone();
-                sessions.spawn(async move {
-                    match socket::greet(&mut stream).await {
-                        Ok(()) => services.serve(stream).await,
-                        Err(error) => tracing::info!("refused a terminal: {error}"),
-                    }
-                });
-            }
-            Err(error) => {
-                tracing::warn!("cannot accept a terminal: {error}");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-            }
-        }
-    }
 }

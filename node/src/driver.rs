@@ -13,7 +13,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 
 use crate::calls::Services;
-use crate::keeper::{Chore, Keeper};
+use crate::clerk::{Chore, Clerk};
 use crate::local::Runner;
 use crate::net::{LinkEvent, LinkNews, Links, frame};
 
@@ -38,7 +38,7 @@ pub struct Driver {
     pub runtime: Handle,
     pub services: Arc<Services>,
     pub runner: Runner,
-    pub keeper: Keeper,
+    pub clerk: Clerk,
     /// An embedded node has none.
     pub links: Option<Links>,
     pub view: watch::Sender<Option<Arc<View>>>,
@@ -85,7 +85,7 @@ impl Driver {
             self.runtime.block_on(links.close());
         }
         drop(self.runner);
-        self.keeper.finish();
+        self.clerk.finish();
     }
 
     /// Waits for mail or the site's deadline, and takes what is at hand. Returns whether to carry on.
@@ -183,9 +183,9 @@ impl Driver {
             Effect::Record(record) => {
                 tracing::info_span!("job", id = record.job().0).in_scope(|| tracing::info!("ended"));
                 self.saw_job(record.job());
-                self.keeper.ask(Chore::Record(record));
+                self.clerk.ask(Chore::Record(record));
             }
-            Effect::Forget(job) => self.keeper.ask(Chore::Forget(job)),
+            Effect::Forget(job) => self.clerk.ask(Chore::Forget(job)),
             Effect::Note(_) => {}
         }
     }
@@ -212,14 +212,14 @@ impl Driver {
         if let Some(peers) = &self.services.peers {
             peers.follow(&view);
         }
-        self.keeper.ask(Chore::SawView(view.clone()));
+        self.clerk.ask(Chore::SawView(view.clone()));
         self.view.send_replace(Some(view));
     }
 
     fn saw_job(&mut self, job: JobId) {
         if job > self.last_job {
             self.last_job = job;
-            self.keeper.ask(Chore::SawJob(job));
+            self.clerk.ask(Chore::SawJob(job));
         }
     }
 }

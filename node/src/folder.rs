@@ -1,4 +1,4 @@
-//! A node's folder: private, locked while the node runs, and the keeper of what the node must remember.
+//! A node's folder: private, locked while the node runs, and holding what the node must remember.
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::net::SocketAddr;

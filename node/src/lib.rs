@@ -5,13 +5,13 @@
 
 mod bridge;
 mod calls;
+mod clerk;
 mod client;
 mod command;
 mod daemon;
 mod driver;
 mod embedded;
 mod folder;
-mod keeper;
 pub mod local;
 mod log_reader;
 mod net;

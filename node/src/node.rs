@@ -11,9 +11,9 @@ use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
 
 use crate::calls::{FETCHES_MAX, SENDS_MAX, Services};
+use crate::clerk::{self, Clerk};
 use crate::driver::{Books, Driver, Mail, Mailbox};
-use crate::folder::Folder;
-use crate::keeper::{self, Keeper};
+use crate::folder::{Folder, RECORDS};
 use crate::local::{Logs, Runner, Store};
 use crate::net::{Links, Peers};
 
@@ -75,10 +75,15 @@ impl Node {
         Parts { mut folder, me, first_job, channels, network, contact }: Parts,
     ) -> anyhow::Result<Self> {
         let Channels { mailbox, view, mail } = channels;
-        let records = keeper::read_records(&mut folder)?;
+        let (records, damaged) = clerk::read_records(&mut folder)?;
         // Block numbers come from the boot number, so it is stored before any block is made.
         folder.save()?;
         let keep: HashSet<_> = records.iter().flat_map(JobRecord::blocks).collect();
+        if damaged {
+            let aside = folder.path().join(RECORDS).join("unclaimed");
+            Store::set_aside(folder.path(), &keep, &aside)?;
+            tracing::error!("blocks that no sound record lists are now in {}", aside.display());
+        }
         let store = Store::open(folder.path(), &me, &keep)?;
         let logs = Logs::open(folder.path())?;
         let outcomes = mailbox.clone();
@@ -106,14 +111,14 @@ impl Node {
         let books = Books::new(restored.chain([entry]));
         let last_job = JobId(folder.state.last_job);
         let first_job = first_job.max(JobId(last_job.0.saturating_add(1)));
-        let keeper = Keeper::start(folder, me.id, logs)?;
+        let clerk = Clerk::start(folder, me.id, logs)?;
 
         let (runtime, shared) = (Handle::current(), services.clone());
         let (leaving, left) = watch::channel(false);
         thread::Builder::new().name("site".into()).stack_size(SITE_STACK_BYTES).spawn(move || {
             let _node = tracing::info_span!("node", id = %me.id).entered();
             let site = Site::new(Config { me, first_job, notes: false, planted_bug: None });
-            Driver { site, runtime, services: shared, runner, keeper, links, view, last_job, books }
+            Driver { site, runtime, services: shared, runner, clerk, links, view, last_job, books }
                 .run(&mail);
             leaving.send_replace(true);
         })?;

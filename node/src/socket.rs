@@ -5,12 +5,15 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use ride_site::codec::PROTOCOL_VERSION;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
+use tokio::task::JoinSet;
 
+use crate::calls::Services;
 use crate::net::HelloError;
 
 pub const FILE_NAME: &str = "socket";
@@ -18,11 +21,40 @@ pub const FILE_NAME: &str = "socket";
 const PATH_BYTES_MAX: usize = 107;
 /// A node answers only once it is a member, so this allows for a join.
 const ANSWER_TIME_MAX: Duration = Duration::from_secs(15);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// The caller holds the folder's lock, so a socket that is already there is a dead node's.
 pub fn listen(dir: &Path) -> io::Result<UnixListener> {
-    fs::remove_file(dir.join(FILE_NAME)).ok();
+    remove(dir);
     UnixListener::bind(short_path(dir, &File::open(dir)?))
+}
+
+/// Call it while the folder is still locked, so that it cannot be a successor's socket.
+pub fn remove(dir: &Path) {
+    fs::remove_file(dir.join(FILE_NAME)).ok();
+}
+
+/// Serves terminals until it is dropped.
+pub async fn serve(listener: UnixListener, services: Arc<Services>) {
+    let mut sessions = JoinSet::new();
+    loop {
+        while sessions.try_join_next().is_some() {}
+        match listener.accept().await {
+            Ok((mut stream, _)) => {
+                let services = services.clone();
+                sessions.spawn(async move {
+                    match greet(&mut stream).await {
+                        Ok(()) => services.serve(stream).await,
+                        Err(error) => tracing::info!("refused a terminal: {error}"),
+                    }
+                });
+            }
+            Err(error) => {
+                tracing::warn!("cannot accept a terminal: {error}");
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
 }
 
 pub async fn connect(dir: &Path) -> Result<UnixStream, HelloError> {

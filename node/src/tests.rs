@@ -242,6 +242,21 @@ async fn records_and_their_blocks_outlast_a_restart_and_a_damaged_one_costs_only
     node.client().save(&saved, &lab.path("saved")).await.unwrap();
     assert!(same_bytes(&file, &lab.path("saved")));
     assert_eq!(pass_through(&node.client(), &file).await.0, JobId(9));
+    let unclaimed: Vec<_> = fs::read_dir(lab.path("a/records/unclaimed")).unwrap().flatten().collect();
+    assert!(matches!(&unclaimed[..], [block] if same_bytes(&file, &block.path())));
+}
+
+#[tokio::test]
+async fn a_record_of_a_later_version_stops_the_start_and_loses_nothing() {
+    let lab = Lab::new();
+    let node = Embedded::start(&lab.path("a"), 1, JobId(1)).await.unwrap();
+    pass_through(&node.client(), &lab.large_file()).await;
+    node.shutdown().await;
+
+    fs::write(lab.path("a/records/1"), "ride record 999\n").unwrap();
+    let error = Embedded::start(&lab.path("a"), 1, JobId(1)).await.err().unwrap();
+    assert!(format!("{error:#}").contains("has format version 999"), "{error:#}");
+    assert_eq!(lab.blocks("a").len(), 1);
 }
 
 #[tokio::test]

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::memory::Memory;
 use crate::{BlockId, JobId, JobStatus, Reply, Seen};
 
-/// Drivers only encode and store it. It is a stored format: a change to it, or to a type in it, needs a new
-/// version of the node's record files.
+/// Drivers only encode and store it. It is a stored format: a change to it, or to any type in it, needs a new
+/// [`JobRecord::VERSION`] and a migration.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobRecord {
     pub(crate) status: JobStatus,
@@ -19,6 +19,8 @@ pub struct JobRecord {
 }
 
 impl JobRecord {
+    pub const VERSION: u32 = 1;
+
     pub fn job(&self) -> JobId {
         self.status.job
     }

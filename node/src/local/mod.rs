@@ -21,6 +21,7 @@ mod workspace;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use archive::{pack, unpack, unpack_inline, unpack_to_writer};
+pub use files::remove;
 pub use logs::{LogChunk, LogCursor, LogReply, LogRequest, Logs};
 pub use ride_executors::supervise_if_asked;
 pub use runner::Runner;

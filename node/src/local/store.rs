@@ -50,15 +50,8 @@ impl Store {
         let first_number = me.boot.checked_mul(1 << COUNTER_BITS);
         let first_number = first_number
             .ok_or_else(|| files::invalid(format!("the boot number {} is too large", me.boot)))?;
-        let folder = std::path::absolute(dir.join("blocks"))?;
-        files::make_private(&folder)?;
-        let keep: HashSet<OsString> = keep.iter().map(|&id| file_name(id).into()).collect();
-        for entry in fs::read_dir(&folder).context(|| format!("cannot list {}", folder.display()))? {
-            let entry = entry?;
-            if !keep.contains(&entry.file_name()) {
-                files::discard(&entry.path());
-            }
-        }
+        let folder = Self::folder(dir)?;
+        unlisted(&folder, keep)?.into_iter().for_each(|name| files::discard(&folder.join(name)));
         let shelf = Arc::new(Shelf { folder, freed: Mutex::default(), naming: Mutex::default() });
         let (sender, freed) = mpsc::channel();
         let theirs = shelf.clone();
@@ -71,6 +64,20 @@ impl Store {
             next_number: first_number.into(),
             sweeper: Some((sender, thread)),
         }))
+    }
+
+    /// Moves what [`Store::open`] would remove to the folder `aside`.
+    pub fn set_aside(dir: &Path, keep: &HashSet<BlockId>, aside: &Path) -> io::Result<()> {
+        let folder = Self::folder(dir)?;
+        files::make_private(aside)?;
+        unlisted(&folder, keep)?
+            .into_iter()
+            .try_for_each(|name| fs::rename(folder.join(&name), aside.join(&name)))
+    }
+
+    fn folder(dir: &Path) -> io::Result<PathBuf> {
+        let folder = std::path::absolute(dir.join("blocks"))?;
+        files::make_private(&folder).map(|()| folder)
     }
 
     /// Makes a new block of this node from a stream that [`pack`](super::pack) wrote.
@@ -183,6 +190,13 @@ impl Shelf {
             lock(&self.freed).remove(&id);
         }
     }
+}
+
+fn unlisted(folder: &Path, keep: &HashSet<BlockId>) -> io::Result<Vec<OsString>> {
+    let keep: HashSet<OsString> = keep.iter().map(|&id| file_name(id).into()).collect();
+    let entries = fs::read_dir(folder).context(|| format!("cannot list {}", folder.display()))?;
+    let names: Vec<_> = entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<_>>()?;
+    Ok(names.into_iter().filter(|name| !keep.contains(name)).collect())
 }
 
 fn file_name(id: BlockId) -> String {

@@ -6,15 +6,13 @@ use std::thread::{self, JoinHandle};
 use std::{fs, io};
 
 use ride_overlay::{NodeId, View};
-use ride_site::codec::PROTOCOL_VERSION;
 use ride_site::{JobId, JobRecord};
 
 use crate::folder::{Folder, RECORDS};
 use crate::local::Logs;
 use crate::stored_file::{Format, ReadError};
 
-/// A record is made of the protocol's types, so it has their version.
-const RECORD_FORMAT: Format = Format { kind: "record", version: PROTOCOL_VERSION };
+const RECORD_FORMAT: Format = Format { kind: "record", version: JobRecord::VERSION };
 
 pub enum Chore {
     Record(Box<JobRecord>),
@@ -24,15 +22,15 @@ pub enum Chore {
     SawView(Arc<View>),
 }
 
-pub struct Keeper {
+pub struct Clerk {
     chores: mpsc::Sender<Chore>,
     thread: JoinHandle<Folder>,
 }
 
-impl Keeper {
+impl Clerk {
     pub fn start(mut folder: Folder, me: NodeId, logs: Arc<Logs>) -> io::Result<Self> {
         let (chores, queue) = mpsc::channel();
-        let thread = thread::Builder::new().name("keeper".into()).spawn(move || {
+        let thread = thread::Builder::new().name("clerk".into()).spawn(move || {
             while let Ok(first) = queue.recv() {
                 let mut changed = false;
                 for chore in [first].into_iter().chain(queue.try_iter()).collect::<Vec<_>>() {
@@ -58,29 +56,31 @@ impl Keeper {
     }
 }
 
-/// The sound records, oldest first. Raises the folder's last job number to that of any record, sound or not.
-pub fn read_records(folder: &mut Folder) -> io::Result<Vec<JobRecord>> {
+/// The sound records, oldest first, and whether any was damaged. Raises the folder's last job number to that of any record, sound or not.
+pub fn read_records(folder: &mut Folder) -> io::Result<(Vec<JobRecord>, bool)> {
     let records = folder.path().join(RECORDS);
     fs::create_dir_all(&records)?;
-    let mut sound: Vec<JobRecord> = Vec::new();
+    let (mut sound, mut damaged) = (Vec::new(), false);
     for entry in fs::read_dir(&records)? {
         let path = entry?.path();
         let Some(job) = path.file_name().and_then(|name| name.to_str()?.parse().ok()) else { continue };
         folder.state.last_job = folder.state.last_job.max(job);
         match RECORD_FORMAT.read(&path) {
             Ok(record) => sound.push(record),
-            // This may pass, and starting without the record would sweep its blocks away.
-            Err(ReadError::Io(error)) => {
-                return Err(io::Error::new(error.kind(), format!("{}: {error}", path.display())));
-            }
-            Err(error) => {
-                tracing::error!("this node's part of job {job} is lost: the file {} {error}", path.display());
+            Err(ReadError::Damaged) => {
+                tracing::error!(
+                    "this node's part of job {job} is lost: the file {} is damaged",
+                    path.display()
+                );
                 fs::rename(&path, path.with_extension("unreadable"))?;
+                damaged = true;
             }
+            // Another try or a later version can read it, and starting without it would drop its results.
+            Err(error) => return Err(io::Error::other(format!("the file {} {error}", path.display()))),
         }
     }
     sound.sort_by_key(JobRecord::job);
-    Ok(sound)
+    Ok((sound, damaged))
 }
 
 /// Returns whether the folder's state changed.

@@ -4,7 +4,7 @@
 //! cannot be written stops nothing else.
 
 use std::collections::VecDeque;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
@@ -171,9 +171,14 @@ pub fn is_folder(block: &Block) -> bool {
 
 /// A save replaces what is at its path, but `save out` for `save out/total.txt` must not cost the user a folder.
 async fn save(client: &Client, block: &Block, path: &Path) -> std::result::Result<(), ClientError> {
-    if !is_folder(block) && path.is_dir() {
-        let why = format!("cannot write {}: a folder is there, and the block is a file", path.display());
-        return Err(ClientError::Failed(why));
+    let holds_us = |folder: PathBuf| std::env::current_dir().is_ok_and(|here| here.starts_with(folder));
+    let danger = match path.is_dir() {
+        true if !is_folder(block) => Some("a folder is there, and the block is a file"),
+        true if path.canonicalize().is_ok_and(holds_us) => Some("it would replace the current folder"),
+        _ => None,
+    };
+    if let Some(danger) = danger {
+        return Err(ClientError::Failed(format!("cannot write {}: {danger}", path.display())));
     }
     client.save(block, path).await
 }

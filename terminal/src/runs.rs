@@ -7,10 +7,10 @@
 //! .ride/7/node-1/    and so on: the nodes' folders
 //! ```
 
-use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use ride_closure::Plan;
@@ -245,9 +245,8 @@ impl Run {
     fn remove(&self) -> io::Result<()> {
         let removed = self.try_lock("host", File::try_lock).and_then(|lock| {
             let Some(_lock) = lock else { return Ok(()) };
-            open_up(&self.folder)?;
             let nodes = (1..=self.record.nodes.unwrap_or(1)).map(|node| node_dir(&self.folder, node));
-            nodes.filter(|dir| dir.exists()).try_for_each(fs::remove_dir_all)?;
+            nodes.into_iter().try_for_each(|dir| ride_node::local::remove(&dir))?;
             fs::remove_dir_all(&self.folder)
         });
         // Another run may be pruning too.
@@ -296,19 +295,4 @@ impl Host {
         }
         self.network.stop().await;
     }
-}
-
-/// Lets the owner into every folder below, since a failed closure's code may have left one closed.
-fn open_up(root: &Path) -> io::Result<()> {
-    let mut folders = vec![root.to_owned()];
-    while let Some(folder) = folders.pop() {
-        fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
-        for entry in fs::read_dir(folder)? {
-            let entry = entry?;
-            if entry.file_type()?.is_dir() {
-                folders.push(entry.path());
-            }
-        }
-    }
-    Ok(())
 }

@@ -22,6 +22,8 @@ pub struct Census {
     pub(crate) decided: RoaringTreemap,
     /// By shared input and [`Reader::use_key`].
     pub(crate) shared: BTreeMap<(usize, Values), Shared>,
+    /// The shared inputs without variables that have a block, each with whether one is skipped.
+    pub(crate) constants: BTreeMap<usize, bool>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -61,6 +63,10 @@ impl Census {
     pub fn merge(&mut self, other: Self) {
         self.waits.extend(other.waits);
         self.decided |= other.decided;
+        other
+            .constants
+            .into_iter()
+            .for_each(|(input, skipped)| *self.constants.entry(input).or_default() |= skipped);
         for (group, theirs) in other.shared {
             let ours = self.shared.entry(group).or_default();
             ours.there |= theirs.there;
@@ -98,7 +104,18 @@ impl<B> Shard<B> {
         for (group, uses) in &state.uses {
             shared.entry(group.clone()).or_default().uses.clone_from(uses);
         }
-        Census { waits: self.waits(wiring, rule, |_| true).collect(), decided: state.decided.clone(), shared }
+        let constants = state
+            .tables
+            .iter()
+            .filter(|(input, t)| !query.readers[**input].has_variables && !t.blocks.is_empty());
+        let constants =
+            constants.map(|(&input, table)| (input, table.blocks.values().any(Option::is_none))).collect();
+        Census {
+            waits: self.waits(wiring, rule, |_| true).collect(),
+            decided: state.decided.clone(),
+            shared,
+            constants,
+        }
     }
 
     /// The waiting bindings of a rule that `wanted` accepts.

@@ -33,7 +33,22 @@ pub fn judge(
     for (id, mut census) in censuses {
         census.waits.sort_by(|a, b| a.binding.cmp(&b.binding));
         let (rule, query) = (&wiring.plan.rules[id], &wiring.queries[id]);
-        let mut judge = Judge { rule, query, holes, left: &mut left, judgement: Judgement::default() };
+        let is_skipped = |input: usize| {
+            let reader = &query.readers[input];
+            let in_hole = || {
+                let pattern = reader.template.pattern(&[]);
+                pattern.is_ok_and(|pattern| {
+                    holes.overlapping(&pattern).iter().any(|hole| hole.cause == Cause::Skipped)
+                })
+            };
+            !reader.direct
+                && !reader.has_variables
+                && !reader.star
+                && census.constants.get(&input).copied().unwrap_or_else(in_hole)
+        };
+        let ruled_out = query.alternatives().map(|mut inputs| inputs.any(is_skipped)).collect();
+        let mut judge =
+            Judge { rule, query, holes, ruled_out, left: &mut left, judgement: Judgement::default() };
         if query.is_standing() {
             judge.standing(&census)
         } else {
@@ -54,6 +69,8 @@ struct Judge<'a> {
     rule: &'a Rule,
     query: &'a Query,
     holes: &'a Holes,
+    /// For each alternative, whether an input that all bindings share is skipped.
+    ruled_out: Vec<bool>,
     left: &'a mut Holes,
     judgement: Judgement,
 }
@@ -168,7 +185,10 @@ impl Judge<'_> {
         if wait.open.iter().any(|&alternative| falls(alternative, false)) {
             return Some(Cause::Broken);
         }
-        wait.open.iter().all(|&alternative| falls(alternative, true)).then_some(Cause::Skipped)
+        wait.open
+            .iter()
+            .all(|&alternative| self.ruled_out.get(alternative) == Some(&true) || falls(alternative, true))
+            .then_some(Cause::Skipped)
     }
 }
 

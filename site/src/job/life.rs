@@ -27,7 +27,7 @@ pub(super) enum Phase {
     Running,
     /// `alone` after a loss, when the tree cannot be relied on.
     Ending { status: Arc<JobStatus>, alone: bool },
-    /// Some site had another job of this number. All have this number free.
+    /// The admission was refused or cut short. It is tried again with a number from this one on.
     Withdrawn(JobId),
 }
 
@@ -217,7 +217,10 @@ impl Job {
 
     /// A member is gone, and with it a part of the job's index and blocks.
     pub fn lose(&mut self, env: &mut Env<'_>, cause: &str) {
-        if self.is_live() {
+        if self.origin.is_some() && matches!(self.phase, Phase::Admitting(_)) {
+            // Nothing has run or been acknowledged, so it is just submitted again.
+            self.phase = Phase::Withdrawn(JobId(self.id.0.saturating_add(1)));
+        } else if self.is_live() {
             let remark = format!("{cause}, and a job cannot go on without one of its nodes; submit it again");
             self.stop(env, Arc::new(self.last_status(env.now, JobState::Failed, Some(remark))), true);
         } else if let Phase::Ending { alone, .. } = &mut self.phase {

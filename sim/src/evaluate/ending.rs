@@ -98,6 +98,7 @@ impl Evaluator<'_> {
                 found.extend(leads_to(rule, &binding).into_iter().map(|names| (names, certainty)));
             }
         }
+        found.retain(|(names, _)| self.facts.is_unknown(names));
         found.into_iter().fold(false, |news, (names, certainty)| self.skip_pattern(names, certainty) | news)
     }
 
@@ -184,8 +185,12 @@ impl Evaluator<'_> {
         let mut belongs: BTreeMap<&Name, Vec<Place>> = BTreeMap::new();
         let closures = self.closures.range((id, Binding::new())..(id + 1, Binding::new()));
         for ((_, binding), fate) in closures.filter(|(_, fate)| **fate != Fate::Waiting) {
-            let lacks =
-                |input| matches!(self.facts.presence(input, binding), Presence::Absent | Presence::RuledOut);
+            let lacks = |input| {
+                matches!(
+                    self.facts.presence(input, binding),
+                    Presence::Absent | Presence::RuledOut | Presence::Skipped(Certainty::Allowed)
+                )
+            };
             let whole = matches!(fate, Fate::Ran { .. }) || !rule.inputs().any(lacks);
             for (name, _) in varying().flat_map(|input| self.facts.under(input, binding)) {
                 belongs.entry(name).or_default().push(Place { binding, whole });
@@ -268,7 +273,10 @@ impl Evaluator<'_> {
             }
         };
         let dropped = (rule.keeps(binding) == Ok(false)).then_some(Certainty::Demanded);
-        rule.inputs().map(skipped).max().flatten().max(dropped)
+        // Whether a skip counts in a binding that a negative index rules out is open.
+        let ruled_out = rule.inputs().any(|input| input.pattern(binding).is_err());
+        let ceiling = if ruled_out { Certainty::Allowed } else { Certainty::Demanded };
+        rule.inputs().filter_map(skipped).max().map(|certainty| certainty.min(ceiling)).max(dropped)
     }
 
     pub(super) fn finish(self) -> Evaluation {

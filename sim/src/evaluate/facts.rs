@@ -135,7 +135,8 @@ impl Facts {
         names.chain(&self.missing_patterns).any(|missing| missing.overlaps(pattern))
     }
 
-    fn is_unknown(&self, names: &Pattern) -> bool {
+    /// False for a single name that is made or skipped.
+    pub fn is_unknown(&self, names: &Pattern) -> bool {
         names.as_name().is_none_or(|name| !self.blocks.contains_key(&name))
     }
 }

@@ -97,3 +97,13 @@ fn an_input_without_variables_gives_a_block_no_binding() {
          P.i = L.i R.i L.* : 'sim' a b c;",
     );
 }
+
+#[test]
+fn a_skipped_input_without_variables_skips_closures_that_lack_another() {
+    ends(
+        Done,
+        "Flag? : 'sim skip=100';
+         A.i : 'sim' for i in 0..1;
+         R.i = Flag A.i : 'sim' for i in 0..2;",
+    );
+}

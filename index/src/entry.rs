@@ -20,6 +20,8 @@ pub(crate) enum Slot<B> {
     Missing,
     /// A direct gather's entries so far, and how many of those that it could have are still to come.
     Gathering(Box<(Vec<(Name, B)>, u64)>),
+    /// An index is negative, so the binding does not have this alternative.
+    Void,
     /// A `*` that would fire short.
     Barred,
     Skipped,
@@ -61,17 +63,20 @@ impl<B> Entry<B> {
     }
 
     pub fn standing(&self, query: &Query) -> Standing {
-        let mut hopeless = true;
+        let (mut skipped, mut open) = (false, false);
         for (alternative, inputs) in query.alternatives().enumerate() {
-            if self.is_ruled_out(query, alternative) {
+            if self.slots[inputs.clone()].iter().any(|slot| matches!(slot, Slot::Void)) {
                 continue;
             }
-            if inputs.into_iter().all(|input| self.is_filled(query, input)) {
+            if self.is_ruled_out(query, alternative) {
+                skipped = true;
+            } else if inputs.into_iter().all(|input| self.is_filled(query, input)) {
                 return Standing::Complete { alternative };
+            } else {
+                open = true;
             }
-            hopeless = false;
         }
-        if hopeless { Standing::Skipped } else { Standing::Waits }
+        if skipped && !open { Standing::Skipped } else { Standing::Waits }
     }
 
     /// Whether the alternative has a skipped input, or a variable that only skipped matches of a `*` bind.

@@ -86,11 +86,10 @@ impl Holes {
         let mut found = Vec::new();
         for (input, reader) in query.readers.iter().enumerate() {
             let Ok(pattern) = reader.template.pattern(&[]) else { continue };
-            let binds_alone = query.star_bound.iter().flatten().flatten().any(|&star| star == input);
             for hole in self.overlapping(&pattern) {
                 let binding =
                     reader.solver.partial(rule, &reader.template, |n| hole.pattern.segments.get(n)?.as_ref());
-                let left_out = hole.cause == Cause::Skipped && reader.star && !binds_alone;
+                let left_out = hole.cause == Cause::Skipped && reader.star && !query.binds_alone(input);
                 let Some(mut binding) = binding.filter(|b| !left_out && rule.keeps(b) != Ok(false)) else {
                     continue;
                 };

@@ -177,7 +177,7 @@ impl Judge<'_> {
         let falls = |alternative: usize, skipped: bool| {
             let lacks = wait.lacks.iter().filter(|(input, _)| input / self.query.width == alternative);
             lacks.into_iter().any(|(input, pattern)| {
-                let counts = !skipped || !self.query.readers[*input].star;
+                let counts = !skipped || !self.query.readers[*input].star || self.query.binds_alone(*input);
                 counts
                     && self.holes.overlapping(pattern).iter().any(|h| (h.cause == Cause::Skipped) == skipped)
             })

@@ -176,6 +176,11 @@ impl Query {
         })
     }
 
+    /// Whether the input is a `*` with a variable that only `*` inputs bind.
+    pub(crate) fn binds_alone(&self, input: usize) -> bool {
+        self.star_bound.iter().flatten().any(|stars| stars.contains(&input))
+    }
+
     pub(crate) fn alternatives(&self) -> impl Iterator<Item = std::ops::Range<usize>> + use<> {
         let width = self.width;
         (0..self.readers.len().checked_div(width).unwrap_or(0)).map(move |n| n * width..(n + 1) * width)
@@ -287,13 +292,16 @@ impl Reader {
         ranges.flat_map(Segment::exprs).any(|bound| bound.as_constant().is_none())
     }
 
-    /// What the use of a shared block is noted under: its group, if a group is only ever read whole.
+    /// What the use of a shared block is noted under: its group if that is only ever read whole, or else its
+    /// segments as a [`Span`](crate::solve::Span) gives them.
     pub fn use_key(&self, name: &Name) -> Values {
-        if self.has_moving_range() && !self.star {
-            name.segments.clone()
-        } else {
-            self.group_of(&name.segments)
+        if !self.has_moving_range() {
+            return self.group_of(&name.segments);
         }
+        let segments = self.template.segments.iter().zip(&name.segments);
+        segments
+            .map(|(segment, value)| if *segment == Segment::Star { Value::Int(0) } else { value.clone() })
+            .collect()
     }
 
     pub fn is_tracked(&self) -> bool {

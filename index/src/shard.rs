@@ -178,7 +178,7 @@ impl<B: Clone> Matcher<'_, B> {
                 }
             }
             (Some(Slot::Gathering(gathering)), _, None) if reader.star => gathering.1 -= 1,
-            (Some(slot), _, None) if !reader.star => {
+            (Some(slot @ (Slot::Missing | Slot::Gathering(_))), _, None) => {
                 self.out.unread.extend(mem::replace(slot, Slot::Skipped).blocks().cloned());
             }
             (_, _, block) => self.out.unread.extend(block),
@@ -222,14 +222,15 @@ impl<B: Clone> Matcher<'_, B> {
         let mut entry = Entry { slots: SmallVec::new(), expected: self.query.is_seeded().into() };
         let mut fault = self.fault_in_binders(&binding);
         for reader in &self.query.readers {
-            let count = self.count(reader, &binding).unwrap_or_else(|error| {
+            let (count, void) = self.count(reader, &binding).unwrap_or_else(|error| {
                 fault = Some(error);
-                0
+                (0, false)
             });
             if reader.direct && !reader.star {
                 entry.expected = entry.expected.saturating_add(count);
             }
             entry.slots.push(match (reader.direct && reader.many, count) {
+                _ if void => Slot::Void,
                 (false, _) => Slot::Missing,
                 (true, 0) => Slot::gathered(Vec::new()),
                 (true, _) => Slot::Gathering(Box::new((Vec::new(), count))),
@@ -247,12 +248,13 @@ impl<B: Clone> Matcher<'_, B> {
         Some(at)
     }
 
-    /// How many blocks an input stands for; a `*` for more than can ever come.
-    fn count(&self, reader: &Reader, binding: &Binding) -> Result<u64, EvalError> {
+    /// How many blocks an input stands for (a `*` for more than can ever come), and whether an index is negative.
+    fn count(&self, reader: &Reader, binding: &Binding) -> Result<(u64, bool), EvalError> {
         if !reader.many && !self.query.is_standing() {
-            return Ok(1);
+            return Ok((1, false));
         }
-        Span::new(&reader.template, binding).map(|span| if reader.star { u64::MAX } else { span.len() })
+        let span = Span::new(&reader.template, binding)?;
+        Ok((if reader.star { u64::MAX } else { span.len() }, span.has_negative_index()))
     }
 
     /// Only a `for` whose bounds read a standing variable can be at fault, since the compiler checks the rest.
@@ -357,7 +359,7 @@ impl<B: Clone> Matcher<'_, B> {
             let mut note = |key| {
                 self.state.uses.entry((input, key)).or_default().insert(project(binding, &self.query.ranged))
             };
-            if reader.has_moving_range() && !reader.star {
+            if reader.has_moving_range() {
                 Span::new(&reader.template, binding)
                     .iter()
                     .flat_map(Span::names)

@@ -166,7 +166,7 @@ impl Solver {
     }
 }
 
-/// The names that an input without a `*` stands for under one binding.
+/// The names that an input stands for under one binding, with 0 in place of a `*`.
 pub(crate) struct Span {
     first: Name,
     /// Each range's segment, start and length.
@@ -193,6 +193,11 @@ impl Span {
 
     pub fn len(&self) -> u64 {
         self.ranges.iter().fold(1, |count, range| count.saturating_mul(range.2))
+    }
+
+    pub fn has_negative_index(&self) -> bool {
+        self.len() > 0
+            && self.first.segments.iter().any(|value| value.as_int().is_some_and(|index| index < 0))
     }
 
     /// In name order.

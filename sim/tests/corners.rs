@@ -107,3 +107,36 @@ fn a_skipped_input_without_variables_skips_closures_that_lack_another() {
          R.i = Flag A.i : 'sim' for i in 0..2;",
     );
 }
+
+#[test]
+fn a_binding_with_a_negative_index_is_not_even_skipped() {
+    ends(
+        Done,
+        "X.0? : 'sim skip=100';
+         X.1 : 'sim';
+         N.0 : 'sim';
+         N.i = X.(i - 1) X.i : 'sim' a b;",
+    );
+}
+
+#[test]
+fn a_block_in_no_bindings_range_beside_a_star_is_stuck() {
+    ends(
+        Stuck,
+        "J.n.m : 'sim' for n in 0..4, m in 0..2;
+         G.i : 'sim' for i in 1..3;
+         All.i = J.(0..i).* G.i : 'sim';",
+    );
+}
+
+#[test]
+fn a_star_whose_matches_all_lie_past_a_recurrences_end_is_skipped() {
+    ends(
+        Done,
+        "X.0 : 'sim';
+         X.(k+1)? = X.k : r = 'sim until=1' a;
+         T.j.0 = X.5 : 'sim' for j in 0..2;
+         F.i : 'sim' for i in 0..2;
+         J.i.j = F.i T.j.* : 'sim';",
+    );
+}

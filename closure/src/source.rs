@@ -41,7 +41,7 @@ impl Span {
 #[derive(Clone, Debug, Default)]
 pub struct Source {
     pub file: String,
-    /// Without a byte-order mark, and with LF for CRLF.
+    /// Without a byte-order mark, and with LF for CRLF, or for CR if all lines end so.
     pub text: String,
     /// Where each line but the first starts.
     line_starts: Vec<usize>,
@@ -50,6 +50,7 @@ pub struct Source {
 impl Source {
     pub fn new(file: &str, text: &str) -> Self {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n");
+        let text = if text.contains('\n') { text } else { text.replace('\r', "\n") };
         let line_starts = text.match_indices('\n').map(|(at, _)| at + 1).collect();
         Self { file: file.to_owned(), text, line_starts }
     }

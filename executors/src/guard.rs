@@ -8,7 +8,7 @@ use std::io;
 use std::sync::Arc;
 
 use rustix::io::Errno;
-use rustix::process::{self, Pid, WaitOptions};
+use rustix::process::{self, Pid, Signal, WaitOptions};
 
 use crate::server::Server;
 use crate::tree::Tree;
@@ -40,7 +40,14 @@ fn supervise() -> io::Result<()> {
 }
 
 fn guard(server: Option<Pid>) -> io::Result<()> {
-    while matches!(process::waitpid(server, WaitOptions::empty()), Err(Errno::INTR)) {}
+    loop {
+        match process::waitpid(server, WaitOptions::UNTRACED) {
+            Err(Errno::INTR) => {}
+            // Code can stop its parent, which could then no longer end it.
+            Ok(Some((server, status))) if status.stopped() => _ = process::kill_process(server, Signal::CONT),
+            _ => break,
+        }
+    }
     Tree::watch()?.kill();
     Ok(())
 }

@@ -20,6 +20,8 @@ pub(crate) enum Slot<B> {
     Missing,
     /// A direct gather's entries so far, and how many of those that it could have are still to come.
     Gathering(Box<(Vec<(Name, B)>, u64)>),
+    /// A shared range, of which all but so many first names are known to be there.
+    Awaiting(u64),
     /// An index is negative, so the binding does not have this alternative.
     Void,
     /// A `*` that would fire short.

@@ -11,6 +11,9 @@ use crate::{Cause, Census, Hole, Holes, Query, Wait, Wiring, bind};
 
 const REPORTS_MAX: usize = 10;
 
+/// This many take a small fraction of a second, in which the site does nothing else.
+const JUDGED_ONE_BY_ONE: u64 = 100_000;
+
 #[derive(Debug, Default)]
 pub struct Judgement {
     pub skipped: u64,
@@ -80,16 +83,39 @@ impl Judge<'_> {
     fn listed(&mut self, census: Census) {
         let (rule, query) = (self.rule, self.query);
         let mut waits: FxHashMap<_, _> = census.waits.into_iter().map(|w| (w.binding.clone(), w)).collect();
+        let (mut judged, mut broken) = (0, false);
         for binding in query.join_bindings(rule.unbound()).walk(rule).flatten() {
             if census.decided.contains(query.ordinal(rule, &binding)) || rule.keeps(&binding) == Ok(false) {
                 continue;
             }
             let closures = query.fan(rule, &binding);
-            if closures > 0 {
-                let wait = waits.remove(&binding).unwrap_or_else(|| Wait::unseen(query, binding));
-                self.sentence(wait, closures);
+            let wait = waits.remove(&binding).unwrap_or_else(|| Wait::unseen(query, binding));
+            let cause = if closures > 0 { self.sentence(wait, closures) } else { Some(Cause::Skipped) };
+            broken |= cause != Some(Cause::Skipped);
+            judged += 1;
+            // Once the job's end is certain, the rest of a vast range is taken to go the way of this binding.
+            if judged % JUDGED_ONE_BY_ONE == 0 && (broken || self.is_all_skipped()) {
+                let rest = query.join_count(rule).saturating_sub(census.decided.len() + judged);
+                let cause = if broken { cause.filter(|&cause| cause != Cause::Skipped) } else { cause };
+                return self.count(&rule.unbound(), cause, rest.saturating_mul(closures));
             }
         }
+    }
+
+    /// Whether each alternative has an input that one skip covers under every binding.
+    fn is_all_skipped(&self) -> bool {
+        let covered = |input: usize| {
+            let reader = &self.query.readers[input];
+            let Some(all) = reader.template.pattern(&[]).ok().filter(|_| !reader.many) else { return false };
+            let covers = |hole: &&Hole| {
+                hole.pattern.segments.iter().zip(&all.segments).all(|(a, b)| a.is_none() || a == b)
+            };
+            self.holes.overlapping(&all).into_iter().filter(covers).any(|hole| hole.cause == Cause::Skipped)
+        };
+        self.query
+            .alternatives()
+            .zip(&self.ruled_out)
+            .all(|(mut inputs, &ruled_out)| ruled_out || inputs.any(covered))
     }
 
     /// Every block that matches an input with variables had to belong to a complete binding.
@@ -154,21 +180,25 @@ impl Judge<'_> {
         }
     }
 
-    /// Leaves the holes of a wait, and counts it as so many closures.
-    fn sentence(&mut self, wait: Wait, closures: u64) {
+    /// Judges a wait that stands for so many closures, and gives what explains it.
+    fn sentence(&mut self, wait: Wait, closures: u64) -> Option<Cause> {
         let cause = self.cause(&wait);
-        for hole in Hole::of(&self.rule.results, &wait.binding, cause.unwrap_or(Cause::Broken)) {
+        self.count(&wait.binding, cause, closures);
+        if cause.is_none() && closures > 0 && self.judgement.reports.len() < REPORTS_MAX {
+            self.judgement.reports.push(wait);
+        }
+        cause
+    }
+
+    fn count(&mut self, binding: &Binding, cause: Option<Cause>, closures: u64) {
+        for hole in Hole::of(&self.rule.results, binding, cause.unwrap_or(Cause::Broken)) {
             self.left.add(hole);
         }
+        let Judgement { skipped, stuck, .. } = &mut self.judgement;
         match cause {
-            Some(Cause::Skipped) => self.judgement.skipped += closures,
+            Some(Cause::Skipped) => *skipped = skipped.saturating_add(closures),
             Some(_) => {}
-            None => {
-                self.judgement.stuck += closures;
-                if closures > 0 && self.judgement.reports.len() < REPORTS_MAX {
-                    self.judgement.reports.push(wait);
-                }
-            }
+            None => *stuck = stuck.saturating_add(closures),
         }
     }
 
@@ -230,8 +260,10 @@ fn complete_uses(
                     uses.insert(project(&binding, &query.ranged));
                 }
             });
-        } else if let Some(shared) = census.shared.get(&(input, reader.use_key(name))) {
-            uses.extend(shared.uses.iter().cloned());
+        } else {
+            let keys = [reader.use_key(name), reader.group_of(&name.segments)];
+            let noted = keys.into_iter().filter_map(|key| census.shared.get(&(input, key)));
+            uses.extend(noted.flat_map(|shared| shared.uses.iter().cloned()));
         }
     }
     uses

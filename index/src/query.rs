@@ -122,12 +122,6 @@ impl Query {
         Cursor::new(start, self.join_binders.iter().copied())
     }
 
-    /// A closure's binding without its free variables.
-    pub fn join_binding(&self, binding: &[Option<Value>]) -> Binding {
-        let joined = |v| self.standing.contains(&v) || self.ranged.contains(&v);
-        binding.iter().enumerate().map(|(v, value)| value.clone().filter(|_| joined(v))).collect()
-    }
-
     /// Whether judging the rule needs to know which shared blocks were used.
     pub fn tracks_uses(&self) -> bool {
         self.loses_nothing && self.readers.iter().any(Reader::is_tracked)

@@ -216,7 +216,7 @@ impl<B: Clone> Matcher<'_, B> {
             return Some(at);
         }
         if self.rule.keeps(&binding) == Ok(false) {
-            self.note_uses(&binding);
+            self.note_uses(&binding, false);
             return None;
         }
         let mut entry = Entry { slots: SmallVec::new(), expected: self.query.is_seeded().into() };
@@ -278,7 +278,10 @@ impl<B: Clone> Matcher<'_, B> {
             return;
         };
         *slot = match slot {
-            Slot::Missing => self.state.tables.entry(input).or_default().look_up(reader, binding),
+            Slot::Missing => self.state.tables.entry(input).or_default().look_up(reader, binding, u64::MAX),
+            Slot::Awaiting(first) => {
+                self.state.tables.entry(input).or_default().look_up(reader, binding, *first)
+            }
             Slot::Gathering(gathering) if gathering.0.is_empty() && gathering.1 < u64::MAX => {
                 Slot::AllSkipped
             }
@@ -346,11 +349,13 @@ impl<B: Clone> Matcher<'_, B> {
         if !self.query.is_standing() {
             self.state.decided.insert(self.query.ordinal(self.rule, &binding));
         }
-        self.note_uses(&binding);
+        self.note_uses(&binding, matches!(decision, Decision::Fire { .. }));
         self.out.decided.push((self.id, binding, decision));
     }
 
-    fn note_uses(&mut self, binding: &Binding) {
+    /// A binding that does not fire is taken to use whole groups, since listing its ranges could cost far more
+    /// than the job does.
+    fn note_uses(&mut self, binding: &Binding, fires: bool) {
         if !self.query.loses_nothing {
             return;
         }
@@ -359,7 +364,7 @@ impl<B: Clone> Matcher<'_, B> {
             let mut note = |key| {
                 self.state.uses.entry((input, key)).or_default().insert(project(binding, &self.query.ranged))
             };
-            if reader.has_moving_range() {
+            if reader.has_moving_range() && fires {
                 Span::new(&reader.template, binding)
                     .iter()
                     .flat_map(Span::names)

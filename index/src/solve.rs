@@ -202,14 +202,17 @@ impl Span {
 
     /// In name order.
     pub fn names(&self) -> impl DoubleEndedIterator<Item = Name> + '_ {
-        (0..self.len()).map(|mut number| {
-            let mut name = self.first.clone();
-            for &(position, start, length) in self.ranges.iter().rev() {
-                name.segments[position] = Value::Int(start.saturating_add_unsigned(number % length));
-                number /= length;
-            }
-            name
-        })
+        (0..self.len()).map(|number| self.name(number))
+    }
+
+    /// The name at a position below [`Span::len`].
+    pub fn name(&self, mut number: u64) -> Name {
+        let mut name = self.first.clone();
+        for &(position, start, length) in self.ranges.iter().rev() {
+            name.segments[position] = Value::Int(start.saturating_add_unsigned(number % length));
+            number /= length;
+        }
+        name
     }
 }
 

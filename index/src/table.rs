@@ -50,13 +50,13 @@ impl<B: Clone> Table<B> {
     }
 
     /// What the binding reads here. If something is missing, the binding is noted as waiting for it. A `*`
-    /// gives what there is, so it must be sealed.
-    pub fn look_up(&mut self, reader: &Reader, binding: &Binding) -> Slot<B> {
+    /// gives what there is, so it must be sealed. Of a range, only the `first` names may still be missing.
+    pub fn look_up(&mut self, reader: &Reader, binding: &Binding, first: u64) -> Slot<B> {
         let Ok(group) = reader.template.name(binding) else { return Slot::Missing };
         if !reader.many {
             return match self.blocks.get(&group) {
                 Some(block) => block.clone().map_or(Slot::Skipped, |block| Slot::There(Input::One(block))),
-                None => self.wait(group, binding),
+                None => self.wait(group, binding, Slot::Missing),
             };
         }
         if let Some(slot) = self.gathered.get(&group.segments) {
@@ -74,13 +74,17 @@ impl<B: Clone> Table<B> {
         } else {
             let Ok(span) = Span::new(&reader.template, binding) else { return Slot::Missing };
             // Blocks tend to come in order, so whoever waits for the last is seldom woken twice.
-            for name in span.names().rev() {
+            for number in (0..span.len().min(first)).rev() {
+                let name = span.name(number);
                 match self.blocks.get(&name) {
-                    Some(Some(block)) => entries.push((name, block.clone())),
+                    Some(Some(_)) => {}
                     Some(None) => return Slot::Skipped,
-                    None => return self.wait(name, binding),
+                    None => return self.wait(name, binding, Slot::Awaiting(number + 1)),
                 }
             }
+            entries.extend(
+                span.names().filter_map(|name| self.blocks.get(&name)?.clone().map(|block| (name, block))),
+            );
         }
         let slot = if entries.is_empty() && skipped { Slot::AllSkipped } else { Slot::gathered(entries) };
         if !reader.has_moving_range() {
@@ -89,9 +93,9 @@ impl<B: Clone> Table<B> {
         slot
     }
 
-    fn wait(&mut self, name: Name, binding: &Binding) -> Slot<B> {
+    fn wait(&mut self, name: Name, binding: &Binding, slot: Slot<B>) -> Slot<B> {
         self.waiting.entry(name).or_default().push(binding.clone());
-        Slot::Missing
+        slot
     }
 }
 

@@ -75,10 +75,6 @@ impl<M> Outbox<M> {
         self.local.pop_front()
     }
 
-    pub fn has_local(&self) -> bool {
-        !self.local.is_empty()
-    }
-
     /// Gives out everything that can leave, by the neighbour that it goes to.
     pub fn drain(&mut self, now: Time, view: &View, mut send: impl FnMut(NodeId, Batch<M>)) {
         let mut links: BTreeMap<NodeId, Vec<(NodeId, Vec<M>)>> = BTreeMap::new();
@@ -90,7 +86,7 @@ impl<M> Outbox<M> {
             let since = unknown_since.get(&to).copied().unwrap_or(now);
             if let Some(hop) = view.next_hop(self.me, to) {
                 links.entry(hop).or_default().push((to, messages));
-            } else if now < since + UNKNOWN_WAIT_MAX && view.departed().iter().all(|member| member.id != to) {
+            } else if now < since + UNKNOWN_WAIT_MAX {
                 self.unknown_since.insert(to, since);
                 self.routed.insert(to, messages);
             }
@@ -160,6 +156,7 @@ mod tests {
         let mut outbox = Outbox::new(NodeId(0));
         outbox.route(NodeId(2), 7);
         assert!(drain(&mut outbox, &view(2)).is_empty());
+        assert!(drain(&mut outbox, &view(3).without(|id| id == NodeId(2))).is_empty(), "it may come back");
         assert_eq!(drain(&mut outbox, &view(3))[0].1.parcels, [(NodeId(2), vec![7])]);
     }
 }

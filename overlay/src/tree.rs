@@ -63,6 +63,10 @@ impl Tree {
         self.awaited.remove(&child)
     }
 
+    pub fn awaited(&self) -> impl Iterator<Item = NodeId> + '_ {
+        self.awaited.iter().copied()
+    }
+
     pub fn all_answered(&self) -> bool {
         self.awaited.is_empty()
     }

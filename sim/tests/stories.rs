@@ -150,6 +150,18 @@ fn large_blocks_that_are_reduced_at_once_need_room_by_the_slot() {
 }
 
 #[test]
+fn the_branches_of_a_join_advance_together() {
+    let text = "S.i : system.'calc i' for i in 0..200;
+        A.i = S.i : 'sim ms=20 large=100 bytes=1000000';
+        Longer.i = A.i : 'sim ms=20 large=100 bytes=1000000';
+        B.i = S.i : 'sim ms=20 large=100 bytes=1000000';
+        C.i : 'sim ms=20 large=100 bytes=1000000' for i in 0..200;
+        Joined.i = Longer.i B.i C.i : 'sim ms=10';";
+    let blocks = run(&with_job(Scenario::new(1, 1, 1, 2), program(text), 0)).stored_bytes_peak / 1_000_000;
+    assert!(blocks <= 12, "{blocks} blocks at once");
+}
+
+#[test]
 fn nodes_share_a_job_whichever_it_is_submitted_to() {
     for origin in 0..5 {
         let report = run(&with_job(Scenario::new(origin as u64, 5, 1, 1), naps(200), origin));

@@ -28,7 +28,6 @@ pub(crate) struct Answer {
     pub reply: Reply,
 }
 
-#[derive(Default)]
 pub(crate) struct Desk {
     asks: u64,
     open: BTreeMap<u64, Open>,
@@ -41,9 +40,16 @@ struct Open {
     best: Option<Answer>,
 }
 
+impl Desk {
+    /// An answer to an earlier start of this node must not pass for one to this.
+    pub fn new(boot: u64) -> Self {
+        Self { asks: boot << 40, open: BTreeMap::new() }
+    }
+}
+
 impl Asker {
     pub fn reply(self, reply: Reply) -> (NodeId, Message) {
-        self.answer(Answer { rank: 0, reply })
+        self.answer(Answer { rank: u8::MAX, reply })
     }
 
     fn answer(self, answer: Answer) -> (NodeId, Message) {
@@ -87,16 +93,20 @@ impl Site {
                 self.core.outbox.route(self.membership.keeper(), number);
             }
             (_, Request::Nodes) => asked.push(me),
-            (Some(view), Request::Jobs(_) | Request::Get { .. } | Request::Why { .. }) => {
-                asked.extend(view.members().iter().map(|member| member.id));
-            }
-            (
-                Some(view),
-                Request::Watch { origin, .. }
-                | Request::Loaded { origin, .. }
-                | Request::Cancel { origin, .. },
-            ) => {
-                asked.push(view.rank(*origin).map_or(me, |_| *origin));
+            (Some(view), request) => {
+                // Only the origin can tell of a job that is running. One that has ended may have outlived it.
+                let running = match request {
+                    Request::Jobs(Some(job)) | Request::Watch { job, .. } | Request::Cancel { job, .. } => {
+                        self.jobs.get(job).filter(|job| !job.is_lost()).map(Job::origin)
+                    }
+                    Request::Loaded { origin, .. } => Some(*origin),
+                    _ => None,
+                };
+                match running {
+                    Some(origin) if view.rank(origin).is_none() => asked.push(me),
+                    Some(origin) => asked.push(origin),
+                    None => asked.extend(view.members().iter().map(|member| member.id)),
+                }
             }
         }
         for &node in &asked {
@@ -113,7 +123,8 @@ impl Site {
                 Answer { reply: Reply::Jobs(more), .. },
             ) => {
                 jobs.extend(more);
-                jobs.sort_by_key(|status| status.job);
+                // After a loss only the origin has counts.
+                jobs.sort_by_key(|status| (status.job, status.rules.is_empty()));
                 jobs.dedup_by_key(|status| status.job);
                 Answer { rank, reply: Reply::Jobs(jobs) }
             }
@@ -155,17 +166,22 @@ impl Site {
 
     /// Answers for this site alone. Some answers come later, from the job.
     pub(crate) fn answer(&mut self, now: Time, asker: Asker, request: Request, out: &mut Vec<Effect>) {
-        let reply = |reply| Some(Answer { rank: 0, reply });
+        let reply = |reply| Some(Answer { rank: 1, reply });
+        let me = self.core.config.me.id;
+        // A site that is not the origin has nothing to add, unless its job is about to end by a loss.
+        let knows = |job: &&mut Job| job.origin() == me || job.is_lost();
         let answer = match request {
             Request::Submit(_) => None,
             Request::Nodes => reply(Reply::Nodes(self.core.view.members().to_vec())),
             Request::Jobs(only) => reply(Reply::Jobs(self.statuses(now, only))),
-            Request::Watch { job, seen, .. } => match (self.jobs.get_mut(&job), self.records.get_mut(&job)) {
-                (Some(job), _) => return job.watch(asker, seen),
-                (_, Some(record)) => reply(record.watch(self.core.config.me.id, seen)),
-                _ => Some(no_job(job)),
-            },
-            Request::Cancel { job, .. } => match self.jobs.get_mut(&job) {
+            Request::Watch { job, seen, .. } => {
+                match (self.jobs.get_mut(&job).filter(knows), self.records.get_mut(&job)) {
+                    (Some(job), _) => return job.watch(asker, seen),
+                    (_, Some(record)) => Some(record.watch(me, seen, out)),
+                    _ => Some(no_job(job)),
+                }
+            }
+            Request::Cancel { job, .. } => match self.jobs.get_mut(&job).filter(knows) {
                 Some(job) => return job.cancel(&mut self.core.env(now, out), asker),
                 None if self.records.contains_key(&job) => reply(Reply::Done),
                 None => Some(no_job(job)),
@@ -183,7 +199,11 @@ impl Site {
             }),
             Request::Why { job, name } => Some(match (self.jobs.get(&job), self.records.get(&job)) {
                 (Some(job), _) => job.why(now, &name),
-                (_, Some(record)) => record.memory.why(&name, |_| Vec::new()),
+                (_, Some(record)) => {
+                    let gone =
+                        record.status.nodes.iter().any(|&(node, _)| self.core.view.rank(node).is_none());
+                    record.memory.why(&name, gone, |_| Vec::new())
+                }
                 _ => no_job(job),
             }),
         };
@@ -194,13 +214,13 @@ impl Site {
 
     /// Each job is told of by its origin, or if that is gone, by all who remember it.
     fn statuses(&self, now: Time, only: Option<JobId>) -> Vec<JobStatus> {
-        let ours = |job: JobId, origin: NodeId| {
-            only.is_none_or(|only| only == job)
-                && (origin == self.core.config.me.id || self.core.view.rank(origin).is_none())
-        };
-        let ended = self.records.values().map(|record| &record.status).filter(|s| ours(s.job, s.origin));
-        let live =
-            self.jobs.iter().filter(|(id, job)| ours(**id, job.origin())).map(|(_, job)| job.status(now));
+        let wanted = |job: JobId| only.is_none_or(|only| only == job);
+        let (me, view) = (self.core.config.me.id, &self.core.view);
+        let ended =
+            self.records.values().filter(|r| wanted(r.job()) && (r.status.origin == me || r.is_orphan(view)));
+        let ended = ended.map(|record| &record.status);
+        let live = self.jobs.iter().filter(|(id, job)| wanted(**id) && (job.origin() == me || job.is_lost()));
+        let live = live.map(|(_, job)| job.status(now));
         let mut statuses: Vec<_> = ended.cloned().chain(live).collect();
         statuses.sort_by_key(|status| status.job);
         statuses

@@ -15,6 +15,7 @@ use crate::{
 
 /// How many closures a site remembers: its latest successes and skips, and as many of the first that went wrong.
 const FATES_MAX: usize = 10_000;
+const ENTRIES_MAX: usize = 200_000;
 const SAVES_PER_REPLY_MAX: usize = 4096;
 pub(crate) const NAMES_SHOWN_MAX: usize = 8;
 
@@ -32,6 +33,8 @@ pub(crate) struct Memory {
     recent: VecDeque<Fate>,
     troubled: Vec<Fate>,
     forgot: bool,
+    /// How many entries of scatters have been remembered.
+    entries: usize,
 }
 
 /// Where a closure stands, or how it ended.
@@ -49,12 +52,17 @@ pub(crate) enum Stage {
     Running(Duration),
     Skipped,
     Failed(Box<Fault>),
-    /// `sizes` has one for each result: `None` if it was left unwritten.
-    Made {
-        alternative: usize,
-        elapsed: Duration,
-        sizes: smallvec::SmallVec<[Option<u64>; 1]>,
-    },
+    Made { alternative: usize, elapsed: Duration, results: smallvec::SmallVec<[Written; 1]> },
+}
+
+/// What became of one result.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Written {
+    Nothing,
+    Bytes(u64),
+    /// The last segments of a scatter's blocks.
+    Entries(Box<[Value]>),
+    TooManyEntries,
 }
 
 impl Memory {
@@ -69,6 +77,7 @@ impl Memory {
             recent: VecDeque::new(),
             troubled: Vec::new(),
             forgot: false,
+            entries: 0,
         }
     }
 
@@ -84,6 +93,15 @@ impl Memory {
         } else {
             self.forgot = true;
         }
+    }
+
+    /// What to remember of a scatter.
+    pub fn entries(&mut self, entries: &[(String, Block)]) -> Written {
+        if self.entries + entries.len() > ENTRIES_MAX {
+            return Written::TooManyEntries;
+        }
+        self.entries += entries.len();
+        Written::Entries(entries.iter().map(|(entry, _)| Value::text(entry)).collect())
     }
 
     /// The saves that a terminal has yet to see.
@@ -115,8 +133,8 @@ impl Memory {
         }
     }
 
-    /// `live` gives the unfinished closures that may make a name.
-    pub fn why(&self, typed: &TypedName, live: impl Fn(&Name) -> Vec<Fate>) -> Answer {
+    /// `live` gives the unfinished closures that may make a name. If nodes are `gone`, so is what they knew.
+    pub fn why(&self, typed: &TypedName, gone: bool, live: impl Fn(&Name) -> Vec<Fate>) -> Answer {
         let mut explanation = Explanation {
             name: show(typed),
             state: BlockState::Unknown,
@@ -135,7 +153,7 @@ impl Memory {
             let skipped = self.skipped.iter().any(|pattern| pattern.overlaps(&(&name).into()));
             match fates.find_map(|fate| Some((fate, self.result_of(fate, &name)?))) {
                 Some((fate, result)) if !skipped || !matches!(fate.stage, Stage::Waiting(_)) => {
-                    self.explain(&mut explanation, fate, result);
+                    self.explain(&mut explanation, &name, fate, result);
                     rank = if explanation.state == BlockState::Waiting {
                         4
                     } else {
@@ -143,7 +161,7 @@ impl Memory {
                     };
                 }
                 _ => {
-                    self.explain_from_plan(&mut explanation, &name, skipped);
+                    self.explain_from_plan(&mut explanation, &name, skipped, gone);
                     rank = if skipped { 5 } else { 2 + u8::from(self.forgot) };
                 }
             }
@@ -179,7 +197,7 @@ impl Memory {
         Some(Name { family: Family(family as u32), segments: typed.segments.clone() })
     }
 
-    fn explain(&self, explanation: &mut Explanation, fate: &Fate, result: usize) {
+    fn explain(&self, explanation: &mut Explanation, name: &Name, fate: &Fate, result: usize) {
         let plan = &self.plan;
         explanation.closures = vec![plan.show_closure(fate.rule, &fate.binding)];
         explanation.node = Some(self.node.clone());
@@ -200,18 +218,29 @@ impl Memory {
                 explanation.fault = Some((**fault).clone());
                 BlockState::Failed
             }
-            Stage::Made { alternative, elapsed, sizes } => {
-                let size = sizes.get(result).copied().flatten();
+            Stage::Made { alternative, elapsed, results } => {
                 explanation.inputs = self.show_inputs(fate.rule, *alternative, &fate.binding);
                 explanation.elapsed = Some(*elapsed);
-                explanation.size = size.filter(|_| !plan.rules[fate.rule].results[result].template.is_many());
-                if size.is_some() { BlockState::Made } else { BlockState::Skipped }
+                match results.get(result) {
+                    Some(Written::Bytes(size)) => {
+                        explanation.size = Some(*size);
+                        BlockState::Made
+                    }
+                    Some(Written::Entries(all))
+                        if name.segments.last().is_some_and(|last| all.contains(last)) =>
+                    {
+                        BlockState::Made
+                    }
+                    Some(Written::Entries(_)) => BlockState::Unwritten,
+                    Some(Written::TooManyEntries) => BlockState::Forgotten,
+                    Some(Written::Nothing) | None => BlockState::Skipped,
+                }
             }
         };
     }
 
     /// No closure here knows of the name, so only the rules can tell.
-    fn explain_from_plan(&self, explanation: &mut Explanation, name: &Name, skipped: bool) {
+    fn explain_from_plan(&self, explanation: &mut Explanation, name: &Name, skipped: bool, gone: bool) {
         let makers = self.makers(name);
         explanation.closures =
             makers.iter().map(|(rule, binding)| self.plan.show_closure(*rule, binding)).collect();
@@ -220,7 +249,7 @@ impl Memory {
         explanation.state = match () {
             () if makers.is_empty() => BlockState::Unknown,
             () if skipped => BlockState::Skipped,
-            () if self.forgot => BlockState::Forgotten,
+            () if self.forgot || gone => BlockState::Forgotten,
             () if inputs.is_empty() => BlockState::Ready,
             () => BlockState::Waiting,
         };

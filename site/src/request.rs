@@ -210,13 +210,15 @@ pub struct Explanation {
 pub enum BlockState {
     /// No rule has a result of that name.
     Unknown,
-    /// The job has ended, and sites remember too little of its many closures to tell.
+    /// No site can tell: the job has too many closures to remember, or one of its nodes is gone.
     Forgotten,
     /// Its closure lacks inputs. If the job has ended, they never came.
     Waiting,
     /// Its closure waits for a slot.
     Ready,
     Running,
+    /// Its closure is a scatter that left no entry of this name.
+    Unwritten,
     Skipped,
     Failed,
     Made,

@@ -53,6 +53,7 @@ impl Core {
 impl Site {
     pub fn new(config: Config) -> Self {
         let membership = Membership::new(config.me.clone());
+        let desk = Desk::new(config.me.boot);
         let (view, outbox) = (membership.view().clone(), Outbox::new(config.me.id));
         Self {
             next_job: config.first_job,
@@ -60,7 +61,7 @@ impl Site {
             membership,
             jobs: BTreeMap::new(),
             records: BTreeMap::new(),
-            desk: Desk::default(),
+            desk,
             early: Vec::new(),
             slot_clock: Duration::ZERO,
             attempts: 0,
@@ -75,6 +76,7 @@ impl Site {
             Event::Join { contact } => self.membership.join(now, contact),
             Event::Leave => {
                 self.fail_jobs(now, &format!("node {} left the network", self.core.config.me), out);
+                out.extend(self.jobs.values().filter_map(Job::record_so_far).map(Effect::Record));
                 self.membership.leave();
             }
             Event::Restore(record) => {

@@ -4,7 +4,7 @@
 //! cannot be written stops nothing else.
 
 use std::collections::VecDeque;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,7 @@ use futures::future::{Fuse, FusedFuture, FutureExt};
 use futures::stream::FuturesUnordered;
 use ride_node::{Client, ClientError};
 use ride_overlay::NodeId;
-use ride_site::{Block, JobId, JobState, JobStatus, Kind, Progress, Reply, Request, Save, Seen};
+use ride_site::{JobId, JobState, JobStatus, Progress, Reply, Request, Save, Seen};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::MissedTickBehavior;
 
@@ -21,6 +21,7 @@ use crate::error::{Error, Exit, Result};
 use crate::output::{self, error_line, note_line};
 use crate::progress::Display;
 use crate::report::{self, Outcome};
+use crate::saves::{Places, save};
 use crate::text;
 
 /// How many files travel at once.
@@ -62,6 +63,7 @@ pub async fn attach(
     let mut view = View::new(submitted);
     let mut queue = VecDeque::new();
     let mut transfers = FuturesUnordered::new();
+    let mut places = Places::default();
     let mut seen = Seen::default();
     let mut watch = pin!(Fuse::terminated());
     let mut cancel = pin!(Fuse::terminated());
@@ -72,7 +74,14 @@ pub async fn attach(
         while transfers.len() < TRANSFERS_MAX
             && let Some(transfer) = queue.pop_front()
         {
-            transfers.push(carry_out(client, job, origin, transfer));
+            match &transfer {
+                Transfer::Save(Save { path, .. }) if !places.take(Path::new(path)) => {
+                    view.save_failed(&format!(
+                        "cannot write {path}: another save of this job is at that place, inside it or around it"
+                    ));
+                }
+                _ => transfers.push(carry_out(client, job, origin, transfer)),
+            }
         }
         if view.has_ended() && transfers.is_empty() {
             break;
@@ -150,7 +159,8 @@ async fn carry_out(
 ) -> Result<Option<String>> {
     match transfer {
         Transfer::Save(Save { path, block }) => match save(client, &block, Path::new(&path)).await {
-            Err(ClientError::Failed(why)) => Ok(Some(why)),
+            Err(ClientError::Failed(why)) if why.contains(&path) => Ok(Some(why)),
+            Err(ClientError::Failed(why)) => Ok(Some(format!("cannot write {path}: {why}"))),
             saved => Ok(saved.map(|()| None)?),
         },
         Transfer::Load { load, path } => {
@@ -163,24 +173,6 @@ async fn carry_out(
             Ok(None)
         }
     }
-}
-
-pub fn is_folder(block: &Block) -> bool {
-    block.stored().is_some_and(|stored| stored.kind == Kind::Folder)
-}
-
-/// A save replaces what is at its path, but `save out` for `save out/total.txt` must not cost the user a folder.
-async fn save(client: &Client, block: &Block, path: &Path) -> std::result::Result<(), ClientError> {
-    let holds_us = |folder: PathBuf| std::env::current_dir().is_ok_and(|here| here.starts_with(folder));
-    let danger = match path.is_dir() {
-        true if !is_folder(block) => Some("a folder is there, and the block is a file"),
-        true if path.canonicalize().is_ok_and(holds_us) => Some("it would replace the current folder"),
-        _ => None,
-    };
-    if let Some(danger) = danger {
-        return Err(ClientError::Failed(format!("cannot write {}: {danger}", path.display())));
-    }
-    client.save(block, path).await
 }
 
 /// What the user has been shown.

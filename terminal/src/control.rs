@@ -10,10 +10,11 @@ use ride_site::{Block, JobId, JobState, Reply, Request, TypedName};
 use tokio::signal::unix::SignalKind;
 
 use crate::args::Place;
-use crate::attach::{Interrupts, attach, is_folder};
+use crate::attach::{Interrupts, attach};
 use crate::error::{Error, Exit, Result};
 use crate::report::{self, Outcome};
-use crate::target::Target;
+use crate::saves::is_folder;
+use crate::target::{Target, request};
 use crate::{output, text};
 
 pub async fn wait(place: &Place, job: JobId, json: bool) -> Result<()> {
@@ -31,7 +32,7 @@ pub async fn cancel(place: &Place, job: JobId, json: bool) -> Result<()> {
     if status.state == JobState::Running {
         let origin = status.origin;
         let cancelled =
-            target.ask(job, async |client| match client.request(Request::Cancel { job, origin }).await? {
+            target.ask(job, async |client| match request(client, Request::Cancel { job, origin }).await? {
                 Reply::Done => target.known(client, job).await,
                 other => Err(Error::from_reply(other)),
             });
@@ -53,7 +54,7 @@ pub async fn get(place: &Place, job: JobId, name: TypedName, path: Option<&Path>
     let shown = text::name(&name);
     let get = async |client: &Client| {
         target.known(client, job).await?;
-        let block = match client.request(Request::Get { job, name }).await? {
+        let block = match request(client, Request::Get { job, name }).await? {
             Reply::Block(block) => block,
             other => return Err(Error::failed(Error::from_reply(other))),
         };

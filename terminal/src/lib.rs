@@ -15,6 +15,7 @@ mod program;
 mod progress;
 mod report;
 mod runs;
+mod saves;
 mod submit;
 mod target;
 mod text;

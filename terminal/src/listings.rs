@@ -10,7 +10,7 @@ use crate::error::{Error, Exit, Result};
 use crate::output::{print, print_json};
 use crate::report::{self, field};
 use crate::runs::Reached;
-use crate::target::Target;
+use crate::target::{Target, request};
 use crate::text::{self, harmless, table};
 
 pub async fn jobs(place: &Place, json: bool) -> Result<()> {
@@ -94,7 +94,7 @@ pub async fn why(place: &Place, job: JobId, name: TypedName, json: bool) -> Resu
 }
 
 pub async fn explain(client: &Client, job: JobId, name: TypedName) -> Result<Explanation> {
-    match client.request(Request::Why { job, name }).await? {
+    match request(client, Request::Why { job, name }).await? {
         Reply::Why(explanation) => Ok(explanation),
         other => Err(Error::from_reply(other)),
     }
@@ -162,7 +162,8 @@ fn explanation_text(explanation: &Explanation, job_ended: bool) -> String {
     let Explanation { name, state, closures, node, inputs, waits_for, size, elapsed, fault } = explanation;
     let verdict = match state {
         BlockState::Unknown => "is no result of any rule",
-        BlockState::Forgotten => "is forgotten: the job had too many closures to remember each",
+        BlockState::Forgotten => "is forgotten: the job had too many closures, or one of its nodes is gone",
+        BlockState::Unwritten => "was not made: its scatter left no entry of that name",
         BlockState::Waiting if job_ended => "was not made: the job ended before it had its inputs",
         BlockState::Ready | BlockState::Running if job_ended => "was not made: the job ended first",
         BlockState::Waiting => "waits for its inputs",

@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use ride_node::{Client, LogEvent};
 use ride_overlay::NodeId;
-use ride_site::{BlockState, JobId, JobState, TypedName};
+use ride_site::{BlockState, JobId, JobState, Reply, Request, TypedName};
 use serde_json::json;
 
 use crate::args::{Place, Selection};
@@ -78,6 +78,17 @@ async fn read(
         }
     }
     output::print(printer.finish())?;
+    // A run that was killed has logs, but no record.
+    if let Ok(status) = target.known(client, job).await
+        && (name.is_none() || silent)
+    {
+        let Reply::Nodes(members) = client.request(Request::Nodes).await? else { return Ok(()) };
+        let gone = |(node, ran): &&(NodeId, u64)| *ran > 0 && members.iter().all(|member| member.id != *node);
+        for (node, _) in status.nodes.iter().filter(gone) {
+            complete = false;
+            output::say(&output::error_line(&format!("node {node} is gone, and with it its closures' logs")));
+        }
+    }
     if silent {
         // A mistake must not pass for a closure that printed nothing.
         target.known(client, job).await?;

@@ -16,6 +16,7 @@ use crate::attach::{Interrupts, TRANSFERS_MAX, attach};
 use crate::error::{Error, Result};
 use crate::program::Program;
 use crate::runs::{Record, Runs};
+use crate::target::request;
 use crate::{output, target, text};
 
 pub async fn run(
@@ -93,7 +94,7 @@ async fn admit(
     interrupts: &mut Interrupts,
 ) -> Result<(JobId, NodeId)> {
     let mut admission = std::pin::pin!(async {
-        match client.request(Request::Submit(Box::new(submission))).await? {
+        match request(client, Request::Submit(Box::new(submission))).await? {
             Reply::Admitted { job, origin } => Ok((job, origin)),
             other => Err(Error::from_reply(other)),
         }
@@ -104,7 +105,7 @@ async fn admit(
     }
     let cancellation = async {
         let (job, origin) = admission.await?;
-        client.request(Request::Cancel { job, origin }).await?;
+        request(client, Request::Cancel { job, origin }).await?;
         Ok((job, origin))
     };
     tokio::select! {

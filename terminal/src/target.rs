@@ -1,14 +1,19 @@
 //! Finding whom to ask: a joined node, or else the runs in a folder.
 
 use std::env;
+use std::pin::pin;
+use std::time::Duration;
 
 use ride_node::{Client, Ticket};
+use ride_overlay::membership::SILENCE_MAX;
 use ride_site::{JobId, JobState, JobStatus, Reply, Request};
 
 use crate::args::Place;
 use crate::error::{Error, Exit, Result};
 use crate::output;
 use crate::runs::{Reached, Run, Runs};
+
+const PATIENCE: Duration = Duration::from_secs(5);
 
 pub enum Target {
     Node(Client),
@@ -22,6 +27,17 @@ pub async fn node(place: &Place) -> Result<Client> {
     }
     let dir = place.dir.clone().map_or_else(ride_node::default_dir, Ok).map_err(Error::no_node)?;
     Ok(Client::by_dir(&dir).await?)
+}
+
+/// Makes a request that other nodes must answer too, and says so if they are slow.
+pub async fn request(client: &Client, request: Request) -> Result<Reply> {
+    let mut reply = pin!(client.request(request));
+    if let Ok(reply) = tokio::time::timeout(PATIENCE, &mut reply).await {
+        return Ok(reply?);
+    }
+    let limit = SILENCE_MAX.as_secs();
+    output::note(&format!("waiting for all nodes to answer; one that is silent for {limit} s is dropped"));
+    Ok(reply.await?)
 }
 
 fn ticket(place: &Place) -> Option<String> {
@@ -116,7 +132,7 @@ async fn status(client: &Client, job: JobId) -> Result<Option<JobStatus>> {
 }
 
 async fn list(client: &Client, job: Option<JobId>) -> Result<Vec<JobStatus>> {
-    match client.request(Request::Jobs(job)).await? {
+    match request(client, Request::Jobs(job)).await? {
         Reply::Jobs(jobs) => Ok(jobs),
         other => Err(Error::from_reply(other)),
     }

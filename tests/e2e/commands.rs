@@ -216,3 +216,18 @@ fn with_no_node_the_exit_status_is_3() {
     desk.ride("submit main.ride --dir gone").exits(3).says("gone");
     desk.ride("nodes --ticket gone/ticket").exits(3);
 }
+
+#[test]
+fn a_save_over_a_private_file_leaves_it_private() {
+    let desk = Desk::with("X : system.'calc 1'; () = X : home.'save x';");
+    desk.shell("echo old > x; chmod 600 x").exits(0);
+    desk.ride("run main.ride").exits(0);
+    desk.shell("stat -c %a x; cat x").prints("600\n1\n");
+}
+
+#[test]
+fn lines_that_end_in_cr_alone_read_like_any_others() {
+    let desk = Desk::with("# a comment\rX : 'echo a > X\recho b >> X';\r() = X : home.'save x';\r");
+    desk.ride("run main.ride").exits(0);
+    assert_eq!(desk.read("x"), "a\nb\n");
+}

@@ -114,6 +114,34 @@ fn a_lost_node_fails_its_jobs_and_the_rest_carry_on() {
 }
 
 #[test]
+fn a_job_is_still_known_after_its_origin_is_killed_and_starts_again() {
+    let desk = Desk::with("X : 'touch $HERE/started; await never';");
+    let mut nodes = desk.network(2, "--slots 1");
+    let job = desk.detach("main.ride", &nodes[1]);
+    desk.await_file("started");
+    nodes[1].process.kill();
+    desk.await_members(&nodes[0], 1);
+    std::fs::remove_file(desk.path("n1/ticket")).unwrap();
+    let _again = desk.join("n1", &nodes[0], "--slots 1");
+    for dir in ["n0", "n1"] {
+        desk.ride(&format!("wait {job} --dir {dir}")).exits(1).says("was lost");
+    }
+}
+
+#[test]
+fn a_node_that_leaves_mid_job_keeps_its_record_and_kept_blocks() {
+    let desk = Desk::with("K : 'seq 5000 > K' with keep; X = K : 'touch $HERE/started; await never';");
+    let node = desk.found("n", "");
+    let job = desk.detach("main.ride", &node);
+    desk.await_file("started");
+    node.process.press_ctrl_c();
+    node.process.end().exits(0);
+    std::fs::remove_file(desk.path("n/ticket")).unwrap();
+    let _again = desk.found("n", "");
+    assert_eq!(desk.ride(&format!("get {job} K --dir n")).exits(0).stdout.lines().count(), 5000);
+}
+
+#[test]
 fn a_terminal_whose_node_dies_exits_with_3() {
     let desk = Desk::with("X : 'touch $HERE/started; await never';");
     let mut node = desk.found("n", "");

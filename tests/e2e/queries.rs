@@ -177,3 +177,11 @@ fn a_detached_job_says_that_it_needs_a_terminal_to_load() {
     desk.ride(&format!("wait {job} --dir n")).exits(0);
     assert!(desk.read("a.copy") == desk.read("a.txt"));
 }
+
+#[test]
+fn why_tells_the_entries_that_a_scatter_left_from_those_that_it_did_not() {
+    let desk = Desk::with("M.* : 'touch M/a';");
+    desk.ride("run main.ride").exits(0);
+    assert_eq!(desk.ride("why 1 M.a --json").exits(0).json()["state"], "made");
+    assert_eq!(desk.ride("why 1 M.b --json").exits(0).json()["state"], "unwritten");
+}

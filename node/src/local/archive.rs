@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufReader, ErrorKind, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use ride_site::{Kind, Stored};
@@ -213,6 +213,13 @@ fn replace(path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) -> io::Resu
         fs::create_dir_all(parent)?;
         let new = Scratch::within(parent);
         write(new.path())?;
+        // What the user had closed to others stays closed.
+        if let (Ok(old), Ok(made)) = (path.metadata(), new.path().metadata()) {
+            let closed = [0o070, 0o007].into_iter().filter(|class| old.mode() & class == 0).sum::<u32>();
+            if made.mode() & closed != 0 {
+                super::files::set_mode(new.path(), made.mode() & 0o7777 & !closed)?;
+            }
+        }
         match fs::rename(new.path(), path) {
             Err(error) if is_in_the_way(&error) => swap(new.path(), path, parent),
             other => other,

@@ -107,6 +107,13 @@ impl Membership {
     }
 
     pub fn link_down(&mut self, peer: NodeId) {
+        // An evicted node knows other members to ask.
+        if let (State::Joining { contact }, Some(rank)) = (&mut self.state, self.view.rank(peer))
+            && *contact == peer
+        {
+            let others = self.view.members().iter().cycle().skip(rank + 1).take(2);
+            *contact = others.map(|member| member.id).find(|&id| id != self.me.id).unwrap_or(peer);
+        }
         if self.is_member() && peer != self.me.id && self.view.rank(peer).is_some() {
             self.news |= self.suspects.insert(peer);
         }

@@ -106,3 +106,16 @@ fn a_quick_restart_is_a_loss_and_a_join() {
         assert_eq!(network.nodes[restarted as usize].view().version(), (1, 3));
     }
 }
+
+#[test]
+fn an_evicted_node_whose_contact_dies_asks_another() {
+    let mut network = Network::new(4);
+    network.up[3] = false;
+    network.wait(60);
+    network.nodes[3].join(network.now, NodeId(2));
+    network.up = vec![true, true, false, true];
+    network.nodes[0].link_down(NodeId(2));
+    network.nodes[3].link_down(NodeId(2));
+    network.wait(5);
+    assert_eq!(network.members(), [0, 1, 3]);
+}

@@ -9,7 +9,7 @@ use ride_overlay::NodeId;
 
 use super::work::{Action, Closure, Range, WHOLE, Work};
 use super::{Env, Job};
-use crate::memory::{Fate, Stage};
+use crate::memory::{Fate, Stage, Written};
 use crate::message::JobMessage;
 use crate::{Block, Failure, Fault, Made, Note};
 
@@ -113,32 +113,33 @@ impl Job {
     ) {
         let wiring = self.wiring.clone();
         let id = closure.rule;
-        let mut sizes = smallvec::SmallVec::new();
+        let mut results = smallvec::SmallVec::new();
         for (result, made) in wiring.plan.rules[id].results.iter().zip(made) {
             let Ok(name) = result.template.name(&closure.binding) else { continue };
-            sizes.push(match made {
+            results.push(match made {
                 Made::One(block) => {
                     let size = block.size();
                     self.announce(env, id, name, Some(block));
-                    Some(size)
+                    Written::Bytes(size)
                 }
                 Made::Many(entries) => {
+                    let written = self.memory.entries(&entries);
                     for (entry, block) in entries {
                         let mut name = name.clone();
                         name.segments.push(Value::text(&entry));
                         self.announce(env, id, name, Some(block));
                     }
-                    Some(0)
+                    written
                 }
                 Made::Unwritten => {
                     self.announce_skip(env, id, &closure.binding, result);
-                    None
+                    Written::Nothing
                 }
             });
         }
         self.tally.of(id).ran += 1;
         let alternative = closure.action.alternative();
-        self.close(env, closure, Stage::Made { alternative, elapsed, sizes });
+        self.close(env, closure, Stage::Made { alternative, elapsed, results });
     }
 
     pub(super) fn skip(&mut self, env: &mut Env<'_>, closure: Closure) {

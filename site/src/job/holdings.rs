@@ -172,12 +172,15 @@ impl Holdings {
         }
     }
 
-    /// Frees everything but the blocks that outlive the job, which it gives.
-    pub fn free_all(self, env: &mut Env<'_>) -> Vec<BlockId> {
-        let (pinned, spent): (Vec<_>, Vec<_>) =
-            self.held.into_iter().partition(|(_, held)| held.term == Term::Record);
+    /// The blocks that outlive the job.
+    pub fn pinned(&self) -> Vec<BlockId> {
+        self.held.iter().filter(|(_, held)| held.term == Term::Record).map(|(block, _)| *block).collect()
+    }
+
+    pub fn free_the_rest(self, env: &mut Env<'_>) {
+        let spent =
+            self.held.into_iter().filter(|(_, held)| held.term != Term::Record).map(|(block, _)| block);
         let copies = self.copies.into_iter().filter(|(_, here)| *here).map(|(block, _)| block);
-        env.out.extend(spent.into_iter().map(|(block, _)| block).chain(copies).map(Effect::Free));
-        pinned.into_iter().map(|(block, _)| block).collect()
+        env.out.extend(spent.chain(copies).map(Effect::Free));
     }
 }

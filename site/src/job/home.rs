@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::conductor::Conductor;
 use super::waves::Pace;
-use super::work::Closure;
+use super::work::{Closure, Weight};
 use super::{Env, Job};
 use crate::desk::Asker;
 use crate::message::Owner;
@@ -78,7 +78,7 @@ impl Origin {
 }
 
 impl Job {
-    pub(super) fn run_at_home(&mut self, env: &mut Env<'_>, closure: Closure) {
+    pub(super) fn run_at_home(&mut self, env: &mut Env<'_>, mut closure: Closure) {
         let wiring = self.wiring.clone();
         let rule = &wiring.plan.rules[closure.rule];
         let Some(origin) = &mut self.origin else {
@@ -114,6 +114,8 @@ impl Job {
                             .saves
                             .extend(name.map(|name| (name, Save { path, block: block.clone() })));
                         self.pin(env, closure.rule, block);
+                        // Its read is never given back, since that could overtake the pin.
+                        closure.action.share(Weight::MAX);
                         return self.succeed(env, closure, [], Duration::ZERO);
                     }
                 },

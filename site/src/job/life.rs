@@ -88,7 +88,7 @@ impl Job {
             shard: Shard::default(),
             matches: Matches::default(),
             claims: claims::Claims::new(&plan),
-            queue: queue::Queue::default(),
+            queue: queue::Queue::new(&plan),
             running: BTreeMap::new(),
             holdings: holdings::Holdings::new(id),
             boards: Default::default(),
@@ -105,6 +105,10 @@ impl Job {
 
     pub(super) fn is_live(&self) -> bool {
         matches!(self.phase, Phase::Admitting(_) | Phase::Running)
+    }
+
+    pub fn is_lost(&self) -> bool {
+        matches!(self.phase, Phase::Ending { alone: true, .. })
     }
 
     pub(super) fn is_running(&self) -> bool {
@@ -234,6 +238,7 @@ impl Job {
         self.phase = Phase::Ending { status, alone };
         self.queue = queue::Queue::default();
         self.stop_attempts(env);
+        (0..self.wiring.plan.rules.len()).for_each(|rule| self.remember_waits(rule));
     }
 
     pub fn is_over(&self) -> bool {
@@ -244,6 +249,12 @@ impl Job {
                 (alone || self.tree.all_answered()) && self.running.is_empty() && !self.holdings.is_fetching()
             }
         }
+    }
+
+    /// The record as it stands, for a node that is leaving and cannot wait for its closures to stop.
+    pub fn record_so_far(&self) -> Option<Box<JobRecord>> {
+        let Phase::Ending { status, .. } = &self.phase else { return None };
+        Some(JobRecord::new((**status).clone(), &self.roster, self.memory.clone(), self.holdings.pinned()))
     }
 
     pub fn retire(self, env: &mut Env<'_>) -> Remains {
@@ -259,13 +270,9 @@ impl Job {
             }
             Phase::Admitting(_) | Phase::Running => return Remains::Nothing,
         };
-        let pinned = self.holdings.free_all(env);
-        let record = Box::new(JobRecord {
-            status: Arc::unwrap_or_clone(status),
-            memory: self.memory,
-            pinned,
-            collected: false,
-        });
+        let record =
+            JobRecord::new(Arc::unwrap_or_clone(status), &self.roster, self.memory, self.holdings.pinned());
+        self.holdings.free_the_rest(env);
         env.out.push(Effect::Record(record.clone()));
         if let Some(parent) = self.tree.parent().filter(|_| !alone) {
             env.send(self.id, parent, JobMessage::Ended);

@@ -1,22 +1,23 @@
 //! Where work waits at a site, and in which order it is taken.
 //!
-//! Consumers go before producers: a later stratum first, and a range that only produces last. Such ranges take
+//! Consumers go before producers: each rule has a level, and the highest goes first. Rules of one level take
 //! turns, so that the blocks which a join needs from several of them are made together.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use ride_closure::{Code, RuleId, Step};
+use ride_closure::{Code, Plan, RuleId, Step};
 use ride_overlay::Time;
 use rustc_hash::FxHashMap;
 
-use super::work::{Action, Closure, Range, Work};
+use super::work::{Action, CARRIED_BYTES_MAX, Closure, Range, Work};
 use super::{Env, Job};
 use crate::message::JobMessage;
 use crate::system;
 
-/// A closure moves to its data only to save at least this much transfer.
+/// A closure moves to its data only to save at least this much transfer, and only if it carries less than
+/// this of what other closures carry too.
 const MOVE_BYTES_MIN: u64 = 64 << 10;
 
 #[derive(Default)]
@@ -25,21 +26,71 @@ pub(super) struct Queue {
     pub instant: VecDeque<Closure>,
     /// Ranges of them.
     pub ranges: VecDeque<Box<Range>>,
-    /// Work that needs a slot, by stratum, with the time of its arrival.
-    pub ready: BTreeMap<usize, VecDeque<(Work, Time)>>,
+    /// Work that needs a slot, by level and rule. No queue is empty.
+    pub ready: BTreeMap<(usize, RuleId), VecDeque<Queued>>,
     pub ready_count: usize,
-    /// Ranges that need slots and consume nothing.
-    pub sources: VecDeque<Box<Range>>,
     /// A moving mean of how long each rule's closures ran here.
     pub run_times: FxHashMap<RuleId, Duration>,
+    levels: Vec<usize>,
+    /// The rule of each level that had the last turn.
+    turns: FxHashMap<usize, RuleId>,
+}
+
+pub(super) struct Queued {
+    pub work: Work,
+    pub since: Time,
+    /// The size of the message that would move it.
+    pub carried_bytes: u64,
+    /// What another node would have to fetch from here.
+    pub held_bytes: u64,
+}
+
+impl Queue {
+    /// A rule's level is the most rules of `linux` code that a block passes on its way there. An input that all
+    /// its closures share does not count, since they do not consume it one by one.
+    pub fn new(plan: &Plan) -> Self {
+        let mut order: Vec<_> = plan.rules.iter().collect();
+        order.sort_by_key(|rule| rule.stratum);
+        let mut strata = vec![0; plan.rules.len()];
+        for rule in order {
+            let consumed = rule.inputs().zip(&rule.feeders);
+            let consumed =
+                consumed.filter(|(input, _)| rule.variables.is_empty() || input.variables().next().is_some());
+            for feeder in consumed.flat_map(|(_, feeders)| feeders).map(|&feeder| &plan.rules[feeder]) {
+                let step = feeder.stratum < rule.stratum
+                    && matches!(feeder.code, Code::Shell { .. } | Code::Program { .. });
+                strata[rule.stratum] = strata[rule.stratum].max(strata[feeder.stratum] + usize::from(step));
+            }
+        }
+        Self { levels: plan.rules.iter().map(|rule| strata[rule.stratum]).collect(), ..Self::default() }
+    }
+
+    /// The queue whose turn it is.
+    fn next(&self) -> Option<(&(usize, RuleId), &VecDeque<Queued>)> {
+        let (level, _) = *self.ready.last_key_value()?.0;
+        let after = self.turns.get(&level).map_or(0, |rule| rule + 1);
+        self.ready.range((level, after)..).next().or_else(|| self.ready.range((level, 0)..).next())
+    }
+
+    fn push(&mut self, queued: Queued, front: bool) {
+        let rule = queued.work.rule();
+        let queue = self.ready.entry((self.levels[rule], rule)).or_default();
+        if front {
+            queue.push_front(queued)
+        } else {
+            queue.push_back(queued)
+        }
+        self.ready_count += 1;
+    }
 }
 
 impl Job {
     /// Sends work to the node that holds most of its bytes, or else queues it here.
     pub(super) fn place(&mut self, env: &mut Env<'_>, work: Work) {
         let (rule, action) = work.parts();
+        let query = &self.wiring.queries[rule];
         let mut bytes = BTreeMap::new();
-        for stored in action.own_blocks(&self.wiring.queries[rule]) {
+        for stored in action.own_blocks(query) {
             let sum: &mut u64 = bytes.entry(stored.id.holder).or_default();
             *sum = sum.saturating_add(stored.size);
         }
@@ -49,9 +100,14 @@ impl Job {
             .into_iter()
             .filter(|&(node, _)| has_slots(node))
             .max_by_key(|&(node, sum)| (sum, Reverse(node)));
+        let worth_it = |saved: u64| {
+            saved >= MOVE_BYTES_MIN
+                && action.carried_bytes(|input| !query.is_direct(input)) < MOVE_BYTES_MIN
+                && action.carried_bytes(|_| true) < saved.min(CARRIED_BYTES_MAX)
+        };
         let to = match (self.is_at_home(&work), best) {
             (true, _) => self.origin(),
-            (false, Some((node, sum))) if sum.saturating_sub(here) >= MOVE_BYTES_MIN => node,
+            (false, Some((node, sum))) if worth_it(sum.saturating_sub(here)) => node,
             (false, _) => env.me,
         };
         if to == env.me {
@@ -63,31 +119,32 @@ impl Job {
 
     pub(super) fn enqueue(&mut self, env: &Env<'_>, work: Work) {
         let (id, action) = work.parts();
-        let rule = &self.wiring.plan.rules[id];
-        let instant =
-            self.stays_here(id, action) || (env.slots() > 0 && system::fits(&rule.code, action.inputs()));
-        match work {
-            Work::Closure(closure) if instant => self.queue.instant.push_back(closure),
-            Work::Range(range) if instant => self.queue.ranges.push_back(range),
-            Work::Range(range) if self.is_source(id) => self.queue.sources.push_back(range),
-            work => {
-                self.tally.of(id).ready += i64::from(matches!(work, Work::Closure(_)));
-                self.queue.ready.entry(rule.stratum).or_default().push_back((work, env.now));
-                self.queue.ready_count += 1;
-            }
+        let (rule, query) = (&self.wiring.plan.rules[id], &self.wiring.queries[id]);
+        if self.stays_here(id, action) || (env.slots() > 0 && system::fits(&rule.code, action.inputs())) {
+            return match work {
+                Work::Closure(closure) => self.queue.instant.push_back(closure),
+                Work::Range(range) => self.queue.ranges.push_back(range),
+            };
         }
+        let held = action.own_blocks(query).filter(|stored| stored.id.holder == env.me);
+        let held_bytes = held.map(|stored| stored.size).fold(0, u64::saturating_add);
+        let (carried_bytes, single) = (action.carried_bytes(|_| true), matches!(work, Work::Closure(_)));
+        self.tally.of(id).ready += i64::from(single);
+        // A closure that has left its range goes before the rest of it.
+        self.queue
+            .push(Queued { work, since: env.now, carried_bytes, held_bytes }, single && query.fans_out());
     }
 
-    /// Takes from one end of a stratum's queue.
-    pub(super) fn dequeue(&mut self, stratum: usize, front: bool) -> Option<(Work, Time)> {
-        let queue = self.queue.ready.get_mut(&stratum)?;
-        let (work, since) = if front { queue.pop_front() } else { queue.pop_back() }?;
+    /// Takes from one end of a rule's queue.
+    pub(super) fn dequeue(&mut self, key: (usize, RuleId), front: bool) -> Option<Queued> {
+        let queue = self.queue.ready.get_mut(&key)?;
+        let queued = if front { queue.pop_front() } else { queue.pop_back() }?;
         if queue.is_empty() {
-            self.queue.ready.remove(&stratum);
+            self.queue.ready.remove(&key);
         }
         self.queue.ready_count -= 1;
-        self.tally.of(work.rule()).ready -= i64::from(matches!(work, Work::Closure(_)));
-        Some((work, since))
+        self.tally.of(key.1).ready -= i64::from(matches!(queued.work, Work::Closure(_)));
+        Some(queued)
     }
 
     /// Whether the work is only bookkeeping, which is done where it is and by a node without slots too.
@@ -109,28 +166,21 @@ impl Job {
     pub fn can_start(&self, env: &Env<'_>) -> bool {
         // Claims take a round trip, so a few are sent ahead; more would expand the range before its time.
         let may_expand = !env.congested && self.claims.pending() < 2 * env.slots();
-        match self.queue.ready.last_key_value().and_then(|(_, queue)| queue.front()) {
-            Some((Work::Closure(_), _)) => true,
-            Some((Work::Range(_), _)) => may_expand,
-            None => may_expand && !self.queue.sources.is_empty(),
-        }
+        let next = self.queue.next().and_then(|(_, queue)| queue.front());
+        next.is_some_and(|queued| may_expand || matches!(queued.work, Work::Closure(_)))
     }
 
     /// Takes the most urgent closure that needs a slot, or takes one step towards it.
     pub(super) fn next_for_slot(&mut self, env: &mut Env<'_>) -> Option<Closure> {
-        let Some(&stratum) = self.queue.ready.keys().next_back() else {
-            let range = self.queue.sources.pop_front()?;
-            let (closure, rest) = self.expand(env, range);
-            self.queue.sources.extend(rest);
-            return closure;
-        };
-        match self.dequeue(stratum, true)? {
-            (Work::Closure(closure), _) => Some(closure),
-            (Work::Range(range), since) => {
+        let (level, rule) = *self.queue.next()?.0;
+        self.queue.turns.insert(level, rule);
+        let queued = self.dequeue((level, rule), true)?;
+        match queued.work {
+            Work::Closure(closure) => Some(closure),
+            Work::Range(range) => {
                 let (closure, rest) = self.expand(env, range);
                 if let Some(rest) = rest {
-                    self.queue.ready.entry(stratum).or_default().push_front((Work::Range(rest), since));
-                    self.queue.ready_count += 1;
+                    self.queue.push(Queued { work: Work::Range(rest), ..queued }, true);
                 }
                 closure
             }

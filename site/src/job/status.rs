@@ -11,6 +11,9 @@ use crate::desk::Answer;
 use crate::memory::{Fate, Memory, Stage};
 use crate::{Counts, JobState, JobStatus, RULES_SHOWN_MAX, RuleStatus, TypedName};
 
+/// How many waiting closures of a complete rule each site remembers for `why`.
+const WAITS_REMEMBERED_MAX: usize = 1000;
+
 impl Job {
     /// Only the origin has the counts.
     pub fn status(&self, now: Time) -> JobStatus {
@@ -55,7 +58,7 @@ impl Job {
             homes.chain(joiners).map(|node| (node, conductor.ran.get(&node).copied().unwrap_or(0))).collect();
         status.failures.clone_from(&conductor.failures);
         status.stuck.clone_from(&conductor.stuck);
-        status.remark = self.outside_wait(origin, &status);
+        status.remark = self.silent_nodes(now).or_else(|| self.outside_wait(origin, &status));
         status
     }
 
@@ -107,19 +110,32 @@ impl Job {
     }
 
     pub fn why(&self, now: Time, name: &TypedName) -> Answer {
-        self.memory.why(name, |name| self.unfinished(now, name))
+        self.memory.why(name, false, |name| self.unfinished(now, name))
+    }
+
+    /// Notes for `why` what still waits here, before the shard forgets it.
+    pub(super) fn remember_waits(&mut self, rule: RuleId) {
+        for wait in self.shard.waits(&self.wiring, rule, |_| true).take(WAITS_REMEMBERED_MAX) {
+            self.memory.note(Fate {
+                rule,
+                binding: wait.binding.clone(),
+                stage: Stage::Waiting(Box::new(wait)),
+            });
+        }
     }
 
     /// The closures here that have not ended and that make this name.
     fn unfinished(&self, now: Time, name: &Name) -> Vec<Fate> {
         let rules = &self.wiring.plan.rules;
         let makes = |rule: RuleId, binding: &Binding| Memory::position(&rules[rule], binding, name).is_some();
-        let queued = self.queue.ready.values().flatten().filter_map(|(work, _)| match work {
+        let queued = self.queue.ready.values().flatten().filter_map(|queued| match &queued.work {
             Work::Closure(closure) => Some((closure, Stage::Ready)),
             Work::Range(_) => None,
         });
         let running =
             self.running.values().map(|attempt| (&attempt.closure, Stage::Running(now - attempt.since)));
+        let loading = self.origin.iter().flat_map(|origin| origin.loading.values());
+        let running = running.chain(loading.map(|(_, closure)| (closure, Stage::Running(Time::ZERO))));
         let mut fates: Vec<_> =
             (running.chain(queued).filter(|(closure, _)| makes(closure.rule, &closure.binding)))
                 .map(|(closure, stage)| Fate { rule: closure.rule, binding: closure.binding.clone(), stage })

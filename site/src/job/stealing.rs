@@ -1,11 +1,13 @@
 //! Work stealing: when a site wants work, what another can spare, and handing it over.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use ride_overlay::{NodeId, Time};
 use serde::{Deserialize, Serialize};
 
-use super::work::{Range, Work};
+use super::queue::Queued;
+use super::work::{CARRIED_BYTES_MAX, Range, Work};
 use super::{Env, Job, Load};
 use crate::message::JobMessage;
 use crate::system;
@@ -16,8 +18,14 @@ const TRANSFER_BYTES_PER_SECOND: f64 = 200e6;
 /// A shorter range of closures that need no slot is done before it could be moved.
 const INSTANT_RANGE_MIN: u64 = 1024;
 
-/// How many strata's queues are searched for work that is worth moving.
-const STRATA_SEARCHED_MAX: usize = 8;
+/// How many rules' queues are searched for work that is worth moving.
+const QUEUES_SEARCHED_MAX: usize = 16;
+
+/// Moving less than this takes no longer than asking for it did.
+const FREE_BYTES_MAX: u64 = 16 << 10;
+
+/// No more work is added to a message of this size. Closures that share a gather each carry all of it.
+const GIVEN_BYTES_MAX: u64 = 8 << 20;
 
 /// Each has its own board.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,7 +55,7 @@ impl Job {
                 let board = &mut self.boards[need as usize];
                 match board.take(&mut |to, message| env.send(id, to, JobMessage::Board(need, message))) {
                     Some(wanter) if wanter != env.me => {
-                        let work = self.spare(env, need);
+                        let work = self.spare(env);
                         env.route(id, wanter, JobMessage::Give { work, asked: Some(need) });
                     }
                     _ => board.asking = false,
@@ -71,7 +79,8 @@ impl Job {
         let mut left = sides.iter().map(|(_, slots)| slots).sum::<u64>() + env.slots() as u64;
         let instant = system::fits(&self.wiring.plan.rules[range.rule].code, range.action.inputs());
         for (side, slots) in sides {
-            let worth_it = if instant { self.is_worth_splitting(&range) } else { range.can_split() };
+            let light = range.action.carried_bytes(|_| true) < GIVEN_BYTES_MAX;
+            let worth_it = if instant { self.is_worth_splitting(&range) } else { light && range.can_split() };
             if let Some(part) = worth_it.then(|| range.split(slots, left)).flatten() {
                 self.tally.of(part.rule).opened += 1;
                 env.send(self.id, side, JobMessage::Deal(part));
@@ -92,12 +101,16 @@ impl Job {
     /// When some queued work will have waited long enough to be worth moving.
     pub(super) fn trade_deadline(&self, env: &Env<'_>) -> Option<Time> {
         let alone = self.tree.parent().is_none() && self.tree.children().is_empty();
-        self.movable_at(env).map(|(_, at)| at).filter(|&at| at > env.now && !alone).min()
+        self.least_urgent()
+            .map(|queued| self.movable_at(env, queued))
+            .filter(|&at| at > env.now && !alone)
+            .min()
+            .filter(|&at| at < Time::MAX)
     }
 
     fn wants(&self, env: &Env<'_>, need: Need, load: Load) -> bool {
         let queue = &self.queue;
-        let has_work = queue.ready_count + queue.sources.len() + queue.instant.len() + queue.ranges.len() > 0;
+        let has_work = queue.ready_count + queue.instant.len() + queue.ranges.len() > 0;
         !has_work
             && match need {
                 Need::Idle => load.free_slots > 0,
@@ -106,81 +119,78 @@ impl Job {
     }
 
     fn can_spare(&self, env: &Env<'_>, need: Need) -> bool {
-        let queue = &self.queue;
-        let all = need == Need::Idle || env.slots() == 0;
-        let long = |(work, _): &(Work, _)| matches!(work, Work::Range(range) if range.can_split());
-        let mut movable = self.movable_at(env).filter(|&(_, at)| at <= env.now).map(|(stratum, _)| stratum);
-        queue.ranges.iter().take(STRATA_SEARCHED_MAX).any(|range| self.is_worth_splitting(range))
-            || queue.sources.len() > usize::from(!all)
-            || queue.sources.iter().any(|range| range.can_split())
-            || movable.any(|stratum| all || queue.ready_count > 1 || queue.ready[&stratum].iter().any(long))
+        let any = need == Need::Idle || env.slots() == 0 || self.queue.ready_count > 1;
+        let long = |queued: &Queued| matches!(&queued.work, Work::Range(range) if range.can_split());
+        self.queue.ranges.iter().take(QUEUES_SEARCHED_MAX).any(|range| self.is_worth_splitting(range))
+            || self
+                .least_urgent()
+                .any(|queued| (any || long(queued)) && self.movable_at(env, queued) <= env.now)
     }
 
-    /// Takes about half of the queued work. Ranges are each cut in the middle, so that those which feed one
-    /// join stay in step at both sites.
-    fn spare(&mut self, env: &Env<'_>, need: Need) -> Vec<Work> {
-        let mut given = Vec::new();
+    /// Takes the later half of each rule's work, so that rules which feed one join stay in step at both sites.
+    fn spare(&mut self, env: &Env<'_>) -> Vec<Work> {
+        let (mut halves, mut whole) = (Vec::new(), Vec::new());
         for at in 0..self.queue.ranges.len() {
             if self.is_worth_splitting(&self.queue.ranges[at]) {
-                given.extend(self.queue.ranges[at].halve());
+                halves.extend(self.queue.ranges[at].halve());
             }
         }
-        given.extend(self.queue.sources.iter_mut().filter_map(|range| range.halve()));
-        let split = given.len();
-        let mut work: Vec<_> = given.into_iter().map(Work::Range).collect();
-
-        let all = need == Need::Idle || env.slots() == 0;
-        let round_up = usize::from(all && split == 0);
-        if split == 0 {
-            let keep = self.queue.sources.len() - (self.queue.sources.len() + round_up) / 2;
-            work.extend(self.queue.sources.drain(keep..).map(Work::Range));
-        }
-        for _ in 0..((self.queue.ready_count + round_up) / 2).max(work.is_empty().into()) {
-            let Some((stratum, _)) = self.movable_at(env).find(|&(_, at)| at <= env.now) else { break };
-            let last = self
-                .queue
-                .ready
-                .get_mut(&stratum)
-                .filter(|queue| queue.len() == 1)
-                .and_then(|q| q.back_mut());
-            if let Some((Work::Range(range), _)) = last
+        let (mut odd, mut carried) = (1, 0);
+        for key in Vec::from_iter(self.queue.ready.keys().copied()) {
+            let movable = |job: &Self, carried| {
+                let last = job.queue.ready.get(&key).and_then(VecDeque::back);
+                last.filter(|last| carried < GIVEN_BYTES_MAX && job.movable_at(env, last) <= env.now)
+                    .map(|last| last.carried_bytes)
+            };
+            let Some(bytes) = movable(self, carried) else { continue };
+            let Some(queue) = self.queue.ready.get_mut(&key) else { continue };
+            let length = queue.len() + odd;
+            if let (1, Some(Queued { work: Work::Range(range), .. })) = (queue.len(), queue.back_mut())
                 && let Some(half) = range.halve()
             {
-                self.tally.of(half.rule).opened += 1;
-                work.push(Work::Range(half));
-                break;
+                halves.push(half);
+                carried += bytes;
+                continue;
             }
-            work.extend(self.dequeue(stratum, false).map(|(work, _)| work));
+            odd = length % 2;
+            for _ in 0..length / 2 {
+                let Some(bytes) = movable(self, carried) else { break };
+                whole.extend(self.dequeue(key, false).map(|queued| queued.work));
+                carried += bytes;
+            }
         }
-        work[..split].iter().for_each(|half| self.tally.of(half.rule()).opened += 1);
-        work.reverse();
-        work
+        halves.iter().for_each(|half| self.tally.of(half.rule).opened += 1);
+        whole.into_iter().rev().chain(halves.into_iter().map(Work::Range)).collect()
     }
 
     fn is_worth_splitting(&self, range: &Range) -> bool {
         range.cursor.positions_left() >= INSTANT_RANGE_MIN
             && range.can_split()
             && !self.stays_here(range.rule, &range.action)
+            && range.action.carried_bytes(|_| true) < GIVEN_BYTES_MAX
     }
 
-    /// For the least urgent work of the earliest strata: when moving it costs less than its wait. The wait is
-    /// what the queue is expected to take, or else taken to be as long again as it has been so far.
-    fn movable_at<'a>(&'a self, env: &'a Env<'_>) -> impl Iterator<Item = (usize, Time)> + 'a {
-        self.queue.ready.iter().take(STRATA_SEARCHED_MAX).filter_map(move |(&stratum, queue)| {
-            let (work, since) = queue.back()?;
-            let (rule, action) = work.parts();
-            let here =
-                action.own_blocks(&self.wiring.queries[rule]).filter(|stored| stored.id.holder == env.me);
-            let bytes: f64 = here.map(|stored| stored.size as f64).sum();
-            let ahead = match work {
-                Work::Closure(_) => self.queue.ready_count as f64,
-                Work::Range(range) => range.cursor.positions_left() as f64,
-            };
-            let each = self.queue.run_times.get(&rule).map_or(0.0, Duration::as_secs_f64);
-            let expected = if env.slots() == 0 { f64::INFINITY } else { each * ahead / env.slots() as f64 };
-            let excess =
-                Duration::try_from_secs_f64(bytes / TRANSFER_BYTES_PER_SECOND - expected).unwrap_or_default();
-            Some((stratum, since.saturating_add(excess)))
-        })
+    /// The last work of each of the lowest queues.
+    fn least_urgent(&self) -> impl Iterator<Item = &Queued> {
+        self.queue.ready.values().take(QUEUES_SEARCHED_MAX).filter_map(VecDeque::back)
+    }
+
+    /// When moving the work costs less than its wait. The wait is what the queue is expected to take, or else
+    /// taken to be as long again as it has been so far.
+    fn movable_at(&self, env: &Env<'_>, queued: &Queued) -> Time {
+        let bytes = queued.held_bytes.saturating_add(queued.carried_bytes);
+        if env.slots() == 0 || bytes < FREE_BYTES_MAX {
+            return queued.since;
+        }
+        if queued.carried_bytes > CARRIED_BYTES_MAX {
+            return Time::MAX;
+        }
+        let ahead = match &queued.work {
+            Work::Closure(_) => self.queue.ready_count as f64,
+            Work::Range(range) => range.cursor.positions_left() as f64,
+        };
+        let each = self.queue.run_times.get(&queued.work.rule()).map_or(0.0, Duration::as_secs_f64);
+        let excess = bytes as f64 / TRANSFER_BYTES_PER_SECOND - each * ahead / env.slots() as f64;
+        queued.since.saturating_add(Duration::try_from_secs_f64(excess).unwrap_or_default())
     }
 }

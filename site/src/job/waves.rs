@@ -6,11 +6,11 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ride_overlay::membership::SILENCE_MAX;
 use ride_overlay::{NodeId, Time};
 
 use super::tally::{News, Report};
 use super::{Env, Job};
-use crate::memory::{Fate, Stage};
 use crate::message::JobMessage;
 use crate::{JobState, PlantedBug};
 
@@ -19,8 +19,8 @@ use crate::{JobState, PlantedBug};
 const PAUSE_DIVISOR: u32 = 64;
 const PAUSE_MAX: Duration = Duration::from_millis(100);
 
-/// How many waiting closures of a complete rule each site remembers for `why`.
-const WAITS_REMEMBERED_MAX: usize = 1000;
+/// A wave that takes longer than this is worth a remark.
+const WAVE_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct Wave {
@@ -37,11 +37,13 @@ pub(super) struct Pace {
     next: Time,
     /// The last wave left early, only to prove the one before it.
     hurried: bool,
+    /// Terminals have been told that the current wave is late.
+    late: bool,
 }
 
 impl Pace {
     pub fn new(now: Time) -> Self {
-        Self { last_seal: now, began: now, next: now, hurried: false }
+        Self { last_seal: now, began: now, next: now, hurried: false, late: false }
     }
 }
 
@@ -52,13 +54,7 @@ impl Job {
         }
         let mut sum = Report::default();
         for &rule in &news.complete {
-            for wait in self.shard.waits(&self.wiring, rule, |_| true).take(WAITS_REMEMBERED_MAX) {
-                self.memory.note(Fate {
-                    rule,
-                    binding: wait.binding.clone(),
-                    stage: Stage::Waiting(Box::new(wait)),
-                });
-            }
+            self.remember_waits(rule);
             self.shard.close(&self.wiring, rule, &mut self.matches);
             self.holdings.rule_is_complete(env, rule);
         }
@@ -92,14 +88,34 @@ impl Job {
             if poke && !mem::replace(&mut self.wave.poked_parent, true) {
                 env.send(self.id, parent, JobMessage::Poke);
             }
-        } else if self.wave.sum.is_none() && self.wave_deadline(env).is_some_and(|due| due <= env.now) {
-            self.begin_wave(env);
+        } else if self.wave_deadline(env).is_some_and(|due| due <= env.now) {
+            match (&self.wave.sum, &mut self.origin) {
+                (Some(_), Some(origin)) => (origin.pace.late, origin.version) = (true, origin.version + 1),
+                _ => self.begin_wave(env),
+            }
         }
+    }
+
+    /// What a wave that is late waits for.
+    pub(super) fn silent_nodes(&self, now: Time) -> Option<String> {
+        let began = self.origin.as_ref()?.pace.began;
+        let node =
+            self.tree.awaited().next().filter(|_| self.wave.sum.is_some() && now >= began + WAVE_PATIENCE)?;
+        let (node, limit) =
+            (self.roster.member(node).map_or(node.to_string(), ToString::to_string), SILENCE_MAX.as_secs());
+        Some(format!(
+            "it waits for node {node} or one beyond it; a node that is silent for {limit} s is lost"
+        ))
     }
 
     pub(super) fn wave_deadline(&self, env: &Env<'_>) -> Option<Time> {
         if self.wave.sum.is_some() {
-            return self.tree.all_answered().then_some(env.now);
+            let late_at = self
+                .origin
+                .as_ref()
+                .filter(|origin| !origin.pace.late)
+                .map(|origin| origin.pace.began + WAVE_PATIENCE);
+            return self.tree.all_answered().then_some(env.now).or(late_at);
         }
         let Some(origin) = &self.origin else {
             let unsaid = self.wants_wave() && !self.wave.poked_parent && !env.has_bug(PlantedBug::NeverPoke);
@@ -140,7 +156,7 @@ impl Job {
 
     fn conclude_wave(&mut self, env: &mut Env<'_>, sum: Report) {
         let Some(origin) = &mut self.origin else { return };
-        origin.version += u64::from(!sum.counters.is_empty());
+        origin.version += u64::from(mem::take(&mut origin.pace.late) || !sum.counters.is_empty());
         let conductor = &mut origin.conductor;
         conductor.absorb(sum);
         self.memory.skipped.append(&mut conductor.skipped);

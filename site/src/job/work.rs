@@ -5,7 +5,7 @@ use ride_index::Query;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::{Input, Stored};
+use crate::{Block, Input, Stored};
 
 /// A share in one read of a stored block. Its holder frees the block when all shares have come back, so a range
 /// can be split and expanded without telling the holder.
@@ -15,6 +15,12 @@ pub(super) const WHOLE: Weight = 1 << 96;
 
 /// A range with less is not split, so that it has a share for each of its closures.
 const SPLIT_WEIGHT_MIN: Weight = 1 << 64;
+
+/// Work that would make a larger message stays where it is, well within the limit of a frame.
+pub(super) const CARRIED_BYTES_MAX: u64 = 256 << 20;
+
+/// About what a name and a block's description take in a message.
+const BLOCK_OVERHEAD_BYTES: u64 = 64;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Work {
@@ -123,11 +129,20 @@ impl Action {
     /// The stored blocks that were handed to this binding for itself. Shared ones are held until the rule is
     /// complete, and their copies serve many closures.
     pub fn own_blocks<'a>(&'a self, query: &'a Query) -> impl Iterator<Item = &'a Stored> {
+        self.blocks(|input| query.is_direct(input)).filter_map(|block| block.stored().map(|stored| &**stored))
+    }
+
+    /// About how much the chosen inputs add to a message.
+    pub fn carried_bytes(&self, chosen: impl Fn(usize) -> bool) -> u64 {
+        let carried =
+            |block: &Block| BLOCK_OVERHEAD_BYTES + if block.stored().is_some() { 0 } else { block.size() };
+        self.blocks(chosen).map(carried).sum()
+    }
+
+    /// `chosen` takes an input's position among all alternatives.
+    fn blocks(&self, chosen: impl Fn(usize) -> bool) -> impl Iterator<Item = &Block> {
         let first = self.alternative() * self.inputs().len();
-        let direct =
-            self.inputs().iter().enumerate().filter(move |(position, _)| query.is_direct(first + position));
-        direct
-            .flat_map(|(_, input)| input.blocks())
-            .filter_map(|block| block.stored().map(|stored| &**stored))
+        let inputs = self.inputs().iter().enumerate().filter(move |(position, _)| chosen(first + position));
+        inputs.flat_map(|(_, input)| input.blocks())
     }
 }

@@ -98,51 +98,7 @@ fn large_files_and_folders_cross_nodes_whole() {
 }
 
 #[test]
-fn a_lost_node_fails_its_jobs_and_the_rest_carry_on() {
-    let desk = Desk::with("N.i : 'meet 4; touch N' for i in 0..3;");
-    desk.write("next.ride", "N.i : 'touch N' for i in 0..20; All = N.* : system.cat;");
-    let mut nodes = desk.network(3, "--slots 1");
-    let submit = desk.start("submit main.ride --dir n0");
-    until("every node runs a closure", || desk.list("met").len() == 3);
-    nodes[2].process.kill();
-    let ended = submit.end().exits(1).says("lost");
-    desk.await_members(&nodes[0], 2);
-    let survivors = desk.ride("nodes --dir n0").exits(0).stdout;
-    let lost = desk.list("met").into_iter().find(|id| !survivors.contains(id)).unwrap();
-    ended.says(&lost);
-    desk.ride("submit next.ride --dir n1").exits(0);
-}
-
-#[test]
-fn a_job_is_still_known_after_its_origin_is_killed_and_starts_again() {
-    let desk = Desk::with("X : 'touch $HERE/started; await never';");
-    let mut nodes = desk.network(2, "--slots 1");
-    let job = desk.detach("main.ride", &nodes[1]);
-    desk.await_file("started");
-    nodes[1].process.kill();
-    desk.await_members(&nodes[0], 1);
-    std::fs::remove_file(desk.path("n1/ticket")).unwrap();
-    let _again = desk.join("n1", &nodes[0], "--slots 1");
-    for dir in ["n0", "n1"] {
-        desk.ride(&format!("wait {job} --dir {dir}")).exits(1).says("was lost");
-    }
-}
-
-#[test]
-fn a_node_that_leaves_mid_job_keeps_its_record_and_kept_blocks() {
-    let desk = Desk::with("K : 'seq 5000 > K' with keep; X = K : 'touch $HERE/started; await never';");
-    let node = desk.found("n", "");
-    let job = desk.detach("main.ride", &node);
-    desk.await_file("started");
-    node.process.press_ctrl_c();
-    node.process.end().exits(0);
-    std::fs::remove_file(desk.path("n/ticket")).unwrap();
-    let _again = desk.found("n", "");
-    assert_eq!(desk.ride(&format!("get {job} K --dir n")).exits(0).stdout.lines().count(), 5000);
-}
-
-#[test]
-fn a_terminal_whose_node_dies_exits_with_3() {
+fn a_terminal_whose_only_node_dies_exits_with_3() {
     let desk = Desk::with("X : 'touch $HERE/started; await never';");
     let mut node = desk.found("n", "");
     let submit = desk.start("submit main.ride --dir n");

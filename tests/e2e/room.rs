@@ -1,6 +1,6 @@
 //! What jobs need of the disk.
 
-use crate::support::Desk;
+use crate::support::{Desk, skip};
 
 #[test]
 fn blocks_that_are_reduced_at_once_need_room_for_the_slots_only() {
@@ -39,8 +39,7 @@ fn a_full_disk_fails_the_closure_and_leaves_no_partial_block() {
     };
     let probe = on_small_disk("true");
     if probe.code != Some(0) {
-        eprintln!("skipped, since this user may not mount a small disk: {}", probe.stderr);
-        return;
+        return skip(&format!("this user may not mount a small disk: {}", probe.stderr));
     }
     for (file, closure) in [("main.ride", "Whole failed"), ("written.ride", "Flood failed")] {
         let ended = on_small_disk(&format!(

@@ -1,12 +1,14 @@
 //! The one place that starts programs. Whatever a test starts ends with the test, even if it panics.
 
+use std::fmt::{self, Debug, Formatter};
 use std::fs::{self, File};
+use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
@@ -16,26 +18,38 @@ const RIDE_NODE: &str = env!("CARGO_BIN_EXE_ride-node");
 /// Only a hang takes this long.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// Closures find these on their `PATH`.
-const TOOLS: [(&str, &str); 2] = [
-    // `await NAME` returns once the test has made that file.
-    ("await", "for _ in $(seq 6000); do [ -e \"$HERE/$1\" ] && exit; sleep 0.02; done; exit 1"),
-    // `meet N` returns once closures on N different nodes have called it.
+/// Longer than it takes to evict a silent node. Only waiting shows that something does not happen.
+pub const EVICTION_TIME: Duration = Duration::from_secs(15);
+
+/// Closures find these on their `PATH`. They also inherit `$NODE`, their node's folder, and `$NODE_PID`.
+const TOOLS: [(&str, &str); 3] = [
+    // `await NAME…` returns once the test has made one of those files.
+    (
+        "await",
+        "for _ in $(seq 3000); do for name; do [ -e \"$HERE/$name\" ] && exit; done; sleep 0.05; done; exit 1",
+    ),
+    // `meet N [PLACE]` returns once closures on N different nodes have called it.
     (
         "meet",
-        "mkdir -p \"$HERE/met\"; touch \"$HERE/met/$RIDE_NODE\"
-         for _ in $(seq 6000); do [ $(ls \"$HERE/met\" | wc -l) -ge $1 ] && exit; sleep 0.02; done; exit 1",
+        "place=$HERE/${2-met}; mkdir -p \"$place\"; touch \"$place/$RIDE_NODE\"
+         for _ in $(seq 3000); do [ $(ls \"$place\" | wc -l) -ge $1 ] && exit; sleep 0.05; done; exit 1",
     ),
+    // `note NAME` counts a run, for `Desk::runs`.
+    ("note", "echo \"$1 ${NODE-}\" >> \"$HERE/runs\""),
 ];
 
 /// An empty folder to work in, and a user with no node.
 pub struct Desk {
     root: TempDir,
+    /// The process in whose network namespace this user's commands run.
+    pub inside: Option<Pid>,
 }
 
 /// A program that is running.
 pub struct Process {
     child: Child,
+    /// A node has one, under which its warnings are shown.
+    name: Option<String>,
     stdout: NamedTempFile,
     stderr: NamedTempFile,
 }
@@ -51,11 +65,14 @@ pub struct Ended {
 pub struct Node {
     pub dir: String,
     pub process: Process,
+    /// What it is started with again. No ticket is among them.
+    options: String,
+    inside: Option<Pid>,
 }
 
 impl Desk {
     pub fn new() -> Self {
-        let desk = Self { root: TempDir::new().unwrap() };
+        let desk = Self { root: TempDir::new().unwrap(), inside: None };
         fs::create_dir(desk.path("")).unwrap();
         for (name, script) in TOOLS {
             desk.write(&format!("../tools/{name}"), format!("#!/bin/sh\n{script}\n"));
@@ -125,19 +142,56 @@ impl Desk {
     }
 
     /// Founds a network. The node's folder is `name`.
+    #[track_caller]
     pub fn found(&self, name: &str, options: &str) -> Node {
-        let mut command = self.command(RIDE_NODE);
-        command.args(["join", "--dir", name, "--listen", "127.0.0.1:0", "--exit-with-stdin"]);
-        let mut process = Process::spawn(command.args(options.split_whitespace()).stdin(Stdio::piped()));
-        until(&format!("node {name} is a member"), || {
-            assert!(process.is_running(), "node {name} ended: {}", process.stderr());
-            self.has(&format!("{name}/ticket"))
-        });
-        Node { dir: name.to_owned(), process }
+        let mut node = self.launch(name, options, "", None);
+        self.await_ticket(&mut node);
+        node
     }
 
+    #[track_caller]
     pub fn join(&self, name: &str, member: &Node, options: &str) -> Node {
-        self.found(name, &format!("{}/ticket {options}", member.dir))
+        let mut node = self.launch(name, options, &format!("{}/ticket", member.dir), None);
+        self.await_ticket(&mut node);
+        node
+    }
+
+    /// Starts a node and does not wait for it. The arguments in `once` are left out when it starts again.
+    pub fn launch(&self, name: &str, options: &str, once: &str, inside: Option<Pid>) -> Node {
+        let _ = fs::remove_file(self.path(&format!("{name}/ticket")));
+        let mut command = self.command_inside("sh", inside);
+        command.args(["-c", "exec env NODE_PID=$$ \"$@\"", "sh", RIDE_NODE]);
+        command.args(["join", "--dir", name, "--exit-with-stdin"]);
+        if inside.is_none() {
+            command.args(["--listen", "127.0.0.1:0"]);
+        }
+        command.args(options.split_whitespace()).args(once.split_whitespace());
+        command.env("NODE", name).env("RUST_LOG", std::env::var_os("RUST_LOG").unwrap_or("warn".into()));
+        let mut process = Process::spawn(command.stdin(Stdio::piped()));
+        process.name = Some(name.to_owned());
+        Node { dir: name.to_owned(), process, options: options.to_owned(), inside }
+    }
+
+    /// Starts a node that has ended again, with no ticket, and does not wait for it.
+    #[track_caller]
+    pub fn relaunch(&self, node: &mut Node, once: &str) {
+        assert!(!node.process.is_running());
+        *node = self.launch(&node.dir, &node.options, once, node.inside);
+    }
+
+    /// Starts nodes that have ended again, all at once, and waits until they are members.
+    #[track_caller]
+    pub fn restart(&self, nodes: &mut [Node]) {
+        nodes.iter_mut().for_each(|node| self.relaunch(node, ""));
+        nodes.iter_mut().for_each(|node| self.await_ticket(node));
+    }
+
+    #[track_caller]
+    pub fn await_ticket(&self, Node { dir, process, .. }: &mut Node) {
+        until(&format!("node {dir} is a member"), || {
+            assert!(process.is_running(), "node {dir} ended: {}", process.stderr());
+            self.has(&format!("{dir}/ticket"))
+        });
     }
 
     /// Nodes `n0`, `n1` and so on, which all know each other.
@@ -150,10 +204,15 @@ impl Desk {
         nodes
     }
 
+    /// The live members, or none while the node has no majority.
+    pub fn members(&self, node: &Node) -> Vec<Value> {
+        let ended = self.ride(&format!("nodes --json --dir {}", node.dir));
+        if ended.code == Some(3) { Vec::new() } else { ended.exits(0).json().as_array().unwrap().clone() }
+    }
+
     #[track_caller]
     pub fn await_members(&self, node: &Node, count: usize) {
-        let members = || self.ride(&format!("nodes --json --dir {}", node.dir)).exits(0).json();
-        until(&format!("{} sees {count} members", node.dir), || members().as_array().unwrap().len() == count);
+        until(&format!("{} sees {count} members", node.dir), || self.members(node).len() == count);
     }
 
     /// Submits a program without attaching, and gives the job's id.
@@ -169,10 +228,27 @@ impl Desk {
     }
 
     pub fn command(&self, program: &str) -> Command {
+        self.command_inside(program, self.inside)
+    }
+
+    /// A command that runs in the user and network namespaces of a process, if one is given.
+    pub fn command_inside(&self, program: &str, inside: Option<Pid>) -> Command {
         let programs = [self.path("../tools"), Path::new(RIDE).parent().unwrap().to_owned()];
         let path = std::env::var_os("PATH").unwrap_or_default();
-        let path = std::env::join_paths(programs.into_iter().chain(std::env::split_paths(&path))).unwrap();
-        let mut command = Command::new(program);
+        // `ip` and `nft` are not on an ordinary user's path.
+        let path = programs.into_iter().chain(std::env::split_paths(&path)).chain(["/usr/sbin".into()]);
+        let path = std::env::join_paths(path).unwrap();
+        let mut command = Command::new(if inside.is_some() { "nsenter" } else { program });
+        if let Some(pid) = inside {
+            command.args([
+                "--user",
+                "--net",
+                "--preserve-credentials",
+                "--target",
+                &pid.to_string(),
+                program,
+            ]);
+        }
         command.current_dir(self.path("")).stdin(Stdio::null());
         command.env("HERE", self.path("")).env("PATH", path).env("XDG_STATE_HOME", self.path("../state"));
         for inherited in ["RIDE_DIR", "RIDE_TICKET", "RUST_LOG", "CLICOLOR_FORCE"] {
@@ -186,7 +262,7 @@ impl Process {
     pub fn spawn(command: &mut Command) -> Self {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
         command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
-        Self { child: command.process_group(0).spawn().unwrap(), stdout, stderr }
+        Self { child: command.process_group(0).spawn().unwrap(), name: None, stdout, stderr }
     }
 
     pub fn stdout(&self) -> String {
@@ -201,9 +277,26 @@ impl Process {
         self.child.try_wait().unwrap().is_none()
     }
 
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
+    /// Signals this process alone.
+    pub fn signal(&self, signal: Signal) {
+        kill_process(self.pid(), signal).unwrap();
+    }
+
+    /// Sends a signal, after which the process must end in good order.
+    #[track_caller]
+    pub fn stop(&mut self, signal: Signal) {
+        self.signal(signal);
+        until("the process ends", || !self.is_running());
+        assert_eq!(self.child.wait().unwrap().code(), Some(0), "{}", self.stderr());
+    }
+
     /// Signals its whole process group, as a terminal does.
     pub fn press_ctrl_c(&self) {
-        kill_process_group(Pid::from_child(&self.child), Signal::INT).unwrap();
+        kill_process_group(self.pid(), Signal::INT).unwrap();
     }
 
     /// Sends SIGKILL to this process alone.
@@ -219,11 +312,21 @@ impl Process {
     }
 }
 
+impl Debug for Process {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name.as_deref().unwrap_or("a process"))
+    }
+}
+
 impl Drop for Process {
     fn drop(&mut self) {
         if self.is_running() {
-            let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+            let _ = kill_process_group(self.pid(), Signal::KILL);
             let _ = self.child.wait();
+        }
+        // The harness shows this only if the test fails.
+        if let Some(name) = &self.name {
+            eprintln!("--- {name} said:\n{}", self.stderr());
         }
     }
 }
@@ -260,6 +363,31 @@ impl Ended {
         assert_eq!(self.stdout.lines().count(), 1, "{self:?}");
         serde_json::from_str(&self.stdout).unwrap()
     }
+}
+
+/// Tells the same story for each case, side by side, since stories of faults mostly wait.
+pub fn each<T: Debug + Send>(cases: impl IntoIterator<Item = T>, story: impl Fn(T) + Sync) {
+    std::thread::scope(|scope| {
+        for case in cases {
+            let name = format!("{} with {case:?}", std::thread::current().name().unwrap_or_default());
+            std::thread::Builder::new().name(name).spawn_scoped(scope, || story(case)).unwrap();
+        }
+    });
+}
+
+/// Says past the harness's capture that this machine cannot run the test. Under `scripts/test` that fails it.
+#[track_caller]
+pub fn skip(why: &str) {
+    assert!(std::env::var_os("RIDE_TEST_NO_SKIP").is_none(), "this test cannot run, since {why}");
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    std::io::stderr()
+        .write_all(format!("\nSKIPPED, NOT PASSED: {test}, since {}\n", why.trim()).as_bytes())
+        .unwrap();
+}
+
+/// What `seq LAST` prints.
+pub fn lines(last: u32) -> String {
+    (1..=last).map(|line| format!("{line}\n")).collect()
 }
 
 /// How many closures each node ran, from a job's JSON.

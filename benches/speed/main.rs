@@ -1,15 +1,17 @@
-//! Times RiDE beside its peers, in turn and in one run, on two slots: `cargo bench -- --peers DIR`.
+//! Times RiDE beside its peers, in turn and in one run, on two slots: `cargo bench -- --peers DIR`. Then it times
+//! receipts and recovery. Name sections to run only those: `cargo bench --bench speed -- receipts recovery`.
 //!
 //! Every clock is outside the product, every network is started beforehand, and every result is checked.
 
 mod network;
+mod survival;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 
 use crate::network::{Network, wait_until};
 
@@ -18,23 +20,47 @@ const SYSTEM_CLOSURES: u64 = 1_000_000;
 
 #[derive(Parser)]
 struct Args {
+    /// What to time [default: all]
+    sections: Vec<Section>,
     /// The folder of the peers' harness. Without it, only RiDE is timed.
     #[arg(long)]
     peers: Option<PathBuf>,
     /// Timed runs of each workload; the median counts.
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     repeat: u16,
+    /// Makes the jobs of `receipts` and `recovery` this many times smaller, to try the benchmark out.
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=100))]
+    shrink: u64,
     /// Cargo passes this.
     #[arg(long, hide = true)]
     bench: bool,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Section {
+    Speed,
+    Receipts,
+    Recovery,
+}
+
 fn main() -> Result<()> {
     let args = Args::parse();
-    let (one, two) = (Network::start(&[2])?, Network::start(&[1, 1])?);
+    for section in if args.sections.is_empty() { Section::value_variants() } else { &args.sections } {
+        match section {
+            Section::Speed => speed(&args)?,
+            Section::Receipts => survival::receipts(&args)?,
+            Section::Recovery => survival::recovery(&args)?,
+        }
+        println!();
+    }
+    Ok(())
+}
+
+fn speed(args: &Args) -> Result<()> {
+    let (one, two) = (Network::start(&[2], &[])?, Network::start(&[1, 1], &[])?);
     println!("| Workload | RiDE | Peer | Ratio |\n|---|---|---|---|");
 
-    let seconds = args.median(|| shell(&one))?;
+    let seconds = args.median(|| shell(&one, SHELL_CLOSURES))?;
     for peer in ["hyperqueue", "make"] {
         let theirs = args.peer(peer, "shell-fanout", "seconds")?;
         let shown = theirs.map(|theirs| (format!("{peer}, {theirs:.2} s"), theirs / seconds));
@@ -66,9 +92,25 @@ impl Args {
     /// The first run warms up.
     fn median(&self, mut run: impl FnMut() -> Result<Duration>) -> Result<f64> {
         run()?;
-        let mut samples = (0..self.repeat).map(|_| run()).collect::<Result<Vec<_>>>()?;
-        samples.sort();
-        Ok(samples[samples.len() / 2].as_secs_f64())
+        self.medians([()], |()| run()).map(|[seconds]| seconds)
+    }
+
+    /// The cases take turns, so that a change in the machine's speed touches them alike.
+    fn medians<T: Copy, const N: usize>(
+        &self,
+        cases: [T; N],
+        mut run: impl FnMut(T) -> Result<Duration>,
+    ) -> Result<[f64; N]> {
+        let mut samples = cases.map(|_| Vec::new());
+        for _ in 0..self.repeat {
+            for (case, samples) in cases.into_iter().zip(&mut samples) {
+                samples.push(run(case)?);
+            }
+        }
+        Ok(samples.map(|mut samples| {
+            samples.sort();
+            samples[samples.len() / 2].as_secs_f64()
+        }))
     }
 
     /// One figure of a peer. The harness runs it in a sandbox that has only loopback.
@@ -90,10 +132,10 @@ fn row(workload: &str, ours: &str, peer: Option<(String, f64)>) {
     println!("| {workload} | {ours} | {theirs} | {ratio} |");
 }
 
-fn shell(network: &Network) -> Result<Duration> {
-    let expected: String = (0..SHELL_CLOSURES).map(|i| format!("{i}\n")).collect();
+fn shell(network: &Network, count: u64) -> Result<Duration> {
+    let expected: String = (0..count).map(|i| format!("{i}\n")).collect();
     let program = format!(
-        "Part.i : 'echo $i > Part' for i in 0..{SHELL_CLOSURES};
+        "Part.i : 'echo $i > Part' for i in 0..{count};
          All = Part.* : 'cat Part/* > All';
          () = All : home.'save out';"
     );
@@ -132,12 +174,12 @@ fn room(network: &Network) -> Result<u64> {
                    Size.i = Big.i : 'wc -c < Big > Size';
                    Sum = Size.* : system.sum;
                    () = Sum : home.'save out';";
-    let before = bytes_under(&network.dir(0));
+    let before = bytes_under(network.dir(0));
     std::thread::scope(|scope| {
         let job = scope.spawn(|| network.time(program, "10000000000\n"));
         let mut most = before;
         while !job.is_finished() {
-            most = most.max(bytes_under(&network.dir(0)));
+            most = most.max(bytes_under(network.dir(0)));
             std::thread::sleep(Duration::from_millis(5));
         }
         job.join().ok().context("the job's thread panicked")?.map(|_| most - before)

@@ -1,7 +1,7 @@
 //! A network of real nodes on loopback, and a terminal's folder beside them.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -9,41 +9,47 @@ use anyhow::{Result, ensure};
 use tempfile::TempDir;
 
 pub struct Network {
-    nodes: Vec<Child>,
+    /// The live nodes with their folders, in the order of their joining.
+    nodes: Vec<(Child, PathBuf)>,
     folder: TempDir,
 }
 
 impl Network {
     /// Starts one node for each count of slots.
-    pub fn start(slots: &[u32]) -> Result<Self> {
+    pub fn start(slots: &[u32], options: &[&str]) -> Result<Self> {
         let mut network = Self { nodes: Vec::new(), folder: TempDir::new()? };
         for (number, slots) in slots.iter().enumerate() {
+            let dir = network.path(&format!("node-{number}"));
             let mut command = Command::new(env!("CARGO_BIN_EXE_ride-node"));
-            command
-                .arg("join")
-                .args((number > 0).then(|| network.dir(0).join("ticket")))
-                .env_remove("RIDE_TICKET");
-            command.args([
-                "--listen",
-                "127.0.0.1:0",
-                "--slots",
-                &slots.to_string(),
-                "--exit-with-stdin",
-                "--dir",
-            ]);
-            network
-                .nodes
-                .push(command.arg(network.dir(number)).stdin(Stdio::piped()).stdout(Stdio::null()).spawn()?);
-            wait_until("a node", || network.dir(number).join("ticket").exists())?;
+            command.arg("join").args(network.nodes.first().map(|(_, first)| first.join("ticket")));
+            command.args(["--listen", "127.0.0.1:0", "--slots", &slots.to_string(), "--exit-with-stdin"]);
+            command.args(options).arg("--dir").arg(&dir);
+            command.env_remove("RIDE_TICKET").env("HERE", network.folder.path());
+            let ticket = dir.join("ticket");
+            network.nodes.push((command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn()?, dir));
+            wait_until("a node", || ticket.exists())?;
         }
         Ok(network)
     }
 
-    pub fn dir(&self, node: usize) -> PathBuf {
-        self.folder.path().join(format!("node-{node}"))
+    /// A file in the terminal's folder, which closures know as `$HERE`.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
     }
 
-    /// Runs `ride` against the first node, and gives its output.
+    pub fn dir(&self, node: usize) -> &Path {
+        &self.nodes[node].1
+    }
+
+    /// Sends SIGKILL.
+    pub fn kill(&mut self, node: usize) -> Result<()> {
+        let (mut process, _) = self.nodes.remove(node);
+        process.kill()?;
+        process.wait()?;
+        Ok(())
+    }
+
+    /// Runs `ride` against the first live node, and gives its output.
     pub fn ride(&self, args: &[&str]) -> Result<String> {
         let mut command = Command::new(env!("CARGO_BIN_EXE_ride"));
         let output = command.args(args).arg("--dir").arg(self.dir(0)).current_dir(&self.folder).output()?;
@@ -52,7 +58,7 @@ impl Network {
     }
 
     pub fn submit(&self, program: &str, options: &[&str]) -> Result<String> {
-        fs::write(self.folder.path().join("main.ride"), program)?;
+        fs::write(self.path("main.ride"), program)?;
         self.ride(&[&["submit", "main.ride"], options].concat())
     }
 
@@ -63,24 +69,28 @@ impl Network {
         let began = Instant::now();
         self.submit(program, &[])?;
         let elapsed = began.elapsed();
-        let out = self.folder.path().join("out");
-        ensure!(fs::read_to_string(&out)? == expected, "wrong result of:\n{program}");
-        fs::remove_file(out)?;
+        self.check(program, expected)?;
         Ok(elapsed)
+    }
+
+    pub fn check(&self, program: &str, expected: &str) -> Result<()> {
+        ensure!(fs::read_to_string(self.path("out"))? == expected, "wrong result of:\n{program}");
+        Ok(fs::remove_file(self.path("out"))?)
     }
 }
 
 impl Drop for Network {
     fn drop(&mut self) {
-        // Waiting closes a node's standard input, which makes it leave.
-        self.nodes.iter_mut().rev().for_each(|node| _ = node.wait());
+        while !self.nodes.is_empty() {
+            _ = self.kill(0);
+        }
     }
 }
 
 pub fn wait_until(what: &str, ready: impl Fn() -> bool) -> Result<()> {
-    let deadline = Instant::now() + Duration::from_secs(60);
+    let deadline = Instant::now() + Duration::from_secs(600);
     while !ready() {
-        ensure!(Instant::now() < deadline, "{what} did not come in a minute");
+        ensure!(Instant::now() < deadline, "{what} did not come in ten minutes");
         std::thread::sleep(Duration::from_millis(1));
     }
     Ok(())

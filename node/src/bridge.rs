@@ -5,7 +5,7 @@ use std::io::{self, BufReader, Read, Write};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::SyncIoBridge;
 
-const BUFFER_BYTES: usize = 64 << 10;
+pub const BUFFER_BYTES: usize = 64 << 10;
 
 pub struct WriteError {
     pub cause: io::Error,

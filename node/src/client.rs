@@ -16,7 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Semaphore;
 
 use crate::bridge::{blocking, read_blocking, write_blocking};
-use crate::calls::Call;
+use crate::calls::{Call, Found, Reach};
 use crate::local::{self, LogReply, LogRequest};
 use crate::log_reader::LogReader;
 use crate::net::{Credentials, HelloError, Mux, MuxStream, frame};
@@ -28,7 +28,7 @@ const TRANSFERS_MAX: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
-    /// No node answers, or the node went away during the call. A whole sentence.
+    /// No node answers, or the node went away during the call, or has been silent for 12 s. A whole sentence.
     #[error("{0}")]
     NoNode(String),
     /// A node answers, but not to this ticket or this protocol version. A whole sentence.
@@ -64,7 +64,7 @@ impl Client {
     pub async fn by_ticket(ticket: &Ticket) -> Result<Self, ClientError> {
         let credentials = Credentials::for_terminal(ticket.secret.clone())
             .map_err(|error| ClientError::Failed(format!("cannot make a key for this terminal: {error}")))?;
-        match credentials.dial_calls(&ticket.addresses, None).await {
+        match credentials.dial_calls(&ticket.addresses).await {
             Ok(wire) => Ok(Self::over(wire)),
             Err(misses) if misses.refused() => {
                 Err(ClientError::Refused(format!("the connection was refused: {misses}")))
@@ -79,6 +79,12 @@ impl Client {
 
     pub async fn request(&self, request: Request) -> Result<Reply, ClientError> {
         answer(&mut self.begin(&Call::Request(request)).await?).await
+    }
+
+    /// A ticket with the addresses of the present members, voters first, for moving to another node when this
+    /// one is lost. An embedded node has none.
+    pub async fn ticket(&self) -> Result<Option<Ticket>, ClientError> {
+        answer(&mut self.begin(&Call::Ticket).await?).await
     }
 
     /// A file or folder as a block: inline if it is small, else in the node's store.
@@ -148,7 +154,11 @@ impl Client {
     }
 
     pub(crate) async fn logs_of(&self, member: NodeId, request: LogRequest) -> Result<LogReply, ClientError> {
-        answer(&mut self.begin(&Call::Logs { member, request }).await?).await
+        found(&mut self.begin(&Call::Logs { member, request, reach: Reach::Relayed }).await?).await
+    }
+
+    pub(crate) async fn members(&self) -> Result<Vec<NodeId>, ClientError> {
+        answer(&mut self.begin(&Call::Members).await?).await
     }
 
     async fn begin(&self, call: &Call) -> Result<MuxStream, ClientError> {
@@ -164,8 +174,8 @@ impl Client {
         take: impl FnOnce(&Stored, &mut dyn Read) -> io::Result<()> + Send + 'static,
     ) -> Result<(), ClientError> {
         let _turn = self.transfers.acquire().await;
-        let mut stream = self.begin(&Call::Block(stored.id)).await?;
-        answer::<()>(&mut stream).await?;
+        let mut stream = self.begin(&Call::Block { stored: stored.clone(), reach: Reach::Relayed }).await?;
+        found::<()>(&mut stream).await?;
         let Err(error) = blocking(move || take(&stored, &mut read_blocking(&mut stream.io))).await else {
             return Ok(());
         };
@@ -181,6 +191,10 @@ async fn answer<T: DeserializeOwned>(stream: &mut MuxStream) -> Result<T, Client
         Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(failed(error)),
         Err(error) => Err(gone(error)),
     }
+}
+
+async fn found<T: DeserializeOwned>(stream: &mut MuxStream) -> Result<T, ClientError> {
+    answer::<Found<T>>(stream).await?.map_err(ClientError::Failed)
 }
 
 /// Spares a small file the trip to the node. Whatever this cannot read is left to `pack`, which says why.
@@ -200,5 +214,5 @@ fn failed(error: io::Error) -> ClientError {
 }
 
 fn gone(_: io::Error) -> ClientError {
-    ClientError::NoNode("the node no longer answers: it closed the connection".into())
+    ClientError::NoNode("the node no longer answers: it closed the connection or fell silent".into())
 }

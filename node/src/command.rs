@@ -1,18 +1,22 @@
 //! The `ride-node` program: its arguments, its signals, and what it prints.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::bail;
 use clap::{Args, Parser, Subcommand, value_parser};
-use ride_site::JobId;
+use ride_site::{Event, JobId, Standing, Tuning};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
 
-use crate::daemon::{Daemon, Options};
+use crate::console;
+use crate::daemon::{Daemon, Entry, Options};
 use crate::folder::{default_dir, default_slots, ticket_path};
 use crate::net::SeekError;
 use crate::net::address::Listen;
@@ -22,6 +26,10 @@ const SLOTS_MAX: i64 = 4096;
 const LABEL_BYTES_MAX: usize = 200;
 /// These threads only move and encrypt bytes.
 const NETWORK_THREADS_MAX: u32 = 4;
+/// A shorter wait for the network is not worth a line.
+const WAIT_TIME_QUIET: Duration = Duration::from_millis(1500);
+/// How long the second signal allows for writing the books.
+const HALT_TIME_MAX: Duration = Duration::from_secs(1);
 
 const BROKE: u8 = 1;
 const REFUSED: u8 = 2;
@@ -62,12 +70,29 @@ struct Join {
     /// A tag for this node; may be repeated
     #[arg(long = "tag", value_name = "TAG", value_parser = label)]
     tags: Vec<String>,
-    /// The lowest number to give a job
+    /// Become the only voter of a network that has lost most of its voters for good. If they are still running
+    /// anywhere, this splits the network in two
+    #[arg(long)]
+    take_over: bool,
+    /// The folder of an earlier run's node, whose results jobs may reuse; may be repeated
+    #[arg(long, hide = true, value_name = "NODE_DIR")]
+    inherit: Vec<PathBuf>,
+    /// Keep no receipts, to measure what they cost
+    #[arg(long, hide = true)]
+    no_receipts: bool,
+    /// The number of a new network's first job
     #[arg(long, hide = true, default_value_t = 1, value_parser = value_parser!(u64).range(..1 << 62))]
     first_job: u64,
-    /// Print only errors, and leave when standard input closes
+    /// Print only errors, and halt when standard input closes
     #[arg(long, hide = true)]
     exit_with_stdin: bool,
+}
+
+/// Why the node is to stop.
+enum Stop {
+    /// SIGTERM or Ctrl-C, by its number.
+    Leave(i32),
+    Halt,
 }
 
 /// The whole of `ride-node`.
@@ -77,50 +102,103 @@ pub fn main() -> ExitCode {
     let level = if join.exit_with_stdin { LevelFilter::ERROR } else { LevelFilter::WARN };
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::builder().with_default_directive(level.into()).from_env_lossy())
-        .with_writer(io::stderr)
+        .with_writer(|| console::Stderr)
         .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
         .log_internal_errors(false)
         .init();
 
     let threads = default_slots().div_ceil(2).min(NETWORK_THREADS_MAX) as usize;
-    let runtime =
+    let status =
         match tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build() {
-            Ok(runtime) => runtime,
-            Err(error) => return fail(&error.into(), BROKE),
+            Ok(runtime) => {
+                let status = runtime.block_on(run(join));
+                // A transfer that a frozen peer holds up must not hold up the exit.
+                runtime.shutdown_background();
+                status
+            }
+            Err(error) => fail(&error.into(), BROKE),
         };
-    let status = runtime.block_on(run(join));
-    // A transfer that a frozen peer holds up must not hold up the exit.
-    runtime.shutdown_background();
+    console::flush();
     status
 }
 
 async fn run(join: Join) -> ExitCode {
     let quiet = join.exit_with_stdin;
-    let started = async {
-        let stop = watch_for_stop(join.exit_with_stdin)?;
-        let daemon = stop.run_until_cancelled(Daemon::start(options(join)?)).await.transpose()?;
-        anyhow::Ok((daemon, stop))
+    let mut stops = match watch_for_stops(join.exit_with_stdin) {
+        Ok(stops) => stops,
+        Err(error) => return fail(&error.into(), BROKE),
     };
-    let (daemon, stop) = match started.await {
-        Ok((Some(daemon), stop)) => (daemon, stop),
-        Ok((None, _)) => return ExitCode::SUCCESS,
-        Err(error) if matches!(error.downcast_ref(), Some(SeekError::NoAnswer(_))) => {
-            return fail(&error, NO_ANSWER);
+    let mut daemon = tokio::select! {
+        started = async { Daemon::start(options(join)?).await } => match started {
+            Ok(daemon) => daemon,
+            Err(error) => return fail_to_start(&error),
+        },
+        _ = stops.recv() => return ExitCode::SUCCESS,
+    };
+    let waits =
+        (!quiet).then(|| AbortOnDropHandle::new(tokio::spawn(tell_of_waits(daemon.node.standing.clone()))));
+    let serve = async {
+        let ticket = daemon.admitted().await?;
+        if !quiet {
+            console::print(greeting(&daemon, &ticket));
         }
-        Err(error) => return fail(&error, REFUSED),
+        anyhow::Ok(daemon.node.ended().await)
     };
-    if !quiet {
-        // Nobody may be reading, and that is no reason to stop.
-        io::stdout().write_all(greeting(&daemon).as_bytes()).ok();
+    let (stop, failure) = tokio::select! {
+        served = serve => (None, served.err()),
+        stop = stops.recv() => (stop, None),
+    };
+    drop(waits);
+    if let Some(Stop::Leave(_)) = stop {
+        if !quiet {
+            console::tell("Handing over and leaving the network. Interrupt again to exit at once.");
+        }
+        daemon.node.tell(Event::Leave);
+    } else {
+        daemon.node.tell(Event::Halt);
     }
-    if stop.run_until_cancelled(daemon.node.stopped()).await.is_some() {
-        return fail(&anyhow::anyhow!("the node stopped on an internal error"), BROKE);
+    loop {
+        let stop = tokio::select! { stop = stops.recv() => stop, _ = daemon.node.ended() => None };
+        let Some(stop) = stop else { break };
+        daemon.node.tell(Event::Halt);
+        if let Stop::Leave(signal) = stop {
+            timeout(HALT_TIME_MAX, daemon.close()).await.ok();
+            return ExitCode::from(128 + signal as u8);
+        }
     }
-    if !quiet {
-        writeln!(io::stderr(), "Leaving the network. Interrupt again to exit at once.").ok();
+    match (daemon.close().await, failure) {
+        (false, _) => fail(&anyhow::anyhow!("the node stopped on an internal error"), BROKE),
+        (true, Some(error)) => fail_to_start(&error),
+        (true, None) => ExitCode::SUCCESS,
     }
-    daemon.leave().await;
-    ExitCode::SUCCESS
+}
+
+/// Says what the node waits for whenever that changes, and when the wait is over.
+async fn tell_of_waits(mut standing: watch::Receiver<Option<Standing>>) {
+    let mut told = None;
+    loop {
+        if told.is_none() {
+            if standing.wait_for(|now| matches!(now, Some(Standing::Waiting(_)))).await.is_err() {
+                return;
+            }
+            let over = async { standing.wait_for(|now| *now == Some(Standing::Member)).await.is_ok() };
+            match timeout(WAIT_TIME_QUIET, over).await {
+                Ok(true) => continue,
+                Ok(false) => return,
+                Err(_) => {}
+            }
+        }
+        let now = standing.borrow_and_update().clone();
+        match now {
+            Some(Standing::Waiting(text)) if told.as_ref() != Some(&text) => {
+                console::tell(format!("Waiting: {}", told.insert(text)));
+                sleep(WAIT_TIME_QUIET).await;
+            }
+            Some(Standing::Member) if told.take().is_some() => console::tell("The wait is over."),
+            _ if standing.changed().await.is_err() => return,
+            _ => {}
+        }
+    }
 }
 
 fn options(join: Join) -> anyhow::Result<Options> {
@@ -138,47 +216,45 @@ fn options(join: Join) -> anyhow::Result<Options> {
         cluster: join.cluster,
         tags: join.tags,
         first_job: JobId(join.first_job),
+        inherit: join.inherit,
+        take_over: join.take_over,
+        tuning: Tuning { receipts: !join.no_receipts, ..Tuning::default() },
     })
 }
 
-/// The first signal cancels the token, and the second ends the process.
-fn watch_for_stop(exit_with_stdin: bool) -> io::Result<CancellationToken> {
-    let stop = CancellationToken::new();
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let by_signal = stop.clone();
-    tokio::spawn(async move {
-        let mut next = async || {
-            tokio::select! {
-                _ = terminate.recv() => SignalKind::terminate(),
-                _ = interrupt.recv() => SignalKind::interrupt(),
-            }
-        };
-        next().await;
-        by_signal.cancel();
-        std::process::exit(128 + next().await.as_raw_value());
-    });
+fn watch_for_stops(exit_with_stdin: bool) -> io::Result<mpsc::UnboundedReceiver<Stop>> {
+    let (sender, stops) = mpsc::unbounded_channel();
+    for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::quit()] {
+        let (mut signals, sender) = (signal(kind)?, sender.clone());
+        let stop =
+            move || if kind == SignalKind::quit() { Stop::Halt } else { Stop::Leave(kind.as_raw_value()) };
+        tokio::spawn(async move { while signals.recv().await.is_some() && sender.send(stop()).is_ok() {} });
+    }
     if exit_with_stdin {
-        let by_stdin = stop.clone();
         std::thread::Builder::new().name("stdin".into()).spawn(move || {
             io::copy(&mut io::stdin(), &mut io::sink()).ok();
-            by_stdin.cancel();
+            sender.send(Stop::Halt).ok();
         })?;
     }
-    Ok(stop)
+    Ok(stops)
 }
 
-fn greeting(Daemon { me, ticket, dir, founded, .. }: &Daemon) -> String {
+fn greeting(Daemon { me, folder, entry, .. }: &Daemon, ticket: &Ticket) -> String {
     format!(
         "Node {id} {did} the network, in {cluster} with {slots} slot{s}, at {addresses}.\n\
          To add a node, run:\n\n    ride-node join {ticket}\n\n\
          The ticket is also in {file}. Whoever has it can run code on every node.\n",
         id = me.id,
-        did = if *founded { "founded" } else { "joined" },
+        did = match entry {
+            Entry::Founded => "founded",
+            Entry::Joined => "joined",
+            Entry::Rejoined => "rejoined",
+        },
         cluster = me.cluster,
         slots = me.slots,
         s = if me.slots == 1 { "" } else { "s" },
         addresses = me.addresses.join(", "),
-        file = ticket_path(dir).display(),
+        file = ticket_path(folder.path()).display(),
     )
 }
 
@@ -189,7 +265,14 @@ fn label(text: &str) -> Result<String, String> {
     Ok(text.into())
 }
 
+fn fail_to_start(error: &anyhow::Error) -> ExitCode {
+    fail(
+        error,
+        if matches!(error.downcast_ref(), Some(SeekError::NoAnswer(_))) { NO_ANSWER } else { REFUSED },
+    )
+}
+
 fn fail(error: &anyhow::Error, status: u8) -> ExitCode {
-    writeln!(io::stderr(), "error: {error:#}").ok();
+    console::tell(format!("error: {error:#}"));
     status.into()
 }

@@ -1,4 +1,4 @@
-//! A node on the network: it opens its port and socket, finds a member or founds the network, and serves.
+//! A node on the network: it opens its port and socket, founds, joins or rejoins its network, and serves.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -8,18 +8,24 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use ride_overlay::Member;
-use ride_site::JobId;
-use tokio::task::JoinSet;
+use ride_site::{Config, Event, JobId, Standing, Tuning};
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::{sleep, timeout};
 
 use crate::driver::Mail;
-use crate::folder::{self, Folder, ticket_path};
+use crate::folder::{Folder, Network, ticket_path};
 use crate::net::address::{self, Listen};
-use crate::net::{Credentials, Door, Links, Peers, Post, seek};
-use crate::node::{Channels, FIRST_CLUSTER, Node, Parts};
-use crate::socket;
+use crate::net::{Contact, Credentials, Door, Links, Peers, Post, Proven, SeekError};
+use crate::node::{Channels, FIRST_CLUSTER, Node, Opened};
 use crate::ticket::{Secret, Ticket};
+use crate::{console, socket};
 
-const ADMISSION_TIME_MAX: Duration = Duration::from_secs(60);
+/// A node that is no member after this long tries its ticket again, in case its contact has died.
+const ADMISSION_PAUSE: Duration = Duration::from_secs(3);
+/// How long a node that could only dial out puts off its start, to learn whether that is still so.
+const RECHECK_TIME_MAX: Duration = Duration::from_secs(4);
 
 pub struct Options {
     pub ticket: Option<Ticket>,
@@ -30,118 +36,260 @@ pub struct Options {
     pub cluster: Option<String>,
     pub tags: Vec<String>,
     pub first_job: JobId,
+    pub inherit: Vec<PathBuf>,
+    pub take_over: bool,
+    pub tuning: Tuning,
 }
 
 pub struct Daemon {
     pub node: Node,
     pub me: Member,
-    pub ticket: Ticket,
-    pub dir: PathBuf,
-    pub founded: bool,
+    pub folder: Folder,
+    pub entry: Entry,
+    peers: Arc<Peers>,
+    /// Where to ask for a contact until the node is a member.
+    leads: Vec<SocketAddr>,
+    /// Whether the site has been given one.
+    has_contact: bool,
+    tasks: JoinSet<()>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Entry {
+    Founded,
+    Joined,
+    Rejoined,
+}
+
+/// An open port, and what goes with its network's secret.
+struct Port {
+    peers: Arc<Peers>,
+    links: Links,
+    callers: mpsc::UnboundedReceiver<Proven>,
     tasks: JoinSet<()>,
 }
 
 impl Daemon {
-    /// Returns once the node is a member and has written its ticket.
+    /// Returns once the site runs and terminals are answered. Only a first join waits for another node.
     pub async fn start(options: Options) -> anyhow::Result<Self> {
-        let Options { ticket, dir, listen, slots, cluster, tags, first_job } = options;
-        let mut folder = tokio::task::spawn_blocking(move || Folder::open(&dir)).await??;
-        let dir = folder.path().to_owned();
-        let listener = listen.bind(folder.state.port).await?;
+        let dir = options.dir.clone();
+        let mut folder = spawn_blocking(move || Folder::open(&dir)).await??;
+        let listener = options.listen.bind(folder.state.port).await?;
         let bound = listener.local_addr()?;
         let addresses = address::advertised(bound).context("cannot list this machine's addresses")?;
-        // Terminals that come early wait in its queue until the node is a member.
-        let socket =
-            socket::listen(&dir).with_context(|| format!("cannot make a socket in {}", dir.display()))?;
-        // A start that fails must not repeat a boot number that a member has seen.
+        // Terminals that come early wait in its queue until the site runs.
+        let socket = socket::listen(folder.path())
+            .with_context(|| format!("cannot make a socket in {}", folder.path().display()))?;
         folder.state.port = bound.port();
-        folder.save()?;
-        fs::remove_file(ticket_path(&dir)).ok();
+        fs::remove_file(ticket_path(folder.path())).ok();
 
-        let (network, may_found) = choose_network(ticket, folder.state.network.as_ref(), &addresses)?;
-        let credentials = Arc::new(Credentials::new(&folder.key()?, network.secret.clone())?);
         let channels = Channels::new();
-        let mailbox = channels.mailbox.clone();
-        let post: Post = Arc::new(move |event| drop(mailbox.send(Mail::Link(event))));
-        let boot = folder.state.boot;
-        let (door, mut callers) =
-            Door::new(credentials.clone(), boot, channels.view.subscribe(), post.clone());
-        let mut tasks = JoinSet::new();
-        tasks.spawn(door.clone().serve(listener));
-        let contact = seek(&door, &network.addresses, may_found).await?;
-
-        let ticket = Ticket { secret: network.secret.clone(), addresses };
-        adopt_network(&mut folder, network)?;
-        let first_cluster = contact.as_ref().map_or(FIRST_CLUSTER, |contact| &contact.first_cluster);
-        let me = Member {
-            tags,
-            addresses: ticket.addresses.iter().map(SocketAddr::to_string).collect(),
-            ..folder.member(cluster.unwrap_or_else(|| first_cluster.into()), slots)?
-        };
-        let network = Some((Links::new(credentials.clone(), boot, post), Peers::new(credentials)));
-        let contact = contact.map(|contact| contact.id);
-        let node =
-            Node::start(Parts { folder, me: me.clone(), first_job, channels, network, contact }).await?;
-
-        let mut view = node.services.view.clone();
-        if !matches!(
-            tokio::time::timeout(ADMISSION_TIME_MAX, view.wait_for(Option::is_some)).await,
-            Ok(Ok(_))
-        ) {
-            node.leave().await;
-            bail!("cannot join: a member answered, but the network did not admit this node");
+        let given = options.ticket.as_ref();
+        let known = folder.state.network.clone();
+        let known = known.filter(|known| given.is_none_or(|given| given.secret == known.ticket.secret));
+        if options.take_over && known.is_none() {
+            bail!("cannot take over: {} does not remember the network", folder.path().display());
         }
+        let ticket = match (given, &known) {
+            (Some(given), Some(known)) => Some(given.clone().and(&known.ticket.addresses)),
+            (given, known) => given.or(known.as_ref().map(|known| &known.ticket)).cloned(),
+        };
+
+        let mut contact = None;
+        let (port, opened, network) = match ticket.filter(|ticket| !ticket.addresses.is_empty()) {
+            Some(ticket) => {
+                let port = Port::open(listener, &folder, &ticket.secret, &channels)?;
+                let seek = || port.peers.seek(&ticket.addresses, &addresses);
+                let mut network = match known {
+                    None => {
+                        let network = Network::joined(ticket.clone(), contact.insert(seek().await?));
+                        // Only now, so that a wrong ticket leaves the folder as it was.
+                        folder.set_network_aside().context("cannot move the last network's data aside")?;
+                        network
+                    }
+                    Some(known) if known.dials_only => {
+                        contact = timeout(RECHECK_TIME_MAX, seek()).await.ok().and_then(Result::ok);
+                        contact.as_ref().map_or(known, |contact| Network::joined(ticket.clone(), contact))
+                    }
+                    Some(known) => known,
+                };
+                network.ticket = ticket.clone();
+                let opened =
+                    open(&folder, &options, &addresses, &network.first_cluster, network.dials_only).await?;
+                (port, opened, network)
+            }
+            None => {
+                let cluster = known.as_ref().map_or(FIRST_CLUSTER, |known| &known.first_cluster);
+                let opened = open(&folder, &options, &addresses, cluster, false).await?;
+                let network = choose_own_network(known, &opened, &folder)?;
+                (Port::open(listener, &folder, &network.ticket.secret, &channels)?, opened, network)
+            }
+        };
+
+        let (entry, first) = match &contact {
+            _ if !opened.remembers_a_network && network.ticket.addresses.is_empty() => {
+                (Entry::Founded, opened.founding())
+            }
+            contact => (
+                if opened.remembers_a_network { Entry::Rejoined } else { Entry::Joined },
+                contact.as_ref().map(|contact| Event::Join { contact: contact.id }),
+            ),
+        };
+        let seeks = !options.take_over && (given.is_some() || entry == Entry::Joined);
+        let leads = if seeks { network.ticket.addresses.clone() } else { Vec::new() };
+        folder.state.network = Some(network);
+
+        let (me, Port { peers, links, callers, mut tasks }) = (opened.me.clone(), port);
+        let node = opened.start(&folder, channels, Some((links, peers.clone())), first).await?;
         tasks.spawn(socket::serve(socket, node.services.clone()));
-        let services = node.services.clone();
-        tasks.spawn(async move {
-            let mut sessions = JoinSet::new();
-            while let Some(wire) = callers.recv().await {
-                while sessions.try_join_next().is_some() {}
-                sessions.spawn(services.clone().serve(wire));
+        tasks.spawn(node.services.clone().serve_all(callers));
+        if me.dials_only {
+            console::tell(
+                "No member can dial this node, so it only dials out, and is reached through the voters.",
+            );
+            tasks.spawn(node.services.clone().stand_by());
+        }
+        Ok(Self { node, me, folder, entry, peers, leads, has_contact: contact.is_some(), tasks })
+    }
+
+    /// Returns once the node is a member and has written its ticket. Only a first join gives up.
+    pub async fn admitted(&mut self) -> anyhow::Result<Ticket> {
+        let mut standing = self.node.standing.clone();
+        let member = async { standing.wait_for(|now| *now == Some(Standing::Member)).await.is_ok() };
+        tokio::select! {
+            member = member => anyhow::ensure!(member, "the node stopped before it was a member"),
+            error = self.seek_contacts() => return Err(error.into()),
+        }
+        let (mut views, folder) = (self.node.services.view.clone(), self.folder.clone());
+        let (me, secret) = (self.me.clone(), self.peers.secret().clone());
+        let ticket = move |view: &Option<Arc<_>>| Ticket::of_node(secret.clone(), &me, view.as_deref());
+        let write = move |ticket: Ticket| {
+            let folder = folder.clone();
+            async move { spawn_blocking(move || folder.write_ticket(&ticket)).await? }
+        };
+        let first = ticket(&views.borrow_and_update());
+        write(first.clone()).await?;
+        let mut written = first.clone();
+        self.tasks.spawn(async move {
+            while views.changed().await.is_ok() {
+                let latest = ticket(&views.borrow_and_update());
+                if std::mem::replace(&mut written, latest.clone()) != latest
+                    && let Err(error) = write(latest).await
+                {
+                    tracing::warn!("{error:#}");
+                }
             }
         });
-        folder::write_ticket(&dir, &ticket)?;
-        Ok(Self { node, me, ticket, dir, founded: contact.is_none(), tasks })
+        Ok(first)
     }
 
-    /// Returns once the network has been told, the records are stored, and the port is closed.
-    pub async fn leave(mut self) {
-        socket::remove(&self.dir);
-        self.node.leave().await;
+    /// Waits for the site to end, after [`Event::Leave`] or [`Event::Halt`], and closes the socket and the port.
+    /// Returns whether it ended in good order.
+    pub async fn close(mut self) -> bool {
+        let orderly = self.node.ended().await;
+        socket::remove(self.folder.path());
         self.tasks.shutdown().await;
+        orderly
+    }
+
+    /// Keeps giving the site members to ask. Returns only if a node that was never let in finds none.
+    async fn seek_contacts(&mut self) -> SeekError {
+        if self.leads.is_empty() {
+            return std::future::pending().await;
+        }
+        loop {
+            if std::mem::replace(&mut self.has_contact, true) {
+                sleep(ADMISSION_PAUSE).await;
+                // The last contact may be alive, and cut off from the voters.
+                self.leads.rotate_left(1);
+            }
+            match self.peers.seek(&self.leads, &address::of(&self.me)).await {
+                Ok(contact) => {
+                    self.node.tell(Event::Join { contact: contact.id });
+                    self.learn_reach(&contact);
+                }
+                Err(error) => {
+                    let view = self.node.services.view.borrow();
+                    if self.entry == Entry::Joined && !view.as_ref().is_some_and(|view| view.has(&self.me)) {
+                        return error;
+                    }
+                    if let SeekError::Refused(_) = error {
+                        tracing::warn!("{error}");
+                    }
+                }
+            }
+        }
+    }
+
+    /// A site keeps the description that it started with, so the others learn of this only at the next start.
+    fn learn_reach(&mut self, contact: &Contact) {
+        let votes = self.node.services.view.borrow().as_ref().is_some_and(|view| view.is_voter(self.me.id));
+        let Some(network) = &mut self.folder.state.network else { return };
+        if contact.dialled_back || network.dials_only || votes {
+            return;
+        }
+        network.dials_only = true;
+        console::tell(
+            "No member can dial this node any more. Restart it, so that it joins as one that only dials out.",
+        );
+        self.tasks.spawn(self.node.services.clone().stand_by());
+        let folder = self.folder.clone();
+        spawn_blocking(move || folder.save().inspect_err(|error| tracing::warn!("{error:#}")));
     }
 }
 
-/// The secret and the addresses to try, and whether to found the network if no member answers.
-fn choose_network(
-    given: Option<Ticket>,
-    remembered: Option<&Ticket>,
-    own: &[SocketAddr],
-) -> anyhow::Result<(Ticket, bool)> {
-    Ok(match (given, remembered) {
-        (None, None) => (Ticket { secret: Secret::random()?, addresses: Vec::new() }, true),
-        (None, Some(remembered)) => (remembered.clone(), true),
-        // A founder's own ticket is often still in `$RIDE_TICKET` when it starts again.
-        (Some(given), Some(remembered)) if given.secret == remembered.secret && given.addresses == own => {
-            (remembered.clone(), true)
-        }
-        (Some(mut given), remembered) => {
-            let same = remembered.filter(|remembered| remembered.secret == given.secret);
-            let mut more = same.map_or_else(Vec::new, |same| same.addresses.clone());
-            more.retain(|address| !given.addresses.contains(address));
-            given.addresses.extend(more);
-            (given, false)
-        }
-    })
+impl Port {
+    fn open(
+        listener: TcpListener,
+        folder: &Folder,
+        secret: &Secret,
+        channels: &Channels,
+    ) -> anyhow::Result<Self> {
+        let peers = Arc::new(Peers::new(Credentials::new(&folder.key()?, secret.clone())?));
+        let mailbox = channels.mailbox.clone();
+        let post: Post = Arc::new(move |event| drop(mailbox.send(Mail::Link(event))));
+        let (door, callers) = Door::new(peers.clone(), channels.view.subscribe(), post.clone());
+        let mut tasks = JoinSet::new();
+        tasks.spawn(door.serve(listener));
+        Ok(Self { links: Links::new(peers.clone(), post), peers, callers, tasks })
+    }
 }
 
-/// Called once a member has proved the secret, so that a wrong ticket leaves the folder as it was.
-fn adopt_network(folder: &mut Folder, network: Ticket) -> anyhow::Result<()> {
-    if folder.state.network.as_ref().is_some_and(|old| old.secret != network.secret)
-        && let Some(aside) = folder.set_jobs_aside().context("cannot move the last network's jobs aside")?
-    {
-        tracing::warn!("this is another network: the last one's jobs were moved to {}", aside.display());
+impl Network {
+    fn joined(ticket: Ticket, contact: &Contact) -> Self {
+        Self { ticket, first_cluster: contact.first_cluster.clone(), dials_only: !contact.dialled_back }
     }
-    folder.state.network = Some(network);
-    Ok(())
+}
+
+async fn open(
+    folder: &Folder,
+    options: &Options,
+    addresses: &[SocketAddr],
+    first_cluster: &str,
+    dials_only: bool,
+) -> anyhow::Result<Opened> {
+    let me = Member {
+        tags: options.tags.clone(),
+        addresses: addresses.iter().map(SocketAddr::to_string).collect(),
+        dials_only,
+        ..folder.member(options.cluster.as_deref().unwrap_or(first_cluster), options.slots)?
+    };
+    let Options { first_job, take_over, .. } = *options;
+    let config = Config { first_job, take_over, tuning: options.tuning.clone(), ..Config::new(me) };
+    Opened::new(folder, config, &options.inherit).await
+}
+
+/// For a node that has nobody to join. One whose books have lost its network founds another, with a new secret,
+/// since the old one may live on without it.
+fn choose_own_network(known: Option<Network>, opened: &Opened, folder: &Folder) -> anyhow::Result<Network> {
+    match known {
+        Some(known) if opened.remembers_a_network => return Ok(known),
+        Some(_) => console::tell(format!(
+            "warning: in {}: the books no longer tell of this node's network, so it founds a new one",
+            folder.path().display()
+        )),
+        None => {}
+    }
+    let ticket = Ticket { secret: Secret::random()?, addresses: Vec::new() };
+    Ok(Network { ticket, first_cluster: opened.me.cluster.clone(), dials_only: false })
 }

@@ -1,140 +1,156 @@
 //! The site's thread: it takes the events at hand, flushes the site, and applies the effects.
 //!
-//! It waits only for its mailbox. Sockets, the disk and processes have threads of their own, so a busy site
-//! starves none of them and a stalled disk does not stop the site.
+//! It waits only for its mailbox. Sockets, the disk, processes and standard error have threads of their own, so a
+//! busy site starves none of them and a stalled disk does not stop the site.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use ride_overlay::{NodeId, View};
-use ride_site::{Batch, Effect, Event, JobId, Reply, Request, RequestId, Site, codec};
+use ride_site::{Effect, Event, Packet, Reply, Request, RequestId, Site, Standing, codec};
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 
+use crate::books::Books;
 use crate::calls::Services;
-use crate::clerk::{Chore, Clerk};
+use crate::console;
+use crate::folder::Folder;
+use crate::janitor::Janitor;
 use crate::local::Runner;
 use crate::net::{LinkEvent, LinkNews, Links, frame};
 
 /// A flood of events must not put off the flush, which sends the heartbeats.
 const MAIL_PER_FLUSH_MAX: usize = 1024;
-/// How long a leaving node waits for the dials that its last batches need.
+const MAIL_TIME_MAX: Duration = Duration::from_millis(100);
+/// How long a node that has left waits for the dials that its last packets need.
 const LAST_DIALS_TIME_MAX: Duration = Duration::from_secs(1);
 
 /// Has no bound, since a full mailbox would stop links from being drained. What fills it is bounded at the
 /// source: by congestion at the senders, by slots, and by calls per connection.
 pub type Mailbox = mpsc::Sender<Mail>;
 
+/// Takes an event to the site, and returns at once.
+pub type Report = Arc<dyn Fn(Event) + Send + Sync>;
+
 pub enum Mail {
     Event(Event),
     Link(LinkEvent),
     Request(Request, oneshot::Sender<Reply>),
-    Leave,
+}
+
+/// What carries out a site's effects. Each part finishes its work when it is dropped, the folder's lock last.
+pub struct Crew {
+    pub runtime: Handle,
+    pub view: watch::Sender<Option<Arc<View>>>,
+    pub standing: watch::Sender<Option<Standing>>,
+    /// An embedded node has none.
+    pub links: Option<Links>,
+    pub runner: Runner,
+    pub books: Books,
+    pub janitor: Janitor,
+    pub services: Arc<Services>,
+    pub folder: Folder,
 }
 
 pub struct Driver {
-    pub site: Site,
-    pub runtime: Handle,
-    pub services: Arc<Services>,
-    pub runner: Runner,
-    pub clerk: Clerk,
-    /// An embedded node has none.
-    pub links: Option<Links>,
-    pub view: watch::Sender<Option<Arc<View>>>,
-    pub last_job: JobId,
-    pub books: Books,
-}
-
-pub struct Books {
+    site: Site,
+    crew: Crew,
     started: Instant,
     effects: Vec<Effect>,
     /// Events that the driver makes itself. They go before the mail.
     pending: VecDeque<Event>,
     requests: HashMap<RequestId, oneshot::Sender<Reply>>,
     last_request: u64,
-}
-
-impl Books {
-    pub fn new(first_events: impl IntoIterator<Item = Event>) -> Self {
-        Self {
-            started: Instant::now(),
-            effects: Vec::new(),
-            pending: first_events.into_iter().collect(),
-            requests: HashMap::new(),
-            last_request: 0,
-        }
-    }
+    halted: bool,
+    gone: bool,
 }
 
 impl Driver {
-    /// Returns after [`Mail::Leave`], once the last batches are sent, no closure runs and the records are stored.
+    pub fn new(site: Site, crew: Crew, first: Option<Event>) -> Self {
+        Self {
+            site,
+            crew,
+            started: Instant::now(),
+            effects: Vec::new(),
+            pending: first.into_iter().collect(),
+            requests: HashMap::new(),
+            last_request: 0,
+            halted: false,
+            gone: false,
+        }
+    }
+
+    /// Returns after [`Event::Halt`] or [`Standing::Gone`], once the last packets are sent, no closure runs and
+    /// the books are written.
     pub fn run(mut self, mail: &mpsc::Receiver<Mail>) {
-        while self.take_mail(mail) {
+        self.take_pending();
+        self.flush();
+        while !self.halted && !self.gone {
+            self.take_mail(mail);
             self.flush();
         }
-        self.handle(Event::Leave);
-        self.flush();
-        if let Some(mut links) = self.links {
+        let Crew { runtime, links, runner, .. } = self.crew;
+        drop(runner);
+        if let Some(mut links) = links {
             let deadline = Instant::now() + LAST_DIALS_TIME_MAX;
-            while links.has_backlog() && Instant::now() < deadline {
+            while self.gone && links.has_backlog() && Instant::now() < deadline {
                 if let Ok(Mail::Link(event)) = mail.recv_timeout(deadline - Instant::now().min(deadline)) {
                     links.handle(event);
                 }
             }
-            self.runtime.block_on(links.close());
+            runtime.block_on(links.close());
         }
-        drop(self.runner);
-        self.clerk.finish();
     }
 
-    /// Waits for mail or the site's deadline, and takes what is at hand. Returns whether to carry on.
-    fn take_mail(&mut self, mail: &mpsc::Receiver<Mail>) -> bool {
-        let idle = self.books.pending.is_empty();
+    /// Waits for mail or the site's deadline, and takes what is at hand.
+    fn take_mail(&mut self, mail: &mpsc::Receiver<Mail>) {
+        let idle = self.pending.is_empty();
         self.take_pending();
-        let first = match self.site.next_deadline().map(|at| at.saturating_sub(self.books.started.elapsed()))
-        {
+        let first = match self.site.next_deadline().map(|at| at.saturating_sub(self.started.elapsed())) {
             _ if !idle => None,
             Some(Duration::ZERO) => None,
             Some(wait) => mail.recv_timeout(wait).ok(),
             None => mail.recv().ok(),
         };
+        let began = Instant::now();
         for mail in first.into_iter().chain(mail.try_iter()).take(MAIL_PER_FLUSH_MAX) {
             match mail {
                 Mail::Event(event) => self.handle(event),
                 Mail::Link(event) => self.take_link_event(event),
                 Mail::Request(request, reply) => {
-                    self.books.last_request += 1;
-                    let id = RequestId(self.books.last_request);
-                    self.books.requests.insert(id, reply);
+                    self.last_request += 1;
+                    let id = RequestId(self.last_request);
+                    self.requests.insert(id, reply);
                     self.handle(Event::Request { id, request });
                 }
-                Mail::Leave => return false,
+            }
+            if self.halted || self.gone || began.elapsed() > MAIL_TIME_MAX {
+                return;
             }
             self.take_pending();
         }
-        true
     }
 
     fn take_pending(&mut self) {
-        for _ in 0..self.books.pending.len() {
-            if let Some(event) = self.books.pending.pop_front() {
+        for _ in 0..self.pending.len() {
+            if let Some(event) = self.pending.pop_front() {
                 self.handle(event);
             }
         }
     }
 
     fn take_link_event(&mut self, event: LinkEvent) {
-        let Some(links) = &mut self.links else { return };
+        let Some(links) = &mut self.crew.links else { return };
         let event = match links.handle(event) {
             None => return,
-            Some(LinkNews::Down(peer)) => Event::LinkDown { peer },
-            Some(LinkNews::Batch { from, bytes }) => match codec::decode(&bytes) {
-                Ok(batch) => Event::Batch { from, batch },
+            Some(LinkNews::Down { peer, refused }) => Event::LinkDown { peer, refused },
+            Some(LinkNews::Packet { from, bytes }) => match codec::decode(&bytes) {
+                Ok(packet) => Event::Packet { from, packet },
                 Err(error) => {
                     tracing::warn!("dropping the link with node {from}: {error}");
-                    links.fail(from, &error);
-                    Event::LinkDown { peer: from }
+                    links.cut(from);
+                    Event::LinkDown { peer: from, refused: false }
                 }
             },
         };
@@ -142,84 +158,74 @@ impl Driver {
     }
 
     fn handle(&mut self, event: Event) {
-        self.site.handle(self.books.started.elapsed(), event, &mut self.books.effects);
+        self.halted |= matches!(event, Event::Halt);
+        self.site.handle(self.started.elapsed(), event, &mut self.effects);
         self.apply_effects();
     }
 
     fn flush(&mut self) {
-        self.site.flush(self.books.started.elapsed(), &mut self.books.effects);
+        self.site.flush(self.started.elapsed(), &mut self.effects);
         self.apply_effects();
-        if let Some(links) = &mut self.links {
-            self.books.pending.extend(links.congestion_change().map(Event::Congested));
+        if let Some(links) = &mut self.crew.links {
+            self.pending.extend(links.congestion_change().map(Event::Congested));
         }
     }
 
     fn apply_effects(&mut self) {
-        let mut effects = std::mem::take(&mut self.books.effects);
+        let mut effects = std::mem::take(&mut self.effects);
         effects.drain(..).for_each(|effect| self.apply(effect));
-        self.books.effects = effects;
+        self.effects = effects;
     }
 
     fn apply(&mut self, effect: Effect) {
+        let Crew { runtime, services, runner, books, janitor, folder, standing, .. } = &self.crew;
         match effect {
-            Effect::Send { to, batch } => self.send(to, &batch),
+            Effect::Send { to, packet } => self.send(to, &packet),
             Effect::View(view) => self.set_view(view),
-            Effect::Start(task) => {
-                self.saw_job(task.job);
-                self.runner.start(task);
+            Effect::Standing(now) => {
+                tracing::info!("standing: {now:?}");
+                self.gone |= now == Standing::Gone;
+                standing.send_replace(Some(now));
             }
-            Effect::Stop(attempt) => self.runner.stop(attempt),
-            Effect::Fetch(stored) => drop(self.runtime.spawn(self.services.clone().fetch(stored))),
-            Effect::Free(block) => self.services.store.free(block),
+            Effect::Start(task) => runner.start(task),
+            Effect::Stop(attempt) => runner.stop(attempt),
+            Effect::Fetch(stored) => drop(runtime.spawn(services.clone().fetch(stored))),
+            Effect::Free(block) => services.store.free(block),
+            Effect::Append { book, bytes } => books.append(book, bytes),
+            Effect::Replace { book, bytes } => books.replace(book, bytes),
+            Effect::Sync { id, book, blocks } => books.sync(id, book, blocks),
+            Effect::Read { id, books: wanted, inherited } => books.read(id, &wanted, inherited),
+            Effect::Remove(book) => books.remove(book),
+            Effect::SetAside(book) => books.set_aside(book),
+            Effect::Forget(job) => janitor.forget(job),
             Effect::Reply { id, reply } => {
-                if let Reply::Admitted { job, .. } = reply {
+                if let Reply::Admitted(job) = reply {
                     tracing::info_span!("job", id = job.0).in_scope(|| tracing::info!("admitted"));
-                    self.saw_job(job);
                 }
-                if let Some(terminal) = self.books.requests.remove(&id) {
+                if let Some(terminal) = self.requests.remove(&id) {
                     terminal.send(reply).ok();
                 }
             }
-            Effect::Record(record) => {
-                tracing::info_span!("job", id = record.job().0).in_scope(|| tracing::info!("ended"));
-                self.saw_job(record.job());
-                self.clerk.ask(Chore::Record(record));
-            }
-            Effect::Forget(job) => self.clerk.ask(Chore::Forget(job)),
+            Effect::Warn(text) => console::tell(format!("warning: in {}: {text}", folder.path().display())),
             Effect::Note(_) => {}
         }
     }
 
-    fn send(&mut self, to: NodeId, batch: &Batch) {
-        let Some(links) = &mut self.links else { return };
-        let news = match frame::encode(batch) {
-            Ok(bytes) => links.send(to, bytes),
-            Err(error) => {
-                tracing::error!("cannot send a batch to node {to}: {error}");
-                links.fail(to, &error)
-            }
-        };
-        if news.is_some() {
-            self.books.pending.push_back(Event::LinkDown { peer: to });
+    fn send(&mut self, to: NodeId, packet: &Packet) {
+        match (&mut self.crew.links, frame::encode(packet)) {
+            (Some(links), Ok(bytes)) => return links.send(to, bytes),
+            (_, Err(error)) => tracing::error!("cannot send a packet to node {to}: {error}"),
+            (None, Ok(_)) => {}
         }
+        self.pending.push_back(Event::LinkDown { peer: to, refused: false });
     }
 
     fn set_view(&mut self, view: Arc<View>) {
-        tracing::info!(era = view.era(), members = view.members().len(), "new view");
-        if let Some(links) = &mut self.links {
-            links.set_view(view.clone());
-        }
-        if let Some(peers) = &self.services.peers {
+        let (members, voters) = (view.members().len(), view.voters().len());
+        tracing::info!(version = view.version(), members, voters, "new view");
+        if let Some(peers) = &self.crew.services.peers {
             peers.follow(&view);
         }
-        self.clerk.ask(Chore::SawView(view.clone()));
-        self.view.send_replace(Some(view));
-    }
-
-    fn saw_job(&mut self, job: JobId) {
-        if job > self.last_job {
-            self.last_job = job;
-            self.clerk.ask(Chore::SawJob(job));
-        }
+        self.crew.view.send_replace(Some(view));
     }
 }

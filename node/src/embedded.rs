@@ -2,41 +2,50 @@
 
 use std::path::{Path, PathBuf};
 
-use ride_site::JobId;
+use ride_site::{Config, Event, JobId};
 use tokio::task::JoinSet;
 
 use crate::folder::Folder;
-use crate::node::{Channels, FIRST_CLUSTER, Node, Parts};
+use crate::node::{Channels, FIRST_CLUSTER, Node, Opened};
 use crate::{Client, socket};
 
 const PIPE_BYTES: usize = 256 << 10;
 
-/// Dropping it stops its closures too, but does not wait for the records.
+/// Dropping it stops its closures too, but does not wait for the books.
 pub struct Embedded {
     node: Node,
-    dir: PathBuf,
+    folder: Folder,
     /// Serves other terminals on the folder's socket.
     tasks: JoinSet<()>,
 }
 
 impl Embedded {
-    /// Locks `dir`, and restores the records in it. No job gets a number below `first_job`.
-    pub async fn start(dir: &Path, slots: u32, first_job: JobId) -> anyhow::Result<Self> {
+    /// Locks `dir`, and takes up what is in it. In a new folder the first job gets the number `first_job`.
+    /// Jobs can reuse the results in `inherit`, the folders of earlier runs' nodes.
+    pub async fn start(
+        dir: &Path,
+        slots: u32,
+        first_job: JobId,
+        inherit: &[PathBuf],
+    ) -> anyhow::Result<Self> {
         let dir = dir.to_owned();
         let folder = tokio::task::spawn_blocking(move || Folder::open(&dir)).await??;
-        let me = folder.member(FIRST_CLUSTER.into(), slots)?;
-        let dir = folder.path().to_owned();
-        let listener = socket::listen(&dir);
-        let parts = Parts { folder, me, first_job, channels: Channels::new(), network: None, contact: None };
-        let (node, mut tasks) = (Node::start(parts).await?, JoinSet::new());
+        let listener = socket::listen(folder.path());
+        let config = Config { first_job, ..Config::new(folder.member(FIRST_CLUSTER, slots)?) };
+        let opened = Opened::new(&folder, config, inherit).await?;
+        let first = opened.founding();
+        let (node, mut tasks) = (opened.start(&folder, Channels::new(), None, first).await?, JoinSet::new());
         match listener {
             Ok(listener) => _ = tasks.spawn(socket::serve(listener, node.services.clone())),
             // Some file systems have no sockets, and the run itself needs none.
             Err(error) => {
-                tracing::warn!("other terminals cannot reach this run in {}: {error}", dir.display())
+                tracing::warn!(
+                    "other terminals cannot reach this run in {}: {error}",
+                    folder.path().display()
+                )
             }
         }
-        Ok(Self { node, dir, tasks })
+        Ok(Self { node, folder, tasks })
     }
 
     pub fn client(&self) -> Client {
@@ -45,10 +54,11 @@ impl Embedded {
         Client::over(near)
     }
 
-    /// Stops all closures, and returns once the records are stored and the folder is unlocked.
+    /// Stops all closures, and returns once the books are written and the folder is unlocked.
     pub async fn shutdown(mut self) {
-        socket::remove(&self.dir);
-        self.node.leave().await;
+        socket::remove(self.folder.path());
+        self.node.tell(Event::Halt);
+        self.node.ended().await;
         self.tasks.shutdown().await;
     }
 }

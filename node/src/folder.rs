@@ -1,50 +1,58 @@
 //! A node's folder: private, locked while the node runs, and holding what the node must remember.
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
-use std::net::SocketAddr;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{env, io};
 
 use anyhow::{Context, bail};
 use libp2p::identity::Keypair;
-use ride_overlay::{Member, NodeId, View};
+use ride_overlay::Member;
 use serde::{Deserialize, Serialize};
 
-use crate::net::{address, node_id};
+use crate::ballast::{self, Ballast};
+use crate::net::node_id;
 use crate::stored_file::{self, Format, ReadError};
 use crate::ticket::{Secret, Ticket};
+use crate::{books, console};
 
-pub const RECORDS: &str = "records";
 const STATE: &str = "state";
 const LOCK: &str = "lock";
-/// The folders that hold jobs' data. The node removes what it does not know from them.
-const DATA: [&str; 4] = ["blocks", "jobs", RECORDS, "work"];
-const STATE_FORMAT: Format = Format { kind: "state", version: 1 };
-const REMEMBERED_MAX: usize = 64;
+/// The folders that hold a network's data. The books come first, so that a move which is cut short leaves none.
+const DATA: [&str; 4] = [books::FOLDER, "blocks", "jobs", "work"];
+const STATE_FORMAT: Format = Format { kind: "state", version: 2 };
 /// A node that was killed a moment ago holds its lock until the kernel has cleared it away.
 const LOCK_TRIES: u32 = 20;
 const LOCK_PAUSE: Duration = Duration::from_millis(25);
 
+/// It stays locked until the last clone is dropped.
+#[derive(Clone)]
 pub struct Folder {
     path: PathBuf,
     /// Changes last only once [`Folder::save`] has stored them.
     pub state: State,
-    _lock: File,
+    _lock: Arc<File>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct State {
     /// The private half of the node's libp2p identity.
     key: Secret,
     pub boot: u64,
     /// 0 before the first choice.
     pub port: u16,
-    /// The highest job number that this node has seen.
-    pub last_job: u64,
-    /// The network's secret, and other members' addresses with the latest first.
-    pub network: Option<Ticket>,
+    pub network: Option<Network>,
+}
+
+/// What a node needs of its network before its site has read the books.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Network {
+    /// The secret, and the addresses that the node joined through. A founder has none.
+    pub ticket: Ticket,
+    pub first_cluster: String,
+    pub dials_only: bool,
 }
 
 /// `$RIDE_DIR`, else the user's state folder with the host's name in it, since homes are often shared.
@@ -82,7 +90,7 @@ impl Folder {
         let mut state = match STATE_FORMAT.read(&file) {
             Ok(state) => state,
             Err(ReadError::Io(error)) if error.kind() == io::ErrorKind::NotFound => {
-                State { key: Secret::random()?, boot: 0, port: 0, last_job: 0, network: None }
+                State { key: Secret::random()?, boot: 0, port: 0, network: None }
             }
             Err(error) => bail!(
                 "the file {} {error}; it holds this node's identity, so give another --dir to start a new node",
@@ -90,7 +98,9 @@ impl Folder {
             ),
         };
         state.boot += 1;
-        Ok(Self { path, state, _lock: lock })
+        // A node that died on a full disk needs the room to start again.
+        Ballast::of(&path).release();
+        Ok(Self { path, state, _lock: Arc::new(lock) })
     }
 
     /// Absolute, since closures run in folders of their own.
@@ -108,30 +118,21 @@ impl Folder {
     }
 
     /// This start of the node, with no tag and no address.
-    pub fn member(&self, cluster: String, slots: u32) -> anyhow::Result<Member> {
+    pub fn member(&self, cluster: &str, slots: u32) -> anyhow::Result<Member> {
         let (id, boot) = (node_id(self.key()?.public().to_peer_id()), self.state.boot);
-        Ok(Member { id, boot, cluster, slots, tags: Vec::new(), host: host_name(), addresses: Vec::new() })
+        Ok(Member { boot, slots, ..Member::new(id, cluster, &host_name()) })
     }
 
-    /// Keeps the addresses of those who left too, since they may be back before this node is. Returns whether
-    /// anything changed.
-    pub fn remember_members(&mut self, view: &View, me: NodeId) -> bool {
-        let Some(network) = &mut self.state.network else { return false };
-        let members = view.members().iter().filter(|member| member.id != me).flat_map(address::of);
-        let mut addresses: Vec<SocketAddr> = Vec::new();
-        for address in members.chain(network.addresses.iter().copied()) {
-            if addresses.len() < REMEMBERED_MAX && !addresses.contains(&address) {
-                addresses.push(address);
-            }
-        }
-        std::mem::replace(&mut network.addresses, addresses) != network.addresses
+    pub fn write_ticket(&self, ticket: &Ticket) -> anyhow::Result<()> {
+        let (path, text) = (ticket_path(&self.path), format!("{ticket}\n"));
+        let write = || stored_file::replace(&path, &[text.as_bytes()]);
+        Ballast::of(&self.path).spend_on(write).with_context(|| format!("cannot write {}", path.display()))
     }
 
-    /// Moves the jobs of the remembered network out of the way of another's, whose numbers would clash.
-    /// Returns where they went, if there were any.
-    pub fn set_jobs_aside(&self) -> io::Result<Option<PathBuf>> {
-        if !fs::read_dir(self.path.join(RECORDS)).is_ok_and(|mut records| records.next().is_some()) {
-            return Ok(None);
+    /// Moves the data of the remembered network, if there is any, out of the way of another's.
+    pub fn set_network_aside(&self) -> io::Result<()> {
+        if !fs::read_dir(self.path.join(books::FOLDER)).is_ok_and(|mut books| books.next().is_some()) {
+            return Ok(());
         }
         let aside = self.path.join(format!("before-{}", self.state.boot));
         DirBuilder::new().recursive(true).mode(0o700).create(&aside)?;
@@ -141,14 +142,13 @@ impl Folder {
         for name in DATA.into_iter().filter(|name| self.path.join(name).exists()) {
             fs::rename(self.path.join(name), aside.join(name))?;
         }
-        Ok(Some(aside))
+        File::open(&aside)?.sync_all()?;
+        console::tell(format!(
+            "This is another network: the last one's data was moved to {}.",
+            aside.display()
+        ));
+        Ok(())
     }
-}
-
-pub fn write_ticket(dir: &Path, ticket: &Ticket) -> anyhow::Result<()> {
-    let path = ticket_path(dir);
-    stored_file::replace(&path, &[format!("{ticket}\n").as_bytes()])
-        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 fn claim(dir: &Path) -> anyhow::Result<(PathBuf, File)> {
@@ -161,8 +161,10 @@ fn claim(dir: &Path) -> anyhow::Result<(PathBuf, File)> {
     if metadata.uid() != rustix::process::geteuid().as_raw() || metadata.mode() & 0o1000 != 0 {
         bail!("it is shared or another user's, and a node's folder must be private: name a new folder in it");
     }
-    let foreign =
-        DATA.into_iter().chain([STATE, crate::socket::FILE_NAME]).find(|name| path.join(name).exists());
+    let foreign = DATA
+        .into_iter()
+        .chain([STATE, crate::socket::FILE_NAME, ballast::FILE_NAME])
+        .find(|name| path.join(name).exists());
     if let Some(name) = foreign.filter(|_| !path.join(LOCK).exists() && !is_state(&path.join(STATE))) {
         bail!(
             "it is not a node's folder, and a node would replace `{name}` in it: name a new or empty folder"
@@ -199,7 +201,7 @@ mod tests {
         let [first, second] = [(); 2].map(|()| {
             let folder = Folder::open(dir.path()).unwrap();
             folder.save().unwrap();
-            folder.member(String::new(), 0).unwrap()
+            folder.member("", 0).unwrap()
         });
         assert_eq!((first.id, first.boot + 1), (second.id, second.boot));
         assert!(first.id.0 < 1 << 48);

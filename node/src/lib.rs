@@ -3,15 +3,18 @@
 //! This crate moves bytes, keeps time and starts processes. Every protocol decision is the site's.
 //! Terminals use a [`Client`]; [`main`] is `ride-node`, and [`Embedded`] is the node inside `ride run`.
 
+mod ballast;
+mod books;
 mod bridge;
 mod calls;
-mod clerk;
 mod client;
 mod command;
+mod console;
 mod daemon;
 mod driver;
 mod embedded;
 mod folder;
+mod janitor;
 pub mod local;
 mod log_reader;
 mod net;

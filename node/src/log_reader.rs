@@ -24,19 +24,45 @@ pub enum LogEvent {
 pub struct LogReader {
     events: mpsc::Receiver<Result<LogEvent, ClientError>>,
     follow: watch::Sender<bool>,
+    client: watch::Sender<Client>,
     _task: AbortOnDropHandle<()>,
+}
+
+/// What is read, and how far.
+struct Reading {
+    job: JobId,
+    name: Option<TypedName>,
+    following: watch::Receiver<bool>,
+    events: mpsc::Sender<Result<LogEvent, ClientError>>,
+    cursors: BTreeMap<NodeId, LogCursor>,
+    reported: BTreeSet<NodeId>,
+    has_shown: bool,
 }
 
 impl LogReader {
     pub(crate) fn start(client: Client, job: JobId, name: Option<TypedName>, follow: bool) -> Self {
         let (sender, events) = mpsc::channel(64);
-        let (follow, following) = watch::channel(follow);
+        let ((follow, following), (client, mut clients)) = (watch::channel(follow), watch::channel(client));
+        let (cursors, reported) = Default::default();
+        let mut reading =
+            Reading { job, name, following, events: sender, cursors, reported, has_shown: false };
         let task = tokio::spawn(async move {
-            if let Err(error) = read(client, job, name, following, &sender).await {
-                sender.send(Err(error)).await.ok();
+            loop {
+                let client = clients.borrow_and_update().clone();
+                let Err(error) = reading.read(&client).await else { return };
+                let may_move = matches!(error, ClientError::NoNode(_));
+                reading.events.send(Err(error)).await.ok();
+                if !may_move || clients.changed().await.is_err() {
+                    return;
+                }
             }
         });
-        Self { events, follow, _task: AbortOnDropHandle::new(task) }
+        Self { events, follow, client, _task: AbortOnDropHandle::new(task) }
+    }
+
+    /// After [`ClientError::NoNode`], goes on through another node from where it was. Until then `next` waits.
+    pub fn move_to(&mut self, client: Client) {
+        self.client.send_replace(client);
     }
 
     /// `None` at the end. Safe to cancel, as in `select!`.
@@ -50,58 +76,69 @@ impl LogReader {
     }
 }
 
-async fn read(
-    client: Client,
-    job: JobId,
-    name: Option<TypedName>,
-    mut following: watch::Receiver<bool>,
-    events: &mpsc::Sender<Result<LogEvent, ClientError>>,
-) -> Result<(), ClientError> {
-    let mut cursors = BTreeMap::<NodeId, LogCursor>::new();
-    let mut reported = BTreeSet::new();
-    loop {
-        // Read before the round, so that the last round begins after the follow has ended.
-        let follow = *following.borrow_and_update();
-        let mut more = false;
-        for node in members(&client).await? {
-            let cursor = cursors.entry(node).or_default();
-            loop {
-                let request = LogRequest { job, name: name.clone(), cursor: cursor.clone() };
-                let reply = match client.logs_of(node, request).await {
-                    Ok(reply) => reply,
-                    Err(ClientError::Failed(cause)) => {
-                        if reported.insert(node) {
-                            let missing = format!("cannot read the logs on node {node}: {cause}");
-                            events.send(Ok(LogEvent::Missing(missing))).await.ok();
-                        }
+impl Reading {
+    async fn read(&mut self, client: &Client) -> Result<(), ClientError> {
+        loop {
+            // Read before the round, so that the last round begins after the follow has ended.
+            let follow = *self.following.borrow_and_update();
+            let mut more = false;
+            for node in client.members().await? {
+                // In a follow, one talkative node must not keep the others from their turn.
+                while self.read_piece(client, node).await? {
+                    more = true;
+                    if follow {
                         break;
                     }
-                    Err(error) => return Err(error),
-                };
-                *cursor = reply.cursor;
-                for LogChunk { closure, bytes, .. } in reply.chunks {
-                    events.send(Ok(LogEvent::Output { node, closure, bytes })).await.ok();
                 }
-                more |= reply.more;
-                // In a follow, one talkative node must not keep the others from their turn.
-                if follow || !reply.more {
-                    break;
+            }
+            if !follow {
+                break;
+            }
+            if !more {
+                tokio::time::timeout(FOLLOW_PAUSE, self.following.changed()).await.ok();
+            }
+        }
+        // One closure's output that was found leaves nothing to explain.
+        if self.name.is_none() || !self.has_shown {
+            for node in workers(client, self.job).await {
+                if !self.cursors.contains_key(&node) {
+                    self.report(node, "it is no longer a member of the network").await;
                 }
             }
         }
-        if !follow {
-            return Ok(());
+        Ok(())
+    }
+
+    /// Returns whether the node has more at once.
+    async fn read_piece(&mut self, client: &Client, node: NodeId) -> Result<bool, ClientError> {
+        let cursor = self.cursors.entry(node).or_default().clone();
+        let reply =
+            match client.logs_of(node, LogRequest { job: self.job, name: self.name.clone(), cursor }).await {
+                Ok(reply) => reply,
+                Err(ClientError::Failed(cause)) => {
+                    self.report(node, &cause).await;
+                    return Ok(false);
+                }
+                Err(error) => return Err(error),
+            };
+        self.cursors.insert(node, reply.cursor);
+        for LogChunk { closure, bytes, .. } in reply.chunks {
+            self.has_shown = true;
+            self.events.send(Ok(LogEvent::Output { node, closure, bytes })).await.ok();
         }
-        if !more {
-            tokio::time::timeout(FOLLOW_PAUSE, following.changed()).await.ok();
+        Ok(reply.more)
+    }
+
+    async fn report(&mut self, node: NodeId, cause: &str) {
+        if self.reported.insert(node) {
+            let missing = format!("cannot read the logs on node {node}: {cause}");
+            self.events.send(Ok(LogEvent::Missing(missing))).await.ok();
         }
     }
 }
 
-async fn members(client: &Client) -> Result<Vec<NodeId>, ClientError> {
-    match client.request(Request::Nodes).await? {
-        Reply::Nodes(members) => Ok(members.iter().map(|member| member.id).collect()),
-        Reply::Refused(cause) => Err(ClientError::Failed(cause)),
-        _ => Err(ClientError::Failed("the node did not list the members".into())),
-    }
+/// The nodes that ran closures of the job, as far as the asked node can tell.
+async fn workers(client: &Client, job: JobId) -> Vec<NodeId> {
+    let Ok(Reply::Jobs(jobs)) = client.request(Request::Jobs(Some(job))).await else { return Vec::new() };
+    jobs.iter().flat_map(|job| &job.nodes).filter(|(_, ran)| *ran > 0).map(|(node, _)| *node).collect()
 }

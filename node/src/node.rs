@@ -1,19 +1,21 @@
 //! Puts a site, its threads and its store together. What is here serves embedded and networked nodes alike.
 
-use std::collections::HashSet;
+use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use anyhow::Context;
-use ride_overlay::{Member, NodeId, View};
-use ride_site::{Config, Event, JobId, JobRecord, Site};
+use anyhow::{Context, anyhow};
+use ride_overlay::{Member, View};
+use ride_site::{Config, Event, Site, Standing};
 use tokio::runtime::Handle;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{oneshot, watch};
 
-use crate::calls::{FETCHES_MAX, SENDS_MAX, Services};
-use crate::clerk::{self, Clerk};
-use crate::driver::{Books, Driver, Mail, Mailbox};
-use crate::folder::{Folder, RECORDS};
+use crate::books::{self, Books};
+use crate::calls::Services;
+use crate::console;
+use crate::driver::{Crew, Driver, Mail, Mailbox, Report};
+use crate::folder::Folder;
+use crate::janitor::Janitor;
 use crate::local::{Logs, Runner, Store};
 use crate::net::{Links, Peers};
 
@@ -21,24 +23,25 @@ use crate::net::{Links, Peers};
 pub const FIRST_CLUSTER: &str = "cluster-0";
 const SITE_STACK_BYTES: usize = 16 << 20;
 
-/// Dropping it makes the node leave, without waiting.
+/// Dropping it halts the node, without waiting.
 pub struct Node {
     pub services: Arc<Services>,
+    /// `None` until the site has told.
+    pub standing: watch::Receiver<Option<Standing>>,
     /// Closes when the site's thread ends. It is true by then, unless the thread panicked.
-    left: watch::Receiver<bool>,
+    ended: watch::Receiver<bool>,
 }
 
-pub struct Parts {
-    pub folder: Folder,
+/// A site that has read its folder, and waits on its thread for [`Opened::start`].
+pub struct Opened {
     pub me: Member,
-    pub first_job: JobId,
-    pub channels: Channels,
-    pub network: Option<(Links, Peers)>,
-    /// `None` founds the network.
-    pub contact: Option<NodeId>,
+    pub remembers_a_network: bool,
+    inherit: Vec<PathBuf>,
+    store: Arc<Store>,
+    go: oneshot::Sender<Box<dyn FnOnce(Site) + Send>>,
 }
 
-/// These come before the site does, since the port opens first.
+/// These come before the site does, since the port may open first.
 pub struct Channels {
     pub mailbox: Mailbox,
     pub view: watch::Sender<Option<Arc<View>>>,
@@ -52,82 +55,118 @@ impl Channels {
     }
 }
 
-impl Node {
-    /// Restores the folder's records, and starts the site's thread.
-    pub async fn start(parts: Parts) -> anyhow::Result<Self> {
-        let dir = parts.folder.path().to_owned();
-        let started = tokio::task::spawn_blocking(move || Self::assemble(parts)).await?;
-        started.with_context(|| format!("cannot start a node in {}", dir.display()))
+impl Opened {
+    /// `inherit` has the folders of earlier runs' nodes.
+    pub async fn new(folder: &Folder, config: Config, inherit: &[PathBuf]) -> anyhow::Result<Self> {
+        let (dir, mut inherit) = (folder.path().to_owned(), inherit.to_vec());
+        let (tell, told) = oneshot::channel();
+        let open = move || {
+            inherit =
+                inherit.iter().flat_map(|other| other.canonicalize()).filter(|other| *other != dir).collect();
+            let mut disk = books::load(&dir, &inherit)?;
+            let me = config.me.clone();
+            let (store, blocks) = Store::open(&dir, &me, &inherit)?;
+            disk.blocks = blocks;
+            let site = Site::open(config, disk).map_err(|cause| anyhow!(cause))?;
+            let (go, started) = oneshot::channel();
+            let opened = Self { me, remembers_a_network: site.remembers_a_network(), inherit, store, go };
+            anyhow::Ok((site, opened, started))
+        };
+        thread::Builder::new().name("site".into()).stack_size(SITE_STACK_BYTES).spawn(
+            move || match open() {
+                Err(error) => drop(tell.send(Err(error))),
+                Ok((site, opened, started)) => {
+                    let _node = tracing::info_span!("node", id = %opened.me.id).entered();
+                    drop(tell.send(Ok(opened)));
+                    if let Ok(run) = started.blocking_recv() {
+                        run(site);
+                    }
+                }
+            },
+        )?;
+        let opened = told.await.unwrap_or_else(|_| Err(anyhow!("it met an internal error")));
+        opened.with_context(|| cannot_start(folder))
     }
 
-    /// Returns once the records are stored and the folder is unlocked.
-    pub async fn leave(&self) {
-        self.services.mailbox.send(Mail::Leave).ok();
-        self.stopped().await;
+    /// What founds a network of this one node, unless it already has a network.
+    pub fn founding(&self) -> Option<Event> {
+        (!self.remembers_a_network).then(|| Event::Found(Arc::new(View::new(vec![self.me.clone()]))))
     }
 
-    /// Returns when the site's thread ends, and says whether it left in good order.
-    pub async fn stopped(&self) -> bool {
-        self.left.clone().wait_for(|&left| left).await.is_ok()
+    /// Stores the folder's state, and runs the site with `first` as its first event.
+    pub async fn start(
+        self,
+        folder: &Folder,
+        channels: Channels,
+        network: Option<(Links, Arc<Peers>)>,
+        first: Option<Event>,
+    ) -> anyhow::Result<Node> {
+        let theirs = folder.clone();
+        let started = tokio::task::spawn_blocking(move || self.assemble(theirs, channels, network, first));
+        started.await?.with_context(|| cannot_start(folder))
     }
 
     fn assemble(
-        Parts { mut folder, me, first_job, channels, network, contact }: Parts,
-    ) -> anyhow::Result<Self> {
-        let Channels { mailbox, view, mail } = channels;
-        let (records, damaged) = clerk::read_records(&mut folder)?;
-        // Block numbers come from the boot number, so it is stored before any block is made.
+        self,
+        folder: Folder,
+        Channels { mailbox, view, mail }: Channels,
+        network: Option<(Links, Arc<Peers>)>,
+        first: Option<Event>,
+    ) -> anyhow::Result<Node> {
+        let Self { me, inherit, store, go, .. } = self;
+        // Block numbers come from the boot number, so it is stored before any block is made. This also makes
+        // the names of the books' and the blocks' folders durable.
         folder.save()?;
-        let keep: HashSet<_> = records.iter().flat_map(JobRecord::blocks).collect();
-        if damaged {
-            let aside = folder.path().join(RECORDS).join("unclaimed");
-            Store::set_aside(folder.path(), &keep, &aside)?;
-            tracing::error!("blocks that no sound record lists are now in {}", aside.display());
-        }
-        let store = Store::open(folder.path(), &me, &keep)?;
-        let logs = Logs::open(folder.path())?;
-        let outcomes = mailbox.clone();
-        let runner =
-            Runner::new(folder.path(), &me, store.clone(), logs.clone(), move |attempt, outcome| {
-                outcomes.send(Mail::Event(Event::Finished { attempt, outcome })).ok();
-            })?;
+        let (dir, events) = (folder.path(), mailbox.clone());
+        let report: Report = Arc::new(move |event| drop(events.send(Mail::Event(event))));
+        let logs = Logs::open(dir)?;
+        let books = Books::start(dir, &inherit, store.clone(), report.clone())?;
+        let janitor = Janitor::start(dir, logs.clone(), report.clone())?;
+        let finished = move |attempt, outcome| report(Event::Finished { attempt, outcome });
+        let runner = Runner::new(dir, &me, store.clone(), logs.clone(), finished)?;
 
         let (links, peers) = network.unzip();
-        let services = Arc::new(Services {
-            me: me.id,
-            mailbox,
-            store,
-            logs: logs.clone(),
-            view: view.subscribe(),
-            peers,
-            fetches: Semaphore::new(FETCHES_MAX),
-            sends: Semaphore::new(SENDS_MAX),
-        });
-        let entry = match contact {
-            Some(contact) => Event::Join { contact },
-            None => Event::Found(Arc::new(View::new(vec![me.clone()]))),
+        let services = Arc::new(Services::new(me.id, mailbox, store, logs, view.subscribe(), peers));
+        let ((standing, told), (end, ended)) = (watch::channel(None), watch::channel(false));
+        let node = Node { services: services.clone(), standing: told, ended };
+        let crew = Crew {
+            runtime: Handle::current(),
+            view,
+            standing,
+            links,
+            runner,
+            books,
+            janitor,
+            services,
+            folder,
         };
-        let restored = records.into_iter().map(|record| Event::Restore(Box::new(record)));
-        let books = Books::new(restored.chain([entry]));
-        let last_job = JobId(folder.state.last_job);
-        let first_job = first_job.max(JobId(last_job.0.saturating_add(1)));
-        let clerk = Clerk::start(folder, me.id, logs)?;
+        let run = move |site| {
+            Driver::new(site, crew, first).run(&mail);
+            console::flush();
+            end.send_replace(true);
+        };
+        go.send(Box::new(run)).map_err(|_| anyhow!("it met an internal error"))?;
+        Ok(node)
+    }
+}
 
-        let (runtime, shared) = (Handle::current(), services.clone());
-        let (leaving, left) = watch::channel(false);
-        thread::Builder::new().name("site".into()).stack_size(SITE_STACK_BYTES).spawn(move || {
-            let _node = tracing::info_span!("node", id = %me.id).entered();
-            let site = Site::new(Config { me, first_job, notes: false, planted_bug: None });
-            Driver { site, runtime, services: shared, runner, clerk, links, view, last_job, books }
-                .run(&mail);
-            leaving.send_replace(true);
-        })?;
-        Ok(Self { services, left })
+impl Node {
+    pub fn tell(&self, event: Event) {
+        self.services.mailbox.send(Mail::Event(event)).ok();
+    }
+
+    /// Returns when the site's thread ends, and says whether that was in good order, with the books written.
+    pub async fn ended(&self) -> bool {
+        self.ended.clone().wait_for(|&ended| ended).await.is_ok()
     }
 }
 
 impl Drop for Node {
     fn drop(&mut self) {
-        self.services.mailbox.send(Mail::Leave).ok();
+        self.tell(Event::Halt);
     }
+}
+
+fn cannot_start(folder: &Folder) -> String {
+    format!("cannot start a node in {}", folder.path().display())
 }

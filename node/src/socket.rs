@@ -19,7 +19,7 @@ use crate::net::HelloError;
 pub const FILE_NAME: &str = "socket";
 /// The size of `sun_path`, less its closing NUL.
 const PATH_BYTES_MAX: usize = 107;
-/// A node answers only once it is a member, so this allows for a join.
+/// A node answers only once its site runs, so this allows for a first join.
 const ANSWER_TIME_MAX: Duration = Duration::from_secs(15);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 

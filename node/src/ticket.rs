@@ -1,4 +1,4 @@
-//! Tickets: a network's secret and a member's addresses, as one word that no shell or mailer changes.
+//! Tickets: a network's secret and some members' addresses, as one word that no shell or mailer changes.
 
 use std::fmt;
 use std::fs::File;
@@ -8,13 +8,20 @@ use std::path::Path;
 use std::str::FromStr;
 
 use data_encoding::BASE32_DNSSEC;
+use ride_overlay::{Member, View};
 use ride_site::codec;
 use serde::{Deserialize, Serialize};
+
+use crate::net::address;
 
 /// Its digit is the format's version.
 const PREFIX: &str = "ride1-";
 const CHECKSUM_BYTES: usize = 4;
 const FILE_BYTES_MAX: u64 = 64 << 10;
+/// Each address costs a dial when none answers, and makes the text longer.
+const ADDRESSES_MAX: usize = 32;
+const OTHER_VOTERS_ADDRESSES_MAX: usize = 8;
+const ADDRESSES_PER_MEMBER_MAX: usize = 4;
 
 /// Whoever knows it is a member. `Debug` does not show it.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +67,40 @@ impl Ticket {
             error => error,
         })
     }
+
+    /// One ticket for each address, in order, for those who must choose among the nodes that answer.
+    pub fn split(&self) -> Vec<Self> {
+        self.addresses
+            .iter()
+            .map(|&address| Self { secret: self.secret.clone(), addresses: vec![address] })
+            .collect()
+    }
+
+    /// The ticket that a node hands out: its own addresses, and the other voters', so that it outlives the node.
+    pub(crate) fn of_node(secret: Secret, me: &Member, view: Option<&View>) -> Self {
+        let voters = view.into_iter().flat_map(View::voters).filter(|voter| voter.id != me.id);
+        let others: Vec<_> = voters.flat_map(best_addresses).take(OTHER_VOTERS_ADDRESSES_MAX).collect();
+        Self { secret, addresses: if me.dials_only { Vec::new() } else { address::of(me) } }.and(&others)
+    }
+
+    pub(crate) fn of_members(secret: Secret, view: Option<&View>) -> Self {
+        let mut members: Vec<_> =
+            view.into_iter().flat_map(View::members).filter(|m| !m.dials_only).collect();
+        members
+            .sort_by_key(|member| view.map(|view| (view.is_leaving(member.id), !view.is_voter(member.id))));
+        let addresses: Vec<_> = members.into_iter().take(ADDRESSES_MAX).flat_map(best_addresses).collect();
+        Self { secret, addresses: Vec::new() }.and(&addresses)
+    }
+
+    /// Adds the addresses that it lacks and has room for.
+    pub(crate) fn and(mut self, addresses: &[SocketAddr]) -> Self {
+        for address in addresses {
+            if self.addresses.len() < ADDRESSES_MAX && !self.addresses.contains(address) {
+                self.addresses.push(*address);
+            }
+        }
+        self
+    }
 }
 
 impl FromStr for Ticket {
@@ -103,6 +144,16 @@ impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Secret")
     }
+}
+
+/// Loopback counts only for a member that has nothing else.
+fn best_addresses(member: &Member) -> Vec<SocketAddr> {
+    let mut addresses = address::of(member);
+    if addresses.iter().any(|address| !address.ip().is_loopback()) {
+        addresses.retain(|address| !address.ip().is_loopback());
+    }
+    addresses.truncate(ADDRESSES_PER_MEMBER_MAX);
+    addresses
 }
 
 fn checksum(payload: &[u8]) -> [u8; CHECKSUM_BYTES] {

@@ -12,6 +12,7 @@ use std::path::{Component, Path, PathBuf};
 
 /// How deep the folders of a block may nest.
 const DEPTH_MAX: usize = 256;
+pub const SCRATCH_PREFIX: &str = ".ride-";
 
 pub trait Context<T> {
     /// Puts what was being done before an error's message, and keeps its kind.
@@ -56,7 +57,7 @@ pub struct Scratch(PathBuf);
 
 impl Scratch {
     pub fn within(folder: &Path) -> Self {
-        Self(folder.join(format!(".ride-{:016x}", RandomState::new().hash_one(()))))
+        Self(folder.join(format!("{SCRATCH_PREFIX}{:016x}", RandomState::new().hash_one(()))))
     }
 
     pub fn path(&self) -> &Path {

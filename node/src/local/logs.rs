@@ -138,6 +138,8 @@ impl Logs {
             name.chars().filter(|c| c.is_alphanumeric() || "._+".contains(*c)).take(48).collect();
         let kept = self.folder_of(task.job).join("kept");
         let path = kept.join(format!("{name}-{}", task.attempt.0));
+        // Attempts are numbered anew after a restart, so the same closure may have left a folder here.
+        files::discard(&path);
         let moved = files::make_private(&kept).and_then(|()| fs::rename(folder, &path));
         moved.inspect_err(|error| tracing::warn!("cannot keep a failed closure's folder: {error}")).ok()?;
         Some(path.display().to_string())

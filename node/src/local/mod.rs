@@ -7,6 +7,7 @@
 mod archive;
 mod collect;
 mod digest;
+mod durable;
 mod files;
 mod frames;
 mod layout;
@@ -21,6 +22,7 @@ mod workspace;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use archive::{pack, unpack, unpack_inline, unpack_to_writer};
+pub(crate) use files::is_disk_full;
 pub use files::remove;
 pub use logs::{LogChunk, LogCursor, LogReply, LogRequest, Logs};
 pub use ride_executors::supervise_if_asked;
@@ -28,6 +30,6 @@ pub use runner::Runner;
 pub use store::Store;
 
 /// A panic fails one closure. What it had locked stays sound, so the others carry on.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -11,11 +11,11 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use ride_overlay::Member;
-use ride_site::{AttemptId, Outcome, Task};
+use ride_site::{AttemptId, Fault, Outcome, Task};
 
 use super::logs::Logs;
 use super::store::Store;
-use super::worker::{Brake, Machine, Worker, fault};
+use super::worker::{Brake, Machine, Worker};
 use super::{files, lock};
 
 /// Workers beyond the node's slots, so that `system` closures need not wait for code. Further tasks queue.
@@ -76,7 +76,7 @@ impl Runner {
                 Err(error) => {
                     drop(state);
                     let cause = format!("cannot start a thread for the closure: {error}");
-                    return (self.0.finished)(task.attempt, Outcome::Failed(fault(cause)));
+                    return (self.0.finished)(task.attempt, Outcome::Failed(Fault::new(cause)));
                 }
             }
         }
@@ -118,11 +118,12 @@ impl Shared {
             let _span = tracing::debug_span!("closure", job = task.job.0, name = name()).entered();
             // A mistake of ours must not leave the job waiting for ever.
             let outcome = catch_unwind(AssertUnwindSafe(|| worker.run(&task, &brake))).unwrap_or_else(|_| {
-                Outcome::Failed(fault("the node met an internal error; see its standard error".to_owned()))
+                Outcome::Failed(Fault::new("the node met an internal error; see its standard error"))
             });
             match &outcome {
                 Outcome::Made(_) => tracing::debug!("succeeded"),
-                Outcome::Failed(fault) => tracing::debug!("failed: {}", fault.cause),
+                Outcome::Failed(fault) | Outcome::NoRoom(fault) => tracing::debug!("failed: {}", fault.cause),
+                Outcome::Spoilt(block) => tracing::debug!(?block, "an input is missing or damaged"),
             }
             lock(&self.state).brakes.remove(&task.attempt);
             (self.finished)(task.attempt, outcome);

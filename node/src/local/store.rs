@@ -2,37 +2,49 @@
 //!
 //! A block gets its name by a rename once it is whole, so no partial block is ever seen. Its files never change,
 //! and may be hard links to those of other blocks.
+//!
+//! A crash may have torn the blocks that were there at the start. They are in doubt until their first use has
+//! checked them against their digests.
 
-use std::collections::HashSet;
-use std::ffi::OsString;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 
 use ride_overlay::{Member, NodeId};
-use ride_site::{Block, BlockId, INLINE_BYTES_MAX, Kind, Stored};
+use ride_site::{Block, BlockId, INLINE_BYTES_MAX, Kind, Miss, Stored};
 
 use super::archive::{self, Access};
-use super::digest::Summary;
+use super::digest::{Summary, summarise};
 use super::files::{self, Context, Scratch};
 use super::frames::FrameReader;
-use super::lock;
+use super::{durable, lock};
 
 /// A block's number is the node's boot number, followed by this many bits of a counter.
 const COUNTER_BITS: u32 = 40;
+const FOLDER: &str = "blocks";
 
 /// Dropping it waits until the freed blocks are removed.
 pub struct Store {
     shelf: Arc<Shelf>,
-    holder: NodeId,
+    maker: NodeId,
     /// The node as messages name it.
     node: String,
     next_number: AtomicU64,
-    sweeper: Option<(Sender<BlockId>, JoinHandle<()>)>,
+    /// Whether each block in doubt has proved sound. Never locked across a disk operation.
+    doubted: Mutex<HashMap<BlockId, Arc<OnceLock<bool>>>>,
+    was_full: AtomicBool,
+    sweeper: Option<(Sender<Sweep>, JoinHandle<()>)>,
+}
+
+enum Sweep {
+    Block(BlockId),
+    /// Is dropped when its turn comes.
+    Mark(Sender<()>),
 }
 
 /// What the store shares with the thread that removes blocks.
@@ -45,39 +57,36 @@ struct Shelf {
 }
 
 impl Store {
-    /// Opens `dir/blocks`, and removes all blocks but `keep`. `me.boot` is a count of starts, below 2^24.
-    pub fn open(dir: &Path, me: &Member, keep: &HashSet<BlockId>) -> io::Result<Arc<Self>> {
-        let first_number = me.boot.checked_mul(1 << COUNTER_BITS);
-        let first_number = first_number
-            .ok_or_else(|| files::invalid(format!("the boot number {} is too large", me.boot)))?;
-        let folder = Self::folder(dir)?;
-        unlisted(&folder, keep)?.into_iter().for_each(|name| files::discard(&folder.join(name)));
+    /// Opens `dir/blocks`, links in the blocks of the node folders in `inherit`, and lists all that it has.
+    /// `me.boot` is a count of starts, below 2^23.
+    pub fn open(dir: &Path, me: &Member, inherit: &[PathBuf]) -> io::Result<(Arc<Self>, Vec<BlockId>)> {
+        if me.boot >= 1 << (63 - COUNTER_BITS) {
+            return Err(files::invalid(format!("the boot number {} is too large", me.boot)));
+        }
+        let folder = std::path::absolute(dir.join(FOLDER))?;
+        files::make_private(&folder)?;
+        inherit.iter().for_each(|other| link_in(&other.join(FOLDER), &folder));
+        let blocks = list(&folder).context(|| format!("cannot list {}", folder.display()))?;
         let shelf = Arc::new(Shelf { folder, freed: Mutex::default(), naming: Mutex::default() });
-        let (sender, freed) = mpsc::channel();
+        let (sender, sweeps) = mpsc::channel();
         let theirs = shelf.clone();
-        let sweep = move || freed.into_iter().for_each(|id| theirs.sweep(id));
-        let thread = std::thread::Builder::new().name("sweeper".into()).spawn(sweep)?;
-        Ok(Arc::new(Self {
+        let sweep = move |sweep| match sweep {
+            Sweep::Block(id) => theirs.sweep(id),
+            Sweep::Mark(passed) => drop(passed),
+        };
+        let thread = std::thread::Builder::new()
+            .name("sweeper".into())
+            .spawn(move || sweeps.into_iter().for_each(sweep))?;
+        let store = Self {
             shelf,
-            holder: me.id,
+            maker: me.id,
             node: me.to_string(),
-            next_number: first_number.into(),
+            next_number: (me.boot << COUNTER_BITS).into(),
+            doubted: Mutex::new(blocks.iter().map(|&id| (id, Arc::default())).collect()),
+            was_full: AtomicBool::new(false),
             sweeper: Some((sender, thread)),
-        }))
-    }
-
-    /// Moves what [`Store::open`] would remove to the folder `aside`.
-    pub fn set_aside(dir: &Path, keep: &HashSet<BlockId>, aside: &Path) -> io::Result<()> {
-        let folder = Self::folder(dir)?;
-        files::make_private(aside)?;
-        unlisted(&folder, keep)?
-            .into_iter()
-            .try_for_each(|name| fs::rename(folder.join(&name), aside.join(&name)))
-    }
-
-    fn folder(dir: &Path) -> io::Result<PathBuf> {
-        let folder = std::path::absolute(dir.join("blocks"))?;
-        files::make_private(&folder).map(|()| folder)
+        };
+        Ok((Arc::new(store), blocks))
     }
 
     /// Makes a new block of this node from a stream that [`pack`](super::pack) wrote.
@@ -86,26 +95,36 @@ impl Store {
         stream.and_then(|(kind, frames)| self.make(kind, frames)).context(|| self.cannot_store())
     }
 
-    /// Stores a copy of a block from a stream that [`Store::send`] wrote.
+    /// Stores a copy of a block from a stream that [`Store::send`] wrote, in place of one that is in doubt.
     pub fn receive(&self, stored: &Stored, reader: impl Read) -> io::Result<()> {
         let attempt = || {
-            let copy = self.scratch();
+            self.make_room();
+            let (copy, rubbish) = (self.scratch(), self.scratch());
             archive::extract_checked(stored, reader, copy.path(), Access::ReadOnly)?;
             let _naming = lock(&self.shelf.naming);
-            lock(&self.shelf.freed).remove(&stored.id);
+            if self.seems_whole(stored) && !lock(&self.doubted).contains_key(&stored.id) {
+                return Ok(());
+            }
             let path = self.path(stored.id);
-            if path.try_exists()? { Ok(()) } else { fs::rename(copy.path(), path) }
+            if path.try_exists()? {
+                fs::rename(&path, rubbish.path())?;
+            }
+            fs::rename(copy.path(), path)?;
+            lock(&self.shelf.freed).remove(&stored.id);
+            lock(&self.doubted).remove(&stored.id);
+            Ok(())
         };
-        attempt().context(|| self.cannot_store())
+        let received = attempt().context(|| self.cannot_store());
+        if received.as_ref().is_err_and(files::is_disk_full) {
+            self.note_full_disk();
+        }
+        received
     }
 
     /// Writes a block stream. The error is `NotFound`, with nothing written, if the block is not here.
     pub fn send(&self, id: BlockId, writer: impl Write) -> io::Result<()> {
         if !self.contains(id) {
-            return Err(io::Error::new(
-                ErrorKind::NotFound,
-                format!("node {} no longer has the block", self.node),
-            ));
+            return Err(io::Error::new(ErrorKind::NotFound, self.lacks()));
         }
         let path = self.path(id);
         archive::write_stream(&path, writer)
@@ -117,11 +136,55 @@ impl Store {
         !freed && self.path(id).exists()
     }
 
+    /// Whether the block is here and sound. Only one that is in doubt is read, and only once.
+    pub fn check(&self, stored: &Stored) -> Result<(), Miss> {
+        let doubt = lock(&self.doubted).get(&stored.id).cloned();
+        let path = self.path(stored.id);
+        let matches = || summarise(&path).is_ok_and(|found| found.describes(stored));
+        if !self.seems_whole(stored) || doubt.as_ref().is_some_and(|verdict| !verdict.get_or_init(matches)) {
+            let damaged = || format!("on node {}, {} does not match its digest", self.node, path.display());
+            return Err(Miss::Spoilt(
+                stored.id,
+                if self.contains(stored.id) { damaged() } else { self.lacks() },
+            ));
+        }
+        if doubt.is_some() {
+            lock(&self.doubted).remove(&stored.id);
+        }
+        Ok(())
+    }
+
+    /// Has the next check read the block.
+    pub fn doubt(&self, id: BlockId) {
+        if self.contains(id) {
+            lock(&self.doubted).insert(id, Arc::default());
+        }
+    }
+
+    /// Makes those of the blocks that are here durable, with their names.
+    pub fn sync(&self, blocks: &[BlockId]) -> io::Result<()> {
+        durable::sync(&self.shelf.folder, blocks.iter().map(|&id| self.path(id)))
+            .context(|| self.cannot_store())
+    }
+
     /// Removes a block or a copy, if it is here. Returns at once.
     pub fn free(&self, id: BlockId) {
         lock(&self.shelf.freed).insert(id);
-        if let Some((sweeper, _)) = &self.sweeper {
-            let _ = sweeper.send(id);
+        lock(&self.doubted).remove(&id);
+        self.sweep(Sweep::Block(id));
+    }
+
+    /// From now on the room of freed blocks is needed at once.
+    pub(super) fn note_full_disk(&self) {
+        self.was_full.store(true, Ordering::Relaxed);
+    }
+
+    /// If the disk has ever been full, waits until the blocks freed so far are gone from it.
+    pub(super) fn make_room(&self) {
+        if self.was_full.load(Ordering::Relaxed) {
+            let (mark, passed) = mpsc::channel();
+            self.sweep(Sweep::Mark(mark));
+            let _ = passed.recv();
         }
     }
 
@@ -157,9 +220,25 @@ impl Store {
 
     /// Makes a new block of what lies at a scratch path.
     pub(super) fn adopt(&self, block: Scratch, Summary { kind, size, digest }: Summary) -> io::Result<Block> {
-        let id = BlockId { holder: self.holder, number: self.next_number.fetch_add(1, Ordering::Relaxed) };
+        let id = BlockId { maker: self.maker, number: self.next_number.fetch_add(1, Ordering::Relaxed) };
         fs::rename(block.path(), self.path(id))?;
-        Ok(Block::Stored(Arc::new(Stored { id, kind, size, digest })))
+        Ok(Block::Stored(Arc::new(Stored::new(id, kind, size, digest))))
+    }
+
+    fn seems_whole(&self, stored: &Stored) -> bool {
+        let freed = lock(&self.shelf.freed).contains(&stored.id);
+        let fits = |found: fs::Metadata| stored.kind == Kind::Folder || found.len() == stored.size;
+        !freed && self.path(stored.id).metadata().is_ok_and(fits)
+    }
+
+    fn sweep(&self, sweep: Sweep) {
+        if let Some((sweeper, _)) = &self.sweeper {
+            let _ = sweeper.send(sweep);
+        }
+    }
+
+    fn lacks(&self) -> String {
+        format!("node {} no longer has the block", self.node)
     }
 
     fn cannot_store(&self) -> String {
@@ -192,13 +271,44 @@ impl Shelf {
     }
 }
 
-fn unlisted(folder: &Path, keep: &HashSet<BlockId>) -> io::Result<Vec<OsString>> {
-    let keep: HashSet<OsString> = keep.iter().map(|&id| file_name(id).into()).collect();
-    let entries = fs::read_dir(folder).context(|| format!("cannot list {}", folder.display()))?;
-    let names: Vec<_> = entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<_>>()?;
-    Ok(names.into_iter().filter(|name| !keep.contains(name)).collect())
+/// Also removes what a crash left unfinished.
+fn list(folder: &Path) -> io::Result<Vec<BlockId>> {
+    let mut blocks = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let name = entry?.file_name();
+        match name.to_str() {
+            Some(name) if name.starts_with(files::SCRATCH_PREFIX) => files::discard(&folder.join(name)),
+            name => blocks.extend(name.and_then(block_named)),
+        }
+    }
+    blocks.sort();
+    Ok(blocks)
+}
+
+/// The other store may be in use or be removed meanwhile. A block that is missed is made again, and one that is
+/// caught in part fails its check.
+fn link_in(other: &Path, folder: &Path) {
+    for entry in fs::read_dir(other).into_iter().flatten().flatten() {
+        let Some(id) = entry.file_name().to_str().and_then(block_named) else { continue };
+        let (from, to) = (entry.path(), folder.join(file_name(id)));
+        if fs::hard_link(&from, &to).is_ok() || to.exists() {
+            continue;
+        }
+        let block = Scratch::within(folder);
+        let linked =
+            files::replicate(&from, block.path(), |file, _, to| files::link_or_copy(file.source, to));
+        if let Err(error) = linked.and_then(|()| fs::rename(block.path(), to)) {
+            tracing::info!("cannot inherit {}: {error}", from.display());
+        }
+    }
 }
 
 fn file_name(id: BlockId) -> String {
-    format!("{}-{:x}", id.holder, id.number)
+    format!("{}-{:x}", id.maker, id.number)
+}
+
+fn block_named(name: &str) -> Option<BlockId> {
+    let (maker, number) = name.split_once('-')?;
+    let hex = |digits| u64::from_str_radix(digits, 16).ok();
+    Some(BlockId { maker: NodeId(hex(maker)?), number: hex(number)? }).filter(|&id| file_name(id) == name)
 }

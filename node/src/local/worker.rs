@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, Once};
 use ride_closure::Code;
 use ride_executors::{End, Launch, Overlay, Program, Stopper, Supervisor};
 use ride_overlay::Member;
-use ride_site::{Fault, Made, Outcome, Task};
+use ride_site::{Block, BlockId, Fault, Made, Outcome, Task};
 
 use super::collect::collect;
 use super::files::{self, Context};
@@ -65,32 +65,48 @@ impl<'a> Worker<'a> {
     }
 
     pub fn run(&mut self, task: &Task, brake: &Brake) -> Outcome {
+        let store = &self.machine.store;
+        if brake.is_pulled() {
+            return Outcome::Failed(Fault::new(End::Stopped.to_string()));
+        }
+        if let Some(block) = self.machine.spoilt_input(task) {
+            return Outcome::Spoilt(block);
+        }
+        store.make_room();
         let outcome = match task.plan.rules[task.rule].code {
-            _ if brake.is_pulled() => Err(fault(End::Stopped.to_string())),
             Code::Shell { .. } | Code::Program { .. } => self.run_code(task, brake),
-            _ => system::run(task, &self.machine.store, &brake.pulled)
-                .map(|block| vec![Made::One(block)])
-                .map_err(|error| self.machine.fault(&error)),
+            _ => system::run(task, store, &brake.pulled).map_or_else(
+                |error| self.machine.failure(&error),
+                |block| Outcome::Made(vec![Made::One(block)]),
+            ),
         };
-        outcome.map_or_else(Outcome::Failed, Outcome::Made)
+        if let Outcome::NoRoom(_) = outcome {
+            store.note_full_disk();
+        }
+        outcome
     }
 
-    fn run_code(&mut self, task: &Task, brake: &Brake) -> Result<Vec<Made>, Fault> {
+    fn run_code(&mut self, task: &Task, brake: &Brake) -> Outcome {
         let machine = self.machine;
-        let layout = Layout::of(task).map_err(fault)?;
-        let workspace = self.workspace.take().map_or_else(|| Workspace::within(&machine.work), Ok);
-        let mut workspace = workspace.map_err(|error| machine.fault(&error))?;
+        let layout = match Layout::of(task) {
+            Ok(layout) => layout,
+            Err(cause) => return Outcome::Failed(Fault::new(cause)),
+        };
+        let mut workspace = match self.workspace.take().map_or_else(|| Workspace::within(&machine.work), Ok) {
+            Ok(workspace) => workspace,
+            Err(error) => return machine.failure(&error),
+        };
         let mut log = machine.logs.begin(task);
 
         let made = self.launch(task, &layout, &mut workspace, &mut log, brake).and_then(|end| match end {
             End::Exited(0) => collect(task, workspace.folder(), &layout.results, &machine.store),
             end => Err(io::Error::other(end.to_string())),
         });
-        let made = made.map_err(|error| {
+        let failure = |error: io::Error| {
             let output = log.end_of_output();
             // The code's own failure on a full disk is only an exit status, so the disk is asked, before it is cleared.
             if files::is_disk_full(&error) || (!brake.is_pulled() && machine.is_disk_full()) {
-                return Fault { cause: machine.blame_disk(&error), output, folder: None };
+                return Outcome::NoRoom(Fault { cause: machine.blame_disk(&error), output, folder: None });
             }
             let mut cause = error.to_string();
             if output.contains("No space left on device") || output.contains("Disk quota exceeded") {
@@ -100,17 +116,18 @@ impl<'a> Worker<'a> {
                     machine.me,
                     machine.dir.display()
                 );
-                return Fault { cause, output, folder: None };
+                return Outcome::NoRoom(Fault { cause, output, folder: None });
             }
             let folder =
                 task.keep_folder.then(|| machine.logs.keep_folder(task, workspace.folder())).flatten();
-            Fault { cause, output, folder }
-        });
+            Outcome::Failed(Fault { cause, output, folder })
+        };
+        let outcome = made.map_or_else(failure, Outcome::Made);
         match workspace.clear() {
             Ok(()) => self.workspace = Some(workspace),
             Err(error) => tracing::warn!("cannot clear {}: {error}", workspace.folder().display()),
         }
-        made
+        outcome
     }
 
     /// Lays out the folder and runs the code in it.
@@ -191,7 +208,7 @@ impl Machine {
         let ours = [
             ("RIDE_JOB", task.job.to_string()),
             ("RIDE_NODE", self.me.id.to_string()),
-            ("RIDE_CORES", "1".into()),
+            ("RIDE_CORES", task.cores.to_string()),
         ];
         let ours = ours.map(|(name, value)| (name.to_owned(), value));
         let environment = rule.params.iter().cloned().chain(ours).collect();
@@ -204,8 +221,26 @@ impl Machine {
         }
     }
 
-    fn fault(&self, error: &io::Error) -> Fault {
-        fault(if files::is_disk_full(error) { self.blame_disk(error) } else { error.to_string() })
+    /// The first of the task's inputs and code files that is not sound.
+    fn spoilt_input(&self, task: &Task) -> Option<BlockId> {
+        let files = match &task.plan.rules[task.rule].code {
+            Code::Shell { files, .. } => &files[..],
+            Code::Program { file, .. } => file.as_slice(),
+            _ => &[],
+        };
+        let inputs = task.inputs.iter().flat_map(|input| input.blocks());
+        let blocks = inputs.chain(files.iter().filter_map(|&file| task.code_files.get(file)));
+        blocks
+            .filter_map(Block::stored)
+            .find(|stored| self.store.check(stored).is_err())
+            .map(|stored| stored.id)
+    }
+
+    fn failure(&self, error: &io::Error) -> Outcome {
+        match files::is_disk_full(error) {
+            true => Outcome::NoRoom(Fault::new(self.blame_disk(error))),
+            false => Outcome::Failed(Fault::new(error.to_string())),
+        }
     }
 
     fn blame_disk(&self, error: &io::Error) -> String {
@@ -220,8 +255,4 @@ impl Machine {
                 || (disk.f_files > 0 && disk.f_favail == 0)
         })
     }
-}
-
-pub fn fault(cause: String) -> Fault {
-    Fault { cause, ..Fault::default() }
 }

@@ -92,7 +92,11 @@ fn choose(bound: SocketAddr, mut ips: Vec<IpAddr>) -> Vec<SocketAddr> {
 }
 
 pub fn of(member: &Member) -> Vec<SocketAddr> {
-    member.addresses.iter().filter_map(|address| address.parse().ok()).collect()
+    parse(&member.addresses).collect()
+}
+
+pub fn parse(addresses: &[String]) -> impl Iterator<Item = SocketAddr> {
+    addresses.iter().filter_map(|address| address.parse().ok())
 }
 
 #[cfg(test)]

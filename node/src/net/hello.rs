@@ -24,7 +24,10 @@ use crate::ticket::Secret;
 /// Sent in the clear before Noise, so that a stranger is turned away at its first bytes.
 pub(super) const MAGIC: [u8; 4] = *b"RiDE";
 pub(super) const HELLO_TIME_MAX: Duration = Duration::from_secs(10);
-const CONNECT_TIME_MAX: Duration = Duration::from_secs(5);
+const CONNECT_TIME_MAX: Duration = Duration::from_secs(3);
+/// A connection ends when its peer has taken nothing for this long. TCP alone would retry for a quarter of an
+/// hour, ever more rarely, so a healed partition would stay silent and a frozen peer's queue would stay full.
+const UNACKNOWLEDGED_TIME_MAX: Duration = Duration::from_secs(8);
 const NOISE: &str = "/noise";
 
 pub type Wire = Compat<noise::Output<Compat<TcpStream>>>;
@@ -33,7 +36,7 @@ pub type Wire = Compat<noise::Output<Compat<TcpStream>>>;
 pub struct Credentials {
     identity: PeerId,
     noise: noise::Config,
-    secret: Secret,
+    pub(super) secret: Secret,
     pub(super) version: u32,
 }
 
@@ -59,8 +62,6 @@ pub enum HelloError {
     Myself,
     #[error("another node, {0}, is there")]
     OtherNode(NodeId),
-    #[error("it has restarted")]
-    Restarted,
     #[error("it is not a member yet")]
     NoMember,
 }
@@ -93,6 +94,7 @@ impl Credentials {
         Self::new(&Keypair::generate_ed25519(), secret)
     }
 
+    #[cfg(test)]
     pub fn id(&self) -> NodeId {
         node_id(self.identity)
     }
@@ -187,13 +189,13 @@ pub(super) async fn in_time<T>(step: impl Future<Output = Result<T, HelloError>>
     timeout(HELLO_TIME_MAX, step).await.map_err(|_| HelloError::Silent)?
 }
 
-/// Keep-alives end an idle connection to a machine that has vanished, within about a minute.
+/// Keep-alives hold an idle connection to the same limit as a busy one.
 fn tune(tcp: &TcpStream) -> io::Result<()> {
     tcp.set_nodelay(true)?;
     sockopt::set_socket_keepalive(tcp, true)?;
-    sockopt::set_tcp_keepidle(tcp, Duration::from_secs(20))?;
-    sockopt::set_tcp_keepintvl(tcp, Duration::from_secs(10))?;
-    Ok(sockopt::set_tcp_keepcnt(tcp, 4)?)
+    sockopt::set_tcp_keepidle(tcp, UNACKNOWLEDGED_TIME_MAX / 2)?;
+    sockopt::set_tcp_keepintvl(tcp, Duration::from_secs(1))?;
+    Ok(sockopt::set_tcp_user_timeout(tcp, UNACKNOWLEDGED_TIME_MAX.as_millis() as u32)?)
 }
 
 #[cfg(test)]

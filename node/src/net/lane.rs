@@ -4,15 +4,16 @@
 //! listener never takes a losing attempt for a link that broke.
 
 use std::fmt;
+use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures::stream::{FuturesUnordered, Stream, StreamExt};
-use ride_overlay::{Member, NodeId};
+use ride_overlay::NodeId;
 use serde::{Deserialize, Serialize};
 
+use super::frame;
 use super::hello::{Credentials, HelloError, Proven, Wire, in_time};
-use super::{address, frame};
 
 pub(super) const OPENING_BYTES_MAX: usize = 4096;
 /// The head start of each address over the next, which spares most dials a second handshake.
@@ -21,27 +22,26 @@ const MISSES_SHOWN_MAX: usize = 6;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Lane {
-    /// Batches, from a node that wants to become a member.
-    Join { boot: u64, may_found: bool },
-    /// Batches, for the listener only as the dialler's view knows it.
-    Batches { boot: u64, listener_boot: u64 },
+    /// A starting node asks what it needs for a join, and to be dialled back. The verdict ends the connection.
+    Join { addresses: Vec<SocketAddr> },
+    /// A link.
+    Packets,
     /// Calls: a terminal's, or a member's for blocks and logs.
     Calls,
+    /// Calls the other way, to a node that cannot be dialled.
+    Standby,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Verdict {
     Open,
-    /// Opens a join.
+    /// Answers a join.
     Welcome {
-        boot: u64,
         first_cluster: String,
+        dialled_back: bool,
     },
-    /// The listener is no member either. `wait` says that it is about to become one.
-    Starting {
-        wait: bool,
-    },
-    Restarted,
+    /// The listener knows no view yet.
+    Starting,
 }
 
 /// Why each address failed.
@@ -49,16 +49,12 @@ pub(super) enum Verdict {
 pub struct Misses(pub(super) Vec<(SocketAddr, HelloError)>);
 
 impl Credentials {
-    pub async fn dial_calls(&self, addresses: &[SocketAddr], peer: Option<NodeId>) -> Result<Wire, Misses> {
-        self.dial_lane(addresses, peer, Lane::Calls).await
+    /// For a terminal, which takes any node.
+    pub async fn dial_calls(&self, addresses: &[SocketAddr]) -> Result<Wire, Misses> {
+        self.dial_lane(addresses, None, Lane::Calls).await
     }
 
-    pub(super) async fn dial_batches(&self, boot: u64, member: &Member) -> Result<Wire, Misses> {
-        let lane = Lane::Batches { boot, listener_boot: member.boot };
-        self.dial_lane(&address::of(member), Some(member.id), lane).await
-    }
-
-    async fn dial_lane(
+    pub(super) async fn dial_lane(
         &self,
         addresses: &[SocketAddr],
         peer: Option<NodeId>,
@@ -69,7 +65,6 @@ impl Credentials {
         while let Some((address, proven)) = attempts.next().await {
             let error = match ask(proven, &lane).await {
                 Ok((Verdict::Open, proven)) => return Ok(proven.wire),
-                Ok((Verdict::Restarted, _)) => HelloError::Restarted,
                 Ok(_) => HelloError::NoMember,
                 Err(error) => error,
             };
@@ -113,6 +108,15 @@ impl Misses {
     /// Whether a node answered, and turned down the ticket or the protocol version.
     pub fn refused(&self) -> bool {
         self.any(is_refusal)
+    }
+
+    /// Whether a machine answered at every address, and the dialled node was not there.
+    pub(super) fn prove_absence(&self) -> bool {
+        let is_absence = |error: &HelloError| match error {
+            HelloError::Io(error) => error.kind() == ErrorKind::ConnectionRefused,
+            error => matches!(error, HelloError::OtherNode(_) | HelloError::Myself),
+        };
+        !self.0.is_empty() && self.0.iter().all(|(_, error)| is_absence(error))
     }
 
     pub(super) fn any(&self, test: impl Fn(&HelloError) -> bool) -> bool {

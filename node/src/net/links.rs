@@ -1,7 +1,7 @@
-//! Links: the ordered batches between this node and each peer.
+//! Links: the packets between this node and each peer, in order until the site hears that the link is down.
 //!
-//! The table lives on the site's thread, and connections talk to it only through [`LinkEvent`]s. So whether
-//! a connection is stale is decided in the same order in which the site sees views and batches.
+//! The table lives on the site's thread, and connections talk to it only through [`LinkEvent`]s. It knows nothing
+//! of membership, and repeats nothing.
 //!
 //! A peer has at most two connections, one dialled by each end. This node sends on the first that came up
 //! and reads both, which keeps each direction in order with no tie-break between simultaneous dials. The
@@ -11,24 +11,28 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use ride_overlay::{NodeId, View};
+use ride_overlay::NodeId;
 use tokio::io::AsyncWriteExt;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use super::frame;
-use super::hello::{Credentials, Wire};
-use super::lane::Misses;
+use super::hello::Wire;
+use super::lane::{Lane, Misses};
+use super::{Peers, frame};
 
 /// Congestion begins above the first, and ends at the second.
 pub(super) const QUEUED_BYTES_HIGH: usize = 16 << 20;
 const QUEUED_BYTES_LOW: usize = 4 << 20;
 /// How long a closed connection may take to deliver what is queued.
 const LINGER: Duration = Duration::from_secs(2);
+/// The least time from a failed dial to the next, however eagerly the site repeats.
+const REDIAL_PAUSE: Duration = Duration::from_millis(100);
+/// Two dials that end this close together are taken to have crossed.
+const CROSSING_TIME_MAX: Duration = Duration::from_secs(1);
 
 /// Takes an event to [`Links::handle`]. It must not block, so that links are always drained.
 pub type Post = Arc<dyn Fn(LinkEvent) + Send + Sync>;
@@ -37,18 +41,10 @@ pub enum LinkEvent {
     /// The peer dialled.
     Accepted {
         peer: NodeId,
-        boot: u64,
-        wire: Box<Wire>,
-    },
-    /// This node dialled, in order to join.
-    Joined {
-        peer: NodeId,
-        boot: u64,
         wire: Box<Wire>,
     },
     Dialled {
         peer: NodeId,
-        dial: u64,
         wire: Result<Box<Wire>, Misses>,
     },
     Frame {
@@ -68,38 +64,36 @@ pub enum LinkEvent {
 /// What the site must hear.
 #[derive(Debug, PartialEq)]
 pub enum LinkNews {
-    Batch { from: NodeId, bytes: Vec<u8> },
-    Down(NodeId),
+    Packet { from: NodeId, bytes: Vec<u8> },
+    Down { peer: NodeId, refused: bool },
 }
 
 pub struct Links {
-    credentials: Arc<Credentials>,
-    boot: u64,
+    peers: Arc<Peers>,
     runtime: Handle,
     gauge: Arc<Gauge>,
     congested: bool,
-    view: Option<Arc<View>>,
-    peers: HashMap<NodeId, Peer>,
-    /// Numbers dials and connections.
+    links: HashMap<NodeId, Link>,
+    /// When dials failed, for as long as that puts off the next.
+    failures: HashMap<NodeId, Instant>,
+    /// Numbers connections.
     serial: u64,
 }
 
 #[derive(Default)]
-struct Peer {
-    boot: u64,
-    /// It was a member, and is none now.
-    departed: bool,
+struct Link {
     /// The first is the sending one.
     connections: Vec<Connection>,
-    dial: Option<u64>,
-    /// What was sent before there was a connection.
+    dialling: bool,
+    /// What was sent while there was no connection.
     backlog: Vec<Queued>,
 }
 
 /// Dropping it closes the connection in good order.
 struct Connection {
     serial: u64,
-    accepted: bool,
+    /// When it came up, if this node dialled it.
+    dialled: Option<Instant>,
     queue: mpsc::UnboundedSender<Queued>,
     task: JoinHandle<()>,
     _open: oneshot::Sender<()>,
@@ -118,140 +112,129 @@ struct Queued {
 
 impl Links {
     /// Call it on the runtime that is to carry the connections.
-    pub fn new(credentials: Arc<Credentials>, boot: u64, post: Post) -> Self {
+    pub fn new(peers: Arc<Peers>, post: Post) -> Self {
         Self {
-            credentials,
-            boot,
+            peers,
             runtime: Handle::current(),
             gauge: Arc::new(Gauge { bytes: AtomicUsize::new(0), post }),
             congested: false,
-            view: None,
-            peers: HashMap::new(),
+            links: HashMap::new(),
+            failures: HashMap::new(),
             serial: 0,
         }
     }
 
-    /// Queues a batch, and dials if need be.
-    pub fn send(&mut self, to: NodeId, bytes: Vec<u8>) -> Option<LinkNews> {
-        if !self.peers.contains_key(&to) {
-            let Some(member) = self.view.as_ref().and_then(|view| view.member(to)).cloned() else {
-                return Some(LinkNews::Down(to));
-            };
-            self.serial += 1;
-            let (dial, boot) = (self.serial, self.boot);
-            self.peers.insert(to, Peer { boot: member.boot, dial: Some(dial), ..Peer::default() });
-            let (credentials, post) = (self.credentials.clone(), self.gauge.post.clone());
-            self.runtime.spawn(async move {
-                let wire = credentials.dial_batches(boot, &member).await.map(Box::new);
-                post(LinkEvent::Dialled { peer: to, dial, wire });
-            });
-        }
+    /// Queues a packet, and dials if need be.
+    pub fn send(&mut self, to: NodeId, bytes: Vec<u8>) {
         self.gauge.bytes.fetch_add(bytes.len(), Ordering::Relaxed);
         let queued = Queued { bytes, gauge: self.gauge.clone() };
-        let peer = self.peers.get_mut(&to)?;
-        match peer.connections.first() {
+        let link = self.links.entry(to).or_default();
+        if let Some(connection) = link.connections.first() {
             // If the connection has ended, its event is on the way.
-            Some(connection) => drop(connection.queue.send(queued)),
-            None => peer.backlog.push(queued),
+            return drop(connection.queue.send(queued));
         }
-        None
+        link.backlog.push(queued);
+        if !std::mem::replace(&mut link.dialling, true) {
+            let pause = self.failures.get(&to).and_then(|failed| REDIAL_PAUSE.checked_sub(failed.elapsed()));
+            let (peers, post) = (self.peers.clone(), self.gauge.post.clone());
+            self.runtime.spawn(async move {
+                if let Some(pause) = pause {
+                    sleep(pause).await;
+                }
+                post(LinkEvent::Dialled {
+                    peer: to,
+                    wire: peers.dial(to, Lane::Packets).await.map(Box::new),
+                });
+            });
+        }
     }
 
     pub fn handle(&mut self, event: LinkEvent) -> Option<LinkNews> {
         match event {
-            LinkEvent::Accepted { peer, boot, wire } => self.adopt(peer, boot, *wire, true),
-            LinkEvent::Joined { peer, boot, wire } => self.adopt(peer, boot, *wire, false),
-            LinkEvent::Dialled { peer: id, dial, wire } => {
-                let peer = self.peers.get_mut(&id).filter(|peer| peer.dial == Some(dial))?;
-                peer.dial = None;
-                let boot = peer.boot;
+            LinkEvent::Accepted { peer, wire } => {
+                // A peer dials only when it has given up all its connections, whether or not that shows here.
+                let crossed =
+                    |old: &Connection| old.dialled.is_some_and(|at| at.elapsed() < CROSSING_TIME_MAX);
+                let connections = &mut self.links.entry(peer).or_default().connections;
+                let broke = connections.first().is_some_and(|sending| !crossed(sending));
+                connections.retain(crossed);
+                self.adopt(peer, *wire, None);
+                broke.then_some(LinkNews::Down { peer, refused: false })
+            }
+            LinkEvent::Dialled { peer, wire } => {
+                let link = self.links.entry(peer).or_default();
+                link.dialling = false;
                 match wire {
-                    Ok(wire) => self.adopt(id, boot, *wire, false),
-                    Err(misses) if peer.connections.is_empty() => return self.fail(id, &misses),
+                    Ok(wire) => self.adopt(peer, *wire, Some(Instant::now())),
+                    Err(misses) if link.connections.is_empty() => {
+                        tracing::debug!(%peer, "cannot dial: {misses}");
+                        self.links.remove(&peer);
+                        self.failures.retain(|_, failed| failed.elapsed() < REDIAL_PAUSE);
+                        self.failures.insert(peer, Instant::now());
+                        return Some(LinkNews::Down { peer, refused: misses.prove_absence() });
+                    }
                     Err(_) => {}
                 }
+                None
             }
             LinkEvent::Frame { peer, connection, bytes } => {
-                self.place(peer, connection)?;
-                return Some(LinkNews::Batch { from: peer, bytes });
+                self.place(peer, connection).map(|_| LinkNews::Packet { from: peer, bytes })
             }
-            LinkEvent::Ended { peer, connection, cause } => match self.place(peer, connection)? {
-                0 => return self.fail(peer, &cause),
-                place => drop(self.peers.get_mut(&peer)?.connections.remove(place)),
-            },
-            LinkEvent::Drained => {}
+            LinkEvent::Ended { peer, connection, cause } => {
+                let place = self.place(peer, connection)?;
+                let link = self.links.get_mut(&peer)?;
+                link.connections.remove(place);
+                if link.connections.is_empty() && !link.dialling {
+                    self.links.remove(&peer);
+                }
+                (place == 0).then(|| {
+                    tracing::info!(%peer, "the link is down: {cause}");
+                    LinkNews::Down { peer, refused: false }
+                })
+            }
+            LinkEvent::Drained => None,
         }
-        None
     }
 
-    /// Takes the link down.
-    pub fn fail(&mut self, peer: NodeId, cause: &dyn std::fmt::Display) -> Option<LinkNews> {
-        tracing::info!(%peer, "the link is down: {cause}");
-        self.peers.remove(&peer);
-        Some(LinkNews::Down(peer))
-    }
-
-    /// Links with an earlier start of a member go at once, and with no news. Those with the departed stay, so
-    /// that a node that was only frozen can learn of its eviction.
-    pub fn set_view(&mut self, view: Arc<View>) {
-        let old = self.view.replace(view.clone());
-        self.peers.retain(|&id, peer| {
-            let was = old.as_ref().and_then(|old| old.member(id)).is_some_and(|old| old.boot == peer.boot);
-            peer.departed = (peer.departed || was) && view.member(id).is_none();
-            view.member(id).is_none_or(|member| member.boot <= peer.boot)
-        });
+    /// Closes the connections with a peer, with no news.
+    pub fn cut(&mut self, peer: NodeId) {
+        if let Some(link) = self.links.get_mut(&peer) {
+            link.connections.clear();
+        }
     }
 
     pub fn congestion_change(&mut self) -> Option<bool> {
         let limit = if self.congested { QUEUED_BYTES_LOW } else { QUEUED_BYTES_HIGH };
         let congested = self.gauge.bytes.load(Ordering::Relaxed) > limit;
-        if congested {
-            // What is queued for a frozen node would congest this one for good.
-            self.peers.retain(|_, peer| !peer.departed);
-        }
         (std::mem::replace(&mut self.congested, congested) != congested).then_some(congested)
     }
 
-    /// Whether some batch waits for a dial.
+    /// Whether some packet waits for a dial.
     pub fn has_backlog(&self) -> bool {
-        self.peers.values().any(|peer| !peer.backlog.is_empty())
+        self.links.values().any(|link| !link.backlog.is_empty())
     }
 
     /// Delivers what is queued, within [`LINGER`].
-    pub async fn close(mut self) {
-        // A peer that saw the other connection end first would take the link for down, and stop reading.
-        let linked = self.peers.values_mut().filter(|peer| !peer.connections.is_empty());
-        futures::future::join_all(linked.map(|peer| peer.connections.remove(0).task)).await;
+    pub async fn close(self) {
+        let connections = self.links.into_values().flat_map(|link| link.connections);
+        futures::future::join_all(connections.map(|connection| connection.task)).await;
     }
 
     fn place(&self, peer: NodeId, serial: u64) -> Option<usize> {
-        self.peers.get(&peer)?.connections.iter().position(|connection| connection.serial == serial)
+        self.links.get(&peer)?.connections.iter().position(|connection| connection.serial == serial)
     }
 
-    fn adopt(&mut self, id: NodeId, boot: u64, wire: Wire, accepted: bool) {
-        let viewed = self.view.as_ref().and_then(|view| view.member(id)).map(|member| member.boot);
-        let linked = self.peers.get(&id).map(|peer| peer.boot);
-        if Some(boot) < viewed.max(linked) {
-            return;
-        }
-        let peer = self.peers.entry(id).or_default();
-        if linked != Some(boot) {
-            *peer = Peer { boot, ..Peer::default() };
-        }
+    fn adopt(&mut self, peer: NodeId, wire: Wire, dialled: Option<Instant>) {
         self.serial += 1;
         let serial = self.serial;
         let (queue, queued) = mpsc::unbounded_channel();
         let (open, closed) = oneshot::channel();
-        let task = self.runtime.spawn(carry(id, serial, wire, queued, closed, self.gauge.post.clone()));
-        for queued in peer.backlog.drain(..) {
+        let task = self.runtime.spawn(carry(peer, serial, wire, queued, closed, self.gauge.post.clone()));
+        let link = self.links.entry(peer).or_default();
+        for queued in link.backlog.drain(..) {
             queue.send(queued).ok();
         }
-        let connection = Connection { serial, accepted, queue, task, _open: open };
-        // A peer dials again only when it has given up all its connections, whether or not that shows here.
-        if accepted && peer.connections.iter().any(|old| old.accepted) {
-            peer.connections.clear();
-        }
-        peer.connections.push(connection);
+        link.connections.push(Connection { serial, dialled, queue, task, _open: open });
     }
 }
 
@@ -292,7 +275,7 @@ async fn carry(
             writer.shutdown().await
         };
         let cause = written.await.err();
-        // Reading goes on, for the peer's last batches, and since closing a socket with unread bytes resets
+        // Reading goes on, for the peer's last packets, and since closing a socket with unread bytes resets
         // the connection, which can destroy those still on their way out.
         sleep(LINGER).await;
         cause.unwrap_or(io::ErrorKind::TimedOut.into())

@@ -1,22 +1,31 @@
-//! Many calls on one connection, each on a Yamux stream of its own. Only the dialler opens streams.
+//! Many calls on one connection, each on a Yamux stream of its own. One end calls, and the other answers.
+//!
+//! The answering end also sends a pulse, so that the caller can tell a slow answer from a frozen node. No upload
+//! delays it, since it goes the other way, and the bytes of a download count in its place.
 
 use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
-use futures::FutureExt;
 use libp2p::core::muxing::StreamMuxerExt;
 use libp2p::core::upgrade::{InboundConnectionUpgrade, OutboundConnectionUpgrade};
 use libp2p::yamux;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::time::sleep;
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
+use tokio_util::io::InspectReader;
 use tokio_util::task::AbortOnDropHandle;
 
 /// Further calls wait their turn.
 const CALLS_MAX: usize = 256;
 /// One stream more kills the connection. The margin is for streams that only one end has dropped so far.
 const STREAMS_MAX: usize = 8 * CALLS_MAX;
+const PULSE_PAUSE: Duration = Duration::from_secs(2);
+/// Counted in ticks of the caller's own, so that it does not blame the other end for having been stopped itself.
+const SILENT_SECONDS_MAX: u32 = 12;
 const YAMUX: &str = "/yamux/1.0.0";
 
 pub type StreamIo = Compat<yamux::Stream>;
@@ -40,8 +49,20 @@ pub struct MuxStream {
 impl Mux {
     pub fn caller(connection: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Self {
         let (wanted, queue) = mpsc::unbounded_channel();
-        let task =
-            tokio::spawn(open_streams(connection, queue).map(|end| tracing::debug!(?end, "calls ended")));
+        let silence = Arc::new(AtomicU32::new(0));
+        let heard = silence.clone();
+        let connection = InspectReader::new(connection, move |_: &[u8]| heard.store(0, Ordering::Relaxed));
+        let task = tokio::spawn(async move {
+            let silent = async {
+                while silence.fetch_add(1, Ordering::Relaxed) < SILENT_SECONDS_MAX {
+                    sleep(Duration::from_secs(1)).await;
+                }
+            };
+            tokio::select! {
+                end = open_streams(connection, queue) => tracing::debug!(?end, "calls ended"),
+                () = silent => tracing::debug!("calls ended in silence"),
+            }
+        });
         let turns = Arc::new(Semaphore::new(CALLS_MAX));
         Self(Arc::new(Shared { wanted, turns, task: AbortOnDropHandle::new(task) }))
     }
@@ -52,6 +73,8 @@ impl Mux {
         mut on_stream: impl FnMut(StreamIo),
     ) {
         let Ok(mut muxer) = config().upgrade_inbound(connection.compat(), YAMUX).await else { return };
+        let Ok(pulse) = poll_fn(|cx| muxer.poll_outbound_unpin(cx)).await else { return };
+        let _pulse = AbortOnDropHandle::new(tokio::spawn(beat(pulse.compat())));
         while let Ok(stream) = poll_fn(|cx| muxer.poll_inbound_unpin(cx)).await {
             on_stream(stream.compat());
         }
@@ -85,6 +108,14 @@ fn config() -> yamux::Config {
     config
 }
 
+async fn beat(mut pulse: StreamIo) -> io::Result<()> {
+    loop {
+        sleep(PULSE_PAUSE).await;
+        pulse.write_u8(0).await?;
+        pulse.flush().await?;
+    }
+}
+
 async fn open_streams(
     connection: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     mut queue: mpsc::UnboundedReceiver<oneshot::Sender<yamux::Stream>>,
@@ -103,7 +134,9 @@ async fn open_streams(
             next.take().map(|wanted| wanted.send(stream));
         }
         // Yamux moves bytes only while it is asked for inbound streams.
-        while muxer.poll_inbound_unpin(cx)?.is_ready() {}
+        while let Ready(pulse) = muxer.poll_inbound_unpin(cx)? {
+            tokio::spawn(async { tokio::io::copy(&mut pulse.compat(), &mut tokio::io::sink()).await });
+        }
         Pending
     })
     .await

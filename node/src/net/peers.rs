@@ -1,59 +1,131 @@
-//! Connections for calls to other members: at most one to each, kept for the next call.
+//! This node's way to the others: its credentials, their addresses, and a connection for calls to each, which is
+//! kept for the next call.
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use ride_overlay::{Member, NodeId, View};
-use tokio::sync::OnceCell;
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
+use ride_overlay::{NodeId, View};
+use tokio::sync::watch;
+use tokio::time::timeout;
 
-use super::{Credentials, Mux, MuxStream, address};
+use super::directory::Directory;
+use super::hello::Wire;
+use super::lane::{Lane, Misses};
+use super::{Credentials, Mux, MuxStream};
+use crate::local::lock;
+use crate::ticket::Secret;
 
 /// Beyond this many, idle connections are closed.
 const KEPT_MAX: usize = 64;
+/// How long calls go straight to the relay that a member needed, before a dial is tried again.
+const RELAY_TIME: Duration = Duration::from_secs(60);
+/// How long a voter waits for a node that only dials out to do so.
+const STANDBY_TIME_MAX: Duration = Duration::from_secs(2);
 
 pub struct Peers {
-    credentials: Arc<Credentials>,
-    connections: Mutex<Connections>,
+    pub(super) credentials: Arc<Credentials>,
+    pub directory: Directory,
+    dialled: Mutex<HashMap<NodeId, Dial>>,
+    /// The connections that nodes which cannot be dialled have made, for this one to call them on.
+    standbys: watch::Sender<HashMap<NodeId, Mux>>,
+    relays: Mutex<HashMap<NodeId, (NodeId, Instant)>>,
 }
 
-/// By id and boot number. Calls that come during a dial wait for it in the cell.
-type Connections = HashMap<(NodeId, u64), Arc<OnceCell<Mux>>>;
+/// Calls that come during a dial share its outcome.
+type Dial = Shared<BoxFuture<'static, Result<Mux, String>>>;
 
 impl Peers {
-    pub fn new(credentials: Arc<Credentials>) -> Self {
-        Self { credentials, connections: Mutex::default() }
+    pub fn new(credentials: Credentials) -> Self {
+        Self {
+            credentials: Arc::new(credentials),
+            directory: Directory::default(),
+            dialled: Mutex::default(),
+            standbys: watch::Sender::default(),
+            relays: Mutex::default(),
+        }
     }
 
-    pub async fn open(&self, member: &Member) -> io::Result<MuxStream> {
-        let cell = {
-            let mut connections = self.connections();
-            let full = connections.len() >= KEPT_MAX;
-            connections.retain(|_, cell| match cell.get() {
-                Some(mux) => !(mux.is_closed() || full && mux.is_idle()),
-                None => Arc::strong_count(cell) > 1,
-            });
-            connections.entry((member.id, member.boot)).or_default().clone()
-        };
-        let dial = async || match self.credentials.dial_calls(&address::of(member), Some(member.id)).await {
-            Ok(wire) => Ok(Mux::caller(wire)),
-            Err(misses) => Err(io::Error::other(format!("node {member} cannot be reached: {misses}"))),
-        };
-        cell.get_or_try_init(dial).await?.open().await
+    pub(crate) fn secret(&self) -> &Secret {
+        &self.credentials.secret
     }
 
-    /// Ends the calls to those who are members no more. One that is merely frozen would never end them.
-    pub fn follow(&self, view: &View) {
-        self.connections().retain(|&(id, boot), cell| {
-            let stays = view.member(id).is_some_and(|member| member.boot == boot);
-            if !stays && let Some(mux) = cell.get() {
-                mux.close();
+    /// A stream for one call.
+    pub async fn open(&self, id: NodeId, as_voter: bool) -> io::Result<MuxStream> {
+        let standby = |standbys: &HashMap<_, Mux>| standbys.get(&id).filter(|mux| !mux.is_closed()).cloned();
+        let dials_only = self.directory.dials_only(id);
+        if dials_only && as_voter {
+            timeout(STANDBY_TIME_MAX, self.standbys.subscribe().wait_for(|all| standby(all).is_some()))
+                .await
+                .ok();
+        }
+        let standby = standby(&self.standbys.borrow());
+        match standby {
+            Some(mux) => mux.open().await,
+            None if dials_only => {
+                Err(io::Error::other("it only dials out, and has no connection with this node"))
             }
-            stays
+            None => self.dial_calls(id).await.map_err(io::Error::other)?.open().await,
+        }
+    }
+
+    /// A connection on which `voter` calls this node.
+    pub async fn dial_standby(&self, voter: NodeId) -> Result<Wire, Misses> {
+        self.dial(voter, Lane::Standby).await
+    }
+
+    /// The relay through which a member was reached a short while ago.
+    pub fn relay_to(&self, id: NodeId) -> Option<NodeId> {
+        lock(&self.relays).get(&id).filter(|(_, since)| since.elapsed() < RELAY_TIME).map(|&(relay, _)| relay)
+    }
+
+    pub fn set_relay(&self, id: NodeId, relay: Option<NodeId>) {
+        match relay {
+            Some(relay) => lock(&self.relays).insert(id, (relay, Instant::now())),
+            None => lock(&self.relays).remove(&id),
+        };
+    }
+
+    /// Notes the addresses, and ends the calls to those who are members no more.
+    pub fn follow(&self, view: &View) {
+        for id in self.directory.follow(view) {
+            self.set_relay(id, None);
+            let dial = lock(&self.dialled).remove(&id);
+            dial.and_then(|dial| dial.peek()?.clone().ok()).inspect(Mux::close);
+            self.standbys.send_modify(|standbys| standbys.remove(&id).iter().for_each(Mux::close));
+        }
+    }
+
+    pub(super) fn adopt_standby(&self, id: NodeId, wire: Wire) {
+        self.standbys.send_modify(|standbys| {
+            standbys.retain(|_, mux| !mux.is_closed());
+            standbys.insert(id, Mux::caller(wire)).iter().for_each(Mux::close);
         });
     }
 
-    fn connections(&self) -> MutexGuard<'_, Connections> {
-        self.connections.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn dial(&self, id: NodeId, lane: Lane) -> impl Future<Output = Result<Wire, Misses>> + use<> {
+        let (credentials, addresses) = (self.credentials.clone(), self.directory.addresses(id));
+        async move { credentials.dial_lane(&addresses, Some(id), lane).await }
+    }
+
+    fn dial_calls(&self, id: NodeId) -> Dial {
+        let mut dialled = lock(&self.dialled);
+        let full = dialled.len() >= KEPT_MAX;
+        dialled.retain(|&other, dial| match dial.clone().now_or_never() {
+            Some(Ok(mux)) => !(mux.is_closed() || full && other != id && mux.is_idle()),
+            Some(Err(_)) => false,
+            None => true,
+        });
+        let dial = || {
+            // A task, so that the dial ends in its time even if its callers give up.
+            let task = tokio::spawn(self.dial(id, Lane::Calls).map(|wire| wire.map(Mux::caller)));
+            task.map(|dialled| dialled.map_err(|e| e.to_string())?.map_err(|e| e.to_string()))
+                .boxed()
+                .shared()
+        };
+        dialled.entry(id).or_insert_with(dial).clone()
     }
 }

@@ -1,0 +1,154 @@
+//! Blocks on their way between nodes: fetched into the store, sent from it, or relayed.
+
+use std::io::{self, BufReader, ErrorKind, Read};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ride_site::{Event, Miss, Stored};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::runtime::Handle;
+use tokio::time::timeout;
+
+use super::{Call, Found, Reach, Services, reply};
+use crate::bridge::{BUFFER_BYTES, blocking, write_blocking};
+use crate::driver::Mail;
+use crate::net::{MuxStream, StreamIo};
+
+/// Longer than the stall of a disk that is to be borne. A holder that is frozen or cut off is noticed sooner.
+const STALL_TIME_MAX: Duration = Duration::from_secs(40);
+
+/// A block's bytes as they come from another node.
+struct Incoming {
+    stream: MuxStream,
+    holder_lost: Pin<Box<dyn Future<Output = io::Error> + Send>>,
+    /// Why the stream ended, once it has.
+    end: Option<(ErrorKind, String)>,
+}
+
+impl Services {
+    /// Copies a block from its holder, and tells the site.
+    pub async fn fetch(self: Arc<Self>, stored: Arc<Stored>) {
+        let (block, result) = (stored.id, self.copy(&stored).await);
+        tracing::debug!(?block, ?result, "fetched");
+        self.mailbox.send(Mail::Event(Event::Fetched { block, result })).ok();
+    }
+
+    pub async fn copy(&self, stored: &Arc<Stored>) -> Result<(), Miss> {
+        let say = |cause: &dyn std::fmt::Display| {
+            format!("node {} cannot fetch a block from node {}: {cause}", self.me, stored.holder)
+        };
+        let _turn = tokio::select! {
+            biased;
+            turn = self.fetches.acquire() => turn,
+            error = self.loss_of(stored.holder) => return Err(Miss::Unreachable(say(&error))),
+        };
+        match self.check(stored).await {
+            Err(_) if stored.holder != self.me => {}
+            checked => return checked,
+        }
+        // A stream that is cut tells no reason. Asking again gets one, or finds another route.
+        let mut may_retry = true;
+        loop {
+            let incoming = self.open_block(stored, Reach::Relayed).await;
+            let mut incoming = incoming
+                .map_err(|error| Miss::Unreachable(say(&error)))?
+                .map_err(|cause| Miss::Spoilt(stored.id, say(&cause)))?;
+            let (store, wanted) = (self.store.clone(), stored.clone());
+            let receive = move || {
+                let received = store.receive(&wanted, BufReader::with_capacity(BUFFER_BYTES, &mut incoming));
+                Ok((received, incoming.end))
+            };
+            return match blocking(receive).await.unwrap_or_else(|error| (Err(error), None)) {
+                (Ok(()), _) => Ok(()),
+                (_, Some((kind, _))) if kind != ErrorKind::TimedOut && std::mem::take(&mut may_retry) => {
+                    continue;
+                }
+                (_, Some((_, cause))) => Err(Miss::Unreachable(say(&cause))),
+                (Err(error), None) if error.kind() == ErrorKind::InvalidData => {
+                    Err(Miss::Spoilt(stored.id, say(&error)))
+                }
+                (Err(error), None) => Err(Miss::Local(error.to_string())),
+            };
+        }
+    }
+
+    /// Answers [`Call::Block`], from this node's own copy if it has one.
+    pub(super) async fn send_block(
+        &self,
+        stored: Arc<Stored>,
+        reach: Reach,
+        mut stream: StreamIo,
+    ) -> io::Result<()> {
+        let turn = self.sends.acquire().await;
+        match self.check(&stored).await {
+            Ok(()) => {
+                reply(&mut stream, Ok(Found::Ok(()))).await?;
+                let store = self.store.clone();
+                return blocking(move || {
+                    let sent = write_blocking(&mut stream, |writer| store.send(stored.id, writer));
+                    if sent.as_ref().is_err_and(|error| !error.stream_broke) {
+                        store.doubt(stored.id);
+                    }
+                    sent.map_err(|error| error.cause)
+                })
+                .await;
+            }
+            Err(miss) if stored.holder == self.me => {
+                return reply(&mut stream, Ok(Found::<()>::Err(miss.cause().into()))).await;
+            }
+            // A relay waits for the holder's turn, so it must not keep one of its own.
+            Err(_) => drop(turn),
+        }
+        let mut incoming = match self.open_block(&stored, reach).await {
+            Ok(Ok(incoming)) => incoming,
+            missed => return reply(&mut stream, missed.map(|found| found.map(drop))).await,
+        };
+        reply(&mut stream, Ok(Found::Ok(()))).await?;
+        // Only the reader can tell the block's end from a cut.
+        let mut buffer = vec![0; BUFFER_BYTES];
+        while let Ok(length) = incoming.next(&mut buffer).await {
+            stream.write_all(&buffer[..length]).await?;
+        }
+        stream.flush().await
+    }
+
+    async fn open_block(&self, stored: &Arc<Stored>, reach: Reach) -> io::Result<Found<Incoming>> {
+        let call = |reach| Call::Block { stored: stored.clone(), reach };
+        let (found, stream) = self.call::<()>(stored.holder, reach, call).await?;
+        Ok(found.map(|()| Incoming { stream, holder_lost: Box::pin(self.loss_of(stored.holder)), end: None }))
+    }
+
+    async fn check(&self, stored: &Arc<Stored>) -> Result<(), Miss> {
+        let (store, stored) = (self.store.clone(), stored.clone());
+        let checked = blocking(move || Ok(store.check(&stored))).await;
+        checked.unwrap_or_else(|error| Err(Miss::Local(error.to_string())))
+    }
+}
+
+impl Incoming {
+    /// The stream's end is an error too, since a block marks its own.
+    async fn next(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let (kind, cause) = match self.end.take() {
+            Some(end) => end,
+            None => tokio::select! {
+                biased;
+                error = &mut self.holder_lost => (error.kind(), error.to_string()),
+                read = timeout(STALL_TIME_MAX, self.stream.io.read(buffer)) => match read {
+                    Ok(Ok(length @ 1..)) => return Ok(length),
+                    Ok(_) => (ErrorKind::ConnectionAborted, "the transfer broke off".into()),
+                    Err(_) => (ErrorKind::TimedOut, format!("no byte came for {} s", STALL_TIME_MAX.as_secs())),
+                },
+            },
+        };
+        self.end = Some((kind, cause.clone()));
+        Err(io::Error::new(kind, cause))
+    }
+}
+
+/// Only for use inside [`blocking`].
+impl Read for Incoming {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        Handle::current().block_on(self.next(buffer))
+    }
+}

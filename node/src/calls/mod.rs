@@ -1,0 +1,214 @@
+//! Calls: the answering side here, for terminals and members alike, and in [`reach`] those that this node makes.
+//!
+//! A call is one frame on a stream of its own, and its answer one frame with a `Result<_, String>`. An upload's
+//! block follows the call, and a download's follows the answer.
+
+mod blocks;
+mod reach;
+
+use std::collections::HashSet;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use ride_overlay::{NodeId, View};
+use ride_site::{Block, BlockId, Reply, Request, Stored};
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use tokio::task::JoinSet;
+
+pub use self::reach::Reach;
+use crate::bridge::{blocking, read_blocking};
+use crate::driver::{Mail, Mailbox};
+use crate::local::{LogReply, LogRequest, Logs, Store, lock};
+use crate::net::{Mux, Peers, Proven, StreamIo, frame};
+use crate::ticket::Ticket;
+
+/// Further fetches wait their turn.
+const FETCHES_MAX: usize = 8;
+/// Further readers wait their turn. Each reader already has its own, so the waits form no cycle.
+const SENDS_MAX: usize = 64;
+
+#[derive(Serialize, Deserialize)]
+pub enum Call {
+    /// Gets `()`.
+    Ping,
+    /// Gets an `Option<Ticket>`.
+    Ticket,
+    /// Gets the ids of the members that this node last knew of, with or without a majority.
+    Members,
+    /// Gets a [`Reply`].
+    Request(Request),
+    /// Gets a [`Block`].
+    Upload,
+    /// Gets a `Found<()>`, and then the block.
+    Block { stored: Arc<Stored>, reach: Reach },
+    /// Gets a `Found<LogReply>`.
+    Logs { member: NodeId, request: LogRequest, reach: Reach },
+}
+
+/// The answer of the member that a call names. Unlike the failure to reach it, its error is final.
+pub type Found<T> = Result<T, String>;
+
+/// What calls need of a node.
+pub struct Services {
+    me: NodeId,
+    pub mailbox: Mailbox,
+    pub store: Arc<Store>,
+    logs: Arc<Logs>,
+    pub view: watch::Receiver<Option<Arc<View>>>,
+    /// An embedded node has none.
+    pub peers: Option<Arc<Peers>>,
+    fetches: Semaphore,
+    sends: Semaphore,
+}
+
+/// One caller's connection.
+struct Session {
+    services: Arc<Services>,
+    /// Blocks that the site does not own yet. They go with the session.
+    uploads: Mutex<HashSet<BlockId>>,
+}
+
+impl Services {
+    pub fn new(
+        me: NodeId,
+        mailbox: Mailbox,
+        store: Arc<Store>,
+        logs: Arc<Logs>,
+        view: watch::Receiver<Option<Arc<View>>>,
+        peers: Option<Arc<Peers>>,
+    ) -> Self {
+        let (fetches, sends) = (Semaphore::new(FETCHES_MAX), Semaphore::new(SENDS_MAX));
+        Self { me, mailbox, store, logs, view, peers, fetches, sends }
+    }
+
+    /// Answers those who call at the port.
+    pub async fn serve_all(self: Arc<Self>, mut callers: mpsc::UnboundedReceiver<Proven>) {
+        let mut sessions = JoinSet::new();
+        while let Some(Proven { peer, wire }) = callers.recv().await {
+            while sessions.try_join_next().is_some() {}
+            let services = self.clone();
+            sessions.spawn(async move {
+                // A member that is frozen would keep its turns for ever. No view ever has a terminal.
+                let evicted = async {
+                    services.view_with(peer).await;
+                    services.loss_of(peer).await
+                };
+                tokio::select! { () = services.clone().serve(wire) => {}, _ = evicted => {} }
+            });
+        }
+    }
+
+    /// Answers a connection's calls until it ends.
+    pub async fn serve(self: Arc<Self>, connection: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
+        let session = Arc::new(Session { services: self, uploads: Mutex::default() });
+        let mut calls = JoinSet::new();
+        Mux::answer(connection, |stream| {
+            while calls.try_join_next().is_some() {}
+            let session = session.clone();
+            calls.spawn(async move {
+                if let Err(error) = session.answer(stream).await {
+                    tracing::debug!("a call broke off: {error}");
+                }
+            });
+        })
+        .await;
+    }
+
+    async fn read_logs(
+        &self,
+        member: NodeId,
+        request: LogRequest,
+        reach: Reach,
+    ) -> io::Result<Found<LogReply>> {
+        if member != self.me {
+            let call = |reach| Call::Logs { member, request: request.clone(), reach };
+            return Ok(self.call(member, reach, call).await?.0);
+        }
+        let logs = self.logs.clone();
+        Ok(blocking(move || logs.read(&request)).await.map_err(|error| error.to_string()))
+    }
+
+    fn ticket(&self) -> Option<Ticket> {
+        Some(Ticket::of_members(self.peers.as_ref()?.secret().clone(), self.view.borrow().as_deref()))
+    }
+
+    fn members(&self) -> Vec<NodeId> {
+        match &*self.view.borrow() {
+            Some(view) => view.members().iter().map(|member| member.id).collect(),
+            None => vec![self.me],
+        }
+    }
+}
+
+impl Session {
+    async fn answer(self: Arc<Self>, mut stream: StreamIo) -> io::Result<()> {
+        match frame::receive(&mut stream, frame::BYTES_MAX).await {
+            Ok(Call::Ping) => reply(&mut stream, Ok(())).await,
+            Ok(Call::Ticket) => reply(&mut stream, Ok(self.services.ticket())).await,
+            Ok(Call::Members) => reply(&mut stream, Ok(self.services.members())).await,
+            Ok(Call::Request(request)) => self.request(request, stream).await,
+            Ok(Call::Upload) => self.upload(stream).await,
+            Ok(Call::Block { stored, reach }) => self.services.send_block(stored, reach, stream).await,
+            Ok(Call::Logs { member, request, reach }) => {
+                reply(&mut stream, self.services.read_logs(member, request, reach).await).await
+            }
+            Err(error) => reply::<()>(&mut stream, Err(error)).await,
+        }
+    }
+
+    async fn request(&self, request: Request, mut stream: StreamIo) -> io::Result<()> {
+        self.hand_over(&request);
+        let (sender, receiver) = oneshot::channel::<Reply>();
+        self.services.mailbox.send(Mail::Request(request, sender)).ok();
+        // No answer tells the caller that the node has gone. The caller sends no more, unless it gives up.
+        let answer = tokio::select! {
+            answer = receiver => answer.map_err(|_| io::Error::other("the node has stopped"))?,
+            _ = stream.read_u8() => return Ok(()),
+        };
+        reply(&mut stream, Ok(answer)).await
+    }
+
+    /// From here on the site frees the request's blocks.
+    fn hand_over(&self, request: &Request) {
+        let blocks: Vec<&Block> = match request {
+            Request::Submit(job) => {
+                job.code_files.iter().chain(job.loads.iter().map(|(_, block)| block)).collect()
+            }
+            Request::Loaded { block: Ok(block), .. } => vec![block],
+            _ => return,
+        };
+        let mut uploads = self.uploads();
+        for stored in blocks.into_iter().filter_map(Block::stored) {
+            uploads.remove(&stored.id);
+        }
+    }
+
+    async fn upload(self: Arc<Self>, mut stream: StreamIo) -> io::Result<()> {
+        // The thread notes the block, since this task is dropped if the connection ends meanwhile.
+        let ingest = move || {
+            let block = self.services.store.ingest(read_blocking(&mut stream));
+            self.uploads().extend(block.as_ref().ok().and_then(Block::stored).map(|stored| stored.id));
+            Ok((block, stream))
+        };
+        let (block, mut stream) = blocking(ingest).await?;
+        reply(&mut stream, block).await
+    }
+
+    fn uploads(&self) -> MutexGuard<'_, HashSet<BlockId>> {
+        lock(&self.uploads)
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.uploads().drain().for_each(|block| self.services.store.free(block));
+    }
+}
+
+async fn reply<T: Serialize>(stream: &mut StreamIo, answer: io::Result<T>) -> io::Result<()> {
+    let bytes = frame::encode(&answer.map_err(|error| error.to_string()))
+        .or_else(|error| frame::encode(&Err::<(), _>(error.to_string())))?;
+    frame::send_encoded(stream, &bytes).await
+}

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, value_parser};
-use ride_site::{JobId, TypedName};
+use ride_site::{JobId, Reuse, TypedName};
 
 const NODES_MAX: i64 = 256;
 const SLOTS_MAX: i64 = 4096;
@@ -21,8 +21,7 @@ pub struct Cli {
     pub json: bool,
 }
 
-const EXIT_STATUSES: &str =
-    "Exit status: 0 done; 1 the job failed or is stuck; 2 refused before anything ran; 3 no node answers.";
+const EXIT_STATUSES: &str = "Exit status: 0 done; 1 the job failed or is stuck; 2 refused before anything ran; 3 no node answers, or it has no majority.";
 
 #[derive(Args)]
 pub struct Place {
@@ -52,7 +51,7 @@ pub enum Command {
         #[command(flatten)]
         job: JobArgs,
         /// Print the job's id and return; `ride wait` writes what it saves
-        #[arg(long)]
+        #[arg(long, conflicts_with = "dry_run")]
         detach: bool,
     },
     /// Check a program, and run nothing
@@ -104,6 +103,25 @@ pub enum Command {
         #[arg(value_parser = job_id)]
         job: JobId,
     },
+    /// Start no more of a job's closures, and let the running ones finish
+    Suspend {
+        #[arg(value_parser = job_id)]
+        job: JobId,
+    },
+    /// Let a suspended job go on
+    Resume {
+        #[arg(value_parser = job_id)]
+        job: JobId,
+    },
+    /// Remove the data of jobs that have ended, and what --resume could reuse of them
+    Clean {
+        /// Only these, even if they have kept results
+        #[arg(value_name = "JOB", value_parser = job_id)]
+        jobs: Vec<JobId>,
+        /// Also those with kept results, or with saves that no terminal has written
+        #[arg(long, conflicts_with = "jobs")]
+        all: bool,
+    },
 }
 
 #[derive(Args)]
@@ -122,6 +140,22 @@ pub struct JobArgs {
     /// End the job at its first failure
     #[arg(long)]
     pub fail_fast: bool,
+    /// Reuse the results of earlier jobs' closures whose code and inputs are unchanged
+    #[arg(long)]
+    pub resume: bool,
+    /// With --resume: list what would run first and why, and run nothing
+    #[arg(long, requires = "resume")]
+    pub dry_run: bool,
+}
+
+impl JobArgs {
+    pub fn reuse(&self) -> Reuse {
+        match (self.resume, self.dry_run) {
+            (false, _) => Reuse::Nothing,
+            (true, false) => Reuse::Resume,
+            (true, true) => Reuse::DryRun,
+        }
+    }
 }
 
 /// Whose logs to show.

@@ -4,32 +4,44 @@
 //! cannot be written stops nothing else.
 
 use std::collections::VecDeque;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use futures::future::{Fuse, FusedFuture, FutureExt};
 use futures::stream::FuturesUnordered;
-use ride_node::{Client, ClientError};
-use ride_overlay::NodeId;
-use ride_site::{JobId, JobState, JobStatus, Progress, Reply, Request, Save, Seen};
+use ride_node::ClientError;
+use ride_site::{Control, JobId, JobState, JobStatus, Progress, Reply, Request, Seen};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::MissedTickBehavior;
 
+use crate::commentary::Commentary;
+use crate::contact::{Contact, ask};
 use crate::error::{Error, Exit, Result};
-use crate::output::{self, error_line, note_line};
-use crate::progress::Display;
 use crate::report::{self, Outcome};
-use crate::saves::{Places, save};
-use crate::text;
+use crate::saves::Saves;
+use crate::{output, text};
 
-/// How many files travel at once.
+/// How many files travel at once, in each direction.
 pub const TRANSFERS_MAX: usize = 16;
 /// With more transfers than this in the queue, the terminal asks for no more.
 const QUEUE_MAX: usize = 4096;
-const SAVE_ERRORS_SHOWN_MAX: u64 = 10;
 const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
+/// Before each new try of the final saves. Together they outlast the eviction of a keeper that has gone silent.
+const RELIST_PAUSES: [Duration; 5] = [ms(500), ms(1500), ms(3000), ms(5000), ms(6000)];
+/// The saves are written by then, so it is not worth a long wait to say so.
+const COLLECT_TIME_MAX: Duration = Duration::from_secs(5);
+
+pub struct Attachment {
+    pub job: JobId,
+    /// When, if it was this terminal that submitted the job.
+    pub submitted: Option<Instant>,
+    /// Whether to write the saves.
+    pub writes: bool,
+    /// The `--dir` by which the user's other commands would find the job.
+    pub dir: Option<PathBuf>,
+}
 
 /// The signals that cancel the job. Once this exists, they no longer end the process.
 pub struct Interrupts(Vec<Signal>);
@@ -39,6 +51,10 @@ pub struct Ending {
     /// Its `elapsed` runs to the last save.
     pub status: JobStatus,
     unwritten_saves: u64,
+}
+
+const fn ms(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
 }
 
 impl Interrupts {
@@ -52,78 +68,126 @@ impl Interrupts {
     }
 }
 
-/// Follows the job until it has ended and its saves are written. `submitted` is given if this terminal
-/// submitted it.
+/// Follows the job until it has ended and its saves are written.
 pub async fn attach(
-    client: &Client,
-    (job, origin): (JobId, NodeId),
-    submitted: Option<Instant>,
-    mut interrupts: Interrupts,
+    contact: &Contact,
+    attachment: Attachment,
+    interrupts: &mut Interrupts,
 ) -> Result<Ending> {
-    let mut view = View::new(submitted);
-    let mut queue = VecDeque::new();
-    let mut transfers = FuturesUnordered::new();
-    let mut places = Places::default();
+    let job = attachment.job;
+    let ending = follow(contact, &attachment, interrupts).await.map_err(|error| match error.exit {
+        Exit::NoNode => error.advise(format!("`ride wait {job}` attaches again once a node is back")),
+        _ => error,
+    })?;
+    if attachment.writes && ending.unwritten_saves == 0 {
+        // If this fails, the network only keeps the saves for longer.
+        let _ = tokio::time::timeout(COLLECT_TIME_MAX, contact.request(Request::Collected(job))).await;
+    }
+    Ok(ending)
+}
+
+async fn follow(contact: &Contact, attachment: &Attachment, interrupts: &mut Interrupts) -> Result<Ending> {
+    let job = attachment.job;
+    let mut commentary = Commentary::new(attachment);
+    let (mut saves, mut writing) = (Saves::default(), FuturesUnordered::new());
+    let (mut loads, mut loading) = (VecDeque::new(), FuturesUnordered::new());
     let mut seen = Seen::default();
+    // Set once the final list is whole.
+    let mut end = None;
+    let (mut pause, mut relist_pauses) = (None, RELIST_PAUSES.into_iter());
     let mut watch = pin!(Fuse::terminated());
     let mut cancel = pin!(Fuse::terminated());
     let mut cancelling = false;
     let mut redraw = tokio::time::interval(REDRAW_INTERVAL);
     redraw.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
-        while transfers.len() < TRANSFERS_MAX
-            && let Some(transfer) = queue.pop_front()
+        while writing.len() < TRANSFERS_MAX
+            && let Some(write) = saves.next_write()
         {
-            match &transfer {
-                Transfer::Save(Save { path, .. }) if !places.take(Path::new(path)) => {
-                    view.save_failed(&format!(
-                        "cannot write {path}: another save of this job is at that place, inside it or around it"
-                    ));
-                }
-                _ => transfers.push(carry_out(client, job, origin, transfer)),
+            writing.push(write.carry_out(contact));
+        }
+        while loading.len() < TRANSFERS_MAX
+            && let Some(path) = loads.pop_front()
+        {
+            loading.push(load(contact, job, path));
+        }
+        if let Some(state) = end.take_if(|_| writing.is_empty()) {
+            // The list of a cancelled job may be short only because its replay had not come far.
+            if state != JobState::Cancelled {
+                saves.remove_unlisted();
             }
+            pause = relist_pauses.next().filter(|_| saves.has_failed_downloads());
+            if pause.is_none() {
+                break;
+            }
+            seen = Seen::default();
+            saves.begin_list();
         }
-        if view.has_ended() && transfers.is_empty() {
-            break;
-        }
-        if !view.has_ended() && watch.is_terminated() && queue.len() <= QUEUE_MAX {
-            watch.set(client.request(Request::Watch { job, origin, seen }).fuse());
+        if end.is_none() && watch.is_terminated() && saves.queued() + loads.len() <= QUEUE_MAX {
+            watch.set(progress(contact, job, seen, pause.take()).fuse());
         }
         tokio::select! {
-            reply = &mut watch => {
-                let Progress { status, saves, loads, seen: now_seen } = match reply? {
-                    Reply::Progress(progress) => *progress,
-                    // The job was admitted, so this is no refusal "before anything ran".
-                    other => return Err(Error::failed(Error::from_reply(other))),
-                };
-                seen = now_seen;
-                view.answers_loads |= !loads.is_empty();
-                queue.extend(loads.into_iter().map(|(load, path)| Transfer::Load { load, path }));
-                queue.extend(saves.into_iter().map(Transfer::Save));
-                view.update(status);
-            }
-            Some(outcome) = transfers.next() => {
-                if let Some(why) = outcome? {
-                    view.save_failed(&why);
+            progress = &mut watch => {
+                let progress = progress?;
+                if progress.seen.generation != seen.generation {
+                    saves.begin_list();
+                    loads.clear();
                 }
+                seen = progress.seen;
+                loads.extend(progress.loads);
+                if attachment.writes {
+                    saves.list(progress.saves);
+                }
+                if progress.status.state.has_ended() {
+                    end = Some(progress.status.state);
+                    loads.clear();
+                    loading.clear();
+                }
+                commentary.update(progress.status);
             }
+            Some(written) = writing.next() => saves.finish(written?),
+            Some(loaded) = loading.next() => loaded?,
             reply = &mut cancel => match reply? {
                 Reply::Done => {}
                 other => return Err(Error::failed(Error::from_reply(other))),
             },
             () = interrupts.next() => {
-                if cancelling || view.has_ended() {
+                if cancelling || end.is_some() {
                     return Err(Error::failed(format!("interrupted; `ride wait {job}` writes what job {job} saved")));
                 }
                 cancelling = true;
-                view.display.say(&note_line(&format!("cancelling job {job}; Ctrl-C again leaves at once")));
-                cancel.set(client.request(Request::Cancel { job, origin }).fuse());
+                output::note(&format!("cancelling job {job}; Ctrl-C again leaves at once"));
+                cancel.set(contact.request(Request::Control(job, Control::Cancel)).fuse());
             }
-            _ = redraw.tick() => view.redraw(queue.len() + transfers.len()),
+            _ = redraw.tick() => commentary.redraw(saves.queued() + writing.len() + loads.len() + loading.len()),
         }
     }
-    let status = view.status().expect("the loop ends only after a status");
-    Ok(Ending { status, unwritten_saves: view.unwritten_saves })
+    let status = commentary.status().expect("the loop ends only after a status");
+    Ok(Ending { status, unwritten_saves: saves.conclude() })
+}
+
+async fn progress(contact: &Contact, job: JobId, seen: Seen, pause: Option<Duration>) -> Result<Progress> {
+    if let Some(pause) = pause {
+        tokio::time::sleep(pause).await;
+    }
+    match contact.request(Request::Watch { job, seen }).await? {
+        Reply::Progress(progress) => Ok(*progress),
+        // The job was admitted, so this is no refusal "before anything ran".
+        other => Err(Error::failed(Error::from_reply(other))),
+    }
+}
+
+/// A file that cannot be read fails its closure.
+async fn load(contact: &Contact, job: JobId, path: String) -> Result<()> {
+    let answer = contact.call(async |client| {
+        let block = match client.upload(Path::new(&path)).await {
+            Err(ClientError::Failed(why)) => Err(why),
+            uploaded => Ok(uploaded?),
+        };
+        ask(client, Request::Loaded { job, path: path.clone(), block }).await
+    });
+    // It is refused if the job has ended meanwhile, which the watch tells of.
+    answer.await.map(drop)
 }
 
 impl Ending {
@@ -132,9 +196,9 @@ impl Ending {
         output::say(&report::remainder(&self.status));
         if self.unwritten_saves > 0 {
             let (saves, job) = (text::count(self.unwritten_saves, "save"), self.status.job);
-            let message =
-                format!("{saves} could not be written; `ride wait {job}` writes the job's saves again");
-            output::say(&error_line(&message));
+            output::error(&format!(
+                "{saves} could not be written; `ride wait {job}` writes the job's saves again"
+            ));
             if self.status.state == JobState::Done {
                 self.status.state = JobState::Failed;
             }
@@ -142,91 +206,5 @@ impl Ending {
         output::say(&(report::headline(&self.status) + "\n"));
         let printed = if json { output::print_json(&Outcome::of(&self.status)) } else { Ok(()) };
         if self.status.state == JobState::Done { printed } else { Err(Error::silent(Exit::Failed)) }
-    }
-}
-
-enum Transfer {
-    Save(Save),
-    Load { load: u64, path: String },
-}
-
-/// Gives the reason if a save could not be written. A load that cannot be read fails its closure instead.
-async fn carry_out(
-    client: &Client,
-    job: JobId,
-    origin: NodeId,
-    transfer: Transfer,
-) -> Result<Option<String>> {
-    match transfer {
-        Transfer::Save(Save { path, block }) => match save(client, &block, Path::new(&path)).await {
-            Err(ClientError::Failed(why)) if why.contains(&path) => Ok(Some(why)),
-            Err(ClientError::Failed(why)) => Ok(Some(format!("cannot write {path}: {why}"))),
-            saved => Ok(saved.map(|()| None)?),
-        },
-        Transfer::Load { load, path } => {
-            let block = match client.upload(Path::new(&path)).await {
-                Err(ClientError::Failed(why)) => Err(why),
-                uploaded => Ok(uploaded?),
-            };
-            // It is refused if the job has ended meanwhile, which the watch tells of.
-            client.request(Request::Loaded { job, origin, load, block }).await?;
-            Ok(None)
-        }
-    }
-}
-
-/// What the user has been shown.
-struct View {
-    display: Display,
-    submitted: Option<Instant>,
-    /// The last status, and when it came.
-    latest: Option<(JobStatus, Instant)>,
-    unwritten_saves: u64,
-    /// If so, what the job waits for from outside is this terminal, and that is no news to its user.
-    answers_loads: bool,
-}
-
-impl View {
-    fn new(submitted: Option<Instant>) -> Self {
-        Self { display: Display::new(), submitted, latest: None, unwritten_saves: 0, answers_loads: false }
-    }
-
-    fn has_ended(&self) -> bool {
-        self.latest.as_ref().is_some_and(|(status, _)| status.state != JobState::Running)
-    }
-
-    fn update(&mut self, status: JobStatus) {
-        let before = self.latest.as_ref().map(|(status, _)| status);
-        for failure in status.failures.iter().skip(before.map_or(0, |before| before.failures.len())) {
-            self.display.say(&format!("{} {}", output::error_label(), report::failure(failure)));
-        }
-        if let Some(remark) = &status.remark {
-            if status.state == JobState::Failed {
-                self.display.say(&error_line(remark));
-            } else if !self.answers_loads && before.is_none_or(|before| before.remark != status.remark) {
-                self.display.say(&note_line(remark));
-            }
-        }
-        self.latest = Some((status, Instant::now()));
-    }
-
-    fn save_failed(&mut self, why: &str) {
-        self.unwritten_saves += 1;
-        if self.unwritten_saves <= SAVE_ERRORS_SHOWN_MAX {
-            self.display.say(&error_line(why));
-        }
-    }
-
-    /// The last status, with its clock run on to now.
-    fn status(&self) -> Option<JobStatus> {
-        let (status, received) = self.latest.as_ref()?;
-        let elapsed = self.submitted.map_or(status.elapsed + received.elapsed(), |at| at.elapsed());
-        Some(JobStatus { elapsed, ..status.clone() })
-    }
-
-    fn redraw(&mut self, transfers: usize) {
-        if let Some(status) = self.status() {
-            self.display.show(&status, transfers);
-        }
     }
 }

@@ -1,4 +1,4 @@
-//! `wait`, `cancel` and `get`.
+//! `wait`, `cancel`, `suspend`, `resume` and `get`.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -6,38 +6,47 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ride_node::Client;
-use ride_site::{Block, JobId, JobState, Reply, Request, TypedName};
+use ride_site::{Block, Control, JobId, JobState, Reply, Request, TypedName};
 use tokio::signal::unix::SignalKind;
 
 use crate::args::Place;
-use crate::attach::{Interrupts, attach};
+use crate::attach::{Attachment, Interrupts, attach};
+use crate::contact::{Contact, Patience};
+use crate::disk::is_folder;
 use crate::error::{Error, Exit, Result};
 use crate::report::{self, Outcome};
-use crate::saves::is_folder;
-use crate::target::{Target, request};
+use crate::target::{Target, slowly};
 use crate::{output, text};
 
 pub async fn wait(place: &Place, job: JobId, json: bool) -> Result<()> {
     let target = Target::find(place).await?;
-    let ending = target.ask(job, async |client| {
-        let origin = target.known(client, job).await?.origin;
-        attach(client, (job, origin), None, Interrupts::on(&[SignalKind::interrupt()])?).await
+    let ending = target.ask(job, async |contact| {
+        let contact = contact.with(Patience::ForMajority).await;
+        target.known(&contact, job).await?;
+        let attachment = Attachment { job, submitted: None, writes: true, dir: target.dir(place) };
+        attach(&contact, attachment, &mut Interrupts::on(&[SignalKind::interrupt()])?).await
     });
     ending.await?.report(json)
 }
 
-pub async fn cancel(place: &Place, job: JobId, json: bool) -> Result<()> {
+pub async fn control(place: &Place, job: JobId, control: Control, json: bool) -> Result<()> {
     let target = Target::find(place).await?;
     let mut status = target.status(job).await?;
-    if status.state == JobState::Running {
-        let origin = status.origin;
-        let cancelled =
-            target.ask(job, async |client| match request(client, Request::Cancel { job, origin }).await? {
-                Reply::Done => target.known(client, job).await,
+    let had_ended = status.state.has_ended();
+    if !had_ended {
+        let controlled = target.ask(job, async |contact| {
+            match slowly(contact.request(Request::Control(job, control))).await? {
+                Reply::Done => target.known(contact, job).await,
                 other => Err(Error::from_reply(other)),
-            });
-        status = cancelled.await?;
-    } else {
+            }
+        });
+        status = controlled.await?;
+    }
+    if had_ended && control == Control::Resume && status.state != JobState::Done {
+        let error = Error::refused(format!("job {job} has ended, and only a suspended job can be resumed"));
+        return Err(error.advise("`run --resume` or `submit --resume` starts a job that reuses its results"));
+    }
+    if had_ended {
         output::note(&format!("job {job} had already ended"));
     }
     output::say(&(report::headline(&status) + "\n"));
@@ -52,18 +61,18 @@ pub async fn get(place: &Place, job: JobId, name: TypedName, path: Option<&Path>
     }
     let target = Target::find(place).await?;
     let shown = text::name(&name);
-    let get = async |client: &Client| {
-        target.known(client, job).await?;
-        let block = match request(client, Request::Get { job, name }).await? {
+    let get = async |contact: &Contact| {
+        target.known(contact, job).await?;
+        let block = match slowly(contact.request(Request::Get { job, name })).await? {
             Reply::Block(block) => block,
             other => return Err(Error::failed(Error::from_reply(other))),
         };
         match path {
-            Some(path) => Ok(client.save(&block, path).await?),
+            Some(path) => Ok(contact.client().save(&block, path).await?),
             None if is_folder(&block) => {
                 Err(Error::refused(format!("{shown} is a folder; say where to write it with --output PATH")))
             }
-            None => print_block(client, &block).await,
+            None => print_block(&contact.client(), &block).await,
         }
     };
     target.ask(job, get).await

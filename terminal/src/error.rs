@@ -48,6 +48,7 @@ impl Error {
     pub fn from_reply(reply: Reply) -> Self {
         match reply {
             Reply::Refused(why) => Self::refused(why),
+            Reply::NoMajority(why) => Self::no_node(why),
             _ => Self::failed("the node's reply does not fit the request"),
         }
     }
@@ -60,7 +61,7 @@ impl Error {
 
     pub fn report(self) -> ExitCode {
         if let Some(message) = &self.message {
-            output::say(&output::error_line(message));
+            output::error(message);
         }
         ExitCode::from(self.exit as u8)
     }

@@ -5,8 +5,14 @@
 
 mod args;
 mod attach;
+mod clean;
+mod commentary;
+mod contact;
 mod control;
+mod disk;
+mod dry_run;
 mod error;
+mod host;
 mod listings;
 mod logs;
 mod network;
@@ -23,6 +29,7 @@ mod text;
 use std::process::ExitCode;
 
 use clap::Parser;
+use ride_site::Control;
 use tracing_subscriber::EnvFilter;
 
 use args::{Cli, Command};
@@ -51,7 +58,10 @@ async fn dispatch(Cli { command, place, json }: Cli) -> Result<()> {
         Command::Submit { job, detach } => submit::submit(&place, &job, detach, json).await,
         Command::Check(source) => program::check(&source, json),
         Command::Wait { job } => control::wait(&place, job, json).await,
-        Command::Cancel { job } => control::cancel(&place, job, json).await,
+        Command::Cancel { job } => control::control(&place, job, Control::Cancel, json).await,
+        Command::Suspend { job } => control::control(&place, job, Control::Suspend, json).await,
+        Command::Resume { job } => control::control(&place, job, Control::Resume, json).await,
+        Command::Clean { jobs, all } => clean::clean(&place, jobs, all, json).await,
         Command::Get { job, name, output } => control::get(&place, job, name, output.as_deref()).await,
         Command::Jobs => listings::jobs(&place, json).await,
         Command::Status { job } => listings::status(&place, job, json).await,

@@ -1,16 +1,18 @@
 //! `jobs`, `status`, `nodes` and `why`: each as text for people, and as JSON.
 
-use ride_node::Client;
-use ride_overlay::Member;
-use ride_site::{BlockState, Explanation, JobId, JobState, JobStatus, Reply, Request, RuleStatus, TypedName};
+use std::sync::Arc;
+
+use ride_overlay::{Member, View};
+use ride_site::{BlockState, Explanation, JobId, JobStatus, Reply, Request, RuleStatus, TypedName};
 use serde_json::{Value, json};
 
 use crate::args::Place;
+use crate::contact::Contact;
 use crate::error::{Error, Exit, Result};
-use crate::output::{print, print_json};
+use crate::host::Reached;
+use crate::output::{note, print, print_json};
 use crate::report::{self, field};
-use crate::runs::Reached;
-use crate::target::{Target, request};
+use crate::target::{Target, slowly};
 use crate::text::{self, harmless, table};
 
 pub async fn jobs(place: &Place, json: bool) -> Result<()> {
@@ -25,11 +27,15 @@ pub async fn jobs(place: &Place, json: bool) -> Result<()> {
             text::date(status.submitted_at),
             text::duration(status.elapsed),
             status.closures.ran.to_string(),
+            status.closures.reused.to_string(),
             status.closures.failed.to_string(),
             status.file.clone(),
         ]
     };
-    print(table(["JOB", "STATE", "SUBMITTED", "TIME", "RAN", "FAILED", "FILE"], jobs.iter().map(row)))
+    print(table(
+        ["JOB", "STATE", "SUBMITTED", "TIME", "RAN", "REUSED", "FAILED", "FILE"],
+        jobs.iter().map(row),
+    ))
 }
 
 pub async fn status(place: &Place, job: JobId, json: bool) -> Result<()> {
@@ -44,11 +50,17 @@ pub async fn status(place: &Place, job: JobId, json: bool) -> Result<()> {
     let mut head = report::headline(&status) + "\n";
     field(&mut head, "file", &status.file);
     field(&mut head, "submitted", &text::date(status.submitted_at));
+    if status.recoveries > 0 {
+        let times = text::count(status.recoveries.into(), "time");
+        field(&mut head, "recovered", &format!("{times}, from the loss of a node"));
+    }
     field(&mut head, "note", status.remark.as_deref().unwrap_or_default());
     let mut sections = vec![head];
     if !status.rules.is_empty() {
-        let header =
-            ["LINE", "RULE", "TOTAL", "RAN", "RUNNING", "READY", "WAITING", "SKIPPED", "FAILED", "STUCK"];
+        let header = [
+            "LINE", "RULE", "TOTAL", "RAN", "REUSED", "RUNNING", "READY", "WAITING", "SKIPPED", "FAILED",
+            "STUCK",
+        ];
         sections.push(table(header, status.rules.iter().map(rule_row)));
     }
     if status.nodes.len() > 1 {
@@ -64,25 +76,45 @@ pub async fn status(place: &Place, job: JobId, json: bool) -> Result<()> {
 }
 
 pub async fn nodes(place: &Place, json: bool) -> Result<()> {
-    let members = live_members(Target::find(place).await?).await?;
-    if json {
-        let member = |Member { id, cluster, slots, tags, host, addresses, .. }: &Member| {
-            let id = id.to_string();
-            json!({ "id": id, "cluster": cluster, "slots": slots, "tags": tags, "host": host, "addresses": addresses })
-        };
-        return print_json(&members.iter().map(member).collect::<Vec<_>>());
+    let view = live_view(Target::find(place).await?).await?;
+    for voter in view.voters().iter().filter(|voter| view.member(voter.id).is_none()) {
+        note(&format!("node {voter} is missing, and still has its vote"));
     }
-    let row = |Member { id, cluster, slots, tags, host, addresses, .. }| {
-        [id.to_string(), host, cluster, slots.to_string(), tags.join(","), addresses.join(" ")]
+    if json {
+        let member = |Member { id, cluster, slots, tags, host, addresses, dials_only, .. }: &Member| {
+            json!({
+                "id": id.to_string(), "cluster": cluster, "slots": slots, "tags": tags, "host": host,
+                "addresses": addresses, "voter": view.is_voter(*id), "leader": view.leader() == *id,
+                "leaving": view.is_leaving(*id), "dials_only": dials_only,
+            })
+        };
+        return print_json(&view.members().iter().map(member).collect::<Vec<_>>());
+    }
+    let row = |member: &Member| {
+        let Member { id, cluster, slots, tags, host, addresses, .. } = member.clone();
+        let role = role(&view, member);
+        [id.to_string(), host, cluster, slots.to_string(), role, tags.join(","), addresses.join(" ")]
     };
-    print(table(["NODE", "HOST", "CLUSTER", "SLOTS", "TAGS", "ADDRESSES"], members.into_iter().map(row)))
+    let header = ["NODE", "HOST", "CLUSTER", "SLOTS", "ROLE", "TAGS", "ADDRESSES"];
+    print(table(header, view.members().iter().map(row)))
+}
+
+fn role(view: &View, member: &Member) -> String {
+    let roles = [
+        (view.is_voter(member.id), "voter"),
+        (view.leader() == member.id, "leader"),
+        (view.is_leaving(member.id), "leaving"),
+        (member.dials_only, "dials-only"),
+    ];
+    let roles: Vec<_> = roles.into_iter().filter_map(|(has, role)| has.then_some(role)).collect();
+    if roles.is_empty() { "-".to_owned() } else { roles.join(",") }
 }
 
 pub async fn why(place: &Place, job: JobId, name: TypedName, json: bool) -> Result<()> {
     let target = Target::find(place).await?;
-    let explain = async |client: &Client| {
-        let ended = target.known(client, job).await?.state != JobState::Running;
-        Ok((explain(client, job, name).await?, ended))
+    let explain = async |contact: &Contact| {
+        let ended = target.known(contact, job).await?.state.has_ended();
+        Ok((explain(contact, job, name).await?, ended))
     };
     let (explanation, ended) = target.ask(job, explain).await?;
     if json {
@@ -93,47 +125,40 @@ pub async fn why(place: &Place, job: JobId, name: TypedName, json: bool) -> Resu
     if explanation.state == BlockState::Unknown { Err(Error::silent(Exit::Failed)) } else { Ok(()) }
 }
 
-pub async fn explain(client: &Client, job: JobId, name: TypedName) -> Result<Explanation> {
-    match request(client, Request::Why { job, name }).await? {
+pub async fn explain(contact: &Contact, job: JobId, name: TypedName) -> Result<Explanation> {
+    match slowly(contact.request(Request::Why { job, name })).await? {
         Reply::Why(explanation) => Ok(explanation),
         other => Err(Error::from_reply(other)),
     }
 }
 
 /// Among runs, those of the latest that is still going.
-async fn live_members(target: Target) -> Result<Vec<Member>> {
+async fn live_view(target: Target) -> Result<Arc<View>> {
     let runs = match target {
-        Target::Node(client) => return members(&client).await,
+        Target::Node(contact) => return contact.view().await,
         Target::Runs(runs) => runs,
     };
     let unended = runs.jobs().into_iter().rev().filter_map(|job| runs.find(job).ok());
     for run in unended.filter(|run| run.ended().is_none()) {
         if let Reached::Live(guest) = run.reach().await? {
-            return members(&guest.client).await;
+            return guest.contact.view().await;
         }
     }
     Err(Error::no_node(format!("no node answers, and every run in {} has ended", runs.dir.display())))
-}
-
-async fn members(client: &Client) -> Result<Vec<Member>> {
-    match client.request(Request::Nodes).await? {
-        Reply::Nodes(members) => Ok(members),
-        other => Err(Error::from_reply(other)),
-    }
 }
 
 /// The line that `run --json` prints, and more.
 fn job_json(status: &JobStatus) -> Value {
     let mut value = json!(report::Outcome::of(status));
     value["closures"] = json!(status.closures);
-    value["closures"]["reused"] = json!(0);
+    value["recoveries"] = json!(status.recoveries);
     value["file"] = json!(status.file);
     value["submitted"] = json!(text::date(status.submitted_at));
     value["remark"] = json!(status.remark);
     value
 }
 
-fn rule_row(rule: &RuleStatus) -> [String; 10] {
+fn rule_row(rule: &RuleStatus) -> [String; 11] {
     let counts = rule.closures;
     let cell = |count: u64| if count == 0 { "-".to_owned() } else { count.to_string() };
     [
@@ -141,6 +166,7 @@ fn rule_row(rule: &RuleStatus) -> [String; 10] {
         rule.title.clone(),
         report::total(rule),
         cell(counts.ran),
+        cell(counts.reused),
         cell(counts.running),
         cell(counts.ready),
         cell(counts.waiting),

@@ -5,16 +5,15 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
-use std::pin::pin;
 use std::time::Duration;
 
-use futures::FutureExt;
-use ride_node::{Client, LogEvent};
+use ride_node::LogEvent;
 use ride_overlay::NodeId;
-use ride_site::{BlockState, JobId, JobState, Reply, Request, TypedName};
+use ride_site::{BlockState, JobId, TypedName};
 use serde_json::json;
 
 use crate::args::{Place, Selection};
+use crate::contact::{Contact, Patience};
 use crate::error::{Error, Exit, Result};
 use crate::listings::explain;
 use crate::output;
@@ -44,56 +43,60 @@ pub async fn logs(
         (false, harmless, labelled) => Format::Lines { harmless, labelled },
     };
     let printer = Printer { format, start, unfinished: BTreeMap::new() };
-    target.ask(job, async |client| read(&target, client, job, name.as_ref(), follow, printer).await).await
+    target.ask(job, async |contact| read(&target, contact, job, name.as_ref(), follow, printer).await).await
 }
 
 async fn read(
     target: &Target,
-    client: &Client,
+    contact: &Contact,
     job: JobId,
     name: Option<&TypedName>,
     follow: bool,
     mut printer: Printer,
 ) -> Result<()> {
-    let mut reader = client.logs(job, name.cloned(), follow).await?;
-    let mut end = pin!(end_of_output(target, client, job, name).fuse());
+    let contact = &if follow { contact.with(Patience::ForMajority).await } else { contact.clone() };
+    let live = follow && !target.known(contact, job).await?.state.has_ended();
+    let mut reader = contact.client().logs(job, name.cloned(), follow).await?;
     let (mut silent, mut complete) = (true, true);
-    loop {
-        tokio::select! {
-            event = reader.next() => match event? {
-                Some(LogEvent::Output { node, closure, bytes }) => {
-                    silent = false;
-                    output::print(printer.take(Speaker { closure, node }, &bytes))?;
-                }
-                Some(LogEvent::Missing(why)) => {
-                    complete = false;
-                    output::say(&output::error_line(&why));
-                }
-                None => break,
-            },
-            ended = &mut end, if follow => {
-                ended?;
-                reader.stop_following().await;
+    let (ended, mut has_ended) = tokio::sync::watch::channel(false);
+    let mut is_first = true;
+    let reading = contact.call(async |client| {
+        if !std::mem::take(&mut is_first) {
+            reader.move_to(client.clone());
+        }
+        loop {
+            tokio::select! {
+                event = reader.next() => match event? {
+                    Some(LogEvent::Output { node, closure, bytes }) => {
+                        silent = false;
+                        output::print(printer.take(Speaker { closure, node }, &bytes))?;
+                    }
+                    // A job outlives its nodes, and whoever follows it has had what they printed.
+                    Some(LogEvent::Missing(why)) if live => output::note(&why),
+                    Some(LogEvent::Missing(why)) => {
+                        complete = false;
+                        output::error(&why);
+                    }
+                    None => return Ok(()),
+                },
+                _ = has_ended.changed() => reader.stop_following().await,
             }
         }
-    }
-    output::print(printer.finish())?;
-    // A run that was killed has logs, but no record.
-    if let Ok(status) = target.known(client, job).await
-        && (name.is_none() || silent)
-    {
-        let Reply::Nodes(members) = client.request(Request::Nodes).await? else { return Ok(()) };
-        let gone = |(node, ran): &&(NodeId, u64)| *ran > 0 && members.iter().all(|member| member.id != *node);
-        for (node, _) in status.nodes.iter().filter(gone) {
-            complete = false;
-            output::say(&output::error_line(&format!("node {node} is gone, and with it its closures' logs")));
+    });
+    let watching = async {
+        if follow {
+            end_of_output(target, contact, job, name).await?;
+            ended.send_replace(true);
         }
-    }
+        Ok(())
+    };
+    tokio::try_join!(reading, watching)?;
+    output::print(printer.finish())?;
     if silent {
         // A mistake must not pass for a closure that printed nothing.
-        target.known(client, job).await?;
+        target.known(contact, job).await?;
         if let Some(name) = name
-            && explain(client, job, name.clone()).await?.state == BlockState::Unknown
+            && explain(contact, job, name.clone()).await?.state == BlockState::Unknown
         {
             return Err(Error::failed(format!("{} is no result of any rule of job {job}", text::name(name))));
         }
@@ -102,11 +105,20 @@ async fn read(
 }
 
 /// Returns once the job, or the closure that makes `name`, will print nothing more.
-async fn end_of_output(target: &Target, client: &Client, job: JobId, name: Option<&TypedName>) -> Result<()> {
-    use BlockState::{Ready, Running, Waiting};
-    while target.known(client, job).await?.state == JobState::Running {
+async fn end_of_output(
+    target: &Target,
+    contact: &Contact,
+    job: JobId,
+    name: Option<&TypedName>,
+) -> Result<()> {
+    // A name may be forgotten for a moment, while its job recovers from a loss.
+    use BlockState::{Forgotten, Ready, Running, Waiting};
+    while !target.known(contact, job).await?.state.has_ended() {
         if let Some(name) = name
-            && !matches!(explain(client, job, name.clone()).await?.state, Waiting | Ready | Running)
+            && !matches!(
+                explain(contact, job, name.clone()).await?.state,
+                Waiting | Ready | Running | Forgotten
+            )
         {
             break;
         }

@@ -1,12 +1,16 @@
 //! The two output streams. A closed one never causes a panic, and never stops a job.
 
 use std::io::{self, Write};
+use std::sync::OnceLock;
 
 use console::style;
+use indicatif::MultiProgress;
 use serde::Serialize;
 
 use crate::error::{Error, Exit, Result};
 use crate::text::harmless;
+
+static SCREEN: OnceLock<MultiProgress> = OnceLock::new();
 
 /// Writes a result to standard output.
 pub fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
@@ -25,21 +29,23 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
     print(serde_json::to_string(value).map_err(Error::failed)? + "\n")
 }
 
-/// Writes whole lines to standard error. If that fails, there is nowhere to tell of it.
+/// Where live bars are drawn.
+pub fn screen() -> &'static MultiProgress {
+    SCREEN.get_or_init(MultiProgress::new)
+}
+
+/// Writes whole lines to standard error, above any bars. If that fails, there is nowhere to tell of it.
 pub fn say(lines: &str) {
-    let _ = io::stderr().write_all(lines.as_bytes());
+    let write = || _ = io::stderr().write_all(lines.as_bytes());
+    SCREEN.get().map_or_else(write, |screen| screen.suspend(write));
 }
 
 pub fn note(message: &str) {
-    say(&note_line(message));
+    say(&format!("{} {}\n", style("note:").for_stderr().bold(), harmless(message)));
 }
 
-pub fn note_line(message: &str) -> String {
-    format!("{} {}\n", style("note:").for_stderr().bold(), harmless(message))
-}
-
-pub fn error_line(message: &str) -> String {
-    format!("{} {}\n", error_label(), harmless(message))
+pub fn error(message: &str) {
+    say(&format!("{} {}\n", error_label(), harmless(message)));
 }
 
 pub fn error_label() -> impl std::fmt::Display {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressStyle};
 use ride_site::{JobStatus, RuleStatus};
 
 use crate::text::{self, harmless};
@@ -17,26 +17,18 @@ const INTERVAL_MAX: Duration = Duration::from_secs(600);
 
 /// The bars leave the screen when it is dropped.
 pub enum Display {
-    Bars { screen: MultiProgress, headline: ProgressBar, bars: Vec<ProgressBar> },
+    Bars { headline: ProgressBar, bars: Vec<ProgressBar> },
     Plain { last_line: Instant, interval: Duration },
 }
 
 impl Display {
     pub fn new() -> Self {
-        let screen = MultiProgress::new();
+        let screen = output::screen();
         if screen.is_hidden() {
             return Self::Plain { last_line: Instant::now(), interval: INTERVAL_MIN };
         }
         let headline = screen.add(ProgressBar::no_length().with_style(style("{wide_msg}")));
-        Self::Bars { screen, headline, bars: Vec::new() }
-    }
-
-    /// Writes lines that stay, above the bars.
-    pub fn say(&self, lines: &str) {
-        match self {
-            Self::Bars { screen, .. } => screen.suspend(|| output::say(lines)),
-            Self::Plain { .. } => output::say(lines),
-        }
+        Self::Bars { headline, bars: Vec::new() }
     }
 
     /// `transfers` counts the saves and loads that this terminal has yet to finish.
@@ -51,12 +43,12 @@ impl Display {
                 (*last_line, *interval) = (Instant::now(), INTERVAL_MAX.min(*interval * 2));
             }
             Self::Plain { .. } => {}
-            Self::Bars { screen, headline, bars } => {
+            Self::Bars { headline, bars } => {
                 headline.set_message(line);
                 let rules = most_active(&status.rules);
                 bars.resize_with(rules.len(), || {
                     let style = style("{prefix} {bar:20.cyan/blue} {wide_msg}").progress_chars("━╸─");
-                    screen.add(ProgressBar::no_length().with_style(style))
+                    output::screen().add(ProgressBar::no_length().with_style(style))
                 });
                 let widths = rules.iter().map(|rule| console::measure_text_width(&harmless(&rule.title)));
                 let width = widths.max().unwrap_or(0).min(TITLE_WIDTH_MAX);
@@ -68,7 +60,7 @@ impl Display {
 
 impl Drop for Display {
     fn drop(&mut self) {
-        if let Self::Bars { headline, bars, .. } = self {
+        if let Self::Bars { headline, bars } = self {
             bars.iter().chain([&*headline]).for_each(ProgressBar::finish_and_clear);
         }
     }
@@ -89,7 +81,7 @@ fn most_active(rules: &[RuleStatus]) -> Vec<&RuleStatus> {
 
 fn draw(bar: &ProgressBar, rule: &RuleStatus, title_width: usize) {
     let counts = &rule.closures;
-    let ended = counts.ran + counts.failed + counts.skipped;
+    let ended = counts.ran + counts.reused + counts.failed + counts.skipped;
     // A standing query's total is unknown until it is complete, so its bar is of the closures seen so far.
     let seen = ended + counts.running + counts.ready + counts.waiting + u64::from(!rule.complete);
     bar.update(|state| {
@@ -98,6 +90,6 @@ fn draw(bar: &ProgressBar, rule: &RuleStatus, title_width: usize) {
     });
     let title = harmless(&rule.title);
     bar.set_prefix(console::pad_str(&title, title_width, console::Alignment::Left, Some("…")).into_owned());
-    let ran = format!("{}/{}", counts.ran, report::total(rule));
-    bar.set_message([vec![ran], report::other_counts(counts)].concat().join(", "));
+    let made = format!("{}/{}", counts.ran + counts.reused, report::total(rule));
+    bar.set_message([vec![made], report::other_counts(counts)].concat().join(", "));
 }

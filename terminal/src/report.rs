@@ -36,12 +36,12 @@ struct Share {
 
 impl Outcome {
     pub fn of(status: &JobStatus) -> Self {
-        let Counts { ran, failed, skipped, .. } = status.closures;
+        let Counts { ran, reused, failed, skipped, .. } = status.closures;
         Self {
             job: status.job.to_string(),
             state: status.state,
             seconds: seconds(status.elapsed),
-            closures: Totals { ran, reused: 0, failed, skipped },
+            closures: Totals { ran, reused, failed, skipped },
             nodes: status.nodes.iter().map(|&(id, ran)| Share { id: id.to_string(), ran }).collect(),
         }
     }
@@ -55,6 +55,7 @@ pub fn seconds(duration: Duration) -> f64 {
 pub fn state(state: JobState) -> &'static str {
     match state {
         JobState::Running => "running",
+        JobState::Suspended => "suspended",
         JobState::Done => "done",
         JobState::Failed => "failed",
         JobState::Stuck => "stuck",
@@ -85,8 +86,10 @@ pub fn headline(status: &JobStatus) -> String {
 
 /// Each count that is not zero, but for `ran`: `2 running`, `1 failed`.
 pub fn other_counts(counts: &Counts) -> Vec<String> {
-    let &Counts { ran: _, failed, skipped, stuck, running, ready, waiting } = counts;
+    let &Counts { ran: _, reused, foreseen, failed, skipped, stuck, running, ready, waiting } = counts;
     let labelled = [
+        (reused, "reused"),
+        (foreseen, "would run"),
         (failed, "failed"),
         (stuck, "stuck"),
         (running, "running"),

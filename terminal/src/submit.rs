@@ -1,23 +1,37 @@
 //! `run` and `submit`: from a program's file to a job.
 
+use std::cell::Cell;
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use futures::{StreamExt, TryStreamExt};
-use ride_closure::Compiled;
+use ride_closure::{Compiled, Plan};
 use ride_node::{Client, ClientError};
-use ride_overlay::NodeId;
-use ride_site::{Block, JobId, Reply, Request, Submission};
+use ride_site::{Block, Control, JobId, Reply, Request, Submission};
 use tokio::signal::unix::SignalKind;
 
 use crate::args::{JobArgs, Place};
-use crate::attach::{Interrupts, TRANSFERS_MAX, attach};
-use crate::error::{Error, Result};
+use crate::attach::{Attachment, Ending, Interrupts, TRANSFERS_MAX, attach};
+use crate::contact::{Contact, Patience, ask};
+use crate::error::{Error, Exit, Result};
+use crate::host::Host;
 use crate::program::Program;
-use crate::runs::{Record, Runs};
-use crate::target::request;
-use crate::{output, target, text};
+use crate::runs::{HALT_TIME_MAX, Inheritance, Record, Run, Runs};
+use crate::target::slowly;
+use crate::{dry_run, output, target, text};
+
+/// A job that is about to be submitted.
+struct Draft<'a> {
+    args: &'a JobArgs,
+    plan: Arc<Plan>,
+    code_files: Vec<PathBuf>,
+    loads: Vec<String>,
+    interrupts: Interrupts,
+}
 
 pub async fn run(
     place: &Place,
@@ -29,89 +43,163 @@ pub async fn run(
     if place.ticket.is_some() {
         return Err(Error::refused("`ride run` starts its own nodes; `ride submit` takes a ticket"));
     }
-    let program = Program::read(&args.source)?;
-    let runs = Runs::at(place);
-    let (mut run, lock) = runs.claim(Record::new(&program.compiled.plan, nodes, now()))?;
-    let pruning = tokio::task::spawn_blocking(move || runs.prune());
-    let host = run.host(lock, slots.unwrap_or_else(ride_node::default_slots)).await?;
-    let ending = async {
-        let submitted = Instant::now();
-        let submission = upload(host.client(), program, args.fail_fast).await?;
-        // The nodes end with this process, so a polite kill had better leave a record of the job.
-        let mut interrupts = Interrupts::on(&[SignalKind::interrupt(), SignalKind::terminate()])?;
-        let job = admit(host.client(), submission, &mut interrupts).await?;
-        attach(host.client(), job, Some(submitted), interrupts).await
+    // The nodes end with this process, so a polite kill had better leave a record of the job.
+    let mut draft =
+        Draft::new(args, Program::read(&args.source)?, &[SignalKind::interrupt(), SignalKind::terminate()])?;
+    let (runs, slots) = (Runs::at(place), slots.unwrap_or_else(ride_node::default_slots));
+    if args.dry_run {
+        return run_dry(&runs, draft, slots, json).await;
     }
-    .await;
+    let (mut run, lock) = runs.claim(Record::new(&draft.plan, nodes, now()))?;
+    let prune = || {
+        let runs = runs.clone();
+        tokio::task::spawn_blocking(move || runs.prune())
+    };
+    // A run that resumes reads the old ones for as long as it lasts.
+    let pruning = (!args.resume).then(prune);
+    let mut host =
+        draft.start(&runs, &mut run, lock, slots).await.inspect_err(|error| run.record_end(Err(error)))?;
+    let ending = draft.run_on(&mut host, &runs).await;
     run.record_end(ending.as_ref().map(|ending| &ending.status));
-    if let Ok(notes) = pruning.await {
-        notes.iter().for_each(|note| output::note(note));
-    }
     let outcome = ending.and_then(|ending| ending.report(json));
     host.stop().await;
+    pruning.unwrap_or_else(prune).await.iter().flatten().for_each(|note| output::note(note));
     outcome
+}
+
+/// No code runs, so an embedded node does for any number.
+async fn run_dry(runs: &Runs, mut draft: Draft<'_>, slots: u32, json: bool) -> Result<()> {
+    let (mut run, lock) = runs.claim_dry(Record::new(&draft.plan, None, now()))?;
+    let ending = async {
+        let mut host = draft.start(runs, &mut run, lock, slots).await?;
+        let ending = draft.run_on(&mut host, runs).await;
+        host.stop().await;
+        ending
+    }
+    .await;
+    run.folder.await_halt(Instant::now() + HALT_TIME_MAX).await;
+    if let Err(error) = run.folder.remove() {
+        output::note(&error.to_string());
+    }
+    dry_run::report(&ending?.status, json)
 }
 
 pub async fn submit(place: &Place, args: &JobArgs, detach: bool, json: bool) -> Result<()> {
     let program = Program::read(&args.source)?;
-    let client = target::node(place).await?;
-    let submitted = Instant::now();
-    let submission = upload(&client, program, args.fail_fast).await?;
-    let file = text::harmless(&submission.plan.file);
-    let mut interrupts = Interrupts::on(&[SignalKind::interrupt()])?;
-    let (job, origin) = admit(&client, submission, &mut interrupts).await?;
-    match (detach, json) {
-        (true, true) => output::print_json(&serde_json::json!({ "job": job.to_string() })),
-        (true, false) => output::print(format!("{job}\n")),
-        (false, _) => {
-            output::say(&format!("job {job} runs {file}\n"));
-            attach(&client, (job, origin), Some(submitted), interrupts).await?.report(json)
+    let contact = target::node(place).await?.with(Patience::ForNode).await;
+    let mut draft = Draft::new(args, program, &[SignalKind::interrupt()])?;
+    let submitted = Some(Instant::now());
+    let job = draft.admit(&contact).await?;
+    if detach {
+        return match json {
+            true => output::print_json(&serde_json::json!({ "job": job.to_string() })),
+            false => output::print(format!("{job}\n")),
+        };
+    }
+    if !args.dry_run {
+        output::say(&format!("job {job} runs {}\n", text::harmless(&draft.plan.file)));
+    }
+    let attachment = Attachment { job, submitted, writes: !args.dry_run, dir: place.dir.clone() };
+    let ending =
+        attach(&contact.with(Patience::ForMajority).await, attachment, &mut draft.interrupts).await?;
+    if !args.dry_run {
+        return ending.report(json);
+    }
+    let cleaned = tokio::select! {
+        reply = contact.request(Request::Clean { jobs: vec![job], all: false }) => reply,
+        () = draft.interrupts.next() => Err(Error::failed("interrupted")),
+    };
+    if !matches!(cleaned, Ok(Reply::Cleaned { .. })) {
+        let cause = cleaned.map_or_else(|error| error, Error::from_reply);
+        output::note(&format!("the dry run stays in the network as job {job}: {cause}"));
+    }
+    dry_run::report(&ending.status, json)
+}
+
+impl<'a> Draft<'a> {
+    fn new(args: &'a JobArgs, program: Program, signals: &[SignalKind]) -> Result<Self> {
+        let Compiled { plan, loads, .. } = program.compiled;
+        let code_files = plan.code_files.iter().map(|file| program.folder.join(&file.path)).collect();
+        Ok(Self { args, plan: Arc::new(plan), code_files, loads, interrupts: Interrupts::on(signals)? })
+    }
+
+    async fn start(&mut self, runs: &Runs, run: &mut Run, lock: File, slots: u32) -> Result<Host> {
+        let start = async {
+            let inheritance =
+                if self.args.resume { runs.bequeath(run.job).await } else { Inheritance::default() };
+            run.host(lock, slots, inheritance).await
+        };
+        tokio::select! {
+            host = start => host,
+            () = self.interrupts.next() => Err(Error::failed("interrupted before the job started")),
+        }
+    }
+
+    async fn run_on(&mut self, host: &mut Host, runs: &Runs) -> Result<Ending> {
+        let contact = host.contact().with(Patience::ForMajority).await;
+        let ending = async {
+            let submitted = Some(Instant::now());
+            let job = self.admit(&contact).await?;
+            let attachment =
+                Attachment { job, submitted, writes: !self.args.dry_run, dir: Some(runs.dir.clone()) };
+            attach(&contact, attachment, &mut self.interrupts).await
+        };
+        tokio::select! {
+            ending = ending => ending,
+            error = host.wrecked() => Err(error),
+        }
+    }
+
+    /// An interrupt during admission cancels the job as soon as it has an id.
+    async fn admit(&mut self, contact: &Contact) -> Result<JobId> {
+        let Self { args, plan, code_files, loads, interrupts } = self;
+        let (token, submitted_at) = (RandomState::new().hash_one(()), now());
+        let is_sent = Cell::new(false);
+        let submit = async |client: &Client| {
+            let code_files = upload(client, code_files.iter().cloned()).await?;
+            let blocks = upload(client, loads.iter().map(PathBuf::from)).await?;
+            let loads = loads.iter().cloned().zip(blocks).collect();
+            let (plan, fail_fast, reuse) = (plan.clone(), args.fail_fast, args.reuse());
+            let submission = Submission { token, plan, code_files, loads, fail_fast, reuse, submitted_at };
+            is_sent.set(true);
+            match slowly(ask(client, Request::Submit(Box::new(submission)))).await? {
+                Reply::Admitted(job) => Ok(job),
+                other => Err(Error::from_reply(other)),
+            }
+        };
+        let mut admission = pin!(async {
+            contact.call(submit).await.map_err(|error| match error.exit {
+                Exit::NoNode if is_sent.get() => {
+                    error.advise("`ride jobs` will show whether the job started")
+                }
+                _ => error,
+            })
+        });
+        tokio::select! {
+            admitted = &mut admission => return admitted,
+            () = interrupts.next() => {}
+        }
+        if !is_sent.get() {
+            return Err(Error::failed("interrupted before the job started"));
+        }
+        let cancellation = async {
+            let job = admission.await?;
+            contact.request(Request::Control(job, Control::Cancel)).await?;
+            Ok(job)
+        };
+        tokio::select! {
+            cancelled = cancellation => cancelled,
+            () = interrupts.next() => Err(Error::failed("interrupted; `ride jobs` shows whether the job started")),
         }
     }
 }
 
-async fn upload(client: &Client, program: Program, fail_fast: bool) -> Result<Submission> {
-    let Compiled { plan, loads, .. } = program.compiled;
-    let code_files = plan.code_files.iter().map(|file| program.folder.join(&file.path));
-    let code_files = upload_all(client, code_files).await?;
-    let blocks = upload_all(client, loads.iter().map(PathBuf::from)).await?;
-    let loads = loads.into_iter().zip(blocks).collect();
-    Ok(Submission { plan: Arc::new(plan), code_files, loads, fail_fast, submitted_at: now() })
-}
-
-async fn upload_all(client: &Client, paths: impl Iterator<Item = PathBuf>) -> Result<Vec<Block>> {
+async fn upload(client: &Client, paths: impl Iterator<Item = PathBuf>) -> Result<Vec<Block>> {
     let uploads = futures::stream::iter(paths).map(|path| async move { client.upload(&path).await });
     uploads.buffered(TRANSFERS_MAX).try_collect().await.map_err(|error| match error {
         ClientError::Failed(why) => Error::refused(why),
         other => other.into(),
     })
-}
-
-/// Gives the job and its origin. An interrupt during admission cancels the job as soon as it has an id.
-async fn admit(
-    client: &Client,
-    submission: Submission,
-    interrupts: &mut Interrupts,
-) -> Result<(JobId, NodeId)> {
-    let mut admission = std::pin::pin!(async {
-        match request(client, Request::Submit(Box::new(submission))).await? {
-            Reply::Admitted { job, origin } => Ok((job, origin)),
-            other => Err(Error::from_reply(other)),
-        }
-    });
-    tokio::select! {
-        admitted = &mut admission => return admitted,
-        () = interrupts.next() => {}
-    }
-    let cancellation = async {
-        let (job, origin) = admission.await?;
-        request(client, Request::Cancel { job, origin }).await?;
-        Ok((job, origin))
-    };
-    tokio::select! {
-        cancelled = cancellation => cancelled,
-        () = interrupts.next() => Err(Error::failed("interrupted; `ride jobs` shows whether the job started")),
-    }
 }
 
 fn now() -> u64 {

@@ -1,43 +1,49 @@
 //! Finding whom to ask: a joined node, or else the runs in a folder.
 
 use std::env;
+use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
-use ride_node::{Client, Ticket};
-use ride_overlay::membership::SILENCE_MAX;
+use ride_node::Ticket;
 use ride_site::{JobId, JobState, JobStatus, Reply, Request};
 
 use crate::args::Place;
+use crate::contact::{Contact, Way};
 use crate::error::{Error, Exit, Result};
+use crate::host::Reached;
 use crate::output;
-use crate::runs::{Reached, Run, Runs};
+use crate::runs::{KILLED, Run, Runs};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const SLOW: Duration = Duration::from_secs(5);
 
 pub enum Target {
-    Node(Client),
+    Node(Contact),
     Runs(Runs),
 }
 
 /// Connects to a joined node.
-pub async fn node(place: &Place) -> Result<Client> {
-    if let Some(ticket) = ticket(place) {
-        return Ok(Client::by_ticket(&Ticket::read(&ticket).map_err(Error::refused)?).await?);
-    }
-    let dir = place.dir.clone().map_or_else(ride_node::default_dir, Ok).map_err(Error::no_node)?;
-    Ok(Client::by_dir(&dir).await?)
+pub async fn node(place: &Place) -> Result<Contact> {
+    let way = match ticket(place) {
+        Some(ticket) => Way::Ticket(Ticket::read(&ticket).map_err(Error::refused)?),
+        None => Way::Dir(place.dir.clone().map_or_else(ride_node::default_dir, Ok).map_err(Error::no_node)?),
+    };
+    Ok(Contact::new(way.connect().await?, vec![way]))
 }
 
-/// Makes a request that other nodes must answer too, and says so if they are slow.
-pub async fn request(client: &Client, request: Request) -> Result<Reply> {
-    let mut reply = pin!(client.request(request));
-    if let Ok(reply) = tokio::time::timeout(PATIENCE, &mut reply).await {
-        return Ok(reply?);
+/// Awaits what other nodes must answer too, and says so if they are slow.
+pub async fn slowly<T>(answer: impl Future<Output = T>) -> T {
+    let mut answer = pin!(answer);
+    if let Ok(answer) = tokio::time::timeout(SLOW, &mut answer).await {
+        return answer;
     }
-    let limit = SILENCE_MAX.as_secs();
-    output::note(&format!("waiting for all nodes to answer; one that is silent for {limit} s is dropped"));
-    Ok(reply.await?)
+    output::note("waiting for other nodes to answer; one that stays silent is dropped");
+    answer.await
+}
+
+/// The node's folder that the environment names, if the command line names none.
+pub fn implied_dir(place: &Place) -> Option<String> {
+    variable("RIDE_DIR").filter(|_| place.dir.is_none())
 }
 
 fn ticket(place: &Place) -> Option<String> {
@@ -53,11 +59,9 @@ impl Target {
     pub async fn find(place: &Place) -> Result<Self> {
         let runs = Runs::at(place);
         match node(place).await {
-            Err(error)
-                if error.exit == Exit::NoNode && ticket(place).is_none() && !runs.jobs().is_empty() =>
-            {
+            Err(error) if error.exit == Exit::NoNode && ticket(place).is_none() && runs.exist() => {
                 // The user may have meant that node, whose jobs have the same numbers.
-                if let (None, Some(dir)) = (&place.dir, variable("RIDE_DIR")) {
+                if let Some(dir) = implied_dir(place) {
                     output::note(&format!(
                         "no node answers in {dir}; using the runs in {}",
                         runs.dir.display()
@@ -65,21 +69,30 @@ impl Target {
                 }
                 Ok(Self::Runs(runs))
             }
-            client => client.map(Self::Node),
+            contact => contact.map(Self::Node),
+        }
+    }
+
+    /// The `--dir` by which another command would find the same.
+    pub fn dir(&self, place: &Place) -> Option<PathBuf> {
+        match self {
+            Self::Node(_) => place.dir.clone(),
+            Self::Runs(runs) => Some(runs.dir.clone()),
         }
     }
 
     /// Gives `ask` a node that can answer for the job. The nodes of a run that has ended start again for it.
-    pub async fn ask<T>(&self, job: JobId, ask: impl AsyncFnOnce(&Client) -> Result<T>) -> Result<T> {
-        let run = match self {
-            Self::Node(client) => return ask(client).await,
-            Self::Runs(runs) => runs.find(job)?,
+    pub async fn ask<T>(&self, job: JobId, ask: impl AsyncFnOnce(&Contact) -> Result<T>) -> Result<T> {
+        let runs = match self {
+            Self::Node(contact) => return ask(contact).await,
+            Self::Runs(runs) => runs,
         };
-        match run.reach().await? {
-            Reached::Live(guest) => ask(&guest.client).await,
+        match runs.find(job)?.reach().await? {
+            Reached::Live(guest) => ask(&guest.contact).await,
             Reached::Idle(lock) => {
-                let host = run.host(lock, 0).await?;
-                let answer = ask(host.client()).await;
+                // It may have ended since its record was read.
+                let host = runs.find(job)?.revive(lock).await?;
+                let answer = ask(host.contact()).await;
                 host.stop().await;
                 answer
             }
@@ -88,7 +101,7 @@ impl Target {
 
     pub async fn jobs(&self) -> Result<Vec<JobStatus>> {
         let runs = match self {
-            Self::Node(client) => return list(client, None).await,
+            Self::Node(contact) => return list(contact, None).await,
             Self::Runs(runs) => runs,
         };
         let mut statuses = Vec::new();
@@ -103,14 +116,14 @@ impl Target {
 
     pub async fn status(&self, job: JobId) -> Result<JobStatus> {
         match self {
-            Self::Node(client) => self.known(client, job).await,
+            Self::Node(contact) => self.known(contact, job).await,
             Self::Runs(runs) => run_status(runs, &runs.find(job)?).await,
         }
     }
 
-    /// The job as the client that [`Target::ask`] gave knows it.
-    pub async fn known(&self, client: &Client, job: JobId) -> Result<JobStatus> {
-        status(client, job).await?.ok_or_else(|| self.unknown_job(job))
+    /// The job as the contact that [`Target::ask`] gave knows it.
+    pub async fn known(&self, contact: &Contact, job: JobId) -> Result<JobStatus> {
+        status(contact, job).await?.ok_or_else(|| self.unknown_job(job))
     }
 
     fn unknown_job(&self, job: JobId) -> Error {
@@ -127,12 +140,12 @@ impl Target {
 }
 
 /// None if the network knows no such job.
-async fn status(client: &Client, job: JobId) -> Result<Option<JobStatus>> {
-    Ok(list(client, Some(job)).await?.pop())
+async fn status(contact: &Contact, job: JobId) -> Result<Option<JobStatus>> {
+    Ok(list(contact, Some(job)).await?.pop())
 }
 
-async fn list(client: &Client, job: Option<JobId>) -> Result<Vec<JobStatus>> {
-    match request(client, Request::Jobs(job)).await? {
+async fn list(contact: &Contact, job: Option<JobId>) -> Result<Vec<JobStatus>> {
+    match slowly(contact.request(Request::Jobs(job))).await? {
         Reply::Jobs(jobs) => Ok(jobs),
         other => Err(Error::from_reply(other)),
     }
@@ -143,14 +156,14 @@ async fn run_status(runs: &Runs, run: &Run) -> Result<JobStatus> {
         return Ok(status.clone());
     }
     match run.reach().await? {
-        Reached::Live(guest) => Ok(status(&guest.client, run.job).await?.unwrap_or_else(|| JobStatus {
+        Reached::Live(guest) => Ok(status(&guest.contact, run.job).await?.unwrap_or_else(|| JobStatus {
             state: JobState::Running,
             ..run.cut_short("it is being submitted".to_owned())
         })),
         Reached::Idle(_lock) => {
             // It may have ended in good order since its record was read.
             let run = runs.find(run.job)?;
-            Ok(run.ended().cloned().unwrap_or_else(|| run.cut_short("its `ride run` was killed".to_owned())))
+            Ok(run.ended().cloned().unwrap_or_else(|| run.cut_short(KILLED.to_owned())))
         }
     }
 }

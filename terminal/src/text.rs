@@ -52,8 +52,13 @@ pub fn name(name: &TypedName) -> String {
 pub fn duration(duration: Duration) -> String {
     match duration.as_secs() {
         0..60 => format!("{:.2}s", duration.as_secs_f64()),
-        seconds => humantime::format_duration(Duration::from_secs(seconds)).to_string(),
+        _ => whole_duration(duration),
     }
+}
+
+/// To the second.
+pub fn whole_duration(duration: Duration) -> String {
+    humantime::format_duration(Duration::from_secs(duration.as_secs())).to_string()
 }
 
 pub fn date(seconds_since_epoch: u64) -> String {

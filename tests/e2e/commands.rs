@@ -207,9 +207,8 @@ fn a_users_own_folders_under_dir_are_left_alone() {
 #[test]
 fn with_no_node_the_exit_status_is_3() {
     let desk = Desk::with(ONE);
-    for command in
-        ["submit main.ride", "jobs", "nodes", "status 1", "wait 1", "cancel 1", "logs 1", "get 1 X"]
-    {
+    let of_a_job = ["status 1", "wait 1", "cancel 1", "suspend 1", "resume 1", "logs 1", "get 1 X"];
+    for command in ["submit main.ride", "jobs", "nodes", "clean"].into_iter().chain(of_a_job) {
         desk.ride(command).exits(3).says("no node");
     }
     desk.found("gone", "").process.kill();

@@ -1,5 +1,6 @@
 //! Asking about jobs: those of a joined network, and those of `ride run`, during the run and after it.
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::support::{Desk, until};
@@ -184,4 +185,92 @@ fn why_tells_the_entries_that_a_scatter_left_from_those_that_it_did_not() {
     desk.ride("run main.ride").exits(0);
     assert_eq!(desk.ride("why 1 M.a --json").exits(0).json()["state"], "made");
     assert_eq!(desk.ride("why 1 M.b --json").exits(0).json()["state"], "unwritten");
+}
+
+#[test]
+fn nodes_tells_who_votes_and_who_leads() {
+    let desk = Desk::new();
+    let nodes = desk.network(4, "--slots 0");
+    let count = |role: &str| desk.members(&nodes[3]).iter().filter(|member| member[role] == true).count();
+    assert_eq!(["voter", "leader", "leaving", "dials_only"].map(count), [3, 1, 0, 0]);
+    let table = desk.ride("nodes --dir n3").exits(0).prints("voter,leader").stdout;
+    assert_eq!(table.matches("voter").count(), 3);
+}
+
+#[test]
+fn followed_logs_move_to_another_node_and_repeat_no_line() {
+    let desk = Desk::with("A : 'echo first; await go; echo last; touch A';");
+    let worker = desk.found("worker", "--slots 1");
+    let mut onlookers = ["b", "c"].map(|name| desk.join(name, &worker, "--slots 0"));
+    let job = desk.detach("main.ride", &worker);
+    let follows = ["", "A"].map(|name| desk.start(&format!("logs {job} {name} --follow --dir c")));
+    until("the first line is followed", || follows.iter().all(|logs| logs.stdout().ends_with("first\n")));
+    onlookers[1].process.kill();
+    desk.await_recovery(job, &worker);
+    desk.write("go", "");
+    assert_eq!(follows.map(|logs| logs.end().exits(0).stdout), ["A | first\nA | last\n", "first\nlast\n"]);
+}
+
+#[test]
+fn a_terminal_moves_to_a_node_that_joined_later_and_repeats_no_failure() {
+    let desk = Desk::with(
+        "Bad : 'exit 7'; Want.* : 'await go; touch Want/a'; In.n = Want.n : home.'load $n';
+         () = In.n : home.'save $n.copy'; Worse = In.'a' : 'exit 8';",
+    );
+    desk.write("a", "late\n".repeat(5000));
+    let mut first = desk.found("first", "--slots 2");
+    let submit = desk.start("submit main.ride --ticket first/ticket");
+    until("the failure is shown", || submit.stderr().contains("Bad failed"));
+    let _later = ["b", "c"].map(|name| desk.join(name, &first, "--slots 2"));
+    // The terminal asks for the members' addresses a few times a second.
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    first.process.kill();
+    until("the terminal tells of the recovery", || submit.stderr().contains("lost a node"));
+    desk.write("go", "");
+    let told = submit.end().exits(1).says("moved to another member").stderr;
+    let times = ["Bad failed", "Worse failed", "lost a node"].map(|news| told.matches(news).count());
+    assert_eq!(times, [1, 1, 1], "{told}");
+    assert!(desk.read("a.copy") == desk.read("a"));
+}
+
+#[test]
+fn a_submission_whose_node_dies_is_sent_again_and_is_one_job() {
+    let desk = Desk::with("In : home.'load in'; N = In : 'wc -c < In > N'; () = N : home.'save n';");
+    desk.write("in", vec![b'x'; 3 << 20]);
+    let mut nodes = desk.network(3, "--slots 1");
+    nodes[1..].iter().for_each(|node| node.process.signal(Signal::STOP));
+    let submit = desk.start("submit main.ride --dir n0");
+    until("the upload has come", || !desk.shell("find n0 -type f -size +2M").stdout.is_empty());
+    nodes[0].process.kill();
+    nodes[1..].iter().for_each(|node| node.process.signal(Signal::CONT));
+    submit.end().exits(0);
+    assert_eq!(desk.read("n"), format!("{}\n", 3 << 20));
+    assert_eq!(desk.ride("jobs --json --dir n1").exits(0).json().as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn saves_of_a_history_that_was_lost_are_rewritten_or_removed() {
+    // `Last` needs the bytes of `Noise`, which only the lost node had.
+    let desk = Desk::with(
+        "Noise : 'head -c 100000 /dev/urandom > Noise';
+         Sum = Noise : 'cksum < Noise | cut -d\" \" -f1 > Sum';
+         Named.* = Sum : 'touch Named/n$(cat Sum)';
+         Gate = Sum : 'await go; touch Gate';
+         Last = Noise Gate : 'cksum < Noise | cut -d\" \" -f1 > Last';
+         () = Sum : home.'save sum'; () = Last : home.'save last'; () = Named.n : home.'save named/$n';",
+    );
+    let keeper = desk.found("keeper", "--slots 0");
+    let mut lost = desk.join("lost", &keeper, "--slots 2 --cluster away");
+    let submit = desk.start("submit main.ride --dir keeper");
+    until("the first saves are written", || {
+        desk.has("sum") && desk.list("named").iter().any(|n| n.starts_with('n'))
+    });
+    let first = desk.read("sum");
+    lost.process.kill();
+    let _other = desk.join("other", &keeper, "--slots 2 --cluster away");
+    desk.write("go", "");
+    submit.end().exits(0);
+    let last = desk.read("last");
+    assert_ne!(last, first);
+    assert_eq!((desk.list("named"), desk.read("sum")), (vec![format!("n{}", last.trim())], last));
 }

@@ -1,0 +1,83 @@
+//! What an attached terminal tells its user while a job runs. Each piece of news is told once.
+
+use std::collections::HashSet;
+use std::time::Instant;
+
+use ride_site::{JobState, JobStatus};
+
+use crate::attach::Attachment;
+use crate::progress::Display;
+use crate::{output, report};
+
+pub struct Commentary {
+    display: Display,
+    submitted: Option<Instant>,
+    resume_command: String,
+    /// The last status, and when it came.
+    latest: Option<(JobStatus, Instant)>,
+    /// The results, closures and causes of the failures that were shown. Each generation lists them anew.
+    failures: HashSet<[String; 3]>,
+    remark: Option<String>,
+}
+
+impl Commentary {
+    pub fn new(Attachment { job, submitted, dir, .. }: &Attachment) -> Self {
+        let dir = dir.as_ref().map(|dir| format!(" --dir {}", dir.display())).unwrap_or_default();
+        Self {
+            display: Display::new(),
+            submitted: *submitted,
+            resume_command: format!("ride resume {job}{dir}"),
+            latest: None,
+            failures: HashSet::new(),
+            remark: None,
+        }
+    }
+
+    pub fn update(&mut self, status: JobStatus) {
+        let (job, before) = (status.job, self.latest.as_ref().map(|(status, _)| status));
+        // What happened before a `ride wait` came is no news.
+        let recoveries = before.map(|before| before.recoveries).or(self.submitted.map(|_| 0));
+        if recoveries.is_some_and(|recoveries| status.recoveries > recoveries) {
+            output::note(&format!("job {job} has lost a node, and goes on from the results that survive"));
+        }
+        let was_suspended = before.is_some_and(|before| before.state == JobState::Suspended);
+        match status.state {
+            JobState::Suspended if !was_suspended => {
+                output::note(&format!("job {job} is suspended; `{}` lets it go on", self.resume_command));
+            }
+            JobState::Running if was_suspended => output::note(&format!("job {job} goes on")),
+            _ => {}
+        }
+        for failure in &status.failures {
+            if self
+                .failures
+                .insert([&failure.results, &failure.closure, &failure.fault.cause].map(String::clone))
+            {
+                output::say(&format!("{} {}", output::error_label(), report::failure(failure)));
+            }
+        }
+        if let Some(remark) = status.remark.as_ref().filter(|&remark| self.remark.as_ref() != Some(remark)) {
+            match status.state {
+                JobState::Failed => output::error(remark),
+                // That the job waits for a terminal is no news to the user of the one that serves it.
+                JobState::Running if remark.contains("terminal") => {}
+                _ => output::note(remark),
+            }
+            self.remark = Some(remark.clone());
+        }
+        self.latest = Some((status, Instant::now()));
+    }
+
+    /// The last status, with its clock run on to now.
+    pub fn status(&self) -> Option<JobStatus> {
+        let (status, received) = self.latest.as_ref()?;
+        let elapsed = self.submitted.map_or(status.elapsed + received.elapsed(), |at| at.elapsed());
+        Some(JobStatus { elapsed, ..status.clone() })
+    }
+
+    pub fn redraw(&mut self, transfers: usize) {
+        if let Some(status) = self.status() {
+            self.display.show(&status, transfers);
+        }
+    }
+}

@@ -20,6 +20,7 @@ use crate::daemon::{Daemon, Entry, Options};
 use crate::folder::{default_dir, default_slots, ticket_path};
 use crate::net::SeekError;
 use crate::net::address::Listen;
+use crate::seeker::is_member;
 use crate::ticket::Ticket;
 
 const SLOTS_MAX: i64 = 4096;
@@ -181,7 +182,7 @@ async fn tell_of_waits(mut standing: watch::Receiver<Option<Standing>>) {
             if standing.wait_for(|now| matches!(now, Some(Standing::Waiting(_)))).await.is_err() {
                 return;
             }
-            let over = async { standing.wait_for(|now| *now == Some(Standing::Member)).await.is_ok() };
+            let over = async { standing.wait_for(is_member).await.is_ok() };
             match timeout(WAIT_TIME_QUIET, over).await {
                 Ok(true) => continue,
                 Ok(false) => return,

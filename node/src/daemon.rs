@@ -8,22 +8,21 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use ride_overlay::Member;
-use ride_site::{Config, Event, JobId, Standing, Tuning};
+use ride_site::{Config, Event, JobId, Tuning};
 use tokio::net::TcpListener;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinSet, spawn_blocking};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::driver::Mail;
 use crate::folder::{Folder, Network, ticket_path};
 use crate::net::address::{self, Listen};
 use crate::net::{Contact, Credentials, Door, Links, Peers, Post, Proven, SeekError};
 use crate::node::{Channels, FIRST_CLUSTER, Node, Opened};
+use crate::seeker::{Seeker, is_member};
 use crate::ticket::{Secret, Ticket};
 use crate::{console, socket};
 
-/// A node that is no member after this long tries its ticket again, in case its contact has died.
-const ADMISSION_PAUSE: Duration = Duration::from_secs(3);
 /// How long a node that could only dial out puts off its start, to learn whether that is still so.
 const RECHECK_TIME_MAX: Duration = Duration::from_secs(4);
 
@@ -46,11 +45,9 @@ pub struct Daemon {
     pub me: Member,
     pub folder: Folder,
     pub entry: Entry,
-    peers: Arc<Peers>,
-    /// Where to ask for a contact until the node is a member.
-    leads: Vec<SocketAddr>,
-    /// Whether the site has been given one.
-    has_contact: bool,
+    secret: Secret,
+    /// Tells if a first join has lost its contact and finds no other.
+    gave_up: oneshot::Receiver<SeekError>,
     tasks: JoinSet<()>,
 }
 
@@ -100,7 +97,7 @@ impl Daemon {
             Some(ticket) => {
                 let port = Port::open(listener, &folder, &ticket.secret, &channels)?;
                 let seek = || port.peers.seek(&ticket.addresses, &addresses);
-                let mut network = match known {
+                let network = match known {
                     None => {
                         let network = Network::joined(ticket.clone(), contact.insert(seek().await?));
                         // Only now, so that a wrong ticket leaves the folder as it was.
@@ -113,7 +110,7 @@ impl Daemon {
                     }
                     Some(known) => known,
                 };
-                network.ticket = ticket.clone();
+                let network = Network { ticket, ..network };
                 let opened =
                     open(&folder, &options, &addresses, &network.first_cluster, network.dials_only).await?;
                 (port, opened, network)
@@ -135,8 +132,7 @@ impl Daemon {
                 contact.as_ref().map(|contact| Event::Join { contact: contact.id }),
             ),
         };
-        let seeks = !options.take_over && (given.is_some() || entry == Entry::Joined);
-        let leads = if seeks { network.ticket.addresses.clone() } else { Vec::new() };
+        let Ticket { secret, addresses: leads } = network.ticket.clone();
         folder.state.network = Some(network);
 
         let (me, Port { peers, links, callers, mut tasks }) = (opened.me.clone(), port);
@@ -149,19 +145,32 @@ impl Daemon {
             );
             tasks.spawn(node.services.clone().stand_by());
         }
-        Ok(Self { node, me, folder, entry, peers, leads, has_contact: contact.is_some(), tasks })
+        let (give_up, gave_up) = oneshot::channel();
+        if !leads.is_empty() && !options.take_over {
+            let seeker = Seeker {
+                me: me.clone(),
+                folder: folder.clone(),
+                peers,
+                services: node.services.clone(),
+                standing: node.standing.clone(),
+                leads,
+                give_up: (entry == Entry::Joined).then_some(give_up),
+            };
+            tasks.spawn(seeker.run(contact.is_some()));
+        }
+        Ok(Self { node, me, folder, entry, secret, gave_up, tasks })
     }
 
-    /// Returns once the node is a member and has written its ticket. Only a first join gives up.
+    /// Returns once the node is a member and has written its ticket. Only a first join gives up. Call it once.
     pub async fn admitted(&mut self) -> anyhow::Result<Ticket> {
         let mut standing = self.node.standing.clone();
-        let member = async { standing.wait_for(|now| *now == Some(Standing::Member)).await.is_ok() };
+        let member = async { standing.wait_for(is_member).await.is_ok() };
         tokio::select! {
             member = member => anyhow::ensure!(member, "the node stopped before it was a member"),
-            error = self.seek_contacts() => return Err(error.into()),
+            Ok(error) = &mut self.gave_up => return Err(error.into()),
         }
         let (mut views, folder) = (self.node.services.view.clone(), self.folder.clone());
-        let (me, secret) = (self.me.clone(), self.peers.secret().clone());
+        let (me, secret) = (self.me.clone(), self.secret.clone());
         let ticket = move |view: &Option<Arc<_>>| Ticket::of_node(secret.clone(), &me, view.as_deref());
         let write = move |ticket: Ticket| {
             let folder = folder.clone();
@@ -190,51 +199,6 @@ impl Daemon {
         socket::remove(self.folder.path());
         self.tasks.shutdown().await;
         orderly
-    }
-
-    /// Keeps giving the site members to ask. Returns only if a node that was never let in finds none.
-    async fn seek_contacts(&mut self) -> SeekError {
-        if self.leads.is_empty() {
-            return std::future::pending().await;
-        }
-        loop {
-            if std::mem::replace(&mut self.has_contact, true) {
-                sleep(ADMISSION_PAUSE).await;
-                // The last contact may be alive, and cut off from the voters.
-                self.leads.rotate_left(1);
-            }
-            match self.peers.seek(&self.leads, &address::of(&self.me)).await {
-                Ok(contact) => {
-                    self.node.tell(Event::Join { contact: contact.id });
-                    self.learn_reach(&contact);
-                }
-                Err(error) => {
-                    let view = self.node.services.view.borrow();
-                    if self.entry == Entry::Joined && !view.as_ref().is_some_and(|view| view.has(&self.me)) {
-                        return error;
-                    }
-                    if let SeekError::Refused(_) = error {
-                        tracing::warn!("{error}");
-                    }
-                }
-            }
-        }
-    }
-
-    /// A site keeps the description that it started with, so the others learn of this only at the next start.
-    fn learn_reach(&mut self, contact: &Contact) {
-        let votes = self.node.services.view.borrow().as_ref().is_some_and(|view| view.is_voter(self.me.id));
-        let Some(network) = &mut self.folder.state.network else { return };
-        if contact.dialled_back || network.dials_only || votes {
-            return;
-        }
-        network.dials_only = true;
-        console::tell(
-            "No member can dial this node any more. Restart it, so that it joins as one that only dials out.",
-        );
-        self.tasks.spawn(self.node.services.clone().stand_by());
-        let folder = self.folder.clone();
-        spawn_blocking(move || folder.save().inspect_err(|error| tracing::warn!("{error:#}")));
     }
 }
 

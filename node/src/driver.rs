@@ -90,7 +90,7 @@ impl Driver {
             self.take_mail(mail);
             self.flush();
         }
-        let Crew { runtime, links, runner, .. } = self.crew;
+        let Crew { runtime, links, runner, services, .. } = self.crew;
         drop(runner);
         if let Some(mut links) = links {
             let deadline = Instant::now() + LAST_DIALS_TIME_MAX;
@@ -101,6 +101,7 @@ impl Driver {
             }
             runtime.block_on(links.close());
         }
+        services.store.await_removals();
     }
 
     /// Waits for mail or the site's deadline, and takes what is at hand.

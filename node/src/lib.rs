@@ -19,6 +19,7 @@ pub mod local;
 mod log_reader;
 mod net;
 mod node;
+mod seeker;
 mod socket;
 mod stored_file;
 #[cfg(test)]

@@ -6,14 +6,52 @@ use std::time::Duration;
 
 use ride_closure::{MemoryHost, compile};
 use ride_overlay::NodeId;
-use ride_site::{Block, JobId, JobState, Reply, Request, Seen, Stored, Submission};
+use ride_site::{
+    Block, Event, JobId, JobState, Miss, Reply, Request, Reuse, Seen, Standing, Stored, Submission, Tuning,
+};
 use tempfile::TempDir;
 
-use crate::daemon::{Daemon, Options};
+use crate::daemon::{Daemon, Entry, Options};
 use crate::{Client, ClientError, Embedded, Ticket, ticket_path};
 
 /// Folders for nodes and files.
 struct Lab(TempDir);
+
+/// A node that is a member.
+struct Running {
+    daemon: Daemon,
+    id: NodeId,
+    ticket: Ticket,
+}
+
+impl Running {
+    async fn admit(mut daemon: Daemon) -> Self {
+        let ticket = patiently(daemon.admitted()).await.unwrap();
+        Self { id: daemon.me.id, daemon, ticket }
+    }
+
+    async fn start(options: Options) -> Self {
+        Self::admit(Daemon::start(options).await.unwrap()).await
+    }
+
+    async fn stop(self, how: Event) {
+        self.daemon.node.tell(how);
+        assert!(patiently(self.daemon.close()).await);
+    }
+
+    async fn copy(&self, block: &Block) -> Result<(), Miss> {
+        patiently(self.daemon.node.services.copy(&stored(block))).await
+    }
+
+    /// From now on its dials for calls to `other` fail, until the next view.
+    fn lose_the_way_to(&self, other: &Self) {
+        let services = &self.daemon.node.services;
+        let mut roll = services.view.borrow().as_ref().unwrap().roll().clone();
+        let member = roll.members.iter_mut().find(|member| member.id == other.id).unwrap();
+        member.addresses = self.daemon.me.addresses.clone();
+        services.peers.as_ref().unwrap().follow(&roll.into());
+    }
+}
 
 impl Lab {
     fn new() -> Self {
@@ -33,11 +71,34 @@ impl Lab {
             cluster: None,
             tags: Vec::new(),
             first_job: JobId(1),
+            inherit: Vec::new(),
+            take_over: false,
+            tuning: Tuning::default(),
         }
     }
 
-    async fn start(&self, name: &str, ticket: Option<&Ticket>) -> Daemon {
-        Daemon::start(self.options(name, ticket)).await.unwrap()
+    async fn start(&self, name: &str, ticket: Option<&Ticket>) -> Running {
+        Running::start(self.options(name, ticket)).await
+    }
+
+    /// Three voters: `a`, `b` and `c`.
+    async fn three(&self) -> [Running; 3] {
+        let a = self.start("a", None).await;
+        let (b, c) = (self.start("b", Some(&a.ticket)).await, self.start("c", Some(&a.ticket)).await);
+        self.await_voters(&["a", "b", "c"], 3).await;
+        [a, b, c]
+    }
+
+    async fn await_voters(&self, names: &[&str], count: usize) {
+        for name in names {
+            let client = self.client(name).await;
+            let has_them = |reply| matches!(reply, Reply::Nodes(view) if view.voters().len() == count);
+            eventually(async || has_them(client.request(Request::Nodes).await.unwrap())).await;
+        }
+    }
+
+    async fn embed(&self, name: &str, first_job: u64) -> Embedded {
+        Embedded::start(&self.path(name), 1, JobId(first_job), &[]).await.unwrap()
     }
 
     async fn client(&self, name: &str) -> Client {
@@ -57,6 +118,10 @@ impl Lab {
     }
 }
 
+async fn patiently<T>(step: impl Future<Output = T>) -> T {
+    tokio::time::timeout(Duration::from_secs(120), step).await.expect("it hangs")
+}
+
 async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
     for _ in 0..6000 {
         if holds().await {
@@ -68,8 +133,8 @@ async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
 }
 
 async fn members(client: &Client) -> Vec<(NodeId, u64)> {
-    let Reply::Nodes(members) = client.request(Request::Nodes).await.unwrap() else { panic!("no members") };
-    members.iter().map(|member| (member.id, member.boot)).collect()
+    let Reply::Nodes(view) = client.request(Request::Nodes).await.unwrap() else { panic!("no members") };
+    view.members().iter().map(|member| (member.id, member.boot)).collect()
 }
 
 /// Runs a job that saves what it loads, and gives the saved block.
@@ -79,19 +144,27 @@ async fn pass_through(client: &Client, file: &Path) -> (JobId, Block) {
     let text = "A : home.'load in';\n() = A : home.'save out';";
     let plan = compile("main.ride", text, &[], &mut host).ok().unwrap().plan.into();
     let loads = vec![("in".into(), client.upload(file).await.unwrap())];
-    let submission = Submission { plan, code_files: Vec::new(), loads, fail_fast: false, submitted_at: 0 };
+    let submission = Submission {
+        token: getrandom::u64().unwrap(),
+        plan,
+        code_files: Vec::new(),
+        loads,
+        fail_fast: false,
+        reuse: Reuse::Nothing,
+        submitted_at: 0,
+    };
     let admitted = client.request(Request::Submit(submission.into())).await.unwrap();
-    let Reply::Admitted { job, origin } = admitted else { panic!("{admitted:?}") };
+    let Reply::Admitted(job) = admitted else { panic!("{admitted:?}") };
     let (mut seen, mut saves) = (Seen::default(), Vec::new());
     eventually(async || {
-        let reply = client.request(Request::Watch { job, origin, seen }).await.unwrap();
+        let reply = client.request(Request::Watch { job, seen }).await.unwrap();
         let Reply::Progress(progress) = reply else { panic!("{reply:?}") };
         seen = progress.seen;
         saves.extend(progress.saves);
         progress.status.state == JobState::Done
     })
     .await;
-    (job, saves.remove(0).block)
+    (job, saves.pop().unwrap().block)
 }
 
 async fn jobs(client: &Client) -> Vec<JobId> {
@@ -110,14 +183,14 @@ fn same_bytes(a: &Path, b: &Path) -> bool {
 #[tokio::test]
 async fn a_joiner_lands_in_the_first_cluster_and_any_member_answers_by_folder_or_ticket() {
     let lab = Lab::new();
-    let a = Daemon::start(Options { cluster: Some("lab".into()), ..lab.options("a", None) }).await.unwrap();
+    let a = Running::start(Options { cluster: Some("lab".into()), ..lab.options("a", None) }).await;
     let ticket = Ticket::read(ticket_path(&lab.path("a")).to_str().unwrap()).unwrap();
     // Too long for a socket's address.
     let long = "b".repeat(150);
     let b = lab.start(&long, Some(&ticket)).await;
-    assert_eq!(b.me.cluster, "lab");
+    assert_eq!(b.daemon.me.cluster, "lab");
 
-    let both = [(a.me.id, 1), (b.me.id, 1)];
+    let both = [(a.id, 1), (b.id, 1)];
     assert_eq!(members(&lab.client(&long).await).await, both);
     assert_eq!(members(&Client::by_ticket(&ticket).await.unwrap()).await, both);
 }
@@ -133,7 +206,7 @@ async fn no_node_is_told_apart_from_a_wrong_ticket() {
     assert!(!ticket_path(&lab.path("b")).exists());
 
     let (client, ticket) = (lab.client("a").await, a.ticket.clone());
-    a.leave().await;
+    a.stop(Event::Leave).await;
     assert!(matches!(client.request(Request::Nodes).await, Err(ClientError::NoNode(_))));
     assert!(matches!(Client::by_dir(&lab.path("a")).await, Err(ClientError::NoNode(_))));
     assert!(matches!(Client::by_ticket(&ticket).await, Err(ClientError::NoNode(_))));
@@ -142,7 +215,7 @@ async fn no_node_is_told_apart_from_a_wrong_ticket() {
 #[tokio::test]
 async fn more_calls_at_once_than_a_connection_has_streams_are_all_answered() {
     let lab = Lab::new();
-    let node = Embedded::start(&lab.path("a"), 1, JobId(1)).await.unwrap();
+    let node = lab.embed("a", 1).await;
     let client = node.client();
     let answers = futures::future::join_all((0..5000).map(|_| members(&client))).await;
     assert!(answers.iter().all(|members| members.len() == 1));
@@ -161,13 +234,13 @@ async fn a_block_travels_through_any_member_and_goes_with_the_connection_that_up
     assert!(same_bytes(&file, &lab.path("new/saved")));
     reader.download(&block, fs::File::create(lab.path("written")).unwrap()).await.unwrap();
     assert!(same_bytes(&file, &lab.path("written")));
-    b.node.services.copy(stored(&block)).await.unwrap();
+    b.copy(&block).await.unwrap();
     assert!(same_bytes(&file, &lab.blocks("b")[0]));
 
     drop(uploader);
     eventually(async || lab.blocks("a").is_empty()).await;
     let error = lab.client("a").await.save(&block, &lab.path("late")).await.unwrap_err();
-    assert_eq!(error.to_string(), format!("node {} no longer has the block", a.me.id));
+    assert_eq!(error.to_string(), format!("node {} no longer has the block", a.id));
 }
 
 #[tokio::test]
@@ -182,8 +255,8 @@ async fn a_corrupted_transfer_is_an_error_and_leaves_nothing() {
     fs::remove_file(&held).unwrap();
     fs::write(&held, bytes).unwrap();
 
-    let error = b.node.services.copy(stored(&block)).await.unwrap_err();
-    assert!(error.to_string().contains("digest"), "{error}");
+    let error = b.copy(&block).await.unwrap_err();
+    assert!(matches!(&error, Miss::Spoilt(_, cause) if cause.contains("digest")), "{error:?}");
     assert_eq!(lab.blocks("b"), [] as [PathBuf; 0]);
 
     fs::write(lab.path("saved"), "before").unwrap();
@@ -195,7 +268,7 @@ async fn a_corrupted_transfer_is_an_error_and_leaves_nothing() {
 #[tokio::test]
 async fn a_failed_upload_names_its_cause_on_either_side() {
     let lab = Lab::new();
-    let node = Embedded::start(&lab.path("a"), 1, JobId(1)).await.unwrap();
+    let node = lab.embed("a", 1).await;
     let client = node.client();
     let error = client.upload(&lab.path("absent")).await.unwrap_err();
     assert!(matches!(&error, ClientError::Failed(cause) if cause.contains("absent")), "{error}");
@@ -206,57 +279,120 @@ async fn a_failed_upload_names_its_cause_on_either_side() {
 }
 
 #[tokio::test]
-async fn a_restarted_node_rejoins_with_no_ticket_or_founds_the_same_network_again() {
+async fn a_holder_that_cannot_be_dialled_is_reached_through_another_member() {
     let lab = Lab::new();
-    let a = lab.start("a", None).await;
-    let b = lab.start("b", Some(&a.ticket)).await;
-    let (a_id, ticket) = (a.me.id, a.ticket.clone());
-    a.leave().await;
-    let a = lab.start("a", None).await;
-    assert!(!a.founded);
-    assert_eq!(members(&lab.client("a").await).await, [(b.me.id, 1), (a_id, 2)]);
+    let [a, b, c] = lab.three().await;
+    let (uploader, file) = (lab.client("c").await, lab.large_file());
+    let block = uploader.upload(&file).await.unwrap();
 
-    b.leave().await;
-    a.leave().await;
-    let a = lab.start("a", Some(&ticket)).await;
-    assert!(a.founded);
-    assert_eq!(a.ticket.secret, ticket.secret);
+    b.lose_the_way_to(&c);
+    b.copy(&block).await.unwrap();
+    assert!(same_bytes(&file, &lab.blocks("b")[0]));
+    assert_eq!(b.daemon.node.services.peers.as_ref().unwrap().relay_to(c.id), Some(a.id));
+
+    let block = uploader.upload(&file).await.unwrap();
+    let id = c.id;
+    c.stop(Event::Halt).await;
+    let error = b.copy(&block).await.unwrap_err();
+    assert!(matches!(&error, Miss::Unreachable(cause) if cause.contains(&id.to_string())), "{error:?}");
 }
 
 #[tokio::test]
-async fn records_and_their_blocks_outlast_a_restart_and_a_damaged_one_costs_only_its_job() {
+async fn a_terminal_gets_a_ticket_that_outlives_its_node_and_so_does_the_folder() {
+    let lab = Lab::new();
+    assert_eq!(lab.embed("e", 1).await.client().ticket().await.unwrap(), None);
+    let [a, b, _c] = lab.three().await;
+    let asked = lab.client("a").await.ticket().await.unwrap().unwrap();
+    let written = || Ticket::read(ticket_path(&lab.path("a")).to_str().unwrap()).unwrap();
+    eventually(async || written().split().len() == 3).await;
+    assert_eq!(asked.split().len(), 3);
+
+    a.stop(Event::Halt).await;
+    assert!(Client::by_ticket(&asked).await.unwrap().members().await.unwrap().contains(&b.id));
+    assert_eq!(lab.start("d", Some(&written())).await.daemon.entry, Entry::Joined);
+}
+
+#[tokio::test]
+async fn voters_that_restart_wait_for_each_other_and_found_nothing() {
+    let lab = Lab::new();
+    let nodes = lab.three().await;
+    let (job, _) = pass_through(&lab.client("a").await, &lab.large_file()).await;
+    let (secret, missing) = (nodes[0].ticket.secret.clone(), nodes[2].id.to_string());
+    futures::future::join_all(nodes.map(|node| node.stop(Event::Halt))).await;
+
+    let a = Daemon::start(lab.options("a", None)).await.unwrap();
+    let reply = patiently(lab.client("a").await.request(Request::Jobs(None))).await.unwrap();
+    assert!(matches!(&reply, Reply::NoMajority(cause) if cause.contains(&missing)), "{reply:?}");
+    assert!(matches!(*a.node.standing.borrow(), Some(Standing::Waiting(_))));
+    assert!(!ticket_path(&lab.path("a")).exists());
+
+    let (a, _b, _c) = tokio::join!(Running::admit(a), lab.start("b", None), lab.start("c", None));
+    assert_eq!((a.daemon.entry, &a.ticket.secret), (Entry::Rejoined, &secret));
+    assert_eq!(jobs(&lab.client("c").await).await, [job]);
+}
+
+#[tokio::test]
+async fn a_take_over_needs_no_other_voter_but_a_folder_that_remembers_the_network() {
+    let lab = Lab::new();
+    let take_over = |name| Options { take_over: true, ..lab.options(name, None) };
+    let error = Daemon::start(take_over("new")).await.err().unwrap();
+    assert!(error.to_string().contains("does not remember"), "{error}");
+
+    let nodes = lab.three().await;
+    let (job, _) = pass_through(&lab.client("b").await, &lab.large_file()).await;
+    futures::future::join_all(nodes.map(|node| node.stop(Event::Halt))).await;
+    let b = Running::start(take_over("b")).await;
+    let client = lab.client("b").await;
+    eventually(async || members(&client).await == [(b.id, 2)]).await;
+    assert_eq!(jobs(&client).await, [job]);
+}
+
+#[tokio::test]
+async fn the_last_node_comes_back_with_its_network_even_if_given_its_own_ticket() {
+    let lab = Lab::new();
+    let a = lab.start("a", None).await;
+    let ticket = a.ticket.clone();
+    a.stop(Event::Leave).await;
+    let a = lab.start("a", Some(&ticket)).await;
+    assert_eq!((a.daemon.entry, &a.ticket.secret), (Entry::Rejoined, &ticket.secret));
+}
+
+#[tokio::test]
+async fn a_founder_that_has_lost_its_books_does_not_use_the_old_secret() {
+    let lab = Lab::new();
+    let a = lab.start("a", None).await;
+    let secret = a.ticket.secret.clone();
+    a.stop(Event::Halt).await;
+    fs::remove_dir_all(lab.path("a/books")).unwrap();
+    let a = lab.start("a", None).await;
+    assert_eq!(a.daemon.entry, Entry::Founded);
+    assert_ne!(a.ticket.secret, secret);
+}
+
+#[tokio::test]
+async fn a_first_join_gives_up_when_its_contact_dies_and_no_other_answers() {
+    let lab = Lab::new();
+    let [a, b, c] = lab.three().await;
+    tokio::join!(b.stop(Event::Halt), c.stop(Event::Halt));
+    let mut joiner = Daemon::start(lab.options("d", Some(&a.ticket))).await.unwrap();
+    a.stop(Event::Halt).await;
+    let error = patiently(joiner.admitted()).await.unwrap_err();
+    assert!(matches!(error.downcast_ref(), Some(crate::net::SeekError::NoAnswer(_))), "{error}");
+}
+
+#[tokio::test]
+async fn jobs_and_their_saves_outlast_a_restart() {
     let lab = Lab::new();
     let file = lab.large_file();
-    let start = async || Embedded::start(&lab.path("a"), 1, JobId(7)).await.unwrap();
-    let node = start().await;
+    let node = lab.embed("a", 7).await;
     let (first, saved) = pass_through(&node.client(), &file).await;
-    let (second, _) = pass_through(&node.client(), &file).await;
-    assert_eq!([first, second], [JobId(7), JobId(8)]);
     node.shutdown().await;
-    assert_eq!(lab.blocks("a").len(), 2);
 
-    fs::write(lab.path("a/records/8"), "ride record").unwrap();
-    let node = start().await;
+    let node = lab.embed("a", 7).await;
     assert_eq!(jobs(&node.client()).await, [first]);
-    assert_eq!(lab.blocks("a").len(), 1);
     node.client().save(&saved, &lab.path("saved")).await.unwrap();
     assert!(same_bytes(&file, &lab.path("saved")));
-    assert_eq!(pass_through(&node.client(), &file).await.0, JobId(9));
-    let unclaimed: Vec<_> = fs::read_dir(lab.path("a/records/unclaimed")).unwrap().flatten().collect();
-    assert!(matches!(&unclaimed[..], [block] if same_bytes(&file, &block.path())));
-}
-
-#[tokio::test]
-async fn a_record_of_a_later_version_stops_the_start_and_loses_nothing() {
-    let lab = Lab::new();
-    let node = Embedded::start(&lab.path("a"), 1, JobId(1)).await.unwrap();
-    pass_through(&node.client(), &lab.large_file()).await;
-    node.shutdown().await;
-
-    fs::write(lab.path("a/records/1"), "ride record 999\n").unwrap();
-    let error = Embedded::start(&lab.path("a"), 1, JobId(1)).await.err().unwrap();
-    assert!(format!("{error:#}").contains("has format version 999"), "{error:#}");
-    assert_eq!(lab.blocks("a").len(), 1);
+    assert_eq!([first, pass_through(&node.client(), &file).await.0], [JobId(7), JobId(8)]);
 }
 
 #[tokio::test]
@@ -264,7 +400,7 @@ async fn joining_another_network_sets_the_old_jobs_aside() {
     let lab = Lab::new();
     let a = lab.start("a", None).await;
     let (job, _) = pass_through(&lab.client("a").await, &lab.large_file()).await;
-    a.leave().await;
+    a.stop(Event::Leave).await;
 
     let other = lab.start("other", None).await;
     let _a = lab.start("a", Some(&other.ticket)).await;

@@ -174,17 +174,22 @@ impl Store {
         self.sweep(Sweep::Block(id));
     }
 
+    /// Waits until the blocks freed so far are gone from the disk.
+    pub fn await_removals(&self) {
+        let (mark, passed) = mpsc::channel();
+        self.sweep(Sweep::Mark(mark));
+        let _ = passed.recv();
+    }
+
     /// From now on the room of freed blocks is needed at once.
     pub(super) fn note_full_disk(&self) {
         self.was_full.store(true, Ordering::Relaxed);
     }
 
-    /// If the disk has ever been full, waits until the blocks freed so far are gone from it.
+    /// Comes before anything that needs room.
     pub(super) fn make_room(&self) {
         if self.was_full.load(Ordering::Relaxed) {
-            let (mark, passed) = mpsc::channel();
-            self.sweep(Sweep::Mark(mark));
-            let _ = passed.recv();
+            self.await_removals();
         }
     }
 

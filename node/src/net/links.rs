@@ -7,7 +7,7 @@
 //! and reads both, which keeps each direction in order with no tie-break between simultaneous dials. The
 //! link is down when the sending connection ends; the loss of the other is the peer's to notice.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -76,6 +76,8 @@ pub struct Links {
     links: HashMap<NodeId, Link>,
     /// When dials failed, for as long as that puts off the next.
     failures: HashMap<NodeId, Instant>,
+    /// The peers of whose other protocol version or network the operator has been told.
+    strangers: HashSet<NodeId>,
     /// Numbers connections.
     serial: u64,
 }
@@ -120,6 +122,7 @@ impl Links {
             congested: false,
             links: HashMap::new(),
             failures: HashMap::new(),
+            strangers: HashSet::new(),
             serial: 0,
         }
     }
@@ -168,6 +171,9 @@ impl Links {
                     Ok(wire) => self.adopt(peer, *wire, Some(Instant::now())),
                     Err(misses) if link.connections.is_empty() => {
                         tracing::debug!(%peer, "cannot dial: {misses}");
+                        if misses.refused() && self.strangers.insert(peer) {
+                            tracing::warn!("node {peer} refuses this node: {misses}");
+                        }
                         self.links.remove(&peer);
                         self.failures.retain(|_, failed| failed.elapsed() < REDIAL_PAUSE);
                         self.failures.insert(peer, Instant::now());

@@ -13,6 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::door::UNPROVEN_MAX;
 use super::hello::{MAGIC, Wire};
+use super::lane::Lane;
 use super::links::QUEUED_BYTES_HIGH;
 use super::*;
 use crate::ticket::Secret;
@@ -24,8 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 struct Station {
     me: Member,
     address: SocketAddr,
-    credentials: Arc<Credentials>,
-    door: Arc<Door>,
+    peers: Arc<Peers>,
     links: Links,
     events: mpsc::UnboundedReceiver<LinkEvent>,
     view: watch::Sender<Option<Arc<View>>>,
@@ -38,29 +38,22 @@ fn credentials(seed: u8, secret: Secret) -> Credentials {
 
 impl Station {
     async fn new(seed: u8) -> Self {
-        Self::with(credentials(seed, SECRET), 1).await
+        Self::with(credentials(seed, SECRET)).await
     }
 
-    async fn with(credentials: Credentials, boot: u64) -> Self {
-        let credentials = Arc::new(credentials);
+    async fn with(credentials: Credentials) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
+        let me =
+            Member { addresses: vec![address.to_string()], ..Member::new(credentials.id(), "home", "test") };
+        let peers = Arc::new(Peers::new(credentials));
         let (sender, events) = mpsc::unbounded_channel();
         let post: Post = Arc::new(move |event| drop(sender.send(event)));
         let view = watch::Sender::new(None);
-        let (door, _) = Door::new(credentials.clone(), boot, view.subscribe(), post.clone());
-        let me = Member {
-            id: credentials.id(),
-            boot,
-            cluster: "home".into(),
-            slots: 0,
-            tags: Vec::new(),
-            host: "test".into(),
-            addresses: vec![address.to_string()],
-        };
-        let _port = AbortOnDropHandle::new(tokio::spawn(door.clone().serve(listener)));
-        let links = Links::new(credentials.clone(), boot, post);
-        Self { me, address, credentials, door, links, events, view, _port }
+        let (door, _) = Door::new(peers.clone(), view.subscribe(), post.clone());
+        let _port = AbortOnDropHandle::new(tokio::spawn(door.serve(listener)));
+        let links = Links::new(peers.clone(), post);
+        Self { me, address, peers, links, events, view, _port }
     }
 
     async fn pair() -> (Self, Self) {
@@ -73,12 +66,12 @@ impl Station {
 
     fn see(&mut self, members: &[Member]) {
         let view = Arc::new(View::new(members.into()));
-        self.links.set_view(view.clone());
+        self.peers.follow(&view);
         self.view.send_replace(Some(view));
     }
 
     fn send(&mut self, to: NodeId, bytes: &[u8]) {
-        assert_eq!(self.links.send(to, bytes.into()), None);
+        self.links.send(to, bytes.into());
     }
 
     async fn step(&mut self) -> Option<LinkNews> {
@@ -93,22 +86,30 @@ impl Station {
         }
     }
 
-    /// Sends one batch, which must be the next that either end hears of.
+    /// Sends one packet, which must be the next that either end hears of.
     async fn reaches(&mut self, other: &mut Self) {
         self.send(other.me.id, b"ping");
         tokio::select! {
             news = self.news() => panic!("the sender heard {news:?}"),
-            news = other.news() => assert_eq!(news, batch(self.me.id, b"ping")),
+            news = other.news() => assert_eq!(news, packet(self.me.id, b"ping")),
         }
     }
 
     async fn raw_link(&self, to: &Self) -> Wire {
-        self.credentials.dial_batches(self.me.boot, &to.me).await.unwrap()
+        self.peers.dial(to.me.id, Lane::Packets).await.unwrap()
+    }
+
+    async fn seek(&self, other: &Self) -> Result<Contact, SeekError> {
+        self.peers.seek(&[other.address], &[self.address]).await
     }
 }
 
-fn batch(from: NodeId, bytes: &[u8]) -> LinkNews {
-    LinkNews::Batch { from, bytes: bytes.into() }
+fn packet(from: NodeId, bytes: &[u8]) -> LinkNews {
+    LinkNews::Packet { from, bytes: bytes.into() }
+}
+
+fn down(peer: NodeId, refused: bool) -> LinkNews {
+    LinkNews::Down { peer, refused }
 }
 
 async fn patiently<T>(step: impl Future<Output = T>) -> T {
@@ -127,7 +128,7 @@ async fn simultaneous_dials_keep_each_direction_in_order() {
         let payload = |number: usize| vec![number as u8; number * 997 % 100_000];
         (0..50).for_each(|number| station.send(peer, &payload(number)));
         for number in 0..100 {
-            assert!(station.news().await == batch(peer, &payload(number)), "batch {number}");
+            assert!(station.news().await == packet(peer, &payload(number)), "packet {number}");
             station.send(peer, &payload(number + 50));
         }
     };
@@ -138,11 +139,14 @@ async fn simultaneous_dials_keep_each_direction_in_order() {
 async fn a_joiner_learns_the_first_cluster_and_is_answered_over_its_own_link() {
     let (mut member, _) = Station::pair().await;
     let mut joiner = Station::new(3).await;
-    assert_eq!(member.links.send(joiner.me.id, Vec::new()), Some(LinkNews::Down(joiner.me.id)));
+    member.send(joiner.me.id, b"unknown");
+    assert_eq!(member.news().await, down(joiner.me.id, false));
 
-    let contact = seek(&joiner.door, &[member.address], false).await.unwrap().unwrap();
-    assert_eq!((contact.id, contact.first_cluster.as_str()), (member.me.id, "home"));
-    assert_eq!(joiner.step().await, None);
+    let contact = joiner.seek(&member).await.unwrap();
+    assert_eq!(
+        (contact.id, contact.first_cluster.as_str(), contact.dialled_back),
+        (member.me.id, "home", true)
+    );
     joiner.reaches(&mut member).await;
     member.reaches(&mut joiner).await;
 }
@@ -150,8 +154,8 @@ async fn a_joiner_learns_the_first_cluster_and_is_answered_over_its_own_link() {
 #[tokio::test]
 async fn a_wrong_ticket_is_told_so_and_the_member_carries_on() {
     let (mut a, mut b) = Station::pair().await;
-    let stranger = Station::with(credentials(3, Secret([2; 32])), 1).await;
-    let error = seek(&stranger.door, &[a.address], false).await.unwrap_err();
+    let stranger = Station::with(credentials(3, Secret([2; 32]))).await;
+    let error = stranger.seek(&a).await.unwrap_err();
     let cause = "the ticket is wrong: it is not for that node's network";
     assert_eq!(error.to_string(), format!("cannot join: at {}, {cause}", a.address));
     assert!(a.events.is_empty());
@@ -159,13 +163,13 @@ async fn a_wrong_ticket_is_told_so_and_the_member_carries_on() {
 }
 
 #[tokio::test]
-async fn a_mismatch_names_both_versions_and_founds_no_second_network() {
+async fn a_mismatch_names_both_versions() {
     let (a, _b) = Station::pair().await;
     let mut newer = credentials(3, SECRET);
     let version = newer.version;
     newer.version += 1;
-    let newer = Station::with(newer, 1).await;
-    let error = seek(&newer.door, &[a.address], true).await.unwrap_err().to_string();
+    let newer = Station::with(newer).await;
+    let error = newer.seek(&a).await.unwrap_err().to_string();
     let cause =
         format!("it speaks protocol version {version}, and this program speaks version {}", version + 1);
     assert!(error.ends_with(&cause), "{error}");
@@ -212,13 +216,13 @@ async fn oversized_frames_are_refused_and_the_node_carries_on() {
         wire.write_u32(u32::MAX).await.unwrap();
         wire.flush().await.unwrap();
     };
-    let mut opening = b.credentials.dial(a.address, None).await.unwrap().wire;
+    let mut opening = b.peers.credentials.dial(a.address, None).await.unwrap().wire;
     oversize(&mut opening).await;
     assert!(is_closed_in_silence(opening).await);
 
     let mut link = b.raw_link(&a).await;
     oversize(&mut link).await;
-    assert_eq!(a.news().await, LinkNews::Down(b.me.id));
+    assert_eq!(a.news().await, down(b.me.id, false));
     assert!(is_closed_in_silence(link).await);
     b.reaches(&mut a).await;
 }
@@ -240,89 +244,97 @@ async fn an_address_that_leads_to_another_member_is_passed_over() {
 }
 
 #[tokio::test]
-async fn a_link_is_down_after_the_last_batch_of_a_peer_that_left_and_when_it_cannot_be_made() {
+async fn a_link_is_down_after_the_last_packet_of_a_peer_that_left_and_when_it_cannot_be_made() {
     let (mut a, mut b) = Station::pair().await;
     a.reaches(&mut b).await;
     let Station { mut links, me, _port: port, .. } = b;
-    drop(port);
+    port.abort();
+    port.await.unwrap_err();
     links.send(a.me.id, b"goodbye".into());
     links.close().await;
-    assert_eq!(a.news().await, batch(me.id, b"goodbye"));
-    assert_eq!(a.news().await, LinkNews::Down(me.id));
+    assert_eq!(a.news().await, packet(me.id, b"goodbye"));
+    assert_eq!(a.news().await, down(me.id, false));
 
     a.send(me.id, b"anyone?");
-    assert_eq!(a.news().await, LinkNews::Down(me.id));
+    assert_eq!(a.news().await, down(me.id, true));
 }
 
 #[tokio::test]
-async fn the_end_of_an_old_connection_is_no_news_once_the_peer_is_back() {
-    for new_boot in [1, 2] {
-        let (mut a, b) = Station::pair().await;
-        let old = b.raw_link(&a).await;
-        assert_eq!(a.step().await, None);
-        let mut again = Station::with(credentials(2, SECRET), new_boot).await;
-        again.see(&[a.me.clone(), again.me.clone()]);
-        again.reaches(&mut a).await;
-
-        drop(old);
-        let end = patiently(a.events.recv()).await.unwrap();
-        assert!(matches!(end, LinkEvent::Ended { .. }));
-        assert_eq!(a.links.handle(end), None);
-        a.reaches(&mut again).await;
-    }
-}
-
-#[tokio::test]
-async fn batches_for_a_member_never_reach_its_next_start() {
-    let mut a = Station::new(1).await;
-    let restarted = Station::with(credentials(2, SECRET), 2).await;
-    a.see(&[a.me.clone(), Member { boot: 1, ..restarted.me.clone() }]);
-    a.send(restarted.me.id, b"old");
-    assert_eq!(a.news().await, LinkNews::Down(restarted.me.id));
-    assert!(restarted.events.is_empty());
-}
-
-#[tokio::test]
-async fn an_evicted_peer_can_still_be_told_so() {
+async fn a_peer_that_dials_again_replaces_a_connection_that_died_in_silence() {
     let (mut a, mut b) = Station::pair().await;
-    a.reaches(&mut b).await;
-    a.see(&[a.me.clone()]);
-    assert_eq!(a.links.congestion_change(), None);
-    b.reaches(&mut a).await;
+    let old = b.raw_link(&a).await;
+    assert_eq!(a.step().await, None);
+    b.send(a.me.id, b"again");
+    let news = async { [a.news().await, a.news().await] };
+    let news = tokio::select! { news = news => news, news = b.news() => panic!("{news:?}") };
+    assert_eq!(news, [down(b.me.id, false), packet(b.me.id, b"again")]);
+
+    drop(old);
     a.reaches(&mut b).await;
 }
 
 #[tokio::test]
-async fn congestion_follows_the_queued_bytes_and_ends_when_a_frozen_peer_is_evicted() {
+async fn a_dial_is_refused_only_if_every_address_shows_that_the_peer_is_not_there() {
+    let (mut a, mut b) = Station::pair().await;
+    let other = Station::new(3).await;
+    b.me.addresses = vec![other.address.to_string(), a.address.to_string()];
+    a.see(&[a.me.clone(), b.me.clone()]);
+    a.send(b.me.id, b"anyone?");
+    assert_eq!(a.news().await, down(b.me.id, true));
+
+    let rude = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    b.me.addresses.push(rude.local_addr().unwrap().to_string());
+    a.see(&[a.me.clone(), b.me.clone()]);
+    a.send(b.me.id, b"anyone?");
+    a.send(b.me.id, b"one dial serves both");
+    drop(rude.accept().await.unwrap());
+    assert_eq!(a.news().await, down(b.me.id, false));
+    assert!(!a.links.has_backlog());
+}
+
+#[tokio::test]
+async fn a_node_that_has_left_the_view_can_still_be_dialled() {
+    let (mut a, mut b) = Station::pair().await;
+    a.see(&[a.me.clone()]);
+    a.reaches(&mut b).await;
+    b.reaches(&mut a).await;
+}
+
+#[tokio::test]
+async fn a_joiner_learns_that_it_cannot_be_dialled_back() {
+    let (member, other) = Station::pair().await;
+    let joiner = Station::new(3).await;
+    assert!(!joiner.peers.seek(&[member.address], &[other.address]).await.unwrap().dialled_back);
+}
+
+#[tokio::test]
+async fn congestion_follows_the_queued_bytes_and_ends_though_a_frozen_peer_stays_frozen() {
     let (mut a, b) = Station::pair().await;
     // Nothing steps `b`, so it never reads.
     a.send(b.me.id, &vec![0; QUEUED_BYTES_HIGH]);
     assert_eq!(a.links.congestion_change(), None);
     a.send(b.me.id, &vec![0; QUEUED_BYTES_HIGH]);
     assert_eq!(a.links.congestion_change(), Some(true));
-    assert_eq!(a.step().await, None);
-    assert_eq!(a.links.congestion_change(), None);
-
-    a.see(&[a.me.clone()]);
-    assert_eq!(a.links.congestion_change(), None);
-    assert_eq!(a.step().await, None);
+    assert_eq!(a.news().await, down(b.me.id, false));
     assert_eq!(a.links.congestion_change(), Some(false));
 }
 
 #[tokio::test]
-async fn of_nodes_that_restart_together_one_founds_and_the_rest_join_it() {
-    let stations = [Station::new(1).await, Station::new(2).await, Station::new(3).await];
-    let addresses = stations.each_ref().map(|station| station.address);
-    let start = async |mut station: Station| {
-        let contact = seek(&station.door, &addresses, true).await.unwrap().map(|contact| contact.id);
-        if contact.is_none() {
-            station.see(&[station.me.clone()]);
-        }
-        (contact, station)
-    };
-    let started = patiently(futures::future::join_all(stations.map(start))).await;
-    let lowest = started.iter().map(|(_, station)| station.me.id).min().unwrap();
-    for (contact, station) in &started {
-        assert_eq!(*contact, Some(lowest).filter(|&lowest| lowest != station.me.id));
-    }
+async fn a_caller_waits_for_a_slow_answer_but_not_for_a_frozen_node() {
+    let ((to_slow, slow), (to_frozen, _frozen)) = (tokio::io::duplex(4096), tokio::io::duplex(4096));
+    let to_slow = Mux::caller(to_slow);
+    let (calls, mut called) = mpsc::unbounded_channel();
+    tokio::spawn(Mux::answer(slow, move |stream| drop(calls.send(stream))));
+    let mut waiting = to_slow.open().await.unwrap();
+    frame::send(&mut waiting.io, &"call").await.unwrap();
+    let mut call = patiently(called.recv()).await.unwrap();
+
+    // The slow one has by then gone longer without an answer than the frozen one is allowed to.
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    let mut in_vain = Mux::caller(to_frozen).open().await.unwrap();
+    frame::send(&mut in_vain.io, &"call").await.unwrap();
+    assert!(is_closed_in_silence(&mut in_vain.io).await);
+
+    frame::send(&mut call, &"answer").await.unwrap();
+    assert_eq!(frame::receive::<String>(&mut waiting.io, 100).await.unwrap(), "answer");
 }

@@ -1,6 +1,5 @@
 //! A store, logs and a runner in a folder, and tasks to give them.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -30,8 +29,7 @@ pub struct Bench {
 }
 
 pub fn member(boot: u64) -> Member {
-    let (cluster, host) = ("0".into(), "testhost".into());
-    Member { id: NodeId(0xab), boot, cluster, slots: 2, tags: Vec::new(), host, addresses: Vec::new() }
+    Member { boot, slots: 2, ..Member::new(NodeId(0xab), "0", "testhost") }
 }
 
 impl Bench {
@@ -42,7 +40,7 @@ impl Bench {
     pub fn with(dir: Option<&Path>, log_cap: u64) -> Self {
         let outside = TempDir::new().unwrap();
         let dir = dir.map_or(outside.path().join("a node, with: odd\\name"), Path::to_owned);
-        let store = Store::open(&dir, &member(1), &HashSet::new()).unwrap();
+        let (store, _) = Store::open(&dir, &member(1), &[]).unwrap();
         let logs = Logs::with_cap(&dir, log_cap).unwrap();
         let (sender, outcomes) = mpsc::channel();
         let finished = move |attempt, outcome| drop(sender.send((attempt, outcome)));
@@ -75,7 +73,7 @@ impl Bench {
     pub fn made(&self, closure: Closure) -> Vec<Made> {
         match self.run(closure) {
             Outcome::Made(made) => made,
-            Outcome::Failed(fault) => panic!("{fault:?}"),
+            other => panic!("{other:?}"),
         }
     }
 
@@ -129,7 +127,7 @@ impl Bench {
 pub fn failure(outcome: Outcome) -> Fault {
     match outcome {
         Outcome::Failed(fault) => fault,
-        Outcome::Made(made) => panic!("the closure made {made:?}"),
+        other => panic!("the outcome is {other:?}"),
     }
 }
 
@@ -203,6 +201,7 @@ pub fn code(code: Code) -> Closure {
         alternative: 0,
         inputs: Vec::new(),
         code_files: Arc::new([]),
+        cores: 1,
         keep_folder: false,
     };
     Closure(task).results("Out")

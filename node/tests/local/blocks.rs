@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::Command;
 
 use ride_node::local::{self, Store};
-use ride_site::{Block, Kind, Stored};
+use ride_site::{Block, Kind, Outcome, Stored};
 use tar::EntryType;
 
 use crate::bench::{Bench, NODE, assert_says, eventually, inline, list, member, shell};
@@ -100,7 +100,10 @@ fn a_cut_or_damaged_stream_leaves_nothing() {
         local::unpack(stored, &damaged[..], &saved).unwrap_err();
         local::unpack_to_writer(stored, &damaged[..], Vec::new()).unwrap_err();
         for size in [stored.size - 1, stored.size + 1] {
-            reader.store.receive(&Stored { size, ..(**stored).clone() }, &stream[..]).unwrap_err();
+            reader
+                .store
+                .receive(&Stored::new(stored.id, stored.kind, size, stored.digest), &stream[..])
+                .unwrap_err();
         }
         assert_eq!(fs::read_to_string(&saved).unwrap(), "old");
         assert_eq!((reader.stored_files().len(), list(reader.outside.path()).len()), (0, 2));
@@ -182,14 +185,47 @@ fn a_copy_that_is_freed_and_received_again_stays() {
 }
 
 #[test]
-fn a_restart_keeps_the_given_blocks_and_never_repeats_a_number() {
+fn a_restart_lists_the_blocks_removes_leftovers_and_never_repeats_a_number() {
     let bench = Bench::new();
     let blocks = [(); 2].map(|()| bench.block(shell("seq 2000 > Out")));
-    let [kept, dropped] = blocks.each_ref().map(|block| block.stored().unwrap().id);
+    let ids = blocks.each_ref().map(|block| block.stored().unwrap().id);
     assert_eq!(bench.block(shell("echo > Out")), inline("\n"));
-    let store = Store::open(&bench.dir, &member(2), &HashSet::from([kept])).unwrap();
-    assert_eq!((store.contains(kept), store.contains(dropped)), (true, false));
+    fs::create_dir_all(bench.dir.join("blocks/.ride-0123/half")).unwrap();
+    let (store, listed) = Store::open(&bench.dir, &member(2), &[]).unwrap();
+    assert_eq!((&listed[..], bench.stored_files().len()), (&ids[..], 2));
     let new = store.ingest(&bench.stream(&blocks[0])[..]).unwrap();
-    assert!(new.stored().unwrap().id > kept.max(dropped));
+    assert!(new.stored().unwrap().id > ids[1]);
     assert_eq!(bench.dir.join("blocks").metadata().unwrap().mode() & 0o077, 0);
+}
+
+#[test]
+fn a_block_that_a_crash_tore_is_never_read_and_a_copy_replaces_it() {
+    for (text, file) in [("seq 2000 > Out", ""), ("mkdir Out; seq 2000 > Out/f", "/f")] {
+        let before = Bench::new();
+        let block = before.block(shell(text));
+        let (stored, stream) = (block.stored().unwrap(), before.stream(&block));
+        sh(&before.dir, &format!("f=$(echo blocks/*{file}); chmod u+w $f; printf X 1<> $f"));
+
+        let after = Bench::with(Some(&before.dir), u64::MAX);
+        let reader = || shell(&format!("head -1 In{file} > Out")).input("In", &block);
+        assert!(matches!(after.run(reader()), Outcome::Spoilt(id) if id == stored.id));
+        assert_says(after.store.check(stored).unwrap_err().cause(), &[NODE, "digest"]);
+        after.store.receive(stored, &stream[..]).unwrap();
+        assert_eq!((after.text(reader()).as_str(), after.stored_files().len()), ("1\n", 1));
+
+        local::remove(&after.stored_files()[0]).unwrap();
+        assert!(matches!(after.run(reader()), Outcome::Spoilt(id) if id == stored.id));
+    }
+}
+
+#[test]
+fn inherited_blocks_outlast_the_folder_that_they_came_from() {
+    let earlier = Bench::new();
+    let blocks = ["seq 2000 > Out", TREE].map(|text| earlier.block(shell(text)));
+    let heir = tempfile::tempdir().unwrap();
+    let (store, listed) =
+        Store::open(heir.path(), &member(1), &[earlier.dir.clone(), earlier.dir.clone()]).unwrap();
+    drop(earlier);
+    assert_eq!(listed, blocks.each_ref().map(|block| block.stored().unwrap().id));
+    blocks.iter().for_each(|block| store.check(block.stored().unwrap()).unwrap());
 }

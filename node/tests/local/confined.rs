@@ -9,7 +9,7 @@ use ride_node::local;
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_change, unmount};
 use tempfile::TempDir;
 
-use crate::bench::{Bench, NODE, assert_says, code, eventually, list, shell};
+use crate::bench::{Bench, NODE, assert_says, code, list, shell};
 
 const NOBODY: u32 = 65534;
 
@@ -104,7 +104,7 @@ fn fill_the_disk(dir: &Path) {
     let tidy = shell("trap 'rm Out' EXIT; head -c 9000000 /dev/zero > Out");
     let copied = shell(r#"head -c 9000000 /dev/zero > "$OUTSIDE/f"; ln -s "$OUTSIDE/f" Out"#);
     for closure in [silent, tidy, copied, code(Code::Cat).input("a", &large)] {
-        let fault = bench.fault(closure);
+        let ride_site::Outcome::NoRoom(fault) = bench.run(closure) else { panic!("there was room") };
         assert_says(&format!("{} {}", fault.cause, fault.output), &named);
         assert_says(&fault.cause, &["full"]);
         assert_eq!(fault.folder, None);
@@ -119,6 +119,5 @@ fn fill_the_disk(dir: &Path) {
     assert_eq!((bench.stored_files().len(), list(&dir.join("out")).len()), (1, 0));
 
     bench.store.free(stored.id);
-    eventually("the block is removed", || bench.stored_files().is_empty());
     assert_eq!(bench.block(shell("head -c 7000000 /dev/zero > Out")).size(), 7_000_000);
 }

@@ -1,17 +1,22 @@
 //! The `ride-sim` command.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt::Write as _;
 use std::io::{self, Write as _};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Mutex;
+use std::time::Instant;
 
-use clap::{Args, Parser, ValueEnum};
+use clap::{ArgAction, Args, Parser, ValueEnum};
 use ride_closure::Host;
 use serde_json::json;
 
-use crate::{Choices, Program, Report, Scenario, shrink, simulate};
+use crate::{
+    Choices, Faults, Program, Report, SMALL_WORLD_NODES_MAX, Scenario, print_trace, shrink, simulate,
+};
 
 const NODES_MAX: i64 = 65_536;
 
@@ -24,7 +29,7 @@ const FAILURES_MAX: u64 = 10;
 enum Cli {
     /// Simulate one world. Shell code is not run.
     Run(Run),
-    /// Simulate the generated programs of many seeds.
+    /// Simulate the generated programs of many seeds, on all cores.
     Soak {
         /// The seeds, with the end left out.
         #[arg(long, value_name = "A..B", value_parser = seeds)]
@@ -49,6 +54,9 @@ struct Run {
     /// Print the figures as one line of JSON.
     #[arg(long)]
     json: bool,
+    /// Print what happens: faults, views and requests; twice for closures and blocks; thrice for packets.
+    #[arg(long, short, action = ArgAction::Count)]
+    trace: u8,
 }
 
 #[derive(Args)]
@@ -59,24 +67,31 @@ struct WorldArgs {
     /// How many clusters they form. The seed decides if this is left out.
     #[arg(long, value_name = "C", value_parser = clap::value_parser!(u32).range(1..=NODES_MAX))]
     clusters: Option<u32>,
-    /// Which faults to inject.
-    #[arg(long, value_enum, default_value = "none")]
-    faults: Faults,
+    /// Which faults to inject. The default is none for `run`, and all for `soak`.
+    #[arg(long, value_enum)]
+    faults: Option<Faults>,
     /// If an invariant breaks, look for a smaller world and program that break it too.
     #[arg(long)]
     shrink: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Faults {
-    None,
+/// What a soak has found so far.
+#[derive(Default)]
+struct Tally {
+    tried: u64,
+    failed: u64,
+    closures: u64,
+    faults: usize,
+    branches: BTreeMap<&'static str, u64>,
 }
 
 /// Exits with 0 if every invariant held, 1 if one broke, and 2 if the arguments or the program were refused.
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse() {
         Cli::Run(arguments) => run(&arguments),
-        Cli::Soak { seeds, world } => soak(seeds, &world),
+        Cli::Soak { seeds, world } => {
+            soak(seeds, &WorldArgs { faults: world.faults.or(Some(Faults::All)), ..world })
+        }
     };
     match outcome {
         Ok(held) => ExitCode::from(u8::from(!held)),
@@ -89,6 +104,8 @@ pub fn main() -> ExitCode {
 
 fn run(arguments: &Run) -> Result<bool, String> {
     let scenario = arguments.scenario()?;
+    print_trace(arguments.trace);
+    tracing::info!("{}", setting_of(&scenario));
     let report = simulate(&scenario);
     print(&if arguments.json {
         figures(&scenario, &report).to_string()
@@ -101,29 +118,51 @@ fn run(arguments: &Run) -> Result<bool, String> {
 }
 
 fn soak(seeds: Range<u64>, world: &WorldArgs) -> Result<bool, String> {
-    let (mut tried, mut failed, mut closures) = (0_u64, 0, 0);
-    for seed in seeds {
-        let held = match Scenario::of_seed(seed, world.choices()?) {
-            Ok(scenario) => {
+    const POISON: &str = "a thread of the soak has panicked";
+    let (choices, began) = (world.choices()?, Instant::now());
+    let shared = Mutex::new((seeds, Tally::default()));
+    let next = || {
+        let (seeds, tally) = &mut *shared.lock().expect(POISON);
+        seeds.next().filter(|_| tally.failed < FAILURES_MAX)
+    };
+    let work = || {
+        while let Some(seed) = next() {
+            let outcome = Scenario::of_seed(seed, choices.clone()).map(|scenario| {
                 let report = simulate(&scenario);
-                closures += report.closures();
-                world.review(scenario, &report, Vec::new())
-            }
-            Err(error) => {
-                eprintln!("seed {seed}: {error}");
-                false
-            }
-        };
-        (tried, failed) = (tried + 1, failed + u64::from(!held));
-        if failed == FAILURES_MAX {
-            break;
+                (world.review(scenario, &report, Vec::new()), report)
+            });
+            let outcome = outcome.inspect_err(|error| eprintln!("seed {seed}: {error}"));
+            shared.lock().expect(POISON).1.add(outcome.ok());
         }
-        if tried % 1000 == 0 {
-            eprintln!("{tried} seeds so far, {failed} failed");
+    };
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| (0..cores).for_each(|_| drop(scope.spawn(work))));
+    let (_, Tally { tried, failed, closures, faults, branches }) = shared.into_inner().expect(POISON);
+    let rate = tried as f64 / began.elapsed().as_secs_f64();
+    let branches: String = branches.iter().map(|(name, count)| format!("{count:9}  {name}\n")).collect();
+    print(&format!(
+        "{branches}{tried} seeds, {failed} failed, {closures} closures, {faults} faults, {rate:.1} seeds a second"
+    ))?;
+    Ok(failed == 0)
+}
+
+impl Tally {
+    /// Counts a seed: whether all held in its world, unless it has none.
+    fn add(&mut self, outcome: Option<(bool, Report)>) {
+        self.tried += 1;
+        self.failed += u64::from(!matches!(outcome, Some((true, _))));
+        if let Some((_, report)) = outcome {
+            self.closures += report.closures();
+            self.faults += report.faults.len();
+            report
+                .branches
+                .into_iter()
+                .for_each(|(name, count)| *self.branches.entry(name).or_default() += count);
+        }
+        if self.tried.is_multiple_of(1000) {
+            eprintln!("{} seeds so far, {} failed", self.tried, self.failed);
         }
     }
-    print(&format!("{tried} seeds, {failed} failed, {closures} closures"))?;
-    Ok(failed == 0)
 }
 
 impl Run {
@@ -142,7 +181,12 @@ impl WorldArgs {
             return Err(format!("error: {nodes} nodes cannot form {clusters} clusters"));
         }
         let size = |size: Option<u32>| size.map(|size| size as usize);
-        Ok(Choices { program: None, nodes: size(self.nodes), clusters: size(self.clusters) })
+        Ok(Choices {
+            program: None,
+            nodes: size(self.nodes),
+            clusters: size(self.clusters),
+            faults: self.faults.unwrap_or_default(),
+        })
     }
 
     /// Prints what broke and how to replay it, given the `words` that name the program. Tells whether all held.
@@ -155,13 +199,17 @@ impl WorldArgs {
         ] {
             words.extend(value.into_iter().flat_map(|value| [flag.to_owned(), value.to_string()]));
         }
-        if self.shrink {
-            let small = shrink(scenario, first.checker);
-            eprint!("After shrinking, {}", describe(&small, &simulate(&small)));
-        } else {
-            eprint!("{}", describe(&scenario, report));
+        if let Some(faults) = self.faults.and_then(|faults| faults.to_possible_value()) {
+            words.extend(["--faults".to_owned(), faults.get_name().to_owned()]);
         }
-        eprintln!("Replay: ride-sim run {}\n", shell_words::join(words));
+        let text = if self.shrink {
+            let small = shrink(scenario, first.checker);
+            tracing::info!("The shrunk world follows.");
+            format!("After shrinking, {}", describe(&small, &simulate(&small)))
+        } else {
+            describe(&scenario, report)
+        };
+        eprintln!("{text}Replay: ride-sim run {}\n", shell_words::join(words));
         false
     }
 }
@@ -170,24 +218,35 @@ impl WorldArgs {
 pub fn describe(scenario: &Scenario, report: &Report) -> String {
     let mut text = format!("seed {} breaks an invariant:\n", scenario.seed);
     report.violations.iter().for_each(|violation| _ = writeln!(text, "  {violation}"));
-    let joiners = scenario.nodes.iter().filter(|node| node.joins_at.is_some()).count();
-    let _ = writeln!(
-        text,
-        "World: {} nodes in {} clusters, {joiners} joining",
-        scenario.nodes.len(),
-        clusters(scenario)
-    );
-    for (spec, job) in scenario.jobs.iter().zip(&report.jobs) {
-        let name = job.status.as_ref().map_or("A job".to_owned(), |status| format!("Job {}", status.job));
-        let cancel = spec.cancel_after.map_or(String::new(), |delay| format!(", cancelled after {delay:?}"));
-        let fail_fast = if spec.fail_fast { ", failing fast" } else { "" };
+    text + &setting_of(scenario)
+}
+
+fn setting_of(scenario: &Scenario) -> String {
+    let mut text = format!("World: {} nodes in {} clusters\n", scenario.nodes.len(), clusters(scenario));
+    for (position, node) in scenario.nodes.iter().enumerate().take(SMALL_WORLD_NODES_MAX) {
+        let joins = node.joins_at.map_or(String::new(), |at| format!(", joins at {at:?}"));
+        let dials = if node.dials_only { ", only dials" } else { "" };
         let _ =
-            writeln!(text, "{name}, from node-{} at {:?}{cancel}{fail_fast}:", spec.origin, spec.submit_at);
-        spec.program
-            .text
-            .lines()
-            .zip(1..)
-            .for_each(|(line, number)| _ = writeln!(text, "{number:4}  {line}"));
+            writeln!(text, "  node-{position}: cluster {}, {} slots{joins}{dials}", node.cluster, node.slots);
+    }
+    let _ = writeln!(text, "  {:?}\n  {:?}\n  {:?}", scenario.wires, scenario.disks, scenario.tuning);
+    scenario.faults.iter().for_each(|fault| _ = writeln!(text, "Fault, {fault}"));
+    for (position, spec) in scenario.jobs.iter().enumerate() {
+        let traits = [
+            spec.resumes.map(|earlier| format!(" after terminal {earlier}'s job, which it resumes")),
+            spec.cancel_after.map(|delay| format!(", cancelled after {delay:?}")),
+            spec.suspension.map(|(after, lasts)| format!(", suspended after {after:?} for {lasts:?}")),
+            spec.fail_fast.then(|| ", failing fast".to_owned()),
+        ];
+        let traits: String = traits.into_iter().flatten().collect();
+        let _ = writeln!(
+            text,
+            "Terminal {position} submits to node-{} at {:?}{traits}:",
+            spec.node, spec.submit_at
+        );
+        for (line, number) in spec.program.text.lines().zip(1..).filter(|_| spec.resumes.is_none()) {
+            let _ = writeln!(text, "{number:4}  {line}");
+        }
     }
     text
 }
@@ -210,7 +269,8 @@ fn figures(scenario: &Scenario, report: &Report) -> serde_json::Value {
         "max_links": report.max_links(),
         "busiest_node_messages": report.busiest_node_messages(),
         "peak_stored_bytes": report.stored_bytes_peak,
-        "faults": scenario.losses.len(),
+        "faults": report.faults.len(),
+        "reruns": report.jobs.iter().map(|job| job.reruns).sum::<usize>(),
         "violations": report.violations,
         "trace_digest": report.trace_digest,
     })

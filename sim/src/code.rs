@@ -1,5 +1,5 @@
-//! Simulated code: what one try of a closure does, as a pure function of its rule, binding, try number and
-//! input contents. The world and the evaluator both call it, so their blocks can be compared.
+//! Simulated code: what one try of a closure does, as a pure function of its rule, binding, try number, input
+//! contents and a random choice. The world and the evaluator both call it, so their blocks can be compared.
 //!
 //! `system` code has its real meaning. Shell code never runs: text that begins with `sim` steers the outcome
 //! through a [`Script`], and any other text succeeds.
@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use ride_closure::{Code, Output, Rule, Value};
-use ride_site::{Block, Bytes, INLINE_BYTES_MAX};
+use ride_site::{Block, Bytes, INLINE_BYTES_MAX, Stored};
 
 /// What a block holds, wherever it lies. A large block has no bytes, so a world can hold terabytes.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +31,8 @@ pub struct Try {
     pub duration: Duration,
     /// One entry for each of the rule's results, or the cause of the failure.
     pub outcome: Result<Vec<Written>, String>,
+    /// Whether it kills its node instead of ending.
+    pub deadly: bool,
 }
 
 /// The words `KEY=NUMBER` after `sim`. Shares are in per cent.
@@ -51,6 +53,10 @@ struct Script {
     flaky: u64,
     /// The share of tries that last for [`HANG`].
     hang: u64,
+    /// The share of closures whose results differ from run to run.
+    vary: u64,
+    /// The share of closures that kill their node.
+    kills: u64,
     /// A scatter leaves up to this many entries, and this share of their names are not numbers.
     entries: u64,
     words: u64,
@@ -58,12 +64,12 @@ struct Script {
 
 const HANG: Duration = Duration::from_secs(600);
 
-pub fn run(rule: &Rule, binding: &[Option<Value>], try_number: u32, inputs: &[Input]) -> Try {
+pub fn run(rule: &Rule, binding: &[Option<Value>], try_number: u32, inputs: &[Input], choice: u64) -> Try {
     let contents = || inputs.iter().flat_map(Input::blocks);
     let one = |content: Result<Content, String>| content.map(|content| vec![Written::One(content)]);
     let outcome = match &rule.code {
         Code::Shell { text, .. } | Code::Program { name: text, .. } => {
-            return shell(rule, text, binding, try_number, inputs);
+            return shell(rule, text, binding, try_number, inputs, choice);
         }
         Code::Link | Code::Cat => one(Ok(Content::joined(contents()))),
         Code::Sum => {
@@ -78,7 +84,7 @@ pub fn run(rule: &Rule, binding: &[Option<Value>], try_number: u32, inputs: &[In
         Code::Load(path) => one(load(&path.render(binding).unwrap_or_default())),
         Code::Save(_) => Ok(Vec::new()),
     };
-    Try { duration: Duration::from_micros(50), outcome }
+    Try { duration: Duration::from_micros(50), outcome, deadly: false }
 }
 
 /// A file at the simulated terminal. Files under `large/` are large, and those under `absent/` cannot be read.
@@ -91,29 +97,47 @@ pub fn load(path: &str) -> Result<Content, String> {
     }
 }
 
-fn shell(rule: &Rule, text: &str, binding: &[Option<Value>], try_number: u32, inputs: &[Input]) -> Try {
-    let script = Script::read(rule, text);
-    // The title stands for the rule, since its position changes when a program is shrunk.
-    let mut hash = Value::text(&rule.title).mix_into(Value::text(text).mix_into(0));
-    hash = binding.iter().flatten().fold(hash, |hash, value| value.mix_into(hash));
+/// A hash of all that code can see of its inputs.
+pub fn fingerprint(inputs: &[Input]) -> u64 {
+    let mut hash = 0;
     for input in inputs {
         if let Input::Many(entries) = input {
             let segments = entries.iter().flat_map(|(name, _)| &name.segments);
             hash = segments.fold(hash, |hash, value| value.mix_into(hash));
         }
-        hash = input.blocks().fold(hash, |hash, content| content.mix_into(hash));
+        hash = input.blocks().fold(Value::Int(-1).mix_into(hash), |hash, content| content.mix_into(hash));
     }
-    let doomed = share(&mut Rng::with_seed(hash), script.fail);
-    let mut rng = Rng::with_seed(Value::Int(try_number.into()).mix_into(hash));
-    let micros = script.ms.saturating_mul(rng.u64(500..=1500));
-    let duration = if share(&mut rng, script.hang) { HANG } else { Duration::from_micros(micros) };
-    if doomed || share(&mut rng, script.flaky) {
-        return Try { duration, outcome: Err("exit status 1".to_owned()) };
+    hash
+}
+
+fn shell(
+    rule: &Rule,
+    text: &str,
+    binding: &[Option<Value>],
+    try_number: u32,
+    inputs: &[Input],
+    choice: u64,
+) -> Try {
+    let mut script = Script::read(rule, text);
+    // The title stands for the rule, since its position changes when a program is shrunk.
+    let hash = Value::text(&rule.title).mix_into(Value::text(text).mix_into(fingerprint(inputs)));
+    let hash = binding.iter().flatten().fold(hash, |hash, value| value.mix_into(hash));
+    let mut rng = Rng::with_seed(hash);
+    let [doomed, deadly, varies] = [script.fail, script.kills, script.vary].map(|odds| share(&mut rng, odds));
+    let mut this_try = Rng::with_seed(Value::Int(try_number.into()).mix_into(hash));
+    let micros = script.ms.saturating_mul(this_try.u64(500..=1500));
+    let duration = if share(&mut this_try, script.hang) { HANG } else { Duration::from_micros(micros) };
+    if doomed || deadly || share(&mut this_try, script.flaky) {
+        return Try { duration, outcome: Err("exit status 1".to_owned()), deadly };
+    }
+    if varies {
+        rng.seed(hash ^ choice);
+        script.bytes += rng.u64(0..script.bytes / 8);
     }
     let k = rule.variables.iter().position(|name| name == "k").and_then(|k| binding[k].as_ref()?.as_int());
     let ended = k.is_some_and(|k| k.unsigned_abs() >= script.until);
     let written = rule.results.iter().map(|result| script.write(result, ended, &mut rng)).collect();
-    Try { duration, outcome: Ok(written) }
+    Try { duration, outcome: Ok(written), deadly }
 }
 
 fn share(rng: &mut Rng, per_cent: u64) -> bool {
@@ -137,6 +161,8 @@ impl Script {
             fail: get("fail", 0),
             flaky: get("flaky", 0),
             hang: get("hang", 0),
+            vary: get("vary", 0),
+            kills: get("kills", 0),
             entries: get("entries", 4).min(1_000_000),
             words: get("words", 0),
         }
@@ -168,6 +194,10 @@ impl Script {
 }
 
 impl Content {
+    pub fn of(stored: &Stored) -> Self {
+        Self::Large { size: stored.size, digest: stored.digest }
+    }
+
     pub fn size(&self) -> u64 {
         match self {
             Self::Small(bytes) => bytes.len() as u64,
@@ -221,7 +251,7 @@ impl From<&Block> for Content {
     fn from(block: &Block) -> Self {
         match block {
             Block::Inline { bytes, .. } => Self::Small(bytes.clone()),
-            Block::Stored(stored) => Self::Large { size: stored.size, digest: stored.digest },
+            Block::Stored(stored) => Self::of(stored),
         }
     }
 }
@@ -238,11 +268,11 @@ impl std::fmt::Display for Content {
 }
 
 /// The contents of a closure's inputs.
-pub fn contents(inputs: &[ride_site::Input]) -> Vec<Input> {
+pub fn contents(inputs: &[ride_site::Input], read: impl Fn(&Block) -> Content) -> Vec<Input> {
     let convert = |input: &ride_site::Input| match input {
-        ride_site::Input::One(block) => Input::One(block.into()),
+        ride_site::Input::One(block) => Input::One(read(block)),
         ride_site::Input::Many(entries) => Input::Many(
-            entries.iter().map(|(name, block)| (name.clone(), block.into())).collect::<Vec<_>>().into(),
+            entries.iter().map(|(name, block)| (name.clone(), read(block))).collect::<Vec<_>>().into(),
         ),
     };
     inputs.iter().map(convert).collect()

@@ -7,18 +7,20 @@ mod check;
 mod cli;
 mod code;
 mod evaluate;
+mod faults;
 mod generate;
 mod program;
 mod report;
 mod scenario;
 mod shrink;
+mod trace;
 mod world;
 
 pub use check::{Checker, Violation};
 pub use cli::{describe, main};
+pub use faults::{Cue, Fault, Faults, Harm, Target, Ways};
 pub use program::{CLOSURES_MAX, Program, ProgramError};
 pub use report::{JobReport, NodeReport, Report, simulate};
-pub use scenario::{
-    BadProgram, Choices, JobSpec, Loss, Manner, NodeSpec, SMALL_WORLD_NODES_MAX, Scenario, Wires,
-};
+pub use scenario::{BadProgram, Choices, Disks, JobSpec, NodeSpec, SMALL_WORLD_NODES_MAX, Scenario, Wires};
 pub use shrink::shrink;
+pub use trace::print_trace;

@@ -47,6 +47,11 @@ impl Program {
         })
     }
 
+    /// Where the simulated terminal finds the code files. They count as large.
+    pub(crate) fn code_paths(&self) -> impl Iterator<Item = String> {
+        self.plan.code_files.iter().map(|file| format!("large/{}", file.path))
+    }
+
     pub fn in_memory(text: &str, mut disk: MemoryHost) -> Result<Self, ProgramError> {
         let program = Self::compile("main.ride", text, &[], &mut disk)?;
         Ok(Self { disk: Some(disk), ..program })

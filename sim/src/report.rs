@@ -1,14 +1,15 @@
 //! Running a scenario, and what came of it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use ride_overlay::NodeId;
-use ride_site::{JobStatus, Note};
+use ride_site::{JobStatus, Step};
 
 use crate::Scenario;
 use crate::check::{self, Checker, Violation, Violations};
-use crate::world::World;
+use crate::world::{Terminal, World};
 
 #[derive(Clone, Debug)]
 pub struct Report {
@@ -16,9 +17,13 @@ pub struct Report {
     /// In the scenario's order, like `nodes`.
     pub jobs: Vec<JobReport>,
     pub nodes: Vec<NodeReport>,
+    /// When each fault struck.
+    pub faults: Vec<Duration>,
+    /// How often sites took each rare path.
+    pub branches: BTreeMap<&'static str, u64>,
     /// The most bytes that all stores held at once.
     pub stored_bytes_peak: u64,
-    /// A hash of the time, place and size of every flush and batch, and of every closure that started.
+    /// A hash of the time, place and size of every flush and packet, and of every closure that started.
     pub trace_digest: String,
 }
 
@@ -29,16 +34,24 @@ pub struct JobReport {
     pub ended_at: Option<Duration>,
     /// When and at which node each try of a closure started.
     pub starts: Vec<(Duration, usize)>,
+    /// How often a closure was started or recalled that an earlier generation had had.
+    pub replayed: usize,
+    /// How often a driver ran a closure that had succeeded before.
+    pub reruns: usize,
 }
 
 #[derive(Clone, Debug)]
 pub struct NodeReport {
     pub id: NodeId,
-    /// How many peers it exchanged batches with.
+    /// How many peers it exchanged packets with.
     pub links: usize,
     /// Each hop of a message counts.
     pub messages_sent: u64,
     pub messages_received: u64,
+    /// How often its process started.
+    pub boots: u64,
+    /// If it is a member in the end: the version of the view that last let it in.
+    pub joined: Option<u64>,
 }
 
 pub fn simulate(scenario: &Scenario) -> Report {
@@ -55,25 +68,48 @@ pub fn simulate(scenario: &Scenario) -> Report {
             panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         found.add(Checker::Driver, format!("at {:?}, a panic: {}", world.now, text.unwrap_or("no message")));
     }
-    let jobs = world.terminals.iter().map(|terminal| {
-        let notes = terminal.job.iter().flat_map(|&job| world.history.notes(job));
-        let starts = notes
-            .filter(|(_, _, note)| matches!(note, Note::Started { .. }))
-            .map(|&(at, node, _)| (at, node));
-        JobReport { status: terminal.status.clone(), ended_at: terminal.ended_at, starts: starts.collect() }
-    });
-    let nodes = world.nodes.iter().map(|node| NodeReport {
+    let jobs = world.terminals.iter().map(|terminal| JobReport::new(&world, terminal));
+    let nodes = world.nodes.iter().enumerate().map(|(position, node)| NodeReport {
         id: node.member.id,
-        links: node.peers.len(),
-        messages_sent: node.messages_sent,
-        messages_received: node.messages_received,
+        links: node.traffic.peers.len(),
+        messages_sent: node.traffic.sent,
+        messages_received: node.traffic.received,
+        boots: node.member.boot,
+        joined: world.life(position).map(|(_, joined)| joined),
     });
     Report {
         violations: found.0,
         jobs: jobs.collect(),
         nodes: nodes.collect(),
+        faults: world.storm.blows.iter().map(|blow| blow.at).collect(),
+        branches: world.history.branches.clone(),
         stored_bytes_peak: world.stored_bytes_peak,
-        trace_digest: world.trace.finalize().to_hex()[..32].to_owned(),
+        trace_digest: world.digest.finalize().to_hex()[..32].to_owned(),
+    }
+}
+
+impl JobReport {
+    fn new(world: &World, terminal: &Terminal) -> Self {
+        let (status, ended_at) = (terminal.status.clone(), terminal.ended_at);
+        let mut report = Self { status, ended_at, starts: Vec::new(), replayed: 0, reruns: 0 };
+        let Some(history) = terminal.job.map(|job| world.history.job(job)) else { return report };
+        let mut earlier = BTreeSet::new();
+        for generation in history.generations.values() {
+            let mut closures = Vec::new();
+            for (at, node, step) in &generation.steps {
+                if let Step::Started { rule, binding, .. } | Step::Recalled { rule, binding, .. } = step {
+                    closures.push((rule, binding));
+                    report.starts.extend(matches!(step, Step::Started { .. }).then_some((*at, *node)));
+                }
+            }
+            report.replayed += closures.iter().filter(|closure| earlier.contains(*closure)).count();
+            earlier.extend(closures);
+        }
+        report.starts.sort();
+        let after_success =
+            history.runs.values().map(|runs| runs.iter().skip_while(|run| run.made.is_none()));
+        report.reruns = after_success.map(|runs| runs.skip(1).count()).sum();
+        report
     }
 }
 

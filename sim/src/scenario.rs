@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use ride_site::PlantedBug;
+use ride_site::{PlantedBug, Tuning};
 
+use crate::faults::{Cue, Fault, Faults, Harm, Target};
 use crate::generate::generate;
 use crate::program::{Program, ProgramError};
 
-/// Larger worlds begin as one view, and measure their batches without really encoding them.
+/// Larger worlds begin as one view, and measure their packets without really encoding them.
 pub const SMALL_WORLD_NODES_MAX: usize = 16;
 
 #[derive(Clone, Debug)]
@@ -18,8 +19,13 @@ pub struct Scenario {
     /// The first founds the network.
     pub nodes: Vec<NodeSpec>,
     pub jobs: Vec<JobSpec>,
-    pub losses: Vec<Loss>,
+    /// In the order in which they strike.
+    pub faults: Vec<Fault>,
+    /// The final phase begins this long after the last fault, unless the jobs end sooner.
+    pub heals_after: Duration,
     pub wires: Wires,
+    pub disks: Disks,
+    pub tuning: Tuning,
     pub planted_bug: Option<PlantedBug>,
 }
 
@@ -29,34 +35,22 @@ pub struct NodeSpec {
     pub slots: u32,
     /// When it asks a member to let it join. Otherwise it is in the first view.
     pub joins_at: Option<Duration>,
+    pub dials_only: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct JobSpec {
     pub program: Program,
     /// A position in [`Scenario::nodes`]. The submission waits until that node is a member.
-    pub origin: usize,
+    pub node: usize,
     pub submit_at: Duration,
+    /// An earlier job with the same program, whose results it may reuse. `submit_at` counts from that one's end.
+    pub resumes: Option<usize>,
     /// Counts from the job's admission.
     pub cancel_after: Option<Duration>,
+    /// How long after its admission it is suspended, and for how long.
+    pub suspension: Option<(Duration, Duration)>,
     pub fail_fast: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Loss {
-    pub node: usize,
-    pub at: Duration,
-    pub manner: Manner,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Manner {
-    /// Its links break.
-    Killed,
-    /// It stops, and its links stay up.
-    Silent,
-    /// It says that it is going.
-    Leaves,
 }
 
 /// What links and processors are like.
@@ -67,11 +61,21 @@ pub struct Wires {
     pub far: Duration,
     /// Within a cluster. Between clusters it is a quarter of this.
     pub bytes_per_second: u64,
-    /// How many in a thousand batches are held up, and for how long at most.
+    /// How many in a thousand packets are held up, and for how long at most.
     pub stalls: u32,
     pub stall: Duration,
     /// The least time that a flush takes.
     pub flush: Duration,
+}
+
+/// What disks are like.
+#[derive(Clone, Debug)]
+pub struct Disks {
+    /// The least time that a write takes, and a sync.
+    pub write: Duration,
+    pub sync: Duration,
+    /// The free bytes that sites are told of.
+    pub room: u64,
 }
 
 /// What a caller fixes. The seed decides the rest.
@@ -80,6 +84,7 @@ pub struct Choices {
     pub program: Option<Program>,
     pub nodes: Option<usize>,
     pub clusters: Option<usize>,
+    pub faults: Faults,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -100,57 +105,132 @@ impl Scenario {
             stall: Duration::ZERO,
             flush: Duration::from_micros(5),
         };
-        let nodes =
-            (0..nodes).map(|node| NodeSpec { cluster: node % clusters, slots, joins_at: None }).collect();
-        Self { seed, nodes, jobs: Vec::new(), losses: Vec::new(), wires, planted_bug: None }
+        let spec = |node| NodeSpec { cluster: node % clusters, slots, joins_at: None, dials_only: false };
+        Self {
+            seed,
+            nodes: (0..nodes).map(spec).collect(),
+            jobs: Vec::new(),
+            faults: Vec::new(),
+            heals_after: Duration::from_secs(60),
+            wires,
+            disks: Disks {
+                write: Duration::from_micros(20),
+                sync: Duration::from_micros(500),
+                room: 1 << 40,
+            },
+            tuning: Tuning::default(),
+            planted_bug: None,
+        }
     }
 
-    pub fn submit(&mut self, program: Program, origin: usize, submit_at: Duration) -> &mut JobSpec {
-        self.jobs.push_mut(JobSpec { program, origin, submit_at, cancel_after: None, fail_fast: false })
+    pub fn submit(&mut self, program: Program, node: usize, submit_at: Duration) -> &mut JobSpec {
+        let (resumes, cancel_after, suspension) = (None, None, None);
+        self.jobs.push_mut(JobSpec {
+            program,
+            node,
+            submit_at,
+            resumes,
+            cancel_after,
+            suspension,
+            fail_fast: false,
+        })
+    }
+
+    /// Adds a fault that strikes at its cue, and lasts for good.
+    pub fn strike(&mut self, cue: Cue, harm: Harm, target: Target) -> &mut Fault {
+        self.faults.push_mut(Fault { cue, delay: Duration::ZERO, harm, target, lasts: None })
     }
 
     /// The scenario of a seed. Its programs do not depend on the sizes that are chosen.
     pub fn of_seed(seed: u64, choices: Choices) -> Result<Self, BadProgram> {
         let mut rng = Rng::with_seed(seed);
         let mut programs = rng.fork();
-        let most = pick(&mut rng, &[1, 2, 3, 3, 5, 5, 8, 8, 12, 40]);
+        let most = pick(&mut rng, &[1, 2, 3, 3, 3, 4, 5, 5, 5, 6, 8, 8, 8, 12, 12, 40]);
         let drawn = rng.usize(most / 2 + 1..=most);
         let count = choices.nodes.unwrap_or(drawn.max(choices.clusters.unwrap_or(1))).max(1);
-        let drawn = pick(&mut rng, &[1, 1, 2, 2, 3, 5]);
+        let drawn = pick(&mut rng, &[1, 1, 1, 2, 2, 3, 5]);
         let clusters = choices.clusters.unwrap_or(drawn).clamp(1, count);
         let mut scenario = Self::new(seed, count, clusters, 1);
         scenario.vary_nodes(&mut rng, clusters);
         scenario.wires = Wires::draw(&mut rng);
+        scenario.disks = Disks::draw(&mut rng);
         if let Some(program) = choices.program {
+            // A user's program shows the real figures, but for checkpoints that faults can meet.
+            if choices.faults != Faults::None && rng.bool() {
+                scenario.tuning.checkpoint_closures = program.closures as u64 / 5 + 10;
+            }
             scenario.submit(program, rng.usize(0..count), Duration::ZERO);
-            return Ok(scenario);
+        } else {
+            scenario.tuning = small_tuning(&mut rng);
+            scenario.generate_jobs(&mut rng, &mut programs, choices.faults)?;
         }
-        for _ in 0..pick(&mut programs, &[1, 1, 1, 1, 2, 3]) {
-            let (text, disk) = generate(&mut programs);
+        let closures = scenario.jobs.iter().map(|job| job.program.closures as u64).sum();
+        scenario.faults = choices.faults.draw(&mut rng, count, clusters, closures);
+        scenario.heals_after = Duration::from_millis(pick(&mut rng, &[0, 2000, 8000, 20_000]));
+        Ok(scenario)
+    }
+
+    fn generate_jobs(&mut self, rng: &mut Rng, programs: &mut Rng, faults: Faults) -> Result<(), BadProgram> {
+        let count = self.nodes.len();
+        for _ in 0..pick(programs, &[1, 1, 1, 1, 2, 3]) {
+            let deadly = programs.u32(0..100) < 3 && faults.has_crashes();
+            let (text, disk) = generate(programs, deadly);
             let program = Program::in_memory(&text, disk).map_err(|error| BadProgram { text, error })?;
-            let job = scenario.submit(program, rng.usize(0..count), moment(&mut rng));
-            job.cancel_after = (rng.u32(0..100) < 4).then(|| moment(&mut rng));
+            let job = self.submit(program, rng.usize(0..count), moment(rng));
+            job.cancel_after = (rng.u32(0..100) < 4).then(|| moment(rng));
+            job.suspension = (rng.u32(0..100) < 8).then(|| (moment(rng), moment(rng) * 4));
             job.fail_fast = rng.u32(0..100) < 6;
         }
-        Ok(scenario)
+        if rng.u32(0..100) < 12 {
+            self.submit(self.jobs[0].program.clone(), rng.usize(0..count), moment(rng)).resumes = Some(0);
+        }
+        Ok(())
     }
 
     fn vary_nodes(&mut self, rng: &mut Rng, clusters: usize) {
         let count = self.nodes.len();
         let small = count <= SMALL_WORLD_NODES_MAX;
         let joining = if small { pick(rng, &[0, 0, 30, 100]) } else { 0 };
+        let hidden = if small { pick(rng, &[0, 0, 0, 30]) } else { 0 };
+        // A whole cluster may enter late, as a batch allocation does.
+        let late = (small && rng.u32(0..100) < 20).then(|| (rng.usize(0..clusters).max(1), moment(rng) * 10));
         for (position, node) in self.nodes.iter_mut().enumerate() {
             node.slots = pick(rng, &[0, 1, 1, 2, 2, 4]);
             if small && position >= clusters {
-                node.cluster = rng.usize(0..clusters);
+                node.cluster = if rng.bool() { 0 } else { rng.usize(0..clusters) };
             }
             node.joins_at = (position > 0 && rng.u32(0..100) < joining).then(|| moment(rng));
+            node.joins_at =
+                late.filter(|(cluster, _)| *cluster == node.cluster).map(|(_, at)| at).or(node.joins_at);
+            node.dials_only = position > 0 && rng.u32(0..100) < hidden;
         }
         if !small && rng.bool() {
             self.nodes[count - 1].joins_at = Some(moment(rng));
         }
         if self.nodes.iter().all(|node| node.slots == 0) {
             self.nodes[rng.usize(0..count)].slots = 2;
+        }
+    }
+}
+
+/// Limits that small worlds reach.
+fn small_tuning(rng: &mut Rng) -> Tuning {
+    let usual = Tuning::default();
+    Tuning {
+        checkpoint_closures: pick(rng, &[3, 10, 40, usual.checkpoint_closures, usual.checkpoint_closures]),
+        costly: pick(rng, &[Duration::from_millis(1), Duration::from_millis(30), usual.costly, usual.costly]),
+        cache_bytes: pick(rng, &[0, 300_000, usual.cache_bytes]),
+        log_bytes: pick(rng, &[200, 4000, usual.log_bytes]),
+        ..usual
+    }
+}
+
+impl Disks {
+    fn draw(rng: &mut Rng) -> Self {
+        Self {
+            write: Duration::from_micros(pick(rng, &[5, 20, 300])),
+            sync: Duration::from_micros(pick(rng, &[100, 1000, 1000, 15_000])),
+            room: pick(rng, &[100_000, 1 << 30, 1 << 40]),
         }
     }
 }
@@ -168,7 +248,7 @@ impl Wires {
     }
 }
 
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+pub(crate) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(0..choices.len())]
 }
 

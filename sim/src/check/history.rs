@@ -1,154 +1,212 @@
-//! The record of what sites noted, in the world's order, and the first promise: no closure starts before its
-//! names are green, and a name has one maker.
+//! The record of what sites noted and drivers ran, in the world's order.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
-use ride_closure::{Claim, Name, Pattern, PatternIndex, Plan, Template};
-use ride_site::{Block, BlockId, Input, JobId, Note, Task};
+use ride_closure::{Name, Pattern, PatternIndex, Plan};
+use ride_overlay::{Life, View};
+use ride_site::{BlockId, JobId, Made, Step, Task};
 
-use super::{Checker, Violations};
-use crate::code;
+use super::durable::Ending;
+use crate::code::{self, Content};
 use crate::evaluate::{Closure, Starts};
 
 #[derive(Default)]
 pub struct History {
-    /// When and where each note was made.
-    notes: BTreeMap<JobId, Vec<(Duration, usize, Note)>>,
-    /// The try numbers that each closure was handed to a driver with.
-    tasks: BTreeMap<(JobId, Closure), Vec<u32>>,
-    /// The job whose closure made each stored block.
-    pub owners: BTreeMap<BlockId, JobId>,
-    /// When and where a block failed to arrive because its holder had freed it.
-    pub late_fetches: Vec<(Duration, usize, BlockId)>,
+    /// How often each rare path was taken.
+    pub branches: BTreeMap<&'static str, u64>,
+    jobs: BTreeMap<JobId, JobHistory>,
     length: u64,
 }
 
-/// What one job did.
+#[derive(Default)]
+pub struct JobHistory {
+    pub generations: BTreeMap<u64, Generation>,
+    pub ending: Option<Ending>,
+    /// What drivers ran, in any generation.
+    pub runs: BTreeMap<Closure, Vec<Run>>,
+    /// How often a closure's code did not start, because an input was spoilt.
+    pub false_starts: BTreeMap<Closure, u32>,
+}
+
+pub struct Generation {
+    /// The newest view of the world when the generation was first noted.
+    pub view: Arc<View>,
+    /// When and where each step was noted.
+    pub steps: Vec<(Duration, usize, Step)>,
+}
+
+/// One try of a closure's code.
+pub struct Run {
+    pub node: usize,
+    pub life: Option<Life>,
+    /// A fingerprint of what it read.
+    pub inputs: u64,
+    /// What its results depend on besides.
+    pub choice: u64,
+    pub deadly: bool,
+    pub stopped: bool,
+    pub ended_at: Option<Duration>,
+    /// If it succeeded, the stored blocks among its results.
+    pub made: Option<Vec<BlockId>>,
+}
+
+/// What a generation says that its job did, with what it took over from a checkpoint.
 #[derive(Default)]
 pub struct Record {
     pub starts: Starts,
     pub tries: BTreeMap<Closure, u32>,
-    pub made: BTreeMap<Name, Block>,
+    pub made: BTreeMap<Name, Content>,
+    pub claims: BTreeSet<(Pattern, Closure)>,
 }
 
 impl History {
-    pub fn note(&mut self, now: Duration, node: usize, note: Note) {
-        let (Note::Admitted { job }
-        | Note::Claimed { job, .. }
-        | Note::Started { job, .. }
-        | Note::Made { job, .. }) = note;
-        self.notes.entry(job).or_default().push((now, node, note));
+    pub fn note(
+        &mut self,
+        now: Duration,
+        node: usize,
+        job: JobId,
+        number: u64,
+        step: Step,
+        view: &Arc<View>,
+    ) {
+        let generation = self.job_mut(job).generations.entry(number);
+        generation
+            .or_insert_with(|| Generation { view: view.clone(), steps: Vec::new() })
+            .steps
+            .push((now, node, step));
         self.length += 1;
     }
 
-    pub fn task(&mut self, task: &Task) {
-        self.tasks.entry((task.job, (task.rule, task.binding.clone()))).or_default().push(task.try_number);
+    pub fn note_false_start(&mut self, task: &Task) {
+        *self.job_mut(task.job).false_starts.entry((task.rule, task.binding.clone())).or_default() += 1;
     }
 
     pub fn len(&self) -> u64 {
         self.length
     }
 
-    pub fn notes(&self, job: JobId) -> &[(Duration, usize, Note)] {
-        self.notes.get(&job).map_or(&[], Vec::as_slice)
+    pub fn generations_max(&self) -> usize {
+        self.jobs.values().map(|job| job.generations.len()).max().unwrap_or(0)
     }
 
-    /// Goes through a job's notes, and checks each against those before it.
-    pub fn replay(&self, job: JobId, plan: &Plan, founders: &[usize], found: &mut Violations) -> Record {
-        let mut record = Record::default();
-        let mut unaware: BTreeSet<_> = founders.iter().collect();
-        let mut claimed: BTreeSet<(Pattern, Closure)> = BTreeSet::new();
-        let mut makers: PatternIndex<Closure> = PatternIndex::default();
-        for (at, node, note) in self.notes(job) {
-            let mut complain = |checker, what: String| {
-                found.add(checker, format!("at {at:?}, node-{node} {what} in job {job}"))
-            };
-            match note {
-                Note::Admitted { .. } => _ = unaware.remove(node),
-                Note::Claimed { names, rule, binding, .. } => {
-                    _ = claimed.insert((names.clone(), (*rule, binding.clone())))
-                }
-                Note::Made { name, block, .. } => {
-                    let mut has_maker = false;
-                    makers.matching(name, |_| has_maker = true);
-                    if record.made.insert(name.clone(), block.clone()).is_some() {
-                        complain(Checker::Unique, format!("makes {} a second time", plan.show(name)));
-                    } else if !has_maker {
-                        complain(Checker::Unique, format!("makes {} with no closure", plan.show(name)));
-                    }
-                }
-                Note::Started { rule: id, binding, inputs, .. } => {
-                    let (rule, closure) = (&plan.rules[*id], (*id, binding.clone()));
-                    let mut complain = |checker, what: String| {
-                        complain(checker, format!("starts {} {what}", plan.show_closure(*id, binding)))
-                    };
-                    if let Some(founder) = unaware.first() {
-                        complain(Checker::Green, format!("before node-{founder} has the pattern claims"));
-                    }
-                    let fits = |group: &Vec<Template>| {
-                        group.len() == inputs.len()
-                            && group
-                                .iter()
-                                .zip(inputs)
-                                .all(|(template, input)| record.has(template, &closure, input))
-                    };
-                    if !(rule.alternatives.iter().any(fits)
-                        || rule.alternatives.is_empty() && inputs.is_empty())
-                    {
-                        complain(Checker::Inputs, "with inputs that were not made".to_owned());
-                    }
-                    let tries = record.tries.entry(closure.clone()).or_default();
-                    *tries += 1;
-                    if *tries - 1 > rule.options.retries {
-                        complain(
-                            Checker::Unique,
-                            format!("for try {tries}, with {} retries", rule.options.retries),
-                        );
-                    }
-                    if *tries > 1 {
-                        continue;
-                    }
-                    for names in
-                        rule.results.iter().filter_map(|result| result.template.pattern(binding).ok())
-                    {
-                        if rule.claim == Claim::Names && !claimed.contains(&(names.clone(), closure.clone()))
-                        {
-                            complain(
-                                Checker::Green,
-                                format!("before a home has its claim to {}", plan.show_pattern(&names)),
-                            );
-                        }
-                        makers.overlapping(&names, |(rival, its)| {
-                            let (rival, names) = (plan.show_closure(*rival, its), plan.show_pattern(&names));
-                            complain(Checker::Unique, format!("after {rival}, and both make {names}"));
-                        });
-                        makers.insert(&names, closure.clone());
-                    }
-                    record.starts.insert(closure, code::contents(inputs));
-                }
-            }
+    pub fn job_ids(&self) -> impl Iterator<Item = JobId> {
+        self.jobs.keys().copied()
+    }
+
+    pub fn job(&self, job: JobId) -> &JobHistory {
+        static NOTHING: JobHistory = JobHistory {
+            generations: BTreeMap::new(),
+            ending: None,
+            runs: BTreeMap::new(),
+            false_starts: BTreeMap::new(),
+        };
+        self.jobs.get(&job).unwrap_or(&NOTHING)
+    }
+
+    pub(super) fn job_mut(&mut self, job: JobId) -> &mut JobHistory {
+        self.jobs.entry(job).or_default()
+    }
+
+    pub fn run_mut(&mut self, job: JobId, closure: &Closure, run: usize) -> &mut Run {
+        &mut self.job_mut(job).runs.get_mut(closure).expect("a run is noted when it starts")[run]
+    }
+}
+
+impl Run {
+    pub fn end(&mut self, now: Duration, made: Option<&[Made]>) {
+        let ids =
+            |made: &[Made]| made.iter().flat_map(Made::blocks).filter_map(|b| Some(b.stored()?.id)).collect();
+        (self.ended_at, self.made) = (Some(now), made.map(ids));
+    }
+}
+
+impl JobHistory {
+    pub fn has_before(&self, generation: u64) -> bool {
+        self.generations.range(..generation).next().is_some()
+    }
+
+    pub fn steps(&self) -> impl Iterator<Item = &(Duration, usize, Step)> {
+        self.generations.values().flat_map(|generation| &generation.steps)
+    }
+
+    /// The record of the generation that the job ended with, or else of its latest.
+    pub fn last_record(&self) -> Record {
+        let number = self.ending.as_ref().map(|ending| ending.generation);
+        let Some(number) = number.or(self.generations.keys().last().copied()) else {
+            return Record::default();
+        };
+        let mut record = self.base_record(number);
+        let steps = self.generations.get(&number).into_iter().flat_map(|generation| &generation.steps);
+        steps.for_each(|(_, _, step)| record.add(step));
+        record
+    }
+
+    /// What the checkpoint that a generation starts from covers.
+    pub fn base_record(&self, mut number: u64) -> Record {
+        let mut chain = Vec::new();
+        while let Some((earlier, checkpoint)) =
+            self.generations.get(&number).and_then(Generation::base).filter(|(earlier, _)| *earlier < number)
+        {
+            chain.extend(self.generations.get(&earlier).map(|generation| (generation, checkpoint)));
+            number = earlier;
         }
-        for ((_, closure), numbers) in self.tasks.iter().filter(|((of, _), _)| *of == job) {
-            let noted = record.tries.get(closure).copied().unwrap_or(0);
-            if !numbers.iter().copied().eq(0..noted) {
-                let closure = plan.show_closure(closure.0, &closure.1);
-                found.add(
-                    Checker::Unique,
-                    format!("{closure} in job {job} ran as tries {numbers:?}, with {noted} starts noted"),
-                );
-            }
+        let mut record = Record::default();
+        for (generation, checkpoint) in chain.into_iter().rev() {
+            generation.covered_by(checkpoint).for_each(|step| record.add(step));
         }
         record
     }
 }
 
+impl Generation {
+    fn base(&self) -> Option<(u64, u64)> {
+        self.steps
+            .iter()
+            .find_map(|(_, _, step)| if let Step::Admitted { base } = step { *base } else { None })
+    }
+
+    /// The steps that each site took before it gave its part of a checkpoint.
+    fn covered_by(&self, checkpoint: u64) -> impl Iterator<Item = &Step> {
+        let steps = self.steps.iter().enumerate();
+        let captures = steps.clone().filter_map(|(position, (_, node, step))| {
+            matches!(step, Step::Captured { number } if *number == checkpoint).then_some((*node, position))
+        });
+        let captures: BTreeMap<_, _> = captures.collect();
+        steps
+            .filter(move |(position, (_, node, _))| captures.get(node) > Some(position))
+            .map(|(_, (.., step))| step)
+    }
+}
+
 impl Record {
-    /// Whether an input holds the very blocks that were made under its names.
-    fn has(&self, template: &Template, (_, binding): &Closure, input: &Input) -> bool {
-        match input {
-            Input::One(block) => template.name(binding).is_ok_and(|name| self.made.get(&name) == Some(block)),
-            Input::Many(entries) => entries.iter().all(|(name, block)| self.made.get(name) == Some(block)),
+    pub fn add(&mut self, step: &Step) {
+        match step {
+            Step::Claimed { names, rule, binding } => {
+                self.claims.insert((names.clone(), (*rule, binding.clone())));
+            }
+            Step::Started { rule, binding, inputs, remake: false }
+            | Step::Recalled { rule, binding, inputs } => {
+                let closure = (*rule, binding.clone());
+                *self.tries.entry(closure.clone()).or_default() +=
+                    u32::from(matches!(step, Step::Started { .. }));
+                self.starts.insert(closure, code::contents(inputs, |block| block.into()));
+            }
+            Step::Made { name, block } => drop(self.made.insert(name.clone(), block.into())),
+            Step::Started { .. } | Step::Admitted { .. } | Step::Captured { .. } | Step::Ended => {}
         }
+    }
+
+    /// The names of the blocks that rules with `keep` made.
+    pub fn kept(&self, plan: &Plan) -> Vec<Name> {
+        let mut patterns = PatternIndex::default();
+        for (rule, binding) in self.starts.keys().filter(|(rule, _)| plan.rules[*rule].options.keep) {
+            let names = plan.rules[*rule].results.iter().flat_map(|result| result.template.pattern(binding));
+            names.for_each(|names| patterns.insert(&names, ()));
+        }
+        let mut kept = Vec::new();
+        self.made.keys().for_each(|name| patterns.matching(name, |()| kept.push(name.clone())));
+        kept
     }
 }

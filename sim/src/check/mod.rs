@@ -1,36 +1,54 @@
 //! The checkers. They judge a world by their own record of what its sites did, never by a site's state.
 //!
-//! Slots, running closures' inputs and the driver's contract are checked by the world as it goes.
+//! What depends on the moment, such as a disk's contents at an acknowledgement, is checked as the world goes.
 
+mod durable;
+mod ends;
 mod history;
+mod members;
+mod reruns;
 mod results;
-mod stores;
+mod unique;
 
 use std::collections::BTreeSet;
 use std::fmt;
 
-use ride_site::JobState;
 use serde::Serialize;
 
-use crate::world::{Terminal, World};
+use crate::world::World;
 pub use history::History;
+pub use members::Members;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Checker {
     /// No closure starts before its names are claimed.
     Green,
-    /// A name has one maker, and a closure starts once for each try.
+    /// In a generation a name has one maker, and a closure starts once for each try.
     Unique,
     /// A closure's inputs were made before it starts.
     Inputs,
-    /// Blocks are where they are needed, and are gone afterwards.
-    Stores,
-    Slots,
+    /// One real run of each closure explains all of a job's blocks and saves together.
+    History,
+    /// A job's closures, counts and state are the evaluator's.
+    Results,
+    /// The survivors of faults finish every job.
+    Survives,
+    /// What was acknowledged is on enough disks, and can be read in the end.
+    Durable,
     /// Every job ends, and says why if it is not done.
     Ends,
-    /// A job's closures, blocks, saves and state are the evaluator's.
-    Results,
+    /// No closure runs again while an earlier run still counts.
+    Reruns,
+    /// No healthy node is evicted, and every survivor becomes a member.
+    Members,
+    /// A node without a majority stops starting closures.
+    Lease,
+    /// Views of one version agree.
+    Views,
+    /// Blocks are where they are needed, and are gone after a clean.
+    Stores,
+    Slots,
     /// A site's effects make sense to its driver, and it does not panic.
     Driver,
 }
@@ -51,7 +69,8 @@ impl Violations {
     pub fn add(&mut self, checker: Checker, message: impl Into<String>) {
         if self.0.iter().filter(|violation| violation.checker == checker).count() < VIOLATIONS_PER_CHECKER_MAX
         {
-            self.0.push(Violation { checker, message: message.into() });
+            let violation = self.0.push_mut(Violation { checker, message: message.into() });
+            tracing::info!("VIOLATION of {violation}");
         }
     }
 }
@@ -71,85 +90,19 @@ pub fn judge(world: &World, found: &mut Violations) {
         // Their notes cannot be told apart, so nothing else can be judged.
         return found.add(Checker::Unique, format!("two jobs have the number {job}"));
     }
-    for (terminal, spec) in world.terminals.iter().zip(&world.scenario.jobs) {
-        let Some(job) = terminal.job else { continue };
-        let record = world.history.replay(job, &spec.program.plan, &terminal.founders, found);
-        results::compare(spec, terminal, &record, was_cut_short(world, terminal), found);
-    }
-    let ended = check_ends(world, found);
-    stores::check_fetches(world, found);
-    if ended {
-        stores::check_leftovers(world, found);
-    }
-}
-
-/// Whether the job had a reason to end before everything that could run had run.
-fn was_cut_short(world: &World, terminal: &Terminal) -> bool {
-    let Some((status, ended_at)) =
-        terminal.status.as_ref().zip(terminal.ended_at).filter(|_| !terminal.cut_off)
-    else {
-        return true;
-    };
-    let fail_fast = world
-        .terminals
-        .iter()
-        .zip(&world.scenario.jobs)
-        .any(|(other, spec)| other.job == terminal.job && spec.fail_fast);
-    let is_named = |node: usize| {
-        status.remark.as_ref().is_some_and(|remark| remark.contains(&world.nodes[node].member.id.to_string()))
-    };
-    let lost = world.scenario.losses.iter().any(|loss| loss.at <= ended_at && is_named(loss.node));
-    match status.state {
-        JobState::Cancelled => terminal.cancelled,
-        JobState::Failed => lost || fail_fast && status.closures.failed > 0,
-        JobState::Running | JobState::Done | JobState::Stuck => false,
-    }
-}
-
-/// The fifth promise. Tells whether every job has ended.
-fn check_ends(world: &World, found: &mut Violations) -> bool {
-    for node in world.nodes.iter().filter(|node| node.view.is_none() && node.lost.is_none()) {
-        found.add(Checker::Ends, format!("{} never became a member", node.member.host));
-    }
-    for (position, terminal) in world.terminals.iter().enumerate().filter(|(_, terminal)| !terminal.cut_off) {
-        let Some(status) = &terminal.status else {
-            found.add(
-                Checker::Ends,
-                format!("submission {position} was never admitted, or never showed progress"),
-            );
-            continue;
-        };
-        let explained = match status.state {
-            JobState::Running => {
-                let (job, counts, remark) = (status.job, status.closures, &status.remark);
-                let open = status
-                    .rules
-                    .iter()
-                    .filter(|rule| !rule.complete)
-                    .map(|rule| rule.line)
-                    .collect::<Vec<_>>();
-                found.add(
-                    Checker::Ends,
-                    format!("job {job} hangs on lines {open:?} with {counts:?}, remarking {remark:?}"),
-                );
-                continue;
-            }
-            JobState::Stuck => {
-                !status.stuck.is_empty() && status.stuck.iter().all(|stuck| !stuck.waits_for.is_empty())
-            }
-            JobState::Failed => !status.failures.is_empty() || status.remark.is_some(),
-            JobState::Done | JobState::Cancelled => true,
-        };
-        if !explained {
-            found.add(
-                Checker::Ends,
-                format!("job {} is {:?} and does not say why: {:?}", status.job, status.state, status.stuck),
-            );
+    if world.terminals.iter().all(|terminal| terminal.job.is_some()) {
+        for job in world.history.job_ids().filter(|job| !numbers.contains(job)) {
+            found.add(Checker::Unique, format!("job {job} is a second one for some terminal's token"));
         }
     }
-    let ended = world.terminals.iter().all(Terminal::has_ended);
-    for question in world.unanswered().filter(|_| ended) {
-        found.add(Checker::Ends, format!("a {question:?} request was never answered"));
+    for (terminal, spec) in world.terminals.iter().zip(&world.scenario.jobs) {
+        let (Some(job), Some(first_view)) = (terminal.job, &terminal.first_view) else { continue };
+        let (plan, record) = (&spec.program.plan, world.history.job(job).last_record());
+        unique::check(world, job, plan, first_view, found);
+        durable::check_outputs(world, terminal, plan, &record, found);
+        if let Some(status) = terminal.status.as_ref().filter(|_| terminal.ended_at.is_some()) {
+            ends::check_reasons(status, found);
+            results::compare(world, spec, terminal, status, record, found);
+        }
     }
-    ended
 }

@@ -328,6 +328,7 @@ impl Evaluator<'_> {
             states,
             clashed: clash.is_some(),
             unexcused,
+            unfounded: self.unfounded,
         }
     }
 }

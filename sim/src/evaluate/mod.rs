@@ -4,8 +4,9 @@
 //! taken in order. In each, it first runs whatever can run. A skip never lets a closure of its own stratum
 //! run, so only then does it sort the rest into skipped and stuck.
 //!
-//! The contract leaves some choices to a run: which complete alternative fires, which rival wins a clash, and
-//! whether a `*` fires beside a failure. Given a run's starts, the evaluator makes the same choices: a ready
+//! The contract leaves some choices to a run: which complete alternative fires, which rival wins a clash, what
+//! code that is not deterministic writes, and whether a `*` fires beside a failure. Given a [`Witness`], the
+//! evaluator makes the same choices: a ready
 //! closure that the run never started is *passed over*, and [`Evaluation::unexcused`] lists those for which the
 //! contract gives no reason.
 
@@ -29,6 +30,17 @@ pub type Closure = (RuleId, Binding);
 
 /// The inputs of each closure that a run started.
 pub type Starts = BTreeMap<Closure, Vec<Input>>;
+
+/// What a run says that it did, and what its drivers saw.
+#[derive(Default)]
+pub struct Witness {
+    pub starts: Starts,
+    pub made: BTreeMap<Name, Content>,
+    /// For each try of code that succeeded: the fingerprint of its inputs, and its choice.
+    pub choices: BTreeMap<Closure, Vec<(u64, u64)>>,
+    /// The closures that failed for the loss of their nodes.
+    pub condemned: BTreeSet<Closure>,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fate {
@@ -57,17 +69,20 @@ pub struct Evaluation {
     pub states: Vec<JobState>,
     pub clashed: bool,
     pub unexcused: Vec<Closure>,
+    /// Closures that should succeed, and whose code never did on their inputs.
+    pub unfounded: Vec<Closure>,
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("the program has more than {0} closures, or never ends with simulated code")]
 pub struct TooLarge(usize);
 
-/// Evaluates a plan of at most `limit` closures, with the choices of a run if its `starts` are given.
-pub fn evaluate(plan: &Plan, starts: Option<&Starts>, limit: usize) -> Result<Evaluation, TooLarge> {
+/// Evaluates a plan of at most `limit` closures, with the choices of a run if it has a witness.
+pub fn evaluate(plan: &Plan, witness: Option<&Witness>, limit: usize) -> Result<Evaluation, TooLarge> {
     let mut evaluator = Evaluator {
         plan,
-        starts,
+        witness,
+        unfounded: Vec::new(),
         limit,
         facts: Facts::default(),
         fresh: Vec::new(),
@@ -89,7 +104,8 @@ pub fn evaluate(plan: &Plan, starts: Option<&Starts>, limit: usize) -> Result<Ev
 
 struct Evaluator<'a> {
     plan: &'a Plan,
-    starts: Option<&'a Starts>,
+    witness: Option<&'a Witness>,
+    unfounded: Vec<Closure>,
     limit: usize,
     facts: Facts,
     /// Blocks that the stratum's standing queries have not looked at.
@@ -194,7 +210,7 @@ impl Evaluator<'_> {
 
     fn run(&mut self, closure: &Closure) -> Option<Fate> {
         let (rule, binding) = (&self.plan.rules[closure.0], &closure.1);
-        let started = self.starts.map(|starts| starts.get(closure));
+        let started = self.witness.map(|witness| witness.starts.get(closure));
         let mut complete = Vec::from_iter(rule.alternatives.is_empty().then(Vec::new));
         for group in &rule.alternatives {
             let mut inputs = Vec::new();
@@ -225,6 +241,9 @@ impl Evaluator<'_> {
         };
         let clashes = self.claim(closure, &names, Certainty::Demanded);
         let fate = match started {
+            _ if self.witness.is_some_and(|witness| witness.condemned.contains(closure)) => {
+                Fate::Ran { inputs, tries: 0, succeeded: false }
+            }
             Some(None) => Fate::PassedOver,
             None if clashes => Fate::Refused,
             _ => self.try_code(closure, &names, inputs),
@@ -235,16 +254,17 @@ impl Evaluator<'_> {
         Some(fate)
     }
 
-    fn try_code(&mut self, (id, binding): &Closure, names: &[Pattern], inputs: Vec<Input>) -> Fate {
-        let rule = &self.plan.rules[*id];
+    fn try_code(&mut self, closure: &Closure, names: &[Pattern], inputs: Vec<Input>) -> Fate {
+        let (rule, binding) = (&self.plan.rules[closure.0], &closure.1);
         let limits = &rule.options.time;
         for try_number in 0..=rule.options.retries {
-            let tried = code::run(rule, binding, try_number, &inputs);
+            let tried = code::run(rule, binding, try_number, &inputs, 0);
             let late = limits
                 .get(try_number as usize)
                 .or(limits.last())
                 .is_some_and(|&limit| tried.duration > limit);
             let (Ok(written), false) = (tried.outcome, late || !stays(rule, binding)) else { continue };
+            let written = self.chosen(closure, names, try_number, &inputs).unwrap_or(written);
             for (names, written) in names.iter().zip(written) {
                 self.write(names, written);
             }
@@ -256,9 +276,34 @@ impl Evaluator<'_> {
         Fate::Ran { inputs, tries: rule.options.retries.saturating_add(1), succeeded: false }
     }
 
+    /// What a real run of shell code on these inputs wrote. Of several, it is the one that the witness announced.
+    fn chosen(
+        &mut self,
+        closure: &Closure,
+        names: &[Pattern],
+        try_number: u32,
+        inputs: &[Input],
+    ) -> Option<Vec<Written>> {
+        let rule = &self.plan.rules[closure.0];
+        let witness =
+            self.witness.filter(|_| matches!(rule.code, Code::Shell { .. } | Code::Program { .. }))?;
+        let fingerprint = code::fingerprint(inputs);
+        let choices =
+            witness.choices.get(closure).into_iter().flatten().filter(|(read, _)| *read == fingerprint);
+        let mut runs: Vec<_> = choices
+            .flat_map(|(_, choice)| code::run(rule, &closure.1, try_number, inputs, *choice).outcome)
+            .collect();
+        if runs.is_empty() {
+            self.unfounded.push(closure.clone());
+            return None;
+        }
+        let announced =
+            |run: &Vec<Written>| names.iter().zip(run).all(|(names, written)| witness.has(names, written));
+        Some(runs.swap_remove(runs.iter().position(announced).unwrap_or(0)))
+    }
+
     fn write(&mut self, names: &Pattern, written: Written) {
-        let stem =
-            Name { family: names.family, segments: names.segments.iter().flatten().cloned().collect() };
+        let stem = stem(names);
         match written {
             Written::One(content) => self.announce(stem, Some(content)),
             Written::Many(entries) => {
@@ -312,6 +357,36 @@ impl Evaluator<'_> {
             binders.any(|input| self.facts.under(input, binding).iter().any(|(_, content)| counts(content)))
         })
     }
+}
+
+impl Witness {
+    /// Whether just this was announced under a result's names.
+    fn has(&self, names: &Pattern, written: &Written) -> bool {
+        let stem = stem(names);
+        match written {
+            Written::One(content) => self.made.get(&stem) == Some(content),
+            Written::Many(entries) => {
+                let under =
+                    |name: &Name| name.family == stem.family && name.segments.starts_with(&stem.segments);
+                let made = self.made.range(&stem..).take_while(|(name, _)| under(name));
+                let made = made.filter(|(name, _)| name.segments.len() == names.segments.len());
+                let entries: BTreeMap<_, _> =
+                    entries.iter().map(|(entry, content)| (Value::text(entry), content)).collect();
+                made.map(|(name, content)| (name.segments.last(), content))
+                    .eq(entries.iter().map(|(entry, content)| (Some(entry), *content)))
+            }
+            Written::Nothing => {
+                let first =
+                    self.made.range(&stem..).find(|(name, _)| name.segments.len() == names.segments.len());
+                first.is_none_or(|(name, _)| !names.overlaps(&name.into()))
+            }
+        }
+    }
+}
+
+/// A result's name, or a scatter's without its last segment.
+fn stem(names: &Pattern) -> Name {
+    Name { family: names.family, segments: names.segments.iter().flatten().cloned().collect() }
 }
 
 /// A closure's result names, unless one is faulty.

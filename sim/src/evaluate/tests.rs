@@ -127,7 +127,8 @@ fn two_closures_with_one_name_fail_the_job() {
 fn a_ready_closure_that_a_run_never_started_needs_an_excuse() {
     let plan = plan("A : system.'calc 1'; B : system.'calc 2';");
     let starts = Starts::from([((0, Binding::new()), Vec::new())]);
-    assert_eq!(evaluate(&plan, Some(&starts), 10).unwrap().unexcused, [(1, Binding::new())]);
+    let witness = Witness { starts, ..Witness::default() };
+    assert_eq!(evaluate(&plan, Some(&witness), 10).unwrap().unexcused, [(1, Binding::new())]);
 }
 
 #[test]

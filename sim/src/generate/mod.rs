@@ -14,10 +14,13 @@ const BLOCKS_MAX: u32 = 40;
 
 const CODE_FILE: &str = "tool.sh";
 
-pub fn generate(rng: &mut Rng) -> (String, MemoryHost) {
+/// A `deadly` program has a closure that kills its node.
+pub fn generate(rng: &mut Rng, deadly: bool) -> (String, MemoryHost) {
     let mut generator = Generator {
         troubled: rng.u32(0..100) < 35,
         quick: rng.u32(0..100) < 30,
+        slow: rng.u32(0..100) < 20,
+        varying: rng.u32(0..100) < 70,
         rng: rng.fork(),
         text: String::new(),
         host: MemoryHost::default(),
@@ -35,6 +38,11 @@ pub fn generate(rng: &mut Rng) -> (String, MemoryHost) {
     for _ in 0..rng.u32(1..3) {
         generator.save();
     }
+    if deadly {
+        let input = generator.any();
+        let (input, tag) = (input.at(&vec!["*"; input.axes.len()]), generator.rng.u32(..));
+        generator.line(&format!("Deadly = {input} : r = 'sim kills=100 tag={tag}' a"));
+    }
     (generator.text, generator.host)
 }
 
@@ -44,6 +52,10 @@ struct Generator {
     troubled: bool,
     /// Whether code takes no time, so that closures race with the messages about them.
     quick: bool,
+    /// Whether some code runs for seconds, so that closures outlast suspicions and leases.
+    slow: bool,
+    /// Whether some code is not deterministic.
+    varying: bool,
     text: String,
     host: MemoryHost,
     families: Vec<Family>,
@@ -224,7 +236,13 @@ impl Generator {
 
     fn shell(&mut self, draft: &mut Draft, made: &Family, options: &mut Vec<String>) -> String {
         let ms = if self.quick { 0 } else { self.one_of(&[0, 1, 1, 5, 20, 100]) };
-        let mut words = format!("sim ms={ms} {}", draft.script).trim_end().to_owned();
+        let ms = if self.slow && self.chance(30) { 1200 } else { ms };
+        // Each rule has a text of its own, so that `--resume` can reuse no other rule's results for it.
+        let mut words =
+            format!("sim tag={} ms={ms} {}", self.rng.u32(..), draft.script).trim_end().to_owned();
+        if self.varying && self.chance(60) {
+            words += &format!(" vary={}", self.one_of(&[30, 100]));
+        }
         if self.host.files.contains_key(CODE_FILE) && self.chance(50) {
             words += &format!(" {CODE_FILE}");
         }
@@ -248,7 +266,7 @@ impl Generator {
                 words += " flaky=25";
             } else {
                 words += " hang=15";
-                options.push("time = '1s'".to_owned());
+                options.push(format!("time = '{}s'", 1 + ms / 500));
             }
         }
         format!("'{words}'")
@@ -295,7 +313,7 @@ mod tests {
         let mut unseen: Vec<_> = features.iter().collect();
         let (mut states, mut clashes, mut skips) = (Vec::new(), 0, 0);
         for seed in 0..200 {
-            let (text, disk) = generate(&mut Rng::with_seed(seed));
+            let (text, disk) = generate(&mut Rng::with_seed(seed), false);
             let plan = Program::in_memory(&text, disk).unwrap_or_else(|error| panic!("{text}\n{error}")).plan;
             let evaluation = evaluate(&plan, None, 5000).unwrap_or_else(|error| panic!("{text}\n{error}"));
             for ((rule, _), fate) in &evaluation.closures {

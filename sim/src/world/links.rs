@@ -1,5 +1,5 @@
-//! Links and clocks. Each direction of a link delivers its batches in order. Block bytes queue on a lane of
-//! their own, so that they never delay a batch.
+//! Links and clocks. Each direction of a link delivers its packets in order. Block bytes queue on a lane of
+//! their own, so that they never delay a packet.
 
 use std::time::Duration;
 
@@ -19,13 +19,13 @@ pub struct Links {
 struct Direction {
     delay: Duration,
     bytes_per_second: u64,
-    /// When the last batch, and the last block, will have left.
-    batches_sent: Duration,
+    /// When the last packet, and the last block, will have left.
+    packets_sent: Duration,
     blocks_sent: Duration,
     last_arrival: Duration,
 }
 
-/// When a batch will have left, and when it arrives.
+/// When a packet will have left, and when it arrives.
 pub struct Passage {
     pub sent: Duration,
     pub arrives: Duration,
@@ -36,14 +36,14 @@ impl Links {
         Self { wires, clusters, directions: FxHashMap::default(), rng }
     }
 
-    pub fn carry_batch(&mut self, now: Duration, from: usize, to: usize, bytes: u64) -> Passage {
+    pub fn carry_packet(&mut self, now: Duration, from: usize, to: usize, bytes: u64) -> Passage {
         let stalled = self.rng.u32(0..1000) < self.wires.stalls;
         let stall = if stalled { spread(&mut self.rng, self.wires.stall) } else { Duration::ZERO };
         let jitter = spread(&mut self.rng, self.wires.near);
         let link = self.direction(from, to);
-        link.batches_sent = link.batches_sent.max(now) + link.time_for(bytes);
-        link.last_arrival = link.last_arrival.max(link.batches_sent + link.delay + jitter + stall);
-        Passage { sent: link.batches_sent, arrives: link.last_arrival }
+        link.packets_sent = link.packets_sent.max(now) + link.time_for(bytes);
+        link.last_arrival = link.last_arrival.max(link.packets_sent + link.delay + jitter + stall);
+        Passage { sent: link.packets_sent, arrives: link.last_arrival }
     }
 
     /// When a block that `to` asks for now has arrived whole.
@@ -53,6 +53,10 @@ impl Links {
         link.blocks_sent + link.delay
     }
 
+    pub fn round_trip(&mut self, a: usize, b: usize) -> Duration {
+        self.direction(a, b).delay + self.direction(b, a).delay
+    }
+
     fn direction(&mut self, from: usize, to: usize) -> &mut Direction {
         self.directions.entry((from, to)).or_insert_with(|| {
             let near = self.clusters[from] == self.clusters[to];
@@ -60,7 +64,7 @@ impl Links {
             Direction {
                 delay: least + spread(&mut self.rng, least * 2),
                 bytes_per_second: self.wires.bytes_per_second / if near { 1 } else { 4 },
-                batches_sent: Duration::ZERO,
+                packets_sent: Duration::ZERO,
                 blocks_sent: Duration::ZERO,
                 last_arrival: Duration::ZERO,
             }
@@ -89,6 +93,12 @@ pub struct Clock {
 
 const MILLION: u128 = 1_000_000;
 
+impl Default for Clock {
+    fn default() -> Self {
+        Self { offset: Duration::ZERO, rate: MILLION }
+    }
+}
+
 impl Clock {
     pub fn new(rng: &mut Rng) -> Self {
         let offset = if rng.bool() { Duration::ZERO } else { spread(rng, Duration::from_secs(86_400)) };
@@ -112,11 +122,11 @@ mod tests {
     use crate::Scenario;
 
     #[test]
-    fn a_stalled_batch_holds_back_those_behind_it() {
+    fn a_stalled_packet_holds_back_those_behind_it() {
         let wires = Wires { stalls: 200, stall: Duration::from_secs(1), ..Scenario::new(0, 1, 1, 1).wires };
         let mut links = Links::new(wires, vec![0, 1], Rng::with_seed(1));
         let arrivals: Vec<_> =
-            (0..100).map(|n| links.carry_batch(Duration::from_micros(n), 0, 1, 100).arrives).collect();
+            (0..100).map(|n| links.carry_packet(Duration::from_micros(n), 0, 1, 100).arrives).collect();
         assert!(arrivals.is_sorted());
         assert!(arrivals[99] > Duration::from_millis(100));
     }

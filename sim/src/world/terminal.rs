@@ -1,172 +1,369 @@
-//! Simulated terminals. Each submits one job at its origin and follows it to its end, as `ride submit` does.
+//! Simulated terminals. Each submits one job and follows it to its end, as `ride submit` does.
+//!
+//! A terminal has errands, which are requests that have not had their answer. When its node dies, falls silent or
+//! has no majority, it moves to another and repeats them all.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
+use ride_closure::Name;
+use ride_overlay::View;
 use ride_site::{
-    Block, BlockId, Event, JobId, JobState, JobStatus, Progress, Reply, Request, RequestId, Save, Seen,
-    Submission,
+    Block, Control, Event, JobId, JobState, JobStatus, Progress, Reply, Request, RequestId, Reuse, Save,
+    Seen, Submission, TypedName,
 };
+use tracing::{debug, info};
 
-use super::links::spread;
 use super::{Action, World};
+use crate::Cue;
 use crate::check::Checker;
-use crate::code;
+use crate::code::{self, Content};
 
 /// The most that a terminal takes to act on a reply.
 const THINKING_TIME: Duration = Duration::from_millis(3);
 
+/// The most that it waits before it tries another node, or asks again for a block that it could not read.
+const RETRY_TIME: Duration = Duration::from_millis(600);
+
+/// It leaves a node that has been silent for this long.
+const SILENCE_MAX: Duration = Duration::from_secs(5);
+
+/// An audit reads no more of a job's kept blocks.
+const AUDITED_MAX: usize = 20;
+
 #[derive(Default)]
 pub struct Terminal {
     pub job: Option<JobId>,
-    /// The members of the origin's view from the submission to the admission, by position.
-    pub founders: Vec<usize>,
-    pub submitted_at: Duration,
+    /// The view of the node that it first submitted to.
+    pub first_view: Option<Arc<View>>,
     pub ended_at: Option<Duration>,
     /// The last that it saw.
     pub status: Option<JobStatus>,
     pub saves: Vec<Save>,
+    /// The kept blocks that the audit has read.
+    pub kept: Vec<(Name, Content)>,
     pub cancelled: bool,
-    /// Whether its node was lost before the job's end.
-    pub cut_off: bool,
-    /// The stored blocks that it handed to its node.
-    pub loaded: Vec<BlockId>,
+    pub errands: BTreeSet<Errand>,
+    /// Why it last had to repeat an errand.
+    pub setback: String,
+    pub node: Option<usize>,
+    token: u64,
+    /// Grows with every move, so that answers to what it asked elsewhere are ignored.
+    moves: u64,
+    moving: bool,
+    begun: bool,
+    suspending: bool,
     seen: Seen,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Errand {
+    Submit,
+    Watch,
+    Load(String),
+    Cancel,
+    Suspend,
+    Resume,
+    Collect,
+    Get(Name),
+    Clean,
+}
+
+pub enum Act {
+    Begin,
+    Attach,
+    Ask(Errand),
+    Repeat {
+        errand: Errand,
+        moves: u64,
+    },
+    /// Looks whether its node is still awake.
+    Probe {
+        moves: u64,
+        missed: bool,
+    },
 }
 
 pub struct Asked {
     terminal: usize,
-    what: Question,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Question {
-    Submit,
-    Watch,
-    Loaded,
-    Cancel,
+    moves: u64,
+    node: usize,
+    errand: Errand,
 }
 
 impl Terminal {
-    pub fn has_ended(&self) -> bool {
-        self.ended_at.is_some()
+    pub(super) fn new(token: u64) -> Self {
+        Self { token, ..Self::default() }
+    }
+
+    /// Whether it has nothing more to ask.
+    pub fn is_served(&self) -> bool {
+        self.begun && self.errands.is_empty()
     }
 }
 
 impl World<'_> {
-    /// The kinds of request that still wait for a reply.
-    pub fn unanswered(&self) -> impl Iterator<Item = Question> {
-        self.requests.values().map(|asked| asked.what)
+    /// The requests that survivors have not answered.
+    pub fn unanswered(&self) -> impl Iterator<Item = String> {
+        let asked = self.requests.values().filter(|asked| !self.is_broken(asked.node));
+        asked.map(|asked| format!("node-{} never answers the request {:?}", asked.node, asked.errand))
     }
 
-    pub(super) fn submit(&mut self, terminal: usize) {
-        let spec = &self.scenario.jobs[terminal];
-        let Some(view) = &self.nodes[spec.origin].view else {
-            return self.schedule(self.now + Duration::from_millis(1), Action::Submit { terminal });
+    pub(super) fn terminal_acts(&mut self, terminal: usize, act: Act) {
+        let state = &mut self.terminals[terminal];
+        match act {
+            Act::Begin => {
+                state.begun = true;
+                self.ask(terminal, Errand::Submit);
+            }
+            Act::Attach => self.attach(terminal),
+            Act::Ask(errand) if state.ended_at.is_none() => {
+                state.cancelled |= errand == Errand::Cancel;
+                state.suspending = errand == Errand::Suspend || state.suspending && errand != Errand::Resume;
+                self.ask(terminal, errand);
+            }
+            Act::Repeat { errand, moves } if moves == state.moves => self.request(terminal, errand),
+            Act::Probe { moves, missed } if moves == state.moves => {
+                let silent = state.node.is_some_and(|node| !self.nodes[node].is_awake());
+                if silent && missed {
+                    return self.detach(terminal, "its node is silent");
+                }
+                self.later(self.now + SILENCE_MAX, terminal, Act::Probe { moves, missed: silent });
+            }
+            Act::Ask(_) | Act::Repeat { .. } | Act::Probe { .. } => {}
+        }
+    }
+
+    fn later(&mut self, at: Duration, terminal: usize, act: Act) {
+        self.schedule(at, Action::Terminal { terminal, act });
+    }
+
+    pub(super) fn ask(&mut self, terminal: usize, errand: Errand) {
+        let state = &mut self.terminals[terminal];
+        if !state.errands.insert(errand.clone()) {
+            return;
+        }
+        if state.node.is_some() {
+            self.request(terminal, errand);
+        } else if !std::mem::replace(&mut state.moving, true) {
+            self.attach(terminal);
+        }
+    }
+
+    fn repeat(&mut self, terminal: usize, errand: Errand, most: Duration) {
+        let (at, moves) = (self.within(most), self.terminals[terminal].moves);
+        self.later(at, terminal, Act::Repeat { errand, moves });
+    }
+
+    /// It begins at the node that its job names, and waits for that one to join as long as nothing has gone wrong.
+    fn attach(&mut self, terminal: usize) {
+        let (first, moves) = (self.scenario.jobs[terminal].node, self.terminals[terminal].moves);
+        let is_member = |&node: &usize| self.nodes[node].is_awake() && self.nodes[node].process.is_member;
+        let (choices, wait): (Vec<_>, _) = if moves == 0 && (is_member(&first) || self.storm.blows.is_empty())
+        {
+            (Some(first).into_iter().filter(is_member).collect(), Duration::from_millis(1))
+        } else {
+            let any = self.rng.u32(0..4) == 0;
+            let fits = |node: &usize| is_member(node) || any && self.nodes[*node].is_awake();
+            ((0..self.nodes.len()).filter(fits).collect(), RETRY_TIME)
         };
-        self.terminals[terminal].founders =
-            view.members().iter().map(|member| self.positions[&member.id]).collect();
-        self.terminals[terminal].submitted_at = self.now;
-        let plan = spec.program.plan.clone();
-        let code_files = plan
-            .code_files
-            .iter()
-            .flat_map(|file| self.load(terminal, &format!("large/{}", file.path)))
-            .collect();
-        let loads = spec
-            .program
-            .loads
-            .iter()
-            .filter_map(|path| Some((path.clone(), self.load(terminal, path).ok()?)))
-            .collect();
-        let submission = Submission { plan, code_files, loads, fail_fast: spec.fail_fast, submitted_at: 0 };
-        self.ask(terminal, Question::Submit, Request::Submit(Box::new(submission)));
+        let Some(node) = self.rng.choice(choices) else {
+            return self.later(self.now + wait, terminal, Act::Attach);
+        };
+        debug!("terminal {terminal} attaches to node-{node}");
+        let state = &mut self.terminals[terminal];
+        (state.node, state.moving) = (Some(node), false);
+        state.errands.clone().into_iter().for_each(|errand| self.request(terminal, errand));
+        self.later(self.now + SILENCE_MAX, terminal, Act::Probe { moves, missed: false });
     }
 
-    fn load(&mut self, terminal: usize, path: &str) -> Result<Block, String> {
-        let block = self.hold(self.scenario.jobs[terminal].origin, code::load(path)?);
-        self.terminals[terminal].loaded.extend(block.stored().map(|stored| stored.id));
-        Ok(block)
-    }
-
-    pub(super) fn watch(&mut self, terminal: usize) {
-        if let Terminal { job: Some(job), seen, .. } = self.terminals[terminal] {
-            let origin = self.nodes[self.scenario.jobs[terminal].origin].member.id;
-            self.ask(terminal, Question::Watch, Request::Watch { job, origin, seen });
-        }
-    }
-
-    pub(super) fn cancel(&mut self, terminal: usize) {
-        if let Some(job) = self.terminals[terminal].job {
-            self.terminals[terminal].cancelled = !self.terminals[terminal].has_ended();
-            let origin = self.nodes[self.scenario.jobs[terminal].origin].member.id;
-            self.ask(terminal, Question::Cancel, Request::Cancel { job, origin });
-        }
-    }
-
-    fn ask(&mut self, terminal: usize, what: Question, request: Request) {
-        let origin = self.scenario.jobs[terminal].origin;
-        if self.nodes[origin].lost.is_none() {
-            self.actions += 1;
-            let id = RequestId(self.actions);
-            self.requests.insert(id, Asked { terminal, what });
-            self.post(origin, Event::Request { id, request });
-        }
+    fn detach(&mut self, terminal: usize, why: &str) {
+        info!("terminal {terminal} moves, since {why}");
+        let state = &mut self.terminals[terminal];
+        (state.node, state.moving, state.moves) = (None, true, state.moves + 1);
+        state.setback = why.to_owned();
+        let at = self.within(RETRY_TIME);
+        self.later(at, terminal, Act::Attach);
     }
 
     pub(super) fn cut_terminals_off(&mut self, node: usize) {
-        self.requests.retain(|_, asked| self.scenario.jobs[asked.terminal].origin != node);
-        for (terminal, spec) in self.terminals.iter_mut().zip(&self.scenario.jobs) {
-            if spec.origin == node && !terminal.has_ended() {
-                (terminal.cut_off, terminal.ended_at) = (true, Some(self.now));
+        self.requests.retain(|_, asked| asked.node != node);
+        for terminal in 0..self.terminals.len() {
+            if self.terminals[terminal].node == Some(node) {
+                self.detach(terminal, "its node is gone");
             }
+        }
+    }
+
+    fn request(&mut self, terminal: usize, errand: Errand) {
+        let Terminal { node: Some(node), job, seen, moves, .. } = self.terminals[terminal] else { return };
+        let request = match (&errand, job) {
+            (Errand::Clean, _) => Request::Clean { jobs: Vec::new(), all: true },
+            (Errand::Submit, _) | (_, None) => Request::Submit(Box::new(self.submission(terminal, node))),
+            (Errand::Watch, Some(job)) => Request::Watch { job, seen },
+            (Errand::Load(path), Some(job)) => {
+                let block = code::load(path).map(|content| self.hold(node, content));
+                Request::Loaded { job, path: path.clone(), block }
+            }
+            (Errand::Cancel, Some(job)) => Request::Control(job, Control::Cancel),
+            (Errand::Suspend, Some(job)) => Request::Control(job, Control::Suspend),
+            (Errand::Resume, Some(job)) => Request::Control(job, Control::Resume),
+            (Errand::Collect, Some(job)) => Request::Collected(job),
+            (Errand::Get(name), Some(job)) => {
+                let family =
+                    self.scenario.jobs[terminal].program.plan.families[name.family.0 as usize].clone();
+                Request::Get { job, name: TypedName { family, segments: name.segments.clone() } }
+            }
+        };
+        if errand != Errand::Watch {
+            info!("terminal {terminal} asks node-{node}: {errand:?}");
+        }
+        let id = RequestId(self.next_serial());
+        self.requests.insert(id, Asked { terminal, moves, node, errand });
+        self.post(node, Event::Request { id, request });
+    }
+
+    fn submission(&mut self, terminal: usize, node: usize) -> Submission {
+        let spec = &self.scenario.jobs[terminal];
+        let view = self.nodes[node].view.as_ref().unwrap_or(self.members.first());
+        self.terminals[terminal].first_view.get_or_insert_with(|| view.clone());
+        let mut load = |path: &str| code::load(path).ok().map(|content| self.hold(node, content));
+        Submission {
+            plan: spec.program.plan.clone(),
+            code_files: spec.program.code_paths().filter_map(|path| load(&path)).collect(),
+            loads: spec.program.loads.iter().filter_map(|path| Some((path.clone(), load(path)?))).collect(),
+            fail_fast: spec.fail_fast,
+            reuse: if spec.resumes.is_some() { Reuse::Resume } else { Reuse::Nothing },
+            submitted_at: 0,
+            token: self.terminals[terminal].token,
         }
     }
 
     pub(super) fn reply(&mut self, node: usize, id: RequestId, reply: Reply) {
-        let Some(Asked { terminal, what }) = self.requests.remove(&id) else {
-            return self
-                .violations
-                .add(Checker::Driver, format!("node-{node} answers a request twice, with {reply:?}"));
+        let Some(Asked { terminal, moves, errand, .. }) = self.requests.remove(&id) else {
+            return self.complain(Checker::Driver, node, &format!("answers a request twice, with {reply:?}"));
         };
-        match (what, reply) {
-            (Question::Submit, Reply::Admitted { job, .. }) => {
-                let view = self.nodes[node].view.iter().flat_map(|view| view.members());
-                let members: BTreeSet<_> = view.map(|member| self.positions[&member.id]).collect();
-                self.terminals[terminal].founders.retain(|founder| members.contains(founder));
-                self.terminals[terminal].job = Some(job);
-                self.watch(terminal);
-                if let Some(delay) = self.scenario.jobs[terminal].cancel_after {
-                    self.expect(self.now + delay, Action::Cancel { terminal });
+        if !matches!(reply, Reply::Progress(_)) {
+            info!("answers terminal {terminal}'s {errand:?} with {reply:?}");
+        }
+        let state = &mut self.terminals[terminal];
+        if moves != state.moves {
+            return;
+        }
+        let ended = state.job.is_some_and(|job| self.history.job(job).ending.is_some());
+        match (&errand, reply) {
+            (_, Reply::NoMajority(why)) => return self.detach(terminal, &why),
+            (Errand::Submit, Reply::Admitted(job)) => self.admitted(terminal, node, job),
+            (Errand::Watch, Reply::Progress(progress)) => {
+                if !self.follow(terminal, node, *progress) {
+                    return;
                 }
             }
-            (Question::Watch, Reply::Progress(progress)) => self.follow(terminal, *progress),
-            (Question::Loaded | Question::Cancel, Reply::Done) => {}
+            (Errand::Load(path), Reply::Done) => self.check_loads(terminal, node, [path.clone()]),
+            (Errand::Suspend, Reply::Done) => {
+                let lasts =
+                    self.scenario.jobs[terminal].suspension.map(|(_, lasts)| lasts).unwrap_or_default();
+                self.expect(self.now + lasts, Action::Terminal { terminal, act: Act::Ask(Errand::Resume) });
+            }
+            (Errand::Cancel | Errand::Resume | Errand::Collect, Reply::Done) => {}
+            (Errand::Clean, Reply::Cleaned { .. }) => {}
+            (Errand::Load(_) | Errand::Cancel | Errand::Suspend | Errand::Resume, Reply::Refused(_))
+                if ended => {}
+            (Errand::Get(name), Reply::Block(block)) if self.can_read(node, &block) => {
+                self.terminals[terminal].kept.push((name.clone(), (&block).into()));
+            }
+            (Errand::Get(_), reply) => {
+                self.terminals[terminal].setback = format!("it cannot read what it is given: {reply:?}");
+                return self.repeat(terminal, errand, RETRY_TIME);
+            }
             (_, reply) => {
-                self.violations.add(Checker::Driver, format!("node-{node} answers {what:?} with {reply:?}"));
-                self.terminals[terminal].ended_at.get_or_insert(self.now);
+                let vanished = errand != Errand::Submit && matches!(reply, Reply::Refused(_));
+                let checker = if vanished { Checker::Durable } else { Checker::Driver };
+                self.complain(checker, node, &format!("answers {errand:?} with {reply:?}"));
+                self.phase = super::Phase::Abandoned;
+            }
+        }
+        self.terminals[terminal].errands.remove(&errand);
+        self.stay_until(self.now);
+    }
+
+    fn admitted(&mut self, terminal: usize, node: usize, job: JobId) {
+        let spec = &self.scenario.jobs[terminal];
+        self.terminals[terminal].job = Some(job);
+        self.check_loads(terminal, node, spec.program.code_paths().chain(spec.program.loads.clone()));
+        self.cue(Cue::Admission, node);
+        self.ask(terminal, Errand::Watch);
+        let suspend_after = spec.suspension.map(|(after, _)| after);
+        for (after, errand) in [(spec.cancel_after, Errand::Cancel), (suspend_after, Errand::Suspend)] {
+            if let Some(after) = after {
+                self.expect(self.now + after, Action::Terminal { terminal, act: Act::Ask(errand) });
             }
         }
     }
 
-    fn follow(&mut self, terminal: usize, Progress { status, saves, loads, seen }: Progress) {
-        for (load, path) in loads {
-            let block = self.load(terminal, &path);
-            self.ask(
-                terminal,
-                Question::Loaded,
-                Request::Loaded { job: status.job, origin: status.origin, load, block },
-            );
+    /// Tells whether the job has ended, and its saves are written.
+    fn follow(&mut self, terminal: usize, node: usize, progress: Progress) -> bool {
+        let Progress { status, saves, loads, seen } = progress;
+        debug!(
+            "tells terminal {terminal}: {:?} {:?} {:?} {seen:?}",
+            status.state, status.closures, status.remark
+        );
+        let (job_state, state) = (status.state, &mut self.terminals[terminal]);
+        if seen.generation != state.seen.generation {
+            state.saves.clear();
         }
-        if status.state == JobState::Running {
-            let at = self.now + spread(&mut self.rng, THINKING_TIME);
-            self.schedule(at, Action::Watch { terminal });
-        } else {
-            self.stay_until(self.now);
-            self.terminals[terminal].ended_at = Some(self.now);
+        state.saves.extend(saves);
+        (state.status, state.seen) = (Some(status), seen);
+        // A request that a node without a majority held may take effect after the one that undid it.
+        if job_state == JobState::Suspended && !state.suspending {
+            self.ask(terminal, Errand::Resume);
         }
-        let terminal = &mut self.terminals[terminal];
-        terminal.saves.extend(saves);
-        (terminal.status, terminal.seen) = (Some(status), seen);
+        loads.into_iter().for_each(|path| self.ask(terminal, Errand::Load(path)));
+        if !job_state.has_ended() {
+            self.repeat(terminal, Errand::Watch, THINKING_TIME);
+            return false;
+        }
+        let unread = self.terminals[terminal].saves.iter().find(|save| !self.can_read(node, &save.block));
+        if let Some(save) = unread.filter(|_| job_state == JobState::Done) {
+            let setback = format!("it cannot read {save:?}");
+            info!("terminal {terminal} asks again, since {setback}");
+            (self.terminals[terminal].setback, self.terminals[terminal].seen) = (setback, Seen::default());
+            self.terminals[terminal].saves.clear();
+            self.repeat(terminal, Errand::Watch, RETRY_TIME * 3);
+            return false;
+        }
+        info!("terminal {terminal} has seen its job end as {job_state:?}");
+        self.terminals[terminal].ended_at = Some(self.now);
+        self.ask(terminal, Errand::Collect);
+        for (next, spec) in self.scenario.jobs.iter().enumerate() {
+            if spec.resumes == Some(terminal) {
+                self.expect(self.now + spec.submit_at, Action::Terminal { terminal: next, act: Act::Begin });
+            }
+        }
+        true
+    }
+
+    fn can_read(&self, node: usize, block: &Block) -> bool {
+        block.stored().is_none_or(|stored| {
+            self.positions.get(&stored.holder).is_some_and(|&holder| {
+                let held = self.nodes[holder].disk.sound(stored.id);
+                self.serves(holder, node) && held.is_some_and(|held| held.digest == stored.digest)
+            })
+        })
+    }
+
+    /// Asks for some of the kept blocks of a job that is done.
+    pub(super) fn audit(&mut self, terminal: usize) {
+        let Some(status) = self.terminals[terminal].status.as_ref().filter(|s| s.state == JobState::Done)
+        else {
+            return;
+        };
+        let plan = &self.scenario.jobs[terminal].program.plan;
+        if plan.rules.iter().any(|rule| rule.options.keep) {
+            let mut names = self.history.job(status.job).last_record().kept(plan);
+            self.rng.shuffle(&mut names);
+            names.into_iter().take(AUDITED_MAX).for_each(|name| self.ask(terminal, Errand::Get(name)));
+        }
     }
 }

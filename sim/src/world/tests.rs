@@ -1,11 +1,13 @@
 //! Checkers against faults that no planted bug causes. Each test tampers with a world that is otherwise sound.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use ride_closure::{Binding, MemoryHost};
-use ride_site::{AttemptId, Block, Effect, Input, Note, Task};
+use ride_overlay::{NodeId, View};
+use ride_site::{AttemptId, Block, Book, Effect, Input, JobId, Note, Reply, RequestId, Step, Task};
 
-use super::World;
+use super::{Phase, World};
 use crate::check::{Checker, judge};
 use crate::code::Content;
 use crate::{Program, Scenario};
@@ -16,7 +18,8 @@ fn fired(tamper: impl FnOnce(&mut World)) -> Vec<Checker> {
     let mut scenario = Scenario::new(1, 2, 1, 1);
     scenario.submit(Program::in_memory(text, MemoryHost::default()).unwrap(), 0, Duration::ZERO);
     let mut world = World::new(&scenario);
-    world.run();
+    while !world.terminals[0].is_served() && !world.phase.is_over() && world.step() {}
+    assert!(matches!(world.phase, Phase::Storm | Phase::Calm));
     tamper(&mut world);
     world.run();
     let mut found = std::mem::take(&mut world.violations);
@@ -39,6 +42,7 @@ fn start_b(world: &World, attempt: u64, input: Block) -> Effect {
         rule: 1,
         binding: Binding::new(),
         try_number: 0,
+        cores: 1,
         alternative: 0,
         inputs: vec![Input::One(input)],
         code_files: [].into(),
@@ -57,23 +61,15 @@ fn a_block_that_is_never_freed_is_caught() {
 }
 
 #[test]
-fn freeing_a_kept_block_is_caught() {
-    let free = |world: &mut World| {
-        let holder = world.nodes.iter().position(|node| !node.store.is_empty()).unwrap();
-        let block = *world.nodes[holder].store.keys().next().unwrap();
-        world.apply(holder, Effect::Free(block));
-    };
-    assert_eq!(fired(free), [Checker::Stores]);
+fn a_book_that_is_never_removed_is_caught() {
+    let book = Book::Receipts(JobId(77), 0);
+    assert_eq!(fired(|world| world.apply(1, Effect::Append { book, bytes: vec![1] })), [Checker::Stores]);
 }
 
 #[test]
-fn freeing_a_block_that_is_being_fetched_is_caught() {
-    let race = |world: &mut World| {
-        let block = world.hold(0, large()).stored().unwrap().clone();
-        world.apply(1, Effect::Fetch(block.clone()));
-        world.apply(0, Effect::Free(block.id));
-    };
-    assert_eq!(fired(race), [Checker::Stores]);
+fn losing_a_kept_block_is_caught() {
+    let lose = |world: &mut World| world.nodes.iter_mut().for_each(|node| node.disk.blocks.clear());
+    assert_eq!(fired(lose), [Checker::Durable]);
 }
 
 #[test]
@@ -83,7 +79,7 @@ fn starting_without_an_input_in_the_store_is_caught() {
         world.apply(0, Effect::Free(block.stored().unwrap().id));
         world.apply(1, start_b(world, 100, block));
     };
-    assert_eq!(fired(start), [Checker::Unique, Checker::Stores]);
+    assert_eq!(fired(start), [Checker::Stores]);
 }
 
 #[test]
@@ -98,15 +94,31 @@ fn running_more_closures_than_slots_is_caught() {
 fn an_input_that_was_never_made_is_caught() {
     let forge = |world: &mut World| {
         let (job, inputs) = (world.terminals[0].job.unwrap(), vec![Input::One(Block::inline(b"forged"))]);
-        world.apply(0, Effect::Note(Note::Started { job, rule: 1, binding: Binding::new(), inputs }));
+        let generation = world.history.job(job).ending.as_ref().unwrap().generation;
+        let step = Step::Started { rule: 1, binding: Binding::new(), inputs, remake: false };
+        world.apply(0, Effect::Note(Note::Job { job, generation, step }));
     };
     assert!(fired(forge).contains(&Checker::Inputs));
 }
 
 #[test]
 fn a_wrong_save_is_caught() {
-    assert_eq!(
-        fired(|world| world.terminals[0].saves[0].block = Block::inline(b"wrong")),
-        [Checker::Results]
-    );
+    let forge = |world: &mut World| world.terminals[0].saves[0].block = Block::inline(b"wrong");
+    assert_eq!(fired(forge), [Checker::History]);
+}
+
+#[test]
+fn two_views_of_one_version_are_caught() {
+    let fork = |world: &mut World| {
+        let mut roll = world.members.newest().roll().clone();
+        roll.learners.push(NodeId(5));
+        world.apply(1, Effect::View(Arc::new(View::from(roll))));
+    };
+    assert_eq!(fired(fork), [Checker::Views]);
+}
+
+#[test]
+fn an_answer_to_no_request_is_caught() {
+    let answer = |world: &mut World| world.apply(0, Effect::Reply { id: RequestId(0), reply: Reply::Done });
+    assert_eq!(fired(answer), [Checker::Driver]);
 }

@@ -1,20 +1,15 @@
 //! Corners of the language's contract, each as the smallest program that shows it, on one node and on several.
 
-use std::time::Duration;
-
-use ride_closure::MemoryHost;
-use ride_sim::{Program, Scenario, describe, simulate};
+use ride_sim::Scenario;
 use ride_site::JobState::{self, Done, Failed, Stuck};
+
+use crate::{program, run, status, with_job};
 
 #[track_caller]
 fn ends(state: JobState, text: &str) {
-    let program = Program::in_memory(text, MemoryHost::default()).unwrap_or_else(|error| panic!("{error}"));
     for (nodes, clusters) in [(1, 1), (5, 2)] {
-        let mut scenario = Scenario::new(1, nodes, clusters, 1);
-        scenario.submit(program.clone(), 0, Duration::ZERO);
-        let report = simulate(&scenario);
-        assert!(report.violations.is_empty(), "{}", describe(&scenario, &report));
-        assert_eq!(report.jobs[0].status.as_ref().map(|status| status.state), Some(state));
+        let report = run(&with_job(Scenario::new(1, nodes, clusters, 1), program(text), 0));
+        assert_eq!(status(&report, 0).state, state);
     }
 }
 

@@ -1,0 +1,67 @@
+//! No needless rerun: a closure does not start again while an earlier run of it surely still counts.
+
+use std::time::Duration;
+
+use ride_site::{JobId, Step, Task};
+
+use super::Checker;
+use super::history::Run;
+use crate::Harm;
+use crate::world::World;
+
+/// Within this time a receipt is on its maker's disk and with a neighbour.
+const RECEIPT_TIME: Duration = Duration::from_millis(1500);
+
+impl World<'_> {
+    /// Records a run that starts now, and gives its place among those of its closure.
+    pub fn note_run(&mut self, node: usize, task: &Task, inputs: u64, choice: u64, deadly: bool) -> usize {
+        let closure = (task.rule, task.binding.clone());
+        let jobs = self.reusable_by(task.job).into_iter().chain([task.job]);
+        let earlier = jobs.filter_map(|job| self.history.job(job).runs.get(&closure)).flatten();
+        let mut hopeful = earlier.filter(|run| run.made.is_some() || run.ended_at.is_none());
+        // Of several runs, the checker cannot tell which one's receipt has superseded the others.
+        if let (Some(run), None) = (hopeful.next(), hopeful.next())
+            && run.inputs == inputs
+            && task.plan.rules[task.rule].alternatives.len() < 2
+            && self.is_current(node)
+            && self.still_counts(run)
+        {
+            let (closure, job) = (task.plan.show_closure(task.rule, &task.binding), task.job);
+            let fate = run.ended_at.map_or("is running it".to_owned(), |at| format!("finished it at {at:?}"));
+            let what = format!("starts {closure} of job {job} again, though node-{} {fate}", run.node);
+            self.complain(Checker::Reruns, node, &what);
+        }
+        let life = self.life(node).filter(|_| self.is_current(node));
+        let runs = self.history.job_mut(task.job).runs.entry(closure).or_default();
+        runs.push(Run { node, life, inputs, choice, deadly, stopped: false, ended_at: None, made: None });
+        runs.len() - 1
+    }
+
+    /// Whether the node is a member that has heard of every loss. Otherwise it may work for an old generation.
+    fn is_current(&self, node: usize) -> bool {
+        let era = self.nodes[node].view.as_ref().map(|view| view.era());
+        self.life(node).is_some() && era == Some(self.members.newest().era())
+    }
+
+    /// The job that this one resumes, if that has all its receipts: a checkpoint lets older ones go.
+    fn reusable_by(&self, job: JobId) -> Option<JobId> {
+        let terminal = self.terminals.iter().position(|terminal| terminal.job == Some(job))?;
+        let earlier = &self.terminals[self.scenario.jobs[terminal].resumes?];
+        let mut steps = self.history.job(earlier.job?).steps();
+        earlier
+            .job
+            .filter(|_| !earlier.cancelled && !steps.any(|(.., step)| matches!(step, Step::Captured { .. })))
+    }
+
+    fn still_counts(&self, run: &Run) -> bool {
+        let maker = &self.nodes[run.node];
+        let stays = run.life.is_some() && self.life(run.node) == run.life && maker.process.leaving.is_none();
+        let (Some(blocks), Some(ended_at)) = (&run.made, run.ended_at) else { return stays && !run.stopped };
+        let outlasts_its_maker = || {
+            let blow = &self.storm.blows[0];
+            matches!(blow.harm, Harm::Crash | Harm::Leave) && ended_at + RECEIPT_TIME < blow.at
+        };
+        let held = stays && blocks.iter().all(|&block| maker.disk.sound(block).is_some());
+        !run.stopped && (held || blocks.is_empty() && self.storm.is_one_node_only() && outlasts_its_maker())
+    }
+}

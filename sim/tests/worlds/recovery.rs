@@ -1,0 +1,216 @@
+//! What survives what. A fault without a duration lasts for good.
+
+use ride_sim::{Cue, Harm, Report, Scenario, Target, Ways};
+use ride_site::JobState;
+
+use crate::{archive, lottery, ms, naps, program, run, status, trio, with_job};
+
+const CUT: Harm = Harm::Partition { ways: Ways::Both, from: None };
+
+fn node(position: usize) -> Target {
+    Target::Nodes(vec![position])
+}
+
+/// Every fault must strike, and the first job be done all the same.
+#[track_caller]
+fn survive(scenario: &Scenario) -> Report {
+    let report = run(scenario);
+    assert_eq!((status(&report, 0).state, report.faults.len()), (JobState::Done, scenario.faults.len()));
+    report
+}
+
+/// Whether every node has stayed a member since the first view.
+fn nobody_was_evicted(report: &Report) -> bool {
+    report.nodes.iter().all(|node| node.joined.is_some_and(|version| version <= 1))
+}
+
+#[test]
+fn a_job_survives_any_one_of_three_nodes_and_goes_on_within_three_seconds() {
+    for victim in 0..3 {
+        let mut scenario = trio(victim as u64, naps(600));
+        scenario.strike(Cue::Starts(300), Harm::Crash, node(victim));
+        let report = survive(&scenario);
+        let pause = report.jobs[0].starts.windows(2).map(|pair| pair[1].0 - pair[0].0).max();
+        assert!(pause < Some(ms(3000)), "without node {victim}, nothing started for {pause:?}");
+        assert!(report.jobs[0].reruns <= 5, "{} reruns", report.jobs[0].reruns);
+        assert_eq!((report.nodes[victim].boots, status(&report, 0).recoveries), (1, 1));
+    }
+}
+
+#[test]
+fn a_block_that_comes_out_different_takes_its_readers_along() {
+    let mut reruns = 0;
+    for victim in 0..3 {
+        let mut scenario = trio(victim as u64, lottery());
+        scenario.strike(Cue::Starts(25), Harm::Crash, node(victim)).delay = ms(100);
+        reruns += survive(&scenario).jobs[0].reruns;
+    }
+    assert!(reruns >= 12, "only {reruns} closures ran again");
+}
+
+#[test]
+fn a_running_closure_is_adopted() {
+    let mut scenario = trio(1, program("Long.i : 'sim ms=20000' for i in 0..2;"));
+    scenario.nodes[0].slots = 0;
+    scenario.strike(Cue::Starts(2), Harm::Crash, node(0));
+    assert_eq!(survive(&scenario).jobs[0].starts.len(), 2);
+}
+
+#[test]
+fn a_quick_restart_is_a_loss_and_a_join() {
+    for victim in 0..3 {
+        let mut scenario = trio(1, naps(200));
+        scenario.strike(Cue::Starts(50), Harm::Crash, node(victim)).lasts = Some(ms(10));
+        let report = survive(&scenario);
+        let late = |(at, node): &(_, usize)| *node == victim && *at > report.faults[0];
+        assert!(report.jobs[0].starts.iter().any(late), "node {victim} never worked again");
+    }
+}
+
+#[test]
+fn a_network_carries_on_after_a_power_cut_at_any_stage() {
+    for nodes in [1, 2, 3, 5] {
+        for cue in [Cue::Deposit, Cue::Admission, Cue::Starts(6), Cue::End] {
+            let mut scenario = with_job(Scenario::new(nodes as u64, nodes, 1, 1), archive(), 0);
+            scenario.strike(cue, Harm::PowerCut, Target::All).lasts = Some(ms(500));
+            assert!(survive(&scenario).nodes.iter().all(|node| node.boots == 2));
+        }
+    }
+}
+
+#[test]
+fn loads_and_kept_blocks_outlast_any_one_disk() {
+    for victim in 0..3 {
+        for cue in [Cue::Admission, Cue::End] {
+            let mut scenario = trio(1, archive());
+            scenario.strike(cue, Harm::PowerCut, node(victim));
+            assert_eq!(survive(&scenario).nodes[victim].boots, 1);
+        }
+    }
+}
+
+#[test]
+fn a_second_loss_during_a_recovery_is_survived() {
+    let mut scenario = with_job(Scenario::new(1, 5, 1, 1), lottery(), 0);
+    scenario.strike(Cue::Starts(25), Harm::Crash, Target::Leader);
+    scenario.strike(Cue::Recovery, Harm::Crash, Target::Cued);
+    assert!(survive(&scenario).nodes.iter().all(|node| node.boots == 1));
+}
+
+#[test]
+fn a_cluster_that_is_cut_off_stops_and_rejoins() {
+    for ways in [Ways::Both, Ways::In, Ways::Out] {
+        let mut scenario = with_job(Scenario::new(1, 6, 2, 1), naps(1800), 1);
+        let cut = Harm::Partition { ways, from: None };
+        scenario.strike(Cue::Starts(100), cut, Target::Cluster(1)).lasts = Some(ms(20_000));
+        let report = survive(&scenario);
+        let worked = |from, to| {
+            report.jobs[0].starts.iter().any(|&(at, node)| node % 2 == 1 && (ms(from)..ms(to)).contains(&at))
+        };
+        assert!(!worked(14_000, 20_000) && worked(21_000, 60_000), "{ways:?}");
+    }
+}
+
+#[test]
+fn nine_of_ten_nodes_may_vanish_if_the_tenth_is_cluster_0() {
+    let mut scenario = with_job(Scenario::new(1, 10, 1, 1), lottery(), 4);
+    scenario.nodes[1..].iter_mut().for_each(|node| node.cluster = 1);
+    scenario.strike(Cue::Starts(25), Harm::PowerCut, Target::Cluster(1));
+    assert!(survive(&scenario).nodes.iter().all(|node| node.boots == 1));
+}
+
+#[test]
+fn the_majority_goes_on_without_a_leader_that_is_cut_off() {
+    let mut scenario = trio(1, naps(200));
+    scenario.strike(Cue::Starts(50), CUT, Target::Leader);
+    assert_eq!(survive(&scenario).nodes.iter().filter(|node| node.joined.is_none()).count(), 1);
+}
+
+#[test]
+fn a_node_that_was_paused_and_evicted_rejoins_and_does_no_harm() {
+    for victim in 0..3 {
+        let mut scenario = trio(1, lottery());
+        scenario.strike(Cue::Starts(8), Harm::Pause, node(victim)).lasts = Some(ms(20_000));
+        let sleeper = &survive(&scenario).nodes[victim];
+        assert!(sleeper.boots == 1 && sleeper.joined > Some(1), "{sleeper:?}");
+    }
+}
+
+#[test]
+fn stalled_disks_lost_connections_and_a_cut_link_evict_nobody() {
+    let link = Harm::Partition { ways: Ways::Both, from: Some(1) };
+    for (harm, target) in [(Harm::DiskStall, Target::All), (Harm::Disconnect, Target::All), (link, node(0))] {
+        let mut scenario = trio(1, lottery());
+        scenario.strike(Cue::Starts(8), harm, target).lasts = Some(ms(30_000));
+        let report = survive(&scenario);
+        assert!(nobody_was_evicted(&report) && report.jobs[0].reruns == 0, "{harm:?}");
+    }
+}
+
+#[test]
+fn a_leave_loses_no_finished_work() {
+    for leaver in 0..3 {
+        let mut scenario = trio(1, lottery());
+        scenario.strike(Cue::Starts(25), Harm::Leave, node(leaver)).delay = ms(100);
+        assert_eq!(survive(&scenario).jobs[0].reruns, 0, "node {leaver}");
+    }
+}
+
+#[test]
+fn nodes_that_only_dial_out_work_and_outlast_the_leader() {
+    let mut scenario = with_job(Scenario::new(1, 6, 1, 1), lottery(), 0);
+    for (position, node) in scenario.nodes.iter_mut().enumerate() {
+        (node.dials_only, node.slots) = (position >= 3, u32::from(position >= 3));
+    }
+    scenario.strike(Cue::Starts(10), Harm::Crash, Target::Leader);
+    survive(&scenario);
+}
+
+#[test]
+fn a_closure_that_kills_nodes_fails_and_the_others_finish() {
+    for nodes in [1, 3] {
+        let text = "Deadly : 'sim kills=100'; Nap.i : 'sim ms=50' for i in 0..20;";
+        let report = run(&with_job(Scenario::new(1, nodes, 1, 2), program(text), 0));
+        let status = status(&report, 0);
+        assert_eq!((status.state, status.closures.ran, status.closures.failed), (JobState::Failed, 20, 1));
+        assert!(report.faults.len() <= 5, "it killed {} nodes", report.faults.len());
+    }
+}
+
+#[test]
+fn a_suspended_job_starts_nothing_and_reruns_nothing() {
+    let mut scenario = trio(1, naps(100));
+    scenario.jobs[0].suspension = Some((ms(500), ms(5000)));
+    let report = survive(&scenario);
+    assert!(!report.jobs[0].starts.iter().any(|(at, _)| (ms(1000)..ms(5000)).contains(at)));
+    assert_eq!(report.jobs[0].starts.len(), 100);
+}
+
+#[test]
+fn a_resumed_job_reuses_what_its_nodes_remember() {
+    let mut scenario = trio(1, naps(30));
+    scenario.submit(naps(30), 2, ms(2000)).resumes = Some(0);
+    scenario.strike(Cue::End, Harm::Crash, Target::All).delay = ms(500);
+    scenario.faults[0].lasts = Some(ms(100));
+    let closures = status(&survive(&scenario), 1).closures;
+    assert_eq!((closures.ran, closures.reused), (0, 30));
+}
+
+#[test]
+fn the_replay_after_ten_times_the_history_is_at_most_twice_as_long() {
+    // A loss may fall anywhere between two checkpoints, so the longest of several replays counts.
+    let replay = |steps: u64| {
+        let text = format!(
+            "X.i.0 : 'sim ms=5' for i in 0..3; X.i.(k+1) = X.i.k : r = 'sim ms=5' a where k < {steps};"
+        );
+        let replayed = |late: u64| {
+            let mut scenario = trio(late, program(&text));
+            scenario.tuning.checkpoint_closures = 60;
+            scenario.strike(Cue::Starts(steps * 3 - 20 - late * 20), Harm::Crash, node(late as usize % 3));
+            survive(&scenario).jobs[0].replayed
+        };
+        (0..4).map(replayed).max().unwrap_or(0)
+    };
+    let (short, long) = (replay(100), replay(1000));
+    assert!(short > 0 && long <= 2 * short, "{short} closures, then {long}");
+}

@@ -298,6 +298,35 @@ async fn a_holder_that_cannot_be_dialled_is_reached_through_another_member() {
 }
 
 #[tokio::test]
+async fn a_node_that_only_dials_out_is_reached_through_a_voter_until_a_join_shows_that_it_can_be_dialled() {
+    let lab = Lab::new();
+    let a = lab.start("a", None).await;
+    let far = |name, ticket| Options { cluster: Some("far".into()), ..lab.options(name, ticket) };
+    let reader = Running::start(far("reader", Some(&a.ticket))).await;
+    Running::start(far("hidden", Some(&a.ticket))).await.stop(Event::Leave).await;
+    // On loopback every node can be dialled, so its folder is told otherwise, and left with nobody to check it.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut folder = crate::folder::Folder::open(&lab.path("hidden")).unwrap();
+    let network = folder.state.network.as_mut().unwrap();
+    (network.dials_only, network.ticket.addresses) = (true, vec![silent.local_addr().unwrap()]);
+    folder.save().unwrap();
+    drop(folder);
+
+    let hidden = Running::start(far("hidden", None)).await;
+    assert_eq!((hidden.daemon.me.dials_only, &hidden.ticket), (true, &a.ticket));
+    let client = lab.client("reader").await;
+    eventually(async || members(&client).await.contains(&(hidden.id, 3))).await;
+    let (uploader, file) = (lab.client("hidden").await, lab.large_file());
+    reader.copy(&uploader.upload(&file).await.unwrap()).await.unwrap();
+    assert!(same_bytes(&file, &lab.blocks("reader")[0]));
+    assert_eq!(reader.daemon.node.services.peers.as_ref().unwrap().relay_to(hidden.id), Some(a.id));
+    assert_eq!(client.logs(JobId(1), None, false).await.unwrap().next().await.unwrap(), None);
+
+    hidden.stop(Event::Leave).await;
+    assert!(!Running::start(far("hidden", Some(&a.ticket))).await.daemon.me.dials_only);
+}
+
+#[tokio::test]
 async fn a_terminal_gets_a_ticket_that_outlives_its_node_and_so_does_the_folder() {
     let lab = Lab::new();
     assert_eq!(lab.embed("e", 1).await.client().ticket().await.unwrap(), None);

@@ -167,3 +167,44 @@ fn an_heir_gets_stock_blocks_and_receipts_and_bears_the_loss_of_their_folder() {
     assert_eq!(heir.read(&[RECEIPTS], true), [ours]);
     assert_eq!(heir.sync(Book::Stock, &[block]), Ok(()));
 }
+
+#[test]
+fn on_a_full_disk_the_ballast_makes_room_for_a_book_and_the_site_hears_of_the_room() {
+    use std::process::Command;
+
+    // Only a mount namespace of its own can have a small disk, so the test runs itself again in one.
+    let Some(dir) = std::env::var_os("SMALL_DISK").map(PathBuf::from) else {
+        if !Command::new("unshare").args(["-Urm", "true"]).status().is_ok_and(|status| status.success()) {
+            return eprintln!("skipped: this user cannot make a namespace");
+        }
+        let (dir, mut again) = (TempDir::new().unwrap(), Command::new("unshare"));
+        again.arg("-Urm").arg(std::env::current_exe().unwrap()).arg("on_a_full_disk_the_ballast");
+        let output = again.env("SMALL_DISK", dir.path()).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stdout);
+        return assert!(said.contains("ok. 1 passed"), "{said}");
+    };
+    rustix::mount::mount("tmpfs", &dir, "tmpfs", rustix::mount::MountFlags::empty(), c"size=8m").unwrap();
+    let (desk, _) = Desk::open(&dir, &[]);
+    let (sender, rooms) = mpsc::channel();
+    let logs = crate::local::Logs::open(&dir).unwrap();
+    let _janitor =
+        crate::janitor::Janitor::start(&dir, logs, Arc::new(move |room| drop(sender.send(room)))).unwrap();
+    let await_room = |wanted: u64| {
+        let mut rooms = std::iter::from_fn(|| rooms.recv_timeout(Duration::from_secs(120)).ok()).take(10);
+        assert!(rooms.any(|event| matches!(event, Event::Room(room) if room == wanted)));
+    };
+    await_room(7 << 20);
+
+    fs::write(dir.join("filler"), vec![0; 8 << 20]).unwrap_err();
+    await_room(0);
+    desk.books.append(Book::Council, vec![1; 100_000]);
+    assert_eq!(desk.sync(Book::Council, &[]), Ok(()));
+    desk.books.append(Book::Council, vec![1; 2 << 20]);
+    assert!(matches!(desk.sync(Book::Council, &[]), Err(Miss::Local(cause)) if cause.contains("space")));
+
+    desk.books.remove(Book::Council);
+    desk.sync(Book::Council, &[]).unwrap();
+    fs::remove_file(dir.join("filler")).unwrap();
+    await_room(7 << 20);
+    assert!(dir.join("ballast").exists());
+}

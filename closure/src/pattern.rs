@@ -77,6 +77,10 @@ impl<T> PatternIndex<T> {
         self.entries_mut(pattern).push(entry);
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.forks.iter().flat_map(|fork| &fork.entries)
+    }
+
     /// Visits the entries whose pattern matches `name`.
     pub fn matching<'a>(&'a self, name: &Name, mut visit: impl FnMut(&'a T)) {
         self.search(name.family, name.segments.iter().map(Some), |entry| {

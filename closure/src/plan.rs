@@ -133,6 +133,8 @@ pub struct Options {
     pub time: Vec<Duration>,
     pub keep: bool,
     pub partial: bool,
+    /// The slots that each try takes; the last stands for any further ones. Empty for one.
+    pub cores: Vec<u32>,
 }
 
 /// How a rule's result names turn green.
@@ -236,6 +238,31 @@ impl Rule {
     pub fn keeps(&self, binding: &[Option<Value>]) -> Result<bool, EvalError> {
         self.filter.as_ref().map_or(Ok(true), |filter| filter.eval_int(binding).map(|holds| holds != 0))
     }
+}
+
+impl Code {
+    /// The positions in [`Plan::code_files`] of the files that it needs.
+    pub fn files(&self) -> &[usize] {
+        match self {
+            Self::Shell { files, .. } => files,
+            Self::Program { file, .. } => file.as_slice(),
+            _ => &[],
+        }
+    }
+}
+
+impl Options {
+    pub fn time_for(&self, try_number: u32) -> Option<Duration> {
+        for_try(&self.time, try_number)
+    }
+
+    pub fn cores_for(&self, try_number: u32) -> u32 {
+        for_try(&self.cores, try_number).unwrap_or(1)
+    }
+}
+
+fn for_try<T: Copy>(values: &[T], try_number: u32) -> Option<T> {
+    values.get(try_number as usize).or(values.last()).copied()
 }
 
 impl Binder {

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use ride_closure::Name;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::{Input, Query};
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Entry<B> {
     /// One for each input of each alternative. Empty once the binding is decided.
     pub slots: SmallVec<[Slot<B>; 2]>,
@@ -15,7 +16,7 @@ pub(crate) struct Entry<B> {
     pub expected: u64,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Slot<B> {
     Missing,
     /// A direct gather's entries so far, and how many of those that it could have are still to come.

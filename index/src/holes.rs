@@ -6,7 +6,7 @@
 
 use ride_closure::{Family, Output, Pattern, PatternIndex, RuleId, Segment, Value};
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::Wiring;
 
@@ -28,7 +28,7 @@ pub enum Cause {
     Clash,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Holes {
     index: PatternIndex<Hole>,
     counts: FxHashMap<(Family, usize, Cause), usize>,
@@ -41,6 +41,20 @@ impl Hole {
         let pattern =
             |result: &Output| result.template.pattern(binding).or_else(|_| result.template.pattern(&[])).ok();
         results.iter().filter_map(pattern).map(|pattern| Self { pattern, cause }).collect()
+    }
+}
+
+impl Serialize for Holes {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Vec::from_iter(self.index.iter()).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Holes {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut holes = Self::default();
+        Vec::deserialize(deserializer)?.into_iter().for_each(|hole| _ = holes.add(hole));
+        Ok(holes)
     }
 }
 

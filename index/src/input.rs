@@ -23,3 +23,13 @@ impl<B> Input<B> {
         one.into_iter().chain(many.iter().map(|(_, block)| block))
     }
 }
+
+impl<B: Clone> Input<B> {
+    pub fn blocks_mut(&mut self) -> impl Iterator<Item = &mut B> {
+        let (one, many) = match self {
+            Self::One(block) => (Some(block), &mut [][..]),
+            Self::Many(entries) => (None, &mut Arc::make_mut(entries)[..]),
+        };
+        one.into_iter().chain(many.iter_mut().map(|(_, block)| block))
+    }
+}

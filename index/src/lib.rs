@@ -10,6 +10,7 @@
 mod census;
 mod entry;
 mod holes;
+mod image;
 mod input;
 mod judge;
 mod query;
@@ -20,6 +21,7 @@ mod wiring;
 
 pub use census::{Census, Wait};
 pub use holes::{Cause, HOLES_PER_SHAPE_MAX, Hole, Holes};
+pub use image::Image;
 pub use input::Input;
 pub use judge::{Judgement, judge};
 pub use query::Query;

@@ -51,7 +51,7 @@ pub(crate) struct Waiting<B> {
     pub tables: BTreeMap<usize, Table<B>>,
     join: Join,
     /// The `*` inputs that nothing can add to any more, each with the holes that it must not overlook.
-    seals: BTreeMap<usize, PatternIndex<Hole>>,
+    pub seals: BTreeMap<usize, PatternIndex<Hole>>,
     /// The ordinals of the decided bindings, in a rule that is no standing query.
     pub decided: RoaringTreemap,
     /// For each shared input and [`Reader::use_key`], the values of the `for` variables that it was used with.
@@ -59,11 +59,11 @@ pub(crate) struct Waiting<B> {
 }
 
 /// A rule's state together with all that working on it takes.
-struct Matcher<'a, B> {
+pub(crate) struct Matcher<'a, B> {
     id: RuleId,
     rule: &'a Rule,
     query: &'a Query,
-    state: &'a mut Waiting<B>,
+    pub state: &'a mut Waiting<B>,
     out: &'a mut Matches<B>,
 }
 
@@ -131,7 +131,12 @@ impl<B: Clone> Shard<B> {
         self.rules.get(&rule).map_or(0, |state| state.undecided)
     }
 
-    fn matcher<'a>(&'a mut self, wiring: &'a Wiring, id: RuleId, out: &'a mut Matches<B>) -> Matcher<'a, B> {
+    pub(crate) fn matcher<'a>(
+        &'a mut self,
+        wiring: &'a Wiring,
+        id: RuleId,
+        out: &'a mut Matches<B>,
+    ) -> Matcher<'a, B> {
         let state = self.rules.entry(id).or_insert_with(|| {
             Box::new(Waiting {
                 entries: IndexMap::default(),
@@ -208,6 +213,23 @@ impl<B: Clone> Matcher<'_, B> {
                 }
             }
         }
+    }
+
+    pub fn restore_shared(&mut self, input: usize, name: Name, block: Option<B>) {
+        let reader = &self.query.readers[input];
+        if let Some(partial) = reader.solver.partial(self.rule, &reader.template, |n| name.segments.get(n)) {
+            self.state.tables.entry(input).or_default().insert(reader, name, block);
+            self.state.join.remember(self.query, input, &partial);
+        }
+    }
+
+    pub fn restore_entry(&mut self, binding: Binding, entry: Entry<B>) {
+        self.state.undecided += u64::from(!entry.is_decided());
+        let (at, _) = self.state.entries.insert_full(binding, entry);
+        let query = self.query;
+        (0..query.readers.len())
+            .filter(|&input| !query.is_direct(input))
+            .for_each(|input| self.fill(at, input));
     }
 
     /// The position of the binding's entry, which is made if need be; `None` if `where` drops the binding.

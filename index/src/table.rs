@@ -102,18 +102,27 @@ impl<B: Clone> Table<B> {
 impl Join {
     /// Takes what a name at `input` tells, and gives each binding of the standing variables that this completes.
     pub fn add(&mut self, query: &Query, input: usize, partial: &[Option<Value>]) -> Vec<Binding> {
-        let reader = &query.readers[input];
-        let told = project(partial, &reader.tells);
-        if reader.probes.is_empty() || !self.told.insert((input, told.clone())) {
+        if !self.remember(query, input, partial) {
             return Vec::new();
         }
-        for (index, (_, by)) in query.indexes.iter().enumerate().filter(|(_, index)| index.0 == input) {
-            self.indexes.entry((index, project(partial, by))).or_default().push(told.clone());
-        }
+        let reader = &query.readers[input];
         let start =
             partial.iter().enumerate().map(|(v, value)| value.clone().filter(|_| reader.tells.contains(&v)));
         let start: Binding = start.collect();
         reader.probes.iter().flat_map(|probes| self.probe(query, probes, start.clone())).collect()
+    }
+
+    /// Returns whether it is new, and of use to a join.
+    pub fn remember(&mut self, query: &Query, input: usize, partial: &[Option<Value>]) -> bool {
+        let reader = &query.readers[input];
+        let told = project(partial, &reader.tells);
+        if reader.probes.is_empty() || !self.told.insert((input, told.clone())) {
+            return false;
+        }
+        for (index, (_, by)) in query.indexes.iter().enumerate().filter(|(_, index)| index.0 == input) {
+            self.indexes.entry((index, project(partial, by))).or_default().push(told.clone());
+        }
+        true
     }
 
     fn probe(&self, query: &Query, probes: &[usize], start: Binding) -> Vec<Binding> {

@@ -54,6 +54,11 @@ impl<P: Clone + Eq + Hash, S: Clone + Eq + Hash, O: Clone> Register<P, S, O> {
         }
         Colour::Green
     }
+
+    /// The green claims, in no order.
+    pub fn claims(&self) -> impl ExactSizeIterator<Item = (&(P, Option<S>), &O)> {
+        self.claims.iter()
+    }
 }
 
 /// The things `T` that may not start until all their claims are answered.

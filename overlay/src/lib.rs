@@ -3,13 +3,13 @@
 //! Nothing here does I/O or reads a clock.
 
 pub mod green;
+pub mod links;
 mod member;
-pub mod membership;
 mod outbox;
 mod tree;
 mod view;
 
-pub use member::{Member, NodeId, Time};
+pub use member::{Life, Member, NodeId, Time};
 pub use outbox::{Batch, Outbox};
 pub use tree::Tree;
-pub use view::View;
+pub use view::{Roll, View};

@@ -23,12 +23,40 @@ pub struct Member {
     pub id: NodeId,
     /// Grows with every start, so that a restart is a loss and a join, however quick.
     pub boot: u64,
+    /// The version of the view that let it in, which tells apart its stays in one start. Drivers give 0.
+    pub joined: u64,
     pub cluster: String,
     pub slots: u32,
     pub tags: Vec<String>,
     pub host: String,
     /// Where it listens. Only the driver reads these.
     pub addresses: Vec<String>,
+    /// No member can dial it. It keeps a link with every voter instead, and is never one.
+    pub dials_only: bool,
+}
+
+/// One stay of a node in the network. Later ones are greater.
+pub type Life = (u64, u64);
+
+impl Member {
+    /// The first start of a node with one slot, no tag and no address.
+    pub fn new(id: NodeId, cluster: &str, host: &str) -> Self {
+        Self {
+            id,
+            boot: 1,
+            joined: 0,
+            cluster: cluster.to_owned(),
+            slots: 1,
+            tags: Vec::new(),
+            host: host.to_owned(),
+            addresses: Vec::new(),
+            dials_only: false,
+        }
+    }
+
+    pub fn life(&self) -> Life {
+        (self.boot, self.joined)
+    }
 }
 
 impl fmt::Display for Member {
@@ -40,7 +68,6 @@ impl fmt::Display for Member {
 #[cfg(test)]
 impl Member {
     pub(crate) fn example(number: u64, cluster: &str) -> Self {
-        let (cluster, host) = (cluster.to_owned(), format!("host{number}"));
-        Self { id: NodeId(number), boot: 1, cluster, slots: 1, tags: Vec::new(), host, addresses: Vec::new() }
+        Self::new(NodeId(number), cluster, &format!("host{number}"))
     }
 }

@@ -2,18 +2,13 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{NodeId, Time, View};
+use crate::{NodeId, View};
 
 /// A fuller batch is split, so that the receiver can begin on the first part.
 const BATCH_MESSAGES_MAX: usize = 4096;
-
-/// How long messages wait for their addressee to appear in the view. A view takes milliseconds to spread, so
-/// whoever has not appeared by then is gone.
-const UNKNOWN_WAIT_MAX: Duration = Duration::from_secs(60);
 
 /// Messages for one link, grouped by their final addressee.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,10 +22,13 @@ pub struct Outbox<M> {
     local: VecDeque<M>,
     routed: BTreeMap<NodeId, Vec<M>>,
     direct: BTreeMap<NodeId, Vec<M>>,
-    unknown_since: BTreeMap<NodeId, Time>,
 }
 
 impl<M> Batch<M> {
+    pub fn of(to: NodeId, message: M) -> Self {
+        Self { parcels: vec![(to, vec![message])] }
+    }
+
     pub fn message_count(&self) -> usize {
         self.parcels.iter().map(|(_, messages)| messages.len()).sum()
     }
@@ -38,13 +36,7 @@ impl<M> Batch<M> {
 
 impl<M> Outbox<M> {
     pub fn new(me: NodeId) -> Self {
-        Self {
-            me,
-            local: VecDeque::new(),
-            routed: BTreeMap::new(),
-            direct: BTreeMap::new(),
-            unknown_since: BTreeMap::new(),
-        }
+        Self { me, local: VecDeque::new(), routed: BTreeMap::new(), direct: BTreeMap::new() }
     }
 
     /// Sends along the cubes' edges. Messages may overtake each other when the view changes.
@@ -75,20 +67,19 @@ impl<M> Outbox<M> {
         self.local.pop_front()
     }
 
-    /// Gives out everything that can leave, by the neighbour that it goes to.
-    pub fn drain(&mut self, now: Time, view: &View, mut send: impl FnMut(NodeId, Batch<M>)) {
+    pub fn has_local(&self) -> bool {
+        !self.local.is_empty()
+    }
+
+    /// Gives out everything by the neighbour that it goes to, and drops what is routed to no member.
+    pub fn drain(&mut self, view: &View, mut send: impl FnMut(NodeId, Batch<M>)) {
         let mut links: BTreeMap<NodeId, Vec<(NodeId, Vec<M>)>> = BTreeMap::new();
         for (to, messages) in mem::take(&mut self.direct) {
             links.entry(to).or_default().push((to, messages));
         }
-        let unknown_since = mem::take(&mut self.unknown_since);
         for (to, messages) in mem::take(&mut self.routed) {
-            let since = unknown_since.get(&to).copied().unwrap_or(now);
             if let Some(hop) = view.next_hop(self.me, to) {
                 links.entry(hop).or_default().push((to, messages));
-            } else if now < since + UNKNOWN_WAIT_MAX {
-                self.unknown_since.insert(to, since);
-                self.routed.insert(to, messages);
             }
         }
         for (hop, parcels) in links {
@@ -119,7 +110,7 @@ mod tests {
 
     fn drain(outbox: &mut Outbox<u32>, view: &View) -> Vec<(NodeId, Batch<u32>)> {
         let mut batches = Vec::new();
-        outbox.drain(Time::ZERO, view, |hop, batch| batches.push((hop, batch)));
+        outbox.drain(view, |hop, batch| batches.push((hop, batch)));
         batches
     }
 
@@ -149,14 +140,5 @@ mod tests {
             [4096, 4096, 1808]
         );
         assert!(batches.into_iter().flat_map(|(_, batch)| Outbox::new(NodeId(1)).open(batch)).eq(0..10_000));
-    }
-
-    #[test]
-    fn a_message_for_a_joiner_waits_for_the_view_that_has_it() {
-        let mut outbox = Outbox::new(NodeId(0));
-        outbox.route(NodeId(2), 7);
-        assert!(drain(&mut outbox, &view(2)).is_empty());
-        assert!(drain(&mut outbox, &view(3).without(|id| id == NodeId(2))).is_empty(), "it may come back");
-        assert_eq!(drain(&mut outbox, &view(3))[0].1.parcels, [(NodeId(2), vec![7])]);
     }
 }

@@ -45,13 +45,6 @@ impl Tree {
         new
     }
 
-    /// Removes a joiner. Returns whether it was one.
-    pub fn disown(&mut self, joiner: NodeId) -> bool {
-        let position =
-            self.children.iter().rposition(|&child| child == joiner).filter(|&at| at >= self.founding);
-        position.inspect(|&at| _ = self.awaited.remove(&self.children.remove(at))).is_some()
-    }
-
     /// Begins a round, in place of any earlier one: gives the children to ask.
     pub fn ask(&mut self) -> &[NodeId] {
         self.awaited = self.children.iter().copied().collect();

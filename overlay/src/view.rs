@@ -9,24 +9,38 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Member, NodeId};
 
-/// One version of the membership.
+const VOTERS_MAX: usize = 5;
+
+/// One version of the membership, as the voters agreed on it.
 ///
 /// Within an era members are only added, so the first `n` members mean the same to everyone who knows them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(from = "Record", into = "Record")]
+#[serde(from = "Roll", into = "Roll")]
 pub struct View {
-    era: u64,
-    members: Vec<Member>,
-    departed: Vec<Member>,
+    roll: Roll,
     places: FxHashMap<NodeId, Place>,
     clusters: Vec<Vec<NodeId>>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Record {
-    era: u64,
-    members: Vec<Member>,
-    departed: Vec<Member>,
+/// What a view says, without the cubes that follow from it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Roll {
+    /// Its place in the voters' log.
+    pub version: u64,
+    /// The version that last lost a member.
+    pub era: u64,
+    /// In the order of their joining.
+    pub members: Vec<Member>,
+    /// The name of cluster-0.
+    pub first_cluster: String,
+    /// One that was lost a moment ago is no member, and still has its vote.
+    pub voters: Vec<Member>,
+    /// Those who hold the log without a vote: the next voters, or the second of two nodes.
+    pub learners: Vec<NodeId>,
+    /// The voter that orders the log, and the version since which it has.
+    pub leader: (NodeId, u64),
+    /// The members that are handing over what they have.
+    pub leaving: Vec<NodeId>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -37,48 +51,78 @@ struct Place {
 }
 
 impl View {
-    /// The first view of a network. The first member's cluster is cluster-0.
+    /// The first view of a network. The first member leads, and its cluster is cluster-0.
     pub fn new(members: Vec<Member>) -> Self {
-        Record { era: 0, members, departed: Vec::new() }.into()
+        let (first_cluster, leader) = (members[0].cluster.clone(), (members[0].id, 1));
+        let (voters, learners, leaving) = (Vec::new(), Vec::new(), Vec::new());
+        let mut view: Self =
+            Roll { version: 1, era: 1, members, first_cluster, voters, learners, leader, leaving }.into();
+        view.roll.voters = view.candidates().take(view.voters_wanted()).cloned().collect();
+        view
     }
 
-    /// This view, with `joiners` after its members.
-    pub fn with(&self, joiners: impl IntoIterator<Item = Member>) -> Self {
-        let mut record = Record::from(self.clone());
-        record.members.extend(joiners);
-        record.into()
+    pub fn roll(&self) -> &Roll {
+        &self.roll
     }
 
-    /// The first view of the next era, which lacks the `lost`.
-    pub fn without(&self, lost: impl Fn(NodeId) -> bool) -> Self {
-        let (departed, members) = self.members.iter().cloned().partition(|member| lost(member.id));
-        Record { era: self.era + 1, members, departed }.into()
-    }
-
-    /// The view as it was when it had `count` members.
+    /// The view as it was when it had `count` members, as far as routes and homes go.
     pub fn first(&self, count: usize) -> Self {
-        let members = self.members.iter().take(count).cloned().collect();
-        Record { era: self.era, members, departed: self.departed.clone() }.into()
+        let mut roll = self.roll.clone();
+        roll.members.truncate(count);
+        roll.into()
     }
 
     /// Grows when members are lost.
     pub fn era(&self) -> u64 {
-        self.era
+        self.roll.era
     }
 
     /// Later views have greater versions.
-    pub fn version(&self) -> (u64, usize) {
-        (self.era, self.members.len())
+    pub fn version(&self) -> u64 {
+        self.roll.version
     }
 
     /// In the order of their joining.
     pub fn members(&self) -> &[Member] {
-        &self.members
+        &self.roll.members
     }
 
-    /// The members whose loss opened this era.
-    pub fn departed(&self) -> &[Member] {
-        &self.departed
+    pub fn voters(&self) -> &[Member] {
+        &self.roll.voters
+    }
+
+    pub fn is_voter(&self, id: NodeId) -> bool {
+        self.voters().iter().any(|voter| voter.id == id)
+    }
+
+    pub fn leader(&self) -> NodeId {
+        self.roll.leader.0
+    }
+
+    pub fn is_leaving(&self, id: NodeId) -> bool {
+        self.roll.leaving.contains(&id)
+    }
+
+    /// Whether this very stay of the node is in the view.
+    pub fn has(&self, node: &Member) -> bool {
+        self.member(node.id).is_some_and(|member| member.life() == node.life())
+    }
+
+    /// The members of cluster-0 that may vote, and keep what must not be lost.
+    pub fn candidates(&self) -> impl Iterator<Item = &Member> {
+        let fit =
+            |m: &&Member| m.cluster == self.roll.first_cluster && !m.dials_only && !self.is_leaving(m.id);
+        self.members().iter().filter(fit)
+    }
+
+    /// One, three or five.
+    pub fn voters_wanted(&self) -> usize {
+        self.candidates().take(VOTERS_MAX).count().saturating_sub(1) | 1
+    }
+
+    /// Whether cluster-0 has all the voters that it should.
+    pub fn is_settled(&self) -> bool {
+        self.voters().iter().filter(|voter| self.has(voter)).count() >= self.voters_wanted()
     }
 
     /// A member's position in [`View::members`].
@@ -87,12 +131,12 @@ impl View {
     }
 
     pub fn member(&self, id: NodeId) -> Option<&Member> {
-        self.rank(id).map(|rank| &self.members[rank])
+        self.rank(id).map(|rank| &self.members()[rank])
     }
 
     /// The member that a hash belongs to.
     pub fn home(&self, hash: u64) -> NodeId {
-        self.members[pick(hash, self.members.len())].id
+        self.members()[pick(hash, self.members().len())].id
     }
 
     /// The member of `near`'s own cluster that a hash belongs to.
@@ -159,12 +203,12 @@ impl View {
     }
 }
 
-impl From<Record> for View {
-    fn from(Record { era, members, departed }: Record) -> Self {
+impl From<Roll> for View {
+    fn from(roll: Roll) -> Self {
         let mut numbers = FxHashMap::default();
         let mut clusters: Vec<Vec<NodeId>> = Vec::new();
         let mut places = FxHashMap::default();
-        for (rank, member) in members.iter().enumerate() {
+        for (rank, member) in roll.members.iter().enumerate() {
             let cluster = *numbers.entry(member.cluster.as_str()).or_insert(clusters.len());
             if cluster == clusters.len() {
                 clusters.push(Vec::new());
@@ -172,13 +216,13 @@ impl From<Record> for View {
             places.insert(member.id, Place { rank, cluster, corner: clusters[cluster].len() });
             clusters[cluster].push(member.id);
         }
-        Self { era, members, departed, places, clusters }
+        Self { roll, places, clusters }
     }
 }
 
-impl From<View> for Record {
-    fn from(View { era, members, departed, .. }: View) -> Self {
-        Self { era, members, departed }
+impl From<View> for Roll {
+    fn from(view: View) -> Self {
+        view.roll
     }
 }
 

@@ -18,18 +18,33 @@ pub enum Block {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stored {
     pub id: BlockId,
+    /// Where to fetch it: its maker, or after a loss a node that has a copy.
+    pub holder: NodeId,
     pub kind: Kind,
     /// For a folder, the sum over its files.
     pub size: u64,
     pub digest: [u8; 32],
+    /// Picks the home of its maker's receipt, to which whoever has the bytes offers them after a loss.
+    pub(crate) lineage: u64,
+    pub(crate) custody: Custody,
+}
+
+/// What its holder does for a block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Custody {
+    /// It counts the reads, and frees the block after the last.
+    Counted,
+    /// It keeps the block for as long as the job runs.
+    Pinned,
+    /// It counts the reads of a block whose bytes are gone, and has it made again if one needs them.
+    Absent,
 }
 
 /// Names a stored block, and every copy of it, across the network.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct BlockId {
-    /// The node that made the block, and has it until it is freed.
-    pub holder: NodeId,
-    /// Never used twice by one holder, even across restarts.
+    pub maker: NodeId,
+    /// Never used twice by one maker, even across restarts. Drivers use only those below 2^63.
     pub number: u64,
 }
 
@@ -52,6 +67,18 @@ enum Repr {
 
 const SHORT_MAX: usize = 22;
 
+impl Stored {
+    /// A block that its maker holds.
+    pub fn new(id: BlockId, kind: Kind, size: u64, digest: [u8; 32]) -> Self {
+        Self { id, holder: id.maker, kind, size, digest, lineage: 0, custody: Custody::Counted }
+    }
+
+    /// The same block, in other hands.
+    pub(crate) fn at(&self, holder: NodeId, custody: Custody) -> Arc<Self> {
+        Arc::new(Self { holder, custody, ..self.clone() })
+    }
+}
+
 impl Block {
     /// A plain file of at most [`INLINE_BYTES_MAX`] bytes.
     pub fn inline(bytes: &[u8]) -> Self {
@@ -69,6 +96,14 @@ impl Block {
         match self {
             Self::Inline { .. } => None,
             Self::Stored(stored) => Some(stored),
+        }
+    }
+
+    /// Whether the two have the same content, wherever they are.
+    pub fn is_same(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Stored(a), Self::Stored(b)) => (a.kind, a.digest) == (b.kind, b.digest),
+            _ => self == other,
         }
     }
 }

@@ -1,20 +1,39 @@
 //! What passes between a site and its driver: events go in, effects come out.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use ride_closure::{Binding, Name, Pattern, Plan, RuleId};
 use ride_overlay::{Member, NodeId, View};
 
-use crate::{Batch, Block, BlockId, JobId, JobRecord, Reply, Request, Stored};
+use crate::{Block, BlockId, Book, JobId, Packet, Reply, Request, Stored};
 
 #[derive(Clone, Debug)]
 pub struct Config {
     pub me: Member,
-    /// No job that this site numbers gets a lower number.
+    /// If this site founds a network, its first job gets this number.
     pub first_job: JobId,
+    /// The operator's word that the other voters are gone for good, so that this node is to be the only one.
+    pub take_over: bool,
     /// Whether to emit [`Effect::Note`].
     pub notes: bool,
+    pub tuning: Tuning,
     pub planted_bug: Option<PlantedBug>,
+}
+
+/// What the simulator shrinks, so that small worlds reach what real ones reach after hours.
+#[derive(Clone, Debug)]
+pub struct Tuning {
+    /// Off only to measure what receipts and checkpoints cost.
+    pub receipts: bool,
+    /// A job has done at least this many closures since its last checkpoint before it takes another.
+    pub checkpoint_closures: u64,
+    /// A closure that ran this long has its receipt sent to cluster-0, and its results copied.
+    pub costly: Duration,
+    /// How much a node always caches of one job's freed blocks.
+    pub cache_bytes: u64,
+    /// The consensus log is cut short when it has this many more bytes than its snapshot.
+    pub log_bytes: usize,
 }
 
 /// A fault that the simulator plants, to show that a checker fires.
@@ -28,74 +47,148 @@ pub enum PlantedBug {
     NeverPoke,
     /// One balanced wave counts as proof that rules are complete.
     SingleWave,
+    /// A block that is made again is taken to be the same as before.
+    TrustRemakes,
+    /// A receipt matches whatever its closure's inputs are.
+    IgnoreInputs,
+    /// Receipts are never read.
+    IgnoreReceipts,
+    /// Loaded and kept blocks are acknowledged on one disk.
+    OneKeeper,
+    /// Voters acknowledge what is not yet on their disks.
+    VoteBeforeSync,
+    /// A job whose origin is lost gets no other.
+    OriginForEver,
+    /// A site without a majority goes on starting closures.
+    NoLease,
+    /// One node's suspicion evicts another.
+    OneWitness,
+}
+
+/// What a node finds in its folder when it starts.
+#[derive(Debug, Default)]
+pub struct Disk {
+    /// The bytes of every book but those of receipts.
+    pub books: Vec<(Book, Vec<u8>)>,
+    /// The books of receipts, with their sizes.
+    pub receipts: Vec<(Book, u64)>,
+    /// What is in the store. The site frees what it has no use for.
+    pub blocks: Vec<BlockId>,
+    /// The [`Book::Stock`] of earlier runs' nodes, whose blocks the driver has linked into the store.
+    pub inherited: Vec<Vec<u8>>,
 }
 
 #[derive(Debug)]
 pub enum Event {
-    /// Begin as a member of this view: alone in it to found a network.
+    /// Found a network with these members, who all get this event. Only a site that remembers none may.
     Found(Arc<View>),
-    /// Join the network of a member that the driver has a link with. [`Effect::View`] tells of success.
-    Join {
-        contact: NodeId,
-    },
-    /// Tell the network that this node is going, and stop all closures. The driver then sends what is queued.
+    /// Join the network of a node that the driver has a link with. A site that remembers its network needs no
+    /// such event, but takes it as one more node to ask.
+    Join { contact: NodeId },
+    /// Hand over the vote, receipts and blocks, and leave. [`Standing::Gone`] follows.
     Leave,
-    /// A record that an earlier run of this node left through [`Effect::Record`].
-    Restore(Box<JobRecord>),
-    Batch {
-        from: NodeId,
-        batch: Batch,
-    },
-    /// The link with a peer broke or could not be made, so batches may be lost.
-    LinkDown {
-        peer: NodeId,
-    },
-    /// Whether batches are piling up unsent. While they are, the site expands no range.
+    /// Stop all closures and write down what is known, since the process ends after the next flush.
+    Halt,
+    /// `from` is the other end of the link.
+    Packet { from: NodeId, packet: Packet },
+    /// The link with a peer broke or could not be made, so packets may be lost. `refused` means that its machine
+    /// answered a dial, and the peer was not there.
+    LinkDown { peer: NodeId, refused: bool },
+    /// Whether packets are piling up unsent. While they are, the site expands no range.
     Congested(bool),
+    /// How many bytes are free on the store's disk. Until it is told, the site caches little.
+    Room(u64),
     /// The end of an [`Effect::Start`]. Exactly one follows each, even after [`Effect::Stop`].
-    Finished {
-        attempt: AttemptId,
-        outcome: Outcome,
-    },
-    /// The end of an [`Effect::Fetch`]. An error is a whole sentence that names the cause.
-    Fetched {
-        block: BlockId,
-        result: Result<(), String>,
-    },
+    Finished { attempt: AttemptId, outcome: Outcome },
+    /// The end of an [`Effect::Fetch`]. Exactly one follows each, at the latest when the holder is out of the view.
+    Fetched { block: BlockId, result: Result<(), Miss> },
+    /// The end of an [`Effect::Sync`].
+    Synced { id: DiskId, result: Result<(), Miss> },
+    /// The end of an [`Effect::Read`]: the bytes of each book that could be read.
+    Read { id: DiskId, books: Vec<(Book, Vec<u8>)> },
     /// A terminal's request. It gets one [`Effect::Reply`], perhaps much later.
-    Request {
-        id: RequestId,
-        request: Request,
-    },
+    Request { id: RequestId, request: Request },
 }
 
+/// Why a block could not be had or stored. Each text is a whole sentence that names the cause.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub enum Miss {
+    /// Its holder lacks the block, or has other bytes than its digest says.
+    Spoilt(BlockId, String),
+    /// Its holder does not answer, directly or through another node.
+    Unreachable(String),
+    /// This node's disk is at fault.
+    Local(String),
+}
+
+/// Effects on one book take place in their order. Nothing else waits for the disk.
 #[derive(Debug)]
 pub enum Effect {
-    /// Send over the ordered link with a member, which the driver makes if there is none. A peer that is
-    /// not in the view is only ever answered over the link that it made.
+    /// Send over the ordered link with a node. If there is none, the driver dials the addresses that the node had
+    /// in the latest view that named it, as a member or a voter. If that fails or cannot be done, it says
+    /// [`Event::LinkDown`]. The site repeats what is lost.
     Send {
         to: NodeId,
-        batch: Batch,
+        packet: Packet,
     },
-    /// The membership changed, and this node is in it. It comes before any send to a new member.
+    /// The latest view that this site knows, which need not have this node in it.
     View(Arc<View>),
+    Standing(Standing),
     /// Run a closure. Its stored inputs and code files are in this node's store until it has finished.
     Start(Box<Task>),
     /// End an attempt's processes now.
     Stop(AttemptId),
-    /// Copy a block from its holder into this node's store.
+    /// Copy a block from [`Stored::holder`] into this node's store.
     Fetch(Arc<Stored>),
     /// Remove a block, or the copy of one, from this node's store.
     Free(BlockId),
+    /// Add to a book, which is made if need be. A crash may keep any first part of what was not synced. If the
+    /// write fails, so does every [`Effect::Sync`] of that book until it has been replaced.
+    Append {
+        book: Book,
+        bytes: Vec<u8>,
+    },
+    /// After a crash the book is the old one, or all of the new one.
+    Replace {
+        book: Book,
+        bytes: Vec<u8>,
+    },
+    /// Make the earlier writes to a book durable, and these blocks of the store too. Blocks that were there when
+    /// the node started are checked against their digests.
+    Sync {
+        id: DiskId,
+        book: Book,
+        blocks: Vec<Arc<Stored>>,
+    },
+    /// With `inherited`, the receipts of earlier runs' nodes are read as well.
+    Read {
+        id: DiskId,
+        books: Vec<Book>,
+        inherited: bool,
+    },
+    Remove(Book),
+    /// Keep a copy of a damaged book for the operator, before the site replaces it.
+    SetAside(Book),
+    /// Remove an old job's logs and kept folders.
+    Forget(JobId),
     Reply {
         id: RequestId,
         reply: Reply,
     },
-    /// A job has ended. The driver stores this, and with it the blocks that [`JobRecord::blocks`] lists.
-    Record(Box<JobRecord>),
-    /// Remove an old job's record, logs and kept folders.
-    Forget(JobId),
+    /// A whole sentence for the node's operator.
+    Warn(String),
     Note(Note),
+}
+
+/// Where a node stands with its network. A site tells of each change.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// It is no member, or has no majority of the voters. The text says what it waits for.
+    Waiting(String),
+    /// It is a member, and cluster-0 has all the voters that it should.
+    Member,
+    /// It has left. The driver finishes its writes and sends, and ends.
+    Gone,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -103,6 +196,9 @@ pub struct AttemptId(pub u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct RequestId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct DiskId(pub u64);
 
 /// One try of one closure. Its code is never `home`, and is `system` only if it has a stored input or its
 /// result is too large to be inline.
@@ -115,6 +211,8 @@ pub struct Task {
     pub binding: Binding,
     /// Counts from 0.
     pub try_number: u32,
+    /// How many slots it has: what `with cores` asks for, as far as the node has them.
+    pub cores: u32,
     /// Which of the rule's groups of inputs fired.
     pub alternative: usize,
     pub inputs: Vec<Input>,
@@ -132,9 +230,14 @@ pub enum Outcome {
     /// One for each of the rule's results. The site now owns the stored blocks among them.
     Made(Vec<Made>),
     Failed(Fault),
+    /// It failed, and the disk was full. The site empties its cache, and if that frees anything tries again.
+    NoRoom(Fault),
+    /// Its code did not start: this input or code file is missing from the store, or was there when the node
+    /// started and does not match its digest.
+    Spoilt(BlockId),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub enum Made {
     One(Block),
     /// A scatter's entries, by file name.
@@ -153,6 +256,36 @@ pub struct Fault {
     pub folder: Option<String>,
 }
 
+impl Config {
+    pub fn new(me: Member) -> Self {
+        let tuning = Tuning::default();
+        Self { me, first_job: JobId(1), take_over: false, notes: false, tuning, planted_bug: None }
+    }
+
+    pub(crate) fn has_bug(&self, bug: PlantedBug) -> bool {
+        self.planted_bug == Some(bug)
+    }
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            receipts: true,
+            checkpoint_closures: 100_000,
+            costly: Duration::from_secs(1),
+            cache_bytes: 64 << 20,
+            log_bytes: 1 << 20,
+        }
+    }
+}
+
+impl Miss {
+    pub fn cause(&self) -> &str {
+        let (Self::Spoilt(_, cause) | Self::Unreachable(cause) | Self::Local(cause)) = self;
+        cause
+    }
+}
+
 impl Made {
     pub fn blocks(&self) -> impl Iterator<Item = &Block> {
         let (one, many) = match self {
@@ -161,6 +294,15 @@ impl Made {
             Self::Unwritten => (None, &[][..]),
         };
         one.into_iter().chain(many.iter().map(|(_, block)| block))
+    }
+
+    pub(crate) fn blocks_mut(&mut self) -> impl Iterator<Item = &mut Block> {
+        let (one, many) = match self {
+            Self::One(block) => (Some(block), &mut [][..]),
+            Self::Many(entries) => (None, &mut entries[..]),
+            Self::Unwritten => (None, &mut [][..]),
+        };
+        one.into_iter().chain(many.iter_mut().map(|(_, block)| block))
     }
 }
 
@@ -174,27 +316,46 @@ impl Fault {
 /// What the simulator's checkers watch. `system` and `home` closures are noted like any other.
 #[derive(Clone, Debug)]
 pub enum Note {
-    /// This site recorded the job's pattern claims.
+    /// Something happened in one generation of a job. Later generations have greater numbers.
+    Job { job: JobId, generation: u64, step: Step },
+    /// This site took a rare path, which the simulator counts.
+    Branch(&'static str),
+}
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    /// This site recorded the job's pattern claims. `base` is the checkpoint that the generation starts from: the
+    /// generation that took it, and its number there.
     Admitted {
-        job: JobId,
+        base: Option<(u64, u64)>,
     },
     /// This site, as a home, recorded a closure's claim to a name or to a scatter's pattern.
     Claimed {
-        job: JobId,
         names: Pattern,
         rule: RuleId,
         binding: Binding,
     },
-    /// A try of a closure starts here.
+    /// A try of a closure starts here. A `remake` only restores the bytes of results that are already announced.
     Started {
-        job: JobId,
+        rule: RuleId,
+        binding: Binding,
+        inputs: Vec<Input>,
+        remake: bool,
+    },
+    /// A closure takes its outcome from a receipt, or from an attempt that an earlier generation started.
+    Recalled {
         rule: RuleId,
         binding: Binding,
         inputs: Vec<Input>,
     },
     Made {
-        job: JobId,
         name: Name,
         block: Block,
     },
+    /// This site gave its part of a checkpoint, which covers all its earlier steps in this generation.
+    Captured {
+        number: u64,
+    },
+    /// The voters' log has the job as ended, with this generation's results.
+    Ended,
 }

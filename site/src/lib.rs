@@ -4,20 +4,33 @@
 //! the simulator are its two drivers.
 
 mod block;
+mod book;
 pub mod codec;
+mod council;
+mod counter;
 mod desk;
+mod disk;
 mod driver;
 mod job;
+mod jobs;
+mod journal;
+mod keeper;
+mod leave;
+mod ledger;
+mod membership;
 mod memory;
 mod message;
-mod record;
+mod receipt;
 mod request;
 mod site;
+mod steward;
+mod stock;
 pub mod system;
+mod watch;
 
 pub use block::*;
+pub use book::Book;
 pub use driver::*;
-pub use message::Batch;
-pub use record::JobRecord;
+pub use message::Packet;
 pub use request::*;
 pub use site::Site;

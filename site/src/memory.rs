@@ -6,33 +6,36 @@ use std::time::Duration;
 
 use ride_closure::{Binding, Family, Name, Pattern, Plan, Rule, RuleId, Value};
 use ride_index::{Wait, bind};
+use ride_overlay::{NodeId, View};
 use serde::{Deserialize, Serialize};
 
 use crate::desk::Answer;
-use crate::{
-    Block, BlockState, Explanation, Fault, JobState, JobStatus, Progress, Reply, Save, Seen, TypedName,
-};
+use crate::{Block, BlockState, Explanation, Fault, Reply, Save, TypedName};
 
 /// How many closures a site remembers: its latest successes and skips, and as many of the first that went wrong.
 const FATES_MAX: usize = 10_000;
 const ENTRIES_MAX: usize = 200_000;
-const SAVES_PER_REPLY_MAX: usize = 4096;
 pub(crate) const NAMES_SHOWN_MAX: usize = 8;
 
+/// Once the job has ended, it is stored as the job's record.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Memory {
     pub plan: Arc<Plan>,
     /// This site's node, as messages name it.
     pub node: String,
-    /// Results made here `with keep`.
+    /// The job's homes, each of which remembers its own closures.
+    homes: Vec<NodeId>,
+    /// Results made here `with keep`, until the job's end takes them to the voters.
+    #[serde(skip)]
     pub kept: Vec<(Name, Block)>,
     /// At the origin: the saves, each with its block's name.
+    #[serde(skip)]
     pub saves: Vec<(Name, Save)>,
     /// At the origin: names that were skipped because a recurrence ended or a scatter was skipped.
     pub skipped: Vec<Pattern>,
     recent: VecDeque<Fate>,
     troubled: Vec<Fate>,
-    forgot: bool,
+    pub forgot: bool,
     /// How many entries of scatters have been remembered.
     entries: usize,
 }
@@ -52,7 +55,13 @@ pub(crate) enum Stage {
     Running(Duration),
     Skipped,
     Failed(Box<Fault>),
-    Made { alternative: usize, elapsed: Duration, results: smallvec::SmallVec<[Written; 1]> },
+    /// `by` is the node that ran it, if it was recalled here.
+    Made {
+        alternative: usize,
+        elapsed: Duration,
+        by: Option<NodeId>,
+        results: smallvec::SmallVec<[Written; 1]>,
+    },
 }
 
 /// What became of one result.
@@ -66,11 +75,12 @@ pub(crate) enum Written {
 }
 
 impl Memory {
-    pub fn new(plan: Arc<Plan>, node: String) -> Self {
+    pub fn new(plan: Arc<Plan>, node: String, roster: &View) -> Self {
         let (kept, saves, skipped) = (Vec::new(), Vec::new(), Vec::new());
         Self {
             plan,
             node,
+            homes: roster.members().iter().map(|member| member.id).collect(),
             kept,
             saves,
             skipped,
@@ -104,37 +114,24 @@ impl Memory {
         Written::Entries(entries.iter().map(|(entry, _)| Value::text(entry)).collect())
     }
 
-    /// The saves that a terminal has yet to see.
-    pub fn progress(&self, mut status: JobStatus, seen: Seen) -> Progress {
-        let first = seen.saves.min(self.saves.len());
-        let saves: Vec<_> =
-            self.saves[first..].iter().take(SAVES_PER_REPLY_MAX).map(|s| s.1.clone()).collect();
-        let seen = Seen { saves: first + saves.len(), ..seen };
-        if seen.saves < self.saves.len() {
-            status.state = JobState::Running;
-        }
-        Progress { status, saves, loads: Vec::new(), seen }
-    }
-
     /// `held` looks among the blocks that are held for readers.
     pub fn get(&self, typed: &TypedName, held: impl Fn(&Name) -> Option<Block>) -> Answer {
-        let refuse = |text| Answer { rank: 1, reply: Reply::Refused(text) };
-        let Some(name) = self.resolve(typed).filter(|name| !self.makers(name).is_empty()) else {
-            return refuse(format!("no rule of this job makes {}", show(typed)));
+        let Some(name) = typed.resolve(&self.plan.families).filter(|name| !self.makers(name).is_empty())
+        else {
+            return Answer {
+                rank: 2,
+                reply: Reply::Refused(format!("no rule of this job makes {}", show(typed))),
+            };
         };
-        let saved = self.saves.iter().map(|(name, save)| (name, &save.block));
-        let mut known = self.kept.iter().map(|(name, block)| (name, block)).chain(saved);
-        match known.find(|known| *known.0 == name).map(|known| known.1.clone()).or_else(|| held(&name)) {
-            Some(block) => Answer { rank: 2, reply: Reply::Block(block) },
-            None => refuse(format!(
-                "no node has {}: it is not made, or it was freed after its last reader; `with keep` keeps a result",
-                show(typed)
-            )),
+        match find_result(&self.saves, &self.kept, &name).cloned().or_else(|| held(&name)) {
+            Some(block) => Answer { rank: 3, reply: Reply::Block(block) },
+            None => not_held(typed),
         }
     }
 
-    /// `live` gives the unfinished closures that may make a name. If nodes are `gone`, so is what they knew.
-    pub fn why(&self, typed: &TypedName, gone: bool, live: impl Fn(&Name) -> Vec<Fate>) -> Answer {
+    /// `live` gives the unfinished closures that may make a name. What absent nodes knew is gone.
+    pub fn why(&self, typed: &TypedName, view: &View, live: impl Fn(&Name) -> Vec<Fate>) -> Answer {
+        let gone = self.homes.iter().any(|&home| view.rank(home).is_none());
         let mut explanation = Explanation {
             name: show(typed),
             state: BlockState::Unknown,
@@ -146,8 +143,8 @@ impl Memory {
             elapsed: None,
             fault: None,
         };
-        let mut rank = 1;
-        if let Some(name) = self.resolve(typed) {
+        let mut rank = 2;
+        if let Some(name) = typed.resolve(&self.plan.families) {
             let live = live(&name);
             let mut fates = live.iter().chain(&self.troubled).chain(&self.recent);
             let skipped = self.skipped.iter().any(|pattern| pattern.overlaps(&(&name).into()));
@@ -192,11 +189,6 @@ impl Memory {
         Self::position(self.plan.rules.get(fate.rule)?, &fate.binding, name)
     }
 
-    fn resolve(&self, typed: &TypedName) -> Option<Name> {
-        let family = self.plan.families.iter().position(|family| *family == typed.family)?;
-        Some(Name { family: Family(family as u32), segments: typed.segments.clone() })
-    }
-
     fn explain(&self, explanation: &mut Explanation, name: &Name, fate: &Fate, result: usize) {
         let plan = &self.plan;
         explanation.closures = vec![plan.show_closure(fate.rule, &fate.binding)];
@@ -218,7 +210,8 @@ impl Memory {
                 explanation.fault = Some((**fault).clone());
                 BlockState::Failed
             }
-            Stage::Made { alternative, elapsed, results } => {
+            Stage::Made { alternative, elapsed, by, results } => {
+                explanation.node = by.map(|node| node.to_string()).or(explanation.node.take());
                 explanation.inputs = self.show_inputs(fate.rule, *alternative, &fate.binding);
                 explanation.elapsed = Some(*elapsed);
                 match results.get(result) {
@@ -264,6 +257,34 @@ impl Memory {
         let templates = self.plan.rules[rule].alternatives.get(alternative).into_iter().flatten();
         templates.take(NAMES_SHOWN_MAX).map(|template| self.plan.show_template(template, binding)).collect()
     }
+}
+
+impl TypedName {
+    pub(crate) fn resolve(&self, families: &[String]) -> Option<Name> {
+        let family = families.iter().position(|family| *family == self.family)?;
+        Some(Name { family: Family(family as u32), segments: self.segments.clone() })
+    }
+}
+
+pub(crate) fn find_result<'a>(
+    saves: &'a [(Name, Save)],
+    kept: &'a [(Name, Block)],
+    name: &Name,
+) -> Option<&'a Block> {
+    let saved = saves.iter().map(|(name, save)| (name, &save.block));
+    kept.iter()
+        .map(|(name, block)| (name, block))
+        .chain(saved)
+        .find(|known| known.0 == name)
+        .map(|known| known.1)
+}
+
+pub(crate) fn not_held(typed: &TypedName) -> Answer {
+    let text = format!(
+        "no node has {}: it is not made, or it was freed after its last reader; `with keep` keeps a result",
+        show(typed)
+    );
+    Answer { rank: 1, reply: Reply::Refused(text) }
 }
 
 /// Some of the names that a waiting closure has, and some that it lacks.

@@ -1,64 +1,107 @@
 //! What sites say to each other.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ride_closure::{Binding, Name, Pattern, Plan, RuleId};
-use ride_index::{Port, Wiring};
+use ride_index::{Image, Port, Wiring};
 use ride_overlay::green::Colour;
-use ride_overlay::{NodeId, membership};
+use ride_overlay::{Member, NodeId, View, links};
 use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
-use crate::desk::{Answer, Asker};
-use crate::job::{BoardMessage, Need, News, Range, Report, Weight, Work};
-use crate::{Block, BlockId, JobId, JobStatus, Request};
+use crate::council::Ballot;
+use crate::desk::{Answer, Ask, Asker};
+use crate::job::{
+    BoardMessage, Call, Closure, Hold, Need, News, Range, Recollection, Report, Sum, Weight, Work,
+};
+use crate::keeper::{Errand, Keeping};
+use crate::ledger::{Docket, Setback};
+use crate::receipt::{Receipt, Subject};
+use crate::{Block, BlockId, JobId, Made, Miss, Reuse, Stored};
 
-/// Everything for one neighbour. Drivers only encode, carry and decode it.
+/// What one link carries at a time. Drivers only encode, carry and decode it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Batch(pub(crate) ride_overlay::Batch<Message>);
+pub struct Packet(pub(crate) links::Packet<Message, Loose>);
 
-impl Batch {
+impl Packet {
     pub fn message_count(&self) -> usize {
         self.0.message_count()
     }
 }
 
+/// What may be lost, and may pass between nodes that are not members.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Loose {
+    Join(Box<Member>),
+    Charter(Charter),
+    Ballot(Ballot),
+    /// To the leader: these members do not answer.
+    Silent(Vec<NodeId>),
+}
+
+/// What the voters have decided. It goes ahead of every other message, so no site hears of a member or a job that it
+/// does not know, or passes a message on by an older view than its sender's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Charter {
+    pub view: Option<Arc<View>>,
+    pub docket: Option<Arc<Docket>>,
+}
+
+/// What passes between members. It is lost only with a member, which opens a new era.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Message {
-    Membership(membership::Message),
-    /// Asks the keeper for a job number.
-    Number {
-        asker: Asker,
-        at_least: JobId,
-    },
-    Numbered {
-        ask: u64,
-        job: JobId,
-    },
-    /// Goes down the job's tree. It is the claim to the job's number and to its plan's patterns.
+    Charter(Charter),
+    /// Goes down the job's tree. It is the claim to its plan's patterns.
     Admit(Arc<Admission>),
-    Job(JobId, JobMessage),
-    Ask(Asker, Box<Request>),
+    Job(Tag, JobMessage),
+    /// Records for a book of receipts.
+    Receipts {
+        job: JobId,
+        epoch: u64,
+        bytes: ByteBuf,
+    },
+    Keep(Box<Keeping>),
+    Kept {
+        errand: Errand,
+        at: NodeId,
+        result: Result<(), Box<Miss>>,
+    },
+    Ask(Asker, Box<Ask>),
     Answer {
         ask: u64,
         answer: Box<Answer>,
     },
-    /// The job's origin no longer needs anyone to remember it.
-    Forget {
-        job: JobId,
-        origin: NodeId,
-    },
 }
 
-/// All that a site needs to take part in a job.
+/// One generation of one job. The messages of any other are ignored.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Tag {
+    pub job: JobId,
+    pub generation: u64,
+}
+
+/// All that a site needs to take part in a generation.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Admission {
-    pub job: JobId,
+    pub tag: Tag,
     pub origin: NodeId,
-    /// The version of the view whose members are the job's homes.
-    pub roster: (u64, usize),
+    /// The first so many members are its homes.
+    pub homes: usize,
     pub plan: Arc<Plan>,
     pub code_files: Arc<[Block]>,
-    pub submitted_at: u64,
+    pub reuse: Reuse,
+    /// The generation and the epoch of the checkpoint that it starts from.
+    pub base: Option<(u64, u64)>,
+    /// Whether starts are noted, to find a closure that kills its node.
+    pub guarded: bool,
+    /// The rules whose receipts count only while their results' bytes are held.
+    pub strict: BTreeSet<RuleId>,
+    pub setbacks: Vec<Setback>,
+    /// The epoch that receipts are written to, and the rules whose closures may have one. Both change as the
+    /// generation goes on, and a joiner gets the latest.
+    pub epoch: u64,
+    pub recalled: Vec<RuleId>,
 }
 
 /// A closure, as the owner of a claim.
@@ -108,11 +151,15 @@ pub(crate) enum JobMessage {
         block: BlockId,
         weight: Weight,
     },
-    /// To a block's holder: keep it after the job.
+    /// To a block's holder: it has been announced from a receipt.
+    Hold(RuleId, Box<Hold>),
+    /// To a block's holder: keep it until the job has ended.
     Pin {
         maker: RuleId,
         block: BlockId,
     },
+    /// From a block's holder: take a copy.
+    Copy(Arc<Stored>),
     /// To a block's holder: `at` has a copy.
     Copied {
         block: BlockId,
@@ -120,25 +167,60 @@ pub(crate) enum JobMessage {
     },
     /// From a block's holder: no closure will read it again.
     Freed(BlockId),
-    /// Up the tree: the sum of the answers to [`Message::Admit`]. Red gives a number that is free there.
-    Admitted {
-        colour: Colour<JobId>,
-        slots: u64,
+    /// To their home, which answers [`JobMessage::Filed`]: receipts, and blocks that the sender has.
+    File {
+        from: NodeId,
+        receipts: Vec<Receipt>,
+        offers: Vec<Arc<Stored>>,
     },
-    /// Down the tree: the admission was red.
-    Withdraw {
-        origin: NodeId,
+    /// From the origin, which gets [`JobMessage::Filed`]: a home's part of a checkpoint.
+    Restore(Box<(Image<Block>, Vec<(Pattern, Owner)>)>),
+    Filed,
+    /// To the home of a closure's receipts. With `whole`, one counts only if all its bytes are held.
+    Recall {
+        asker: NodeId,
+        number: u64,
+        subject: Subject,
+        whole: bool,
     },
+    Recalled(u64, Box<Recollection>),
+    /// To the site where an earlier generation started this closure.
+    Adopt(Box<Closure>),
+    /// To the holder of an absent block: a closure of `reader` needs its bytes.
+    Need {
+        reader: RuleId,
+        asker: NodeId,
+        block: BlockId,
+    },
+    /// To that holder: what came of running the block's closure again, unless it failed.
+    Remade(u64, Option<Vec<Made>>),
+    /// From that holder: the block that stands in for the absent one.
+    Here(BlockId, Arc<Stored>),
+    /// To the node that has the note of an attempt's start, and back.
+    Witness(NodeId, u64),
+    Witnessed(u64),
+    /// Up the tree: the slots here and below, once all there have recorded the job's pattern claims.
+    Admitted(u64),
     Wave(Arc<News>),
     Report(Box<Report>),
     /// Up the tree: there is something to report.
     Poke,
-    End(Arc<JobStatus>),
-    /// Up the tree: no closure runs here or below, and the records are with the drivers.
-    Ended,
+    Call(Call),
+    Sum(Box<Sum>),
+    End,
+    /// Up the tree: no closure runs here or below, and these are the results that were kept there.
+    Ended(Vec<(Name, Block)>),
 }
 
 impl JobMessage {
+    /// Whether a checkpoint must wait for it to arrive.
+    pub fn is_traffic(&self) -> bool {
+        !matches!(
+            self,
+            Self::Board(..) | Self::Wave(_) | Self::Report(_) | Self::Poke | Self::Call(_) | Self::Sum(_)
+        )
+    }
+
     /// Whether every position in the message exists in the plan, so that handling it cannot panic.
     pub fn fits(&self, wiring: &Wiring) -> bool {
         let rules = &wiring.plan.rules;
@@ -157,10 +239,24 @@ impl JobMessage {
             Self::Colour { colour: Colour::Red(rival), .. } => rival.1.0 < rules.len(),
             Self::Give { work, .. } => work.iter().all(|work| work.fits(&wiring.plan)),
             Self::Deal(range) => Work::Range(range.clone()).fits(&wiring.plan),
-            Self::Pin { maker, .. } => *maker < rules.len(),
+            Self::Adopt(closure) => Work::Closure((**closure).clone()).fits(&wiring.plan),
+            Self::Pin { maker: rule, .. } | Self::Hold(rule, _) | Self::Need { reader: rule, .. } => {
+                *rule < rules.len()
+            }
+            Self::Restore(part) => part.0.fits(wiring),
+            Self::Sum(sum) => sum.fits(&wiring.plan),
             Self::Wave(news) => news.fits(wiring),
             Self::Report(report) => report.fits(&wiring.plan),
             _ => true,
         }
+    }
+}
+
+impl Admission {
+    pub fn validate(&self) -> Result<(), String> {
+        if self.code_files.len() != self.plan.code_files.len() || self.homes == 0 {
+            return Err("it lacks code files or nodes".to_owned());
+        }
+        self.plan.validate()
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ride_closure::{Plan, Values};
-use ride_overlay::{Member, NodeId};
+use ride_overlay::{NodeId, View};
 use serde::{Deserialize, Serialize};
 
 use crate::{Block, Fault};
@@ -19,47 +19,69 @@ impl fmt::Display for JobId {
     }
 }
 
+/// Each is safe to repeat, at the same node or another. Any may get [`Reply::NoMajority`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// Gets [`Reply::Admitted`] once the job's pattern claims are green. The asked node is the job's origin.
+    /// Gets [`Reply::Admitted`] once the job is in the voters' log and its blocks are on their keepers' disks.
     Submit(Box<Submission>),
     /// Gets [`Reply::Nodes`].
     Nodes,
     /// Gets [`Reply::Jobs`]: every job, or just the given one.
     Jobs(Option<JobId>),
     /// Gets [`Reply::Progress`], as soon as there is something that `seen` does not cover or the job has ended.
-    Watch { job: JobId, origin: NodeId, seen: Seen },
-    /// Answers an entry of [`Progress::loads`], and gets [`Reply::Done`]. A stored block must be in the asked
-    /// node's store, and the site owns it from now on.
-    Loaded { job: JobId, origin: NodeId, load: u64, block: Result<Block, String> },
-    /// Gets [`Reply::Done`] once the job has ended, or if it already had.
-    Cancel { job: JobId, origin: NodeId },
+    Watch { job: JobId, seen: Seen },
+    /// Answers an entry of [`Progress::loads`], and gets [`Reply::Done`] once the block is safe. A stored block
+    /// must be in the asked node's store, and the site owns it from now on.
+    Loaded { job: JobId, path: String, block: Result<Block, String> },
+    /// Says that a terminal has written all the saves of a job that has ended. Gets [`Reply::Done`].
+    Collected(JobId),
+    /// Gets [`Reply::Done`] once it has taken effect, or if it already had.
+    Control(JobId, Control),
+    /// Forgets jobs that have ended. With no job named, it empties every node's cache and takes those that have
+    /// neither kept results nor saves that no terminal has written, or with `all` those too. Gets [`Reply::Cleaned`].
+    Clean { jobs: Vec<JobId>, all: bool },
     /// Gets [`Reply::Block`] if the block is kept, saved or still held for a reader.
     Get { job: JobId, name: TypedName },
     /// Gets [`Reply::Why`].
     Why { job: JobId, name: TypedName },
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Control {
+    /// Ends the job and its running closures.
+    Cancel,
+    /// Starts no more closures. Those that are running finish, and count when the job is resumed.
+    Suspend,
+    Resume,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Reply {
-    Admitted {
-        job: JobId,
-        origin: NodeId,
-    },
-    Nodes(Vec<Member>),
+    Admitted(JobId),
+    Nodes(Arc<View>),
     /// By number.
     Jobs(Vec<JobStatus>),
     Progress(Box<Progress>),
     Block(Block),
     Why(Explanation),
+    Cleaned {
+        removed: Vec<JobId>,
+        /// The jobs that have ended and stay, for their results.
+        spared: Vec<JobId>,
+    },
     Done,
     /// A whole sentence that names the cause.
     Refused(String),
+    /// The asked node cannot act for the network now. The sentence names the missing voters. The request may still
+    /// take effect when they are back.
+    NoMajority(String),
 }
 
 /// Stored blocks in it must be in the asked node's store. The site owns them from now on, even if it refuses.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Submission {
+    /// A random number. A submission that is repeated with it is one job.
+    pub token: u64,
     pub plan: Arc<Plan>,
     /// One for each of the plan's code files.
     pub code_files: Vec<Block>,
@@ -67,8 +89,18 @@ pub struct Submission {
     pub loads: Vec<(String, Block)>,
     /// Whether the first failure ends the job.
     pub fail_fast: bool,
+    pub reuse: Reuse,
     /// Seconds since the Unix epoch, by the terminal's clock. It is only shown.
     pub submitted_at: u64,
+}
+
+/// What a job does with the receipts of other jobs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reuse {
+    Nothing,
+    Resume,
+    /// Like `Resume`, but it runs no code, saves nothing, and lists in [`JobStatus::foreseen`] what would run first.
+    DryRun,
 }
 
 /// A name as a user gives it, before the job's plan has resolved its family.
@@ -81,6 +113,9 @@ pub struct TypedName {
 /// How much of a job's progress a terminal has had. Begin with the default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Seen {
+    /// When this changes, saves and loads are listed again from the first. A save may then have another block, or
+    /// be missing. The list of a job that has ended is final, and has a generation of its own.
+    pub generation: u64,
     pub version: u64,
     pub saves: usize,
     /// Loads up to this number were handed out.
@@ -92,13 +127,13 @@ pub struct Progress {
     /// Its state stays `Running` until the terminal has had every save.
     pub status: JobStatus,
     pub saves: Vec<Save>,
-    /// Paths that standing queries want loaded now, each with its number for [`Request::Loaded`].
-    pub loads: Vec<(u64, String)>,
+    /// Paths that standing queries want loaded now, through [`Request::Loaded`].
+    pub loads: Vec<String>,
     /// To send with the next request.
     pub seen: Seen,
 }
 
-/// A block for the terminal to write. Its holder keeps it as long as the job's record.
+/// A block for the terminal to write. Until the job has ended it is provisional, and its holder may vanish.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Save {
     pub path: String,
@@ -108,20 +143,23 @@ pub struct Save {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobStatus {
     pub job: JobId,
-    pub origin: NodeId,
     pub file: String,
     pub submitted_at: u64,
     pub state: JobState,
     pub elapsed: Duration,
+    /// How often it has been taken up again after the loss of a node.
+    pub recoveries: u32,
     pub closures: Counts,
     /// In the order of the text. Past [`RULES_SHOWN_MAX`] rules, the last row sums up the rest.
     pub rules: Vec<RuleStatus>,
     /// How many closures each node of the job ran.
     pub nodes: Vec<(NodeId, u64)>,
-    /// The first few; `closures.failed` counts all. The list only grows.
+    /// The first few; `closures.failed` counts all. Within a generation the list only grows.
     pub failures: Vec<Failure>,
     /// The first few; `closures.stuck` counts all.
     pub stuck: Vec<Stuck>,
+    /// For a dry run: the first thousand; `closures.foreseen` counts all.
+    pub foreseen: Vec<Foreseen>,
     /// Why the job ended early, or what it waits for from outside: a slot, or a terminal to load a file.
     pub remark: Option<String>,
 }
@@ -132,18 +170,29 @@ pub const RULES_SHOWN_MAX: usize = 200;
 #[serde(rename_all = "lowercase")]
 pub enum JobState {
     Running,
+    Suspended,
     Done,
-    /// A closure failed, names clashed, or a node was lost.
+    /// A closure failed, or names clashed.
     Failed,
     /// Nothing failed, but something is stuck.
     Stuck,
     Cancelled,
 }
 
+impl JobState {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Running | Self::Suspended)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counts {
-    /// Closures that succeeded.
+    /// Closures that succeeded in this job. Each counts once, however often it ran.
     pub ran: u64,
+    /// Closures whose results an earlier job made.
+    pub reused: u64,
+    /// In a dry run: closures that have their inputs, and would run.
+    pub foreseen: u64,
     /// Closures whose last try failed, or whose claim was refused.
     pub failed: u64,
     pub skipped: u64,
@@ -175,6 +224,15 @@ pub struct Failure {
     /// How many tries started: none for a clash or a fault in a name.
     pub tries: u32,
     pub fault: Fault,
+}
+
+/// A closure that `--resume` would run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Foreseen {
+    pub results: String,
+    pub closure: String,
+    /// Such as `its code has changed`.
+    pub why: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,136 +1,248 @@
-//! The site: takes events, hands messages to their jobs, and shares the node's slots between jobs.
+//! The site: takes events, hands them to its parts, and flushes those in order.
 
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
-use std::time::Duration;
 
-use ride_overlay::green::Colour;
-use ride_overlay::membership::Membership;
-use ride_overlay::{NodeId, Outbox, Time, View};
+use ride_overlay::links::Links;
+use ride_overlay::{NodeId, Outbox, Roll, Time, View};
 
-use crate::desk::Desk;
-use crate::job::{Env, Job, Load};
-use crate::message::{Admission, JobMessage, Message};
-use crate::{AttemptId, Batch, Config, Effect, Event, JobId, JobRecord};
-
-/// How many closures or range steps one flush does without a slot, so that links and slots are not kept waiting.
-const STEPS_PER_FLUSH: usize = 2048;
+use crate::council::Council;
+use crate::counter::Counter;
+use crate::desk::{Ask, Desk};
+use crate::disk::{Chores, Wait};
+use crate::job::{Env, Job};
+use crate::jobs::Slots;
+use crate::journal::Journal;
+use crate::keeper::Keeper;
+use crate::leave::Leave;
+use crate::ledger::{Command, Docket};
+use crate::membership::Membership;
+use crate::memory::Memory;
+use crate::message::{Loose, Message};
+use crate::steward::Steward;
+use crate::stock::Stock;
+use crate::watch::Watch;
+use crate::{Book, Config, Disk, DiskId, Effect, Event, JobId, Miss, Note, Packet};
 
 pub struct Site {
     pub(crate) core: Core,
+    pub(crate) links: Links<Message, Loose>,
     pub(crate) membership: Membership,
+    pub(crate) watch: Watch,
+    /// Only a voter or a learner has one.
+    pub(crate) council: Option<Council>,
+    /// Only the leader has one.
+    pub(crate) steward: Option<Steward>,
+    pub(crate) keeper: Keeper,
+    pub(crate) leave: Option<Leave>,
     pub(crate) jobs: BTreeMap<JobId, Job>,
-    pub(crate) records: BTreeMap<JobId, JobRecord>,
+    pub(crate) records: BTreeMap<JobId, Memory>,
+    pub(crate) slots: Slots,
     pub(crate) desk: Desk,
-    /// No job that this site knows has this number or a higher one.
-    pub(crate) next_job: JobId,
-    /// Messages about jobs that need a later view than this site has, with their senders.
-    early: Vec<(NodeId, Message)>,
-    /// The slot time that the job which started a closure last had used by then.
-    slot_clock: Duration,
-    attempts: u64,
+    pub(crate) counter: Counter,
+    /// The effects of opening the books.
+    first_effects: Vec<Effect>,
+    driver_is_congested: bool,
     deadline: Option<Time>,
 }
 
 /// What jobs borrow from the site.
 pub(crate) struct Core {
     pub config: Config,
-    /// The view that the driver and the jobs have been told of; `None` while this node is no member.
-    pub joined: Option<Arc<View>>,
+    /// The latest that this site knows. It has the version 0 if that is none.
     pub view: Arc<View>,
+    pub docket: Arc<Docket>,
     pub outbox: Outbox<Message>,
+    pub stock: Stock,
+    pub journal: Journal,
+    pub chores: Chores,
+    /// What jobs have for the voters' log.
+    pub proposals: Vec<Command>,
     pub congested: bool,
+    /// Whether this node is a member that has had a recent sign of a majority.
+    pub has_lease: bool,
+    pub is_leaving: bool,
 }
 
 impl Core {
-    pub fn env<'a>(&'a mut self, now: Time, out: &'a mut Vec<Effect>) -> Env<'a> {
-        let Self { config, view, outbox, congested, .. } = self;
-        Env { now, me: config.me.id, config, view, outbox, congested: *congested, out }
+    pub fn me(&self) -> NodeId {
+        self.config.me.id
+    }
+
+    /// A node that is leaving has none.
+    pub fn slots(&self) -> usize {
+        if self.is_leaving { 0 } else { self.config.me.slots as usize }
+    }
+
+    pub fn note_branch(&self, branch: &'static str, out: &mut Vec<Effect>) {
+        tracing::debug!("{branch}");
+        out.extend(self.config.notes.then_some(Effect::Note(Note::Branch(branch))));
+    }
+
+    /// Lets a job act, and counts the messages that it sends.
+    pub fn run<T>(
+        &mut self,
+        now: Time,
+        job: &mut Job,
+        out: &mut Vec<Effect>,
+        act: impl FnOnce(&mut Job, &mut Env<'_>) -> T,
+    ) -> T {
+        let mut env = Env { now, me: self.me(), core: self, out, sent: job.sent };
+        let result = act(job, &mut env);
+        job.sent = env.sent;
+        result
     }
 }
 
 impl Site {
-    pub fn new(config: Config) -> Self {
-        let membership = Membership::new(config.me.clone());
-        let desk = Desk::new(config.me.boot);
-        let (view, outbox) = (membership.view().clone(), Outbox::new(config.me.id));
-        Self {
-            next_job: config.first_job,
-            core: Core { config, joined: None, view, outbox, congested: false },
-            membership,
-            jobs: BTreeMap::new(),
-            records: BTreeMap::new(),
-            desk,
-            early: Vec::new(),
-            slot_clock: Duration::ZERO,
-            attempts: 0,
-            deadline: None,
+    /// Takes up what an earlier start left. Its first effects come with the first event or flush. The error is a
+    /// whole sentence: a book is of a later version, or a take-over is not possible.
+    pub fn open(config: Config, disk: Disk) -> Result<Self, String> {
+        let mut out = Vec::new();
+        let bytes =
+            |wanted| disk.books.iter().find(|(book, _)| *book == wanted).map_or(&[][..], |book| &book.1);
+        let mut records = BTreeMap::new();
+        for (book, bytes) in &disk.books {
+            if let Book::Record(job) = *book {
+                match last_value(*book, bytes, &mut out)? {
+                    Some(memory) => _ = records.insert(job, memory),
+                    None => out.push(Effect::Remove(*book)),
+                }
+            }
         }
+        let books = disk.books.iter().map(|book| book.0).chain(disk.receipts.iter().map(|book| book.0));
+        let after = books.filter_map(Book::job).map(|job| JobId(job.0.saturating_add(1)));
+        let next_job = after.fold(config.first_job, Ord::max);
+        let remembered: Option<Arc<View>> = last_value(Book::View, bytes(Book::View), &mut out)?;
+        let council =
+            Council::restart(&config, bytes(Book::Council), remembered.as_ref(), next_job, &mut out)?;
+        let logged = council.as_ref().and_then(Council::ledger).map(|ledger| ledger.view());
+        // A new reign is told of only once it is on the disk.
+        let logged =
+            logged.filter(|view| view.member(config.me.id).is_none_or(|me| me.boot < config.me.boot));
+        let view = remembered.iter().chain(logged).max_by_key(|view| view.version()).cloned();
+        out.extend(view.clone().map(Effect::View));
+        let blank = || Roll { version: 0, ..View::new(vec![config.me.clone()]).roll().clone() };
+        let view = view
+            .unwrap_or_else(|| Arc::new(Roll { members: Vec::new(), voters: Vec::new(), ..blank() }.into()));
+        let mut links = Links::new(&config.me);
+        links.follow(&view);
+        let restarted = view.version() > 0 || council.is_some();
+        Ok(Self {
+            links,
+            membership: Membership::new(restarted),
+            watch: Watch::default(),
+            council,
+            steward: None,
+            keeper: Keeper::default(),
+            leave: None,
+            jobs: BTreeMap::new(),
+            records,
+            slots: Slots::default(),
+            desk: Desk::new(config.me.boot),
+            counter: Counter::default(),
+            core: Core {
+                view,
+                docket: Arc::default(),
+                outbox: Outbox::new(config.me.id),
+                stock: Stock::open(&config, bytes(Book::Stock), &disk, &mut out)?,
+                journal: Journal::open(&disk.receipts),
+                chores: Chores::default(),
+                proposals: Vec::new(),
+                congested: false,
+                has_lease: false,
+                is_leaving: false,
+                config: Config { first_job: next_job, ..config },
+            },
+            first_effects: out,
+            driver_is_congested: false,
+            deadline: restarted.then_some(Time::ZERO),
+        })
+    }
+
+    /// Whether it has been a member before. It then finds its way back by itself, and must not found a network.
+    pub fn remembers_a_network(&self) -> bool {
+        self.core.view.version() > 0 || self.council.is_some()
     }
 
     /// Takes one event. Call [`Site::flush`] after the last event at hand.
     pub fn handle(&mut self, now: Time, event: Event, out: &mut Vec<Effect>) {
+        out.append(&mut self.first_effects);
         match event {
-            Event::Found(view) => self.membership.found(now, view),
-            Event::Join { contact } => self.membership.join(now, contact),
-            Event::Leave => {
-                self.fail_jobs(now, &format!("node {} left the network", self.core.config.me), out);
-                out.extend(self.jobs.values().filter_map(Job::record_so_far).map(Effect::Record));
-                self.membership.leave();
-            }
-            Event::Restore(record) => {
-                self.saw_job(record.job());
-                self.records.insert(record.job(), *record);
-            }
-            Event::Batch { from, batch } => {
-                self.membership.heard(now, from);
-                for message in self.core.outbox.open(batch.0) {
-                    self.receive(now, from, message, out);
-                }
-            }
-            Event::LinkDown { peer } => self.membership.link_down(peer),
-            Event::Congested(congested) => self.core.congested = congested,
+            Event::Found(view) => self.found(now, view, out),
+            Event::Join { contact } => self.membership.ask(now, contact),
+            Event::Leave => self.begin_to_leave(now, out),
+            Event::Halt => self.halt(now, out),
+            Event::Packet { from, packet } => self.take_packet(now, from, packet, out),
+            Event::LinkDown { peer, refused } => self.links.down(now, peer, refused),
+            Event::Congested(congested) => self.driver_is_congested = congested,
+            Event::Room(bytes) => self.core.stock.set_room(bytes),
             Event::Finished { attempt, outcome } => {
                 if let Some(job) = self.jobs.values_mut().find(|job| job.runs(attempt)) {
-                    job.finished(&mut self.core.env(now, out), attempt, outcome);
+                    self.core.run(now, job, out, |job, env| job.finished(env, attempt, outcome));
                 }
             }
             Event::Fetched { block, result } => {
-                if let Some(job) = self.jobs.values_mut().find(|job| job.fetches(block)) {
-                    job.fetched(&mut self.core.env(now, out), block, result);
-                }
+                let Some(stored) = self.core.stock.fetched(block) else { return };
+                // It is freed at once if nothing wants it any more.
+                result.iter().for_each(|()| self.core.stock.lend(&stored));
+                self.keep_fetched(&stored, &result, out);
+                self.each_job(now, out, |job, env| job.fetched(env, &stored, &result));
+                result.iter().for_each(|()| self.core.stock.give_back(block));
             }
+            Event::Synced { id, result } => self.synced(now, id, result, out),
+            Event::Read { id, books } => match self.core.chores.close(id) {
+                Some(Wait::Receipts(tag)) => {
+                    if let Some(job) = self.jobs.get_mut(&tag.job).filter(|job| job.tag() == tag) {
+                        self.core.run(now, job, out, |job, env| job.file_receipts(env, books));
+                    }
+                }
+                Some(Wait::Bequest) => self.bequeath(books, out),
+                _ => {}
+            },
             Event::Request { id, request } => self.take_request(now, id, request, out),
         }
-        self.follow_view(now, out);
     }
 
     /// Does a bounded amount of pending work, fires timers, starts closures and sends one batch to each peer.
     pub fn flush(&mut self, now: Time, out: &mut Vec<Effect>) {
-        for (to, message) in self.membership.flush(now) {
-            self.core.outbox.send(to, Message::Membership(message));
+        out.append(&mut self.first_effects);
+        let mut jobs_deadline = None;
+        if !self.membership.is_gone() {
+            self.keep_watch(now, out);
+            self.ask_to_join(now);
+            self.flush_council(now, out);
+            self.core.congested = self.driver_is_congested || self.links.is_backed_up();
+            self.receive_local(now, out);
+            jobs_deadline = self.advance_jobs(now, out);
+            self.go_on_leaving(now, out);
+            for command in mem::take(&mut self.core.proposals) {
+                self.ask(now, None, Ask::Propose(command));
+            }
+            self.serve_watchers(now);
+            self.receive_local(now, out);
+            self.flush_council(now, out);
+            self.refuse_stalled_requests(now, out);
+            self.tell_standing(now, out);
         }
-        self.follow_view(now, out);
-        self.receive_local(now, out);
-        let steps = (STEPS_PER_FLUSH / self.jobs.len().max(1)).max(64);
-        for job in self.jobs.values_mut() {
-            job.advance(&mut self.core.env(now, out), steps);
-        }
-        self.receive_local(now, out);
-        let load = self.fill_slots(now, out);
-        for job in self.jobs.values_mut() {
-            job.converse(&mut self.core.env(now, out), load);
-        }
-        self.retire_jobs(now, out);
-        self.receive_local(now, out);
+        let Core { config, journal, outbox, stock, .. } = &mut self.core;
+        journal.flush(config.me.id, outbox, out);
+        stock.flush(out);
+        self.send(now, out);
 
-        let env = self.core.env(now, out);
-        let jobs = self.jobs.values().filter_map(|job| job.next_deadline(&env, load));
-        self.deadline = jobs.chain(self.membership.next_deadline()).min();
-        self.core
-            .outbox
-            .drain(now, &self.core.view, |to, batch| out.push(Effect::Send { to, batch: Batch(batch) }));
+        let pending = self.core.outbox.has_local() || mem::take(&mut self.membership.stirred);
+        let deadlines = [
+            pending.then_some(now),
+            jobs_deadline,
+            self.links.next_deadline(),
+            self.membership.next_deadline(),
+            self.watch_deadline(),
+            self.steward.as_ref().and_then(Steward::next_deadline),
+            self.desk_deadline(),
+            self.watchers_deadline(now),
+        ];
+        self.deadline = deadlines.into_iter().flatten().min().filter(|_| !self.membership.is_gone());
     }
 
     /// When to call [`Site::flush`] even without an event. A time in the past means that work is pending.
@@ -138,139 +250,111 @@ impl Site {
         self.deadline
     }
 
-    pub(crate) fn saw_job(&mut self, job: JobId) {
-        self.next_job = self.next_job.max(JobId(job.0.saturating_add(1)));
+    pub(crate) fn each_job(
+        &mut self,
+        now: Time,
+        out: &mut Vec<Effect>,
+        mut act: impl FnMut(&mut Job, &mut Env<'_>),
+    ) {
+        self.jobs.values_mut().for_each(|job| self.core.run(now, job, out, &mut act));
     }
 
-    fn receive_local(&mut self, now: Time, out: &mut Vec<Effect>) {
+    pub(crate) fn receive_local(&mut self, now: Time, out: &mut Vec<Effect>) {
         while let Some(message) = self.core.outbox.next_local() {
-            self.receive(now, self.core.config.me.id, message, out);
+            self.receive(now, self.core.me(), message, out);
+        }
+    }
+
+    fn take_packet(&mut self, now: Time, link: NodeId, Packet(packet): Packet, out: &mut Vec<Effect>) {
+        if self.membership.is_gone() {
+            return;
+        }
+        self.links.expect(&self.core.view, &packet);
+        let Some(arrival) = self.links.receive(now, link, packet) else { return };
+        let (from, stamp) = (arrival.from, arrival.stamp);
+        let mut asks = arrival.pinged;
+        for loose in arrival.loose {
+            match loose {
+                Loose::Charter(charter) => self.adopt(now, charter, out),
+                Loose::Ballot(ballot) => self.take_ballot(now, from, stamp.life.0, &ballot, out),
+                Loose::Silent(members) => self.take_suspicion(now, from, stamp.life, &members),
+                Loose::Join(joiner) => {
+                    asks |= joiner.id == from;
+                    self.take_joiner(from, *joiner);
+                }
+            }
+        }
+        for message in arrival.batch.map(|batch| self.core.outbox.open(batch)).into_iter().flatten() {
+            self.receive(now, from, message, out);
+        }
+        self.take_pulse(now, stamp);
+        if asks && stamp.version < self.core.view.version() {
+            self.bring_up_to_date(now, from, stamp.life);
         }
     }
 
     /// `from` is the last hop, which is the sender only of what came over a link of its own.
     fn receive(&mut self, now: Time, from: NodeId, message: Message, out: &mut Vec<Effect>) {
         match message {
-            Message::Job(id, message) => match self.jobs.get_mut(&id) {
-                Some(job) => job.receive(&mut self.core.env(now, out), from, message),
-                None if self
-                    .early
-                    .iter()
-                    .any(|(_, early)| matches!(early, Message::Admit(a) if a.job == id)) =>
-                {
-                    self.early.push((from, Message::Job(id, message)));
+            Message::Job(tag, message) => {
+                if let Some(job) = self.jobs.get_mut(&tag.job).filter(|job| job.tag() == tag) {
+                    self.core.run(now, job, out, |job, env| job.receive(env, from, message));
                 }
-                None => {}
-            },
-            Message::Membership(message) => {
-                self.membership.handle(now, from, message);
-                self.follow_view(now, out);
             }
+            Message::Charter(charter) => self.take_charter(now, from, charter, out),
             Message::Admit(admission) => self.admit(now, from, admission, out),
-            Message::Number { asker, at_least } => {
-                let job = self.next_job.max(at_least);
-                self.saw_job(job);
-                self.core.outbox.route(asker.node, Message::Numbered { ask: asker.ask, job });
+            Message::Receipts { job, epoch, bytes } => {
+                if !self.core.docket.is_forgotten(job) {
+                    self.core.journal.append(job, epoch, bytes.into_vec(), out);
+                }
             }
-            Message::Numbered { ask, job } => self.begin_job(now, ask, job, out),
-            Message::Ask(asker, request) => self.answer(now, asker, *request, out),
+            Message::Keep(keeping) => self.keep(*keeping, out),
+            Message::Kept { errand, at, result } => {
+                self.kept(now, errand, at, result.map_err(|miss| *miss), out)
+            }
+            Message::Ask(asker, ask) => self.answer(now, asker, *ask, out),
             Message::Answer { ask, answer } => self.take_answer(ask, *answer, out),
-            Message::Forget { job, origin } => self.forget(job, origin, out),
         }
     }
 
-    fn admit(&mut self, now: Time, from: NodeId, admission: Arc<Admission>, out: &mut Vec<Effect>) {
-        let id = admission.job;
-        if self.core.joined.as_ref().is_none_or(|view| view.version() < admission.roster) {
-            return self.early.push((from, Message::Admit(admission)));
-        }
-        // The job of an earlier era has failed, as its origin is about to learn.
-        if admission.roster.0 != self.core.view.era() {
-            return;
-        }
-        if let Err(fault) = admission.validate() {
-            return tracing::error!(job = %id, %from, "ignoring a malformed job: {fault}");
-        }
-        self.saw_job(id);
-        if self.jobs.contains_key(&id) || self.records.contains_key(&id) {
-            let red = JobMessage::Admitted { colour: Colour::Red(self.next_job), slots: 0 };
-            return self.core.outbox.send(from, Message::Job(id, red));
-        }
-        self.jobs.insert(id, Job::admit(&mut self.core.env(now, out), admission, from));
-    }
-
-    /// Tells the driver, the jobs and the desk of a change in the membership.
-    fn follow_view(&mut self, now: Time, out: &mut Vec<Effect>) {
-        let view = self.membership.is_member().then(|| self.membership.view());
-        if view.map(Arc::as_ptr) == self.core.joined.as_ref().map(Arc::as_ptr) {
-            return;
-        }
-        let view = view.cloned();
-        let before = mem::replace(&mut self.core.joined, view.clone());
-        let Some(view) = view else {
-            let me = &self.core.config.me;
-            return self.fail_jobs(now, &format!("node {me} was cut off from the network"), out);
-        };
-        self.core.view = view.clone();
-        out.push(Effect::View(view.clone()));
-        if before.is_none_or(|before| before.era() != view.era()) {
-            let lost: Vec<_> = view.departed().iter().map(ToString::to_string).collect();
-            let cause = match &lost[..] {
-                [node] => format!("node {node} was lost"),
-                nodes => format!("nodes {} were lost", nodes.join(", ")),
-            };
-            self.fail_jobs(now, &cause, out);
-            self.ask_again();
-        }
-        for job in self.jobs.values_mut() {
-            job.follow_view(&mut self.core.env(now, out));
-        }
-        for (from, message) in mem::take(&mut self.early) {
-            self.receive(now, from, message, out);
+    fn synced(&mut self, now: Time, id: DiskId, result: Result<(), Miss>, out: &mut Vec<Effect>) {
+        match self.core.chores.close(id) {
+            Some(Wait::Council(round)) => {
+                let Some(council) = &mut self.council else { return };
+                if let (Err(miss), None) = (&result, &council.fault) {
+                    out.push(Effect::Warn(format!("the voters' log cannot be written: {}", miss.cause())));
+                }
+                council.synced(round, result.map_err(|miss| miss.cause().to_owned()));
+            }
+            Some(Wait::Keeping(number)) => self.keep_synced(number, result, out),
+            // A disk that cannot take the note must not hold the closure up.
+            Some(Wait::Start(attempt)) => self.each_job(now, out, |job, env| job.witnessed(env, attempt)),
+            _ => {}
         }
     }
 
-    fn fail_jobs(&mut self, now: Time, cause: &str, out: &mut Vec<Effect>) {
-        for job in self.jobs.values_mut() {
-            job.lose(&mut self.core.env(now, out), cause);
-        }
-    }
-
-    /// Gives each free slot to the job that has the fewest, and among those to the one that has used least.
-    fn fill_slots(&mut self, now: Time, out: &mut Vec<Effect>) -> Load {
-        let env = &mut self.core.env(now, out);
-        let mut free =
-            (env.config.me.slots as usize).saturating_sub(self.jobs.values().map(Job::running).sum());
-        let mut steps = STEPS_PER_FLUSH;
-        while free > 0 && steps > 0 {
-            let wanting = self.jobs.values_mut().filter(|job| job.can_start(env));
-            let Some(job) = wanting.min_by_key(|job| (job.running(), job.slot_time)) else { break };
-            steps -= 1;
-            self.attempts += 1;
-            if job.start_next(env, AttemptId(self.attempts)) {
-                free -= 1;
-                // A job earns no credit for the time in which it had nothing to run.
-                job.slot_time = job.slot_time.max(self.slot_clock);
-                self.slot_clock = job.slot_time;
+    fn send(&mut self, now: Time, out: &mut Vec<Effect>) {
+        let (view, mut batches) = (self.core.view.clone(), Vec::new());
+        self.core.outbox.drain(&view, |hop, batch| batches.push((hop, batch)));
+        for (hop, batch) in batches {
+            if let Some(member) = view.member(hop).filter(|_| self.membership.is_member()) {
+                self.tell_charter(now, member);
+                self.links.send(now, member, batch);
             }
         }
-        Load { free_slots: free, jobs: self.jobs.len() }
-    }
-
-    fn retire_jobs(&mut self, now: Time, out: &mut Vec<Effect>) {
-        let over: Vec<_> = self.jobs.extract_if(.., |_, job| job.is_over()).collect();
-        for (_, job) in over {
-            let remains = job.retire(&mut self.core.env(now, out));
-            self.take_remains(now, remains, out);
-        }
+        out.extend(
+            self.links.flush(now, &view).map(|(to, packet)| Effect::Send { to, packet: Packet(packet) }),
+        );
     }
 }
 
-impl Admission {
-    pub fn validate(&self) -> Result<(), String> {
-        if self.code_files.len() != self.plan.code_files.len() || self.roster.1 == 0 {
-            return Err("it lacks code files or nodes".to_owned());
-        }
-        self.plan.validate()
-    }
+/// What a book of one record holds, unless it is missing or damaged.
+fn last_value<T: serde::de::DeserializeOwned>(
+    book: Book,
+    bytes: &[u8],
+    out: &mut Vec<Effect>,
+) -> Result<Option<T>, String> {
+    let mut pages = book.read(bytes)?;
+    out.extend(pages.complaint(book).map(Effect::Warn));
+    Ok(pages.records.pop())
 }

@@ -178,17 +178,6 @@ pub fn environment(code: &Code, globals: &Globals) -> Vec<(String, String)> {
     globals.params.environment(&found)
 }
 
-impl Code {
-    /// The positions in [`Plan::code_files`](crate::Plan::code_files) of its code files.
-    pub(crate) fn files(&self) -> &[usize] {
-        match self {
-            Self::Shell { files, .. } => files,
-            Self::Program { file, .. } => file.as_slice(),
-            _ => &[],
-        }
-    }
-}
-
 fn warn_of_missing_executor(verb: &str, span: Span, closure: &Closure, globals: &Globals, scope: &mut Scope) {
     if closure.codes.iter().any(|code| code.span == span && code.executor.is_none()) {
         let executor = if HOME_ACTIONS.contains(&verb) { "home" } else { "system" };

@@ -9,9 +9,9 @@ use crate::source::Span;
 use crate::syntax::{List, Word};
 use crate::{Options, Value};
 
-const KEYS: [&str; 4] = ["retries", "time", "keep", "partial"];
-const UNSUPPORTED_KEYS: [&str; 11] =
-    ["cores", "memory", "gpus", "tolerate", "via", "on", "label", "fanin", "flags", "size", "global"];
+const KEYS: [&str; 5] = ["retries", "time", "cores", "keep", "partial"];
+const UNSUPPORTED_KEYS: [&str; 10] =
+    ["memory", "gpus", "tolerate", "via", "on", "label", "fanin", "flags", "size", "global"];
 
 pub fn lower<'s>(written: &[(Word<'s>, Option<List<'s>>)], scope: &mut Scope<'_, 's>) -> Options {
     let mut options = Options::default();
@@ -63,6 +63,12 @@ fn set(options: &mut Options, key: &str, values: Option<&[Value]>, span: Span) -
                 _ => None,
             };
             options.retries = retries.ok_or_else(|| needs("a number from 0 to 4294967294", "retries = 2"))?;
+        }
+        "cores" => {
+            let count = |value: &Value| u32::try_from(value.as_int()?).ok().filter(|&count| count > 0);
+            let counts =
+                values.filter(|values| !values.is_empty()).and_then(|all| all.iter().map(count).collect());
+            options.cores = counts.ok_or_else(|| needs("a number from 1 to 4294967295", "cores = 4"))?;
         }
         _ => {
             let values = values

@@ -495,7 +495,7 @@ fn the_rest_of_the_language_is_refused_by_name() {
             "A : 'x'; () = A : system.'unlink A; B : \"x\"'; C = B : 'x';",
             "R.sample : home.'link $path' for (sample, path) in 'samples.csv';",
             "A : (c.'a.c' python.'a.py:f');",
-            "A.* : 'x'; B = A.* : 'x' 'in/*.txt' with cores = 4;",
+            "A.* : 'x'; B = A.* : 'x' 'in/*.txt' with fanin = 4;",
             "A.* : 'x'; B.i.j = A.i : 'x' for j in (i, i + 1);",
         ],
         expect![[r#"
@@ -520,10 +520,10 @@ fn the_rest_of_the_language_is_refused_by_name() {
                 run the program with a shell command
               1:14 this version does not support the `python` executor
                 run the program with a shell command
-            A.* : 'x'; B = A.* : 'x' 'in/*.txt' with cores = 4;
+            A.* : 'x'; B = A.* : 'x' 'in/*.txt' with fanin = 4;
               1:26 this version does not support `*` in a local name
                 a gather is a folder under its local name
-              1:42 this version does not support `with cores`
+              1:42 this version does not support `with fanin`
             A.* : 'x'; B.i.j = A.i : 'x' for j in (i, i + 1);
               1:39 this version does not support a list that depends on a variable that only inputs bind
                 use a range, or a list of constant offsets

@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 use super::work::{Action, Closure, Work};
 use super::{Env, Job};
 use crate::message::{JobMessage, Owner};
-use crate::{Fault, Note, PlantedBug};
+use crate::{Fault, PlantedBug, Step};
 
 type Rival = Box<(Pattern, Owner)>;
 
@@ -36,7 +36,30 @@ impl Claims {
         self.claimants.count()
     }
 
-    fn key(&self, names: &Pattern) -> u64 {
+    pub fn count(&self) -> usize {
+        self.register.claims().len()
+    }
+
+    /// The green claims, in an order that does not depend on their hashes.
+    pub fn all(&self) -> Vec<(Pattern, Owner)> {
+        let claims = self
+            .register
+            .claims()
+            .map(|((prefix, last), owner)| (under(prefix, last.clone()), owner.clone()));
+        let mut claims = Vec::from_iter(claims);
+        claims.sort_by(|(a, _), (b, _)| (a.family, &a.segments).cmp(&(b.family, &b.segments)));
+        claims
+    }
+
+    pub fn record(&mut self, mut names: Pattern, owner: Owner) -> Colour<Rival> {
+        let last = names.segments.last_mut().and_then(Option::take);
+        match self.register.claim(names.clone(), last, owner) {
+            Colour::Green => Colour::Green,
+            Colour::Red((last, rival)) => Colour::Red(Box::new((under(&names, last), rival))),
+        }
+    }
+
+    pub fn key(&self, names: &Pattern) -> u64 {
         let length = names.segments.len();
         let hashed = length - usize::from(self.scattered.contains(&(names.family, length)));
         let family = Value::Int(names.family.0.into()).mix_into(0);
@@ -106,20 +129,10 @@ impl Job {
         names: Pattern,
         owner: Owner,
     ) {
-        let mut prefix = names.clone();
-        let last = prefix.segments.last_mut().and_then(Option::take);
-        let colour = match self.claims.register.claim(prefix.clone(), last, owner.clone()) {
-            Colour::Green => {
-                env.note(|| Note::Claimed { job: self.id, names, rule: owner.0, binding: owner.1 });
-                Colour::Green
-            }
-            Colour::Red((last, rival)) => {
-                if let Some(segment) = prefix.segments.last_mut() {
-                    *segment = last;
-                }
-                Colour::Red(Box::new((prefix, rival)))
-            }
-        };
+        let colour = self.claims.record(names.clone(), owner.clone());
+        if colour == Colour::Green {
+            env.note(self.id, || Step::Claimed { names, rule: owner.0, binding: owner.1 });
+        }
         env.route(self.id, claimant, JobMessage::Colour { number, colour });
     }
 
@@ -140,4 +153,12 @@ impl Job {
             }
         }
     }
+}
+
+fn under(prefix: &Pattern, last: Option<Value>) -> Pattern {
+    let mut names = prefix.clone();
+    if let Some(segment) = names.segments.last_mut() {
+        *segment = last;
+    }
+    names
 }

@@ -6,23 +6,28 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
-use std::sync::Arc;
 
 use ride_closure::{Pattern, RuleId};
 use ride_index::{Cause, Census, Holes, Port, Wiring, judge};
 use ride_overlay::NodeId;
+use serde::{Deserialize, Serialize};
 
-use super::tally::{Counters, FAILURES_SHOWN_MAX, News, Report};
+use super::tally::{Counters, FAILURES_SHOWN_MAX, FORESEEN_SHOWN_MAX, News, Report};
 use crate::memory::show_wait;
-use crate::{Failure, Stuck};
+use crate::{Failure, Foreseen, Stuck};
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Conductor {
-    wiring: Arc<Wiring>,
     pub totals: Vec<Counters>,
     pub stuck_counts: BTreeMap<RuleId, u64>,
     pub ran: BTreeMap<NodeId, u64>,
     pub failures: Vec<Failure>,
     pub stuck: Vec<Stuck>,
+    pub foreseen: Vec<Foreseen>,
+    /// How many closures have succeeded, failed or been skipped.
+    pub ended: u64,
+    /// Complete rules that have dormant closures.
+    unspent: BTreeSet<RuleId>,
     /// Names found to be skipped only by judging. The job takes these to answer `why`.
     pub skipped: Vec<Pattern>,
     /// For the next wave.
@@ -41,7 +46,7 @@ pub(super) struct Conductor {
     proof: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Stratum {
     rules: Vec<RuleId>,
     /// Incomplete feeders and unsealed `*` inputs.
@@ -57,7 +62,7 @@ struct Stratum {
 }
 
 impl Conductor {
-    pub fn new(wiring: Arc<Wiring>, trusts_one_wave: bool) -> Self {
+    pub fn new(wiring: &Wiring, trusts_one_wave: bool) -> Self {
         let rules = &wiring.plan.rules;
         let mut strata: Vec<Stratum> = Vec::new();
         strata.resize_with(rules.iter().map(|rule| rule.stratum + 1).max().unwrap_or(0), Stratum::default);
@@ -84,6 +89,9 @@ impl Conductor {
             ran: BTreeMap::new(),
             failures: Vec::new(),
             stuck: Vec::new(),
+            foreseen: Vec::new(),
+            ended: 0,
+            unspent: BTreeSet::new(),
             skipped: Vec::new(),
             news: News::default(),
             incomplete: strata.len(),
@@ -94,9 +102,8 @@ impl Conductor {
             proof: (!trusts_one_wave).into(),
             strata,
             stars,
-            wiring,
         };
-        (0..conductor.stars.len()).for_each(|star| conductor.seal_if_fed(star));
+        (0..conductor.stars.len()).for_each(|star| conductor.seal_if_fed(wiring, star));
         conductor
     }
 
@@ -104,13 +111,17 @@ impl Conductor {
         self.incomplete == 0
     }
 
-    pub fn is_complete(&self, rule: RuleId) -> bool {
-        self.strata[self.wiring.plan.rules[rule].stratum].complete
+    pub fn is_complete(&self, wiring: &Wiring, rule: RuleId) -> bool {
+        self.strata[wiring.plan.rules[rule].stratum].complete
     }
 
     /// Whether closures may be waiting for the next wave's news.
     pub fn has_urgent_news(&self) -> bool {
         !self.news.seals.is_empty() || !self.news.census.is_empty()
+    }
+
+    pub fn has_news(&self) -> bool {
+        !self.news.complete.is_empty() || !self.news.spent.is_empty()
     }
 
     /// Whether one more unchanged wave would complete a stratum.
@@ -119,11 +130,13 @@ impl Conductor {
     }
 
     /// Takes the sum of a wave.
-    pub fn absorb(&mut self, mut report: Report) {
+    pub fn absorb(&mut self, wiring: &Wiring, mut report: Report) {
         self.waves += 1;
-        let plan = self.wiring.plan.clone();
+        let plan = &wiring.plan;
         for (rule, counters) in report.counters {
             self.totals[rule].add(counters);
+            let ended = [counters.ran, counters.reused, counters.failed, counters.skipped];
+            self.ended = ended.into_iter().fold(self.ended, u64::saturating_add_signed);
             if counters.opened != 0 || counters.closed != 0 {
                 let stratum = &mut self.strata[plan.rules[rule].stratum];
                 stratum.open_work =
@@ -135,11 +148,13 @@ impl Conductor {
         report.ran.into_iter().for_each(|(node, ran)| *self.ran.entry(node).or_default() += ran);
         self.failures.extend(report.failures);
         self.failures.truncate(FAILURES_SHOWN_MAX);
+        self.foreseen.extend(report.foreseen);
+        self.foreseen.truncate(FORESEEN_SHOWN_MAX);
         report.holes.into_iter().for_each(|hole| _ = self.holes.add(hole));
         for stratum in mem::take(&mut self.counting) {
             let rules = self.strata[stratum].rules.iter();
             let censuses = rules.filter_map(|rule| report.census.remove_entry(rule)).collect();
-            self.complete(stratum, censuses);
+            self.complete(wiring, stratum, censuses);
         }
 
         let mut unproven = BTreeSet::new();
@@ -153,29 +168,30 @@ impl Conductor {
                 continue;
             }
             let unsettled: Vec<_> =
-                stratum.rules.iter().copied().filter(|&rule| self.needs_census(rule)).collect();
+                stratum.rules.iter().copied().filter(|&rule| self.needs_census(wiring, rule)).collect();
             self.strata[number].quiet = true;
             if unsettled.is_empty() {
-                self.complete(number, Vec::new());
+                self.complete(wiring, number, Vec::new());
             } else {
                 self.news.census.extend(unsettled);
                 self.counting.push(number);
             }
         }
         self.candidates = unproven;
+        self.news.spent.extend(self.unspent.extract_if(.., |&rule| self.totals[rule].dormant <= 0));
     }
 
-    fn needs_census(&self, id: RuleId) -> bool {
-        let (rule, query, totals) = (&self.wiring.plan.rules[id], &self.wiring.queries[id], &self.totals[id]);
+    fn needs_census(&self, wiring: &Wiring, id: RuleId) -> bool {
+        let (rule, query, totals) = (&wiring.plan.rules[id], &wiring.queries[id], &self.totals[id]);
         match query.is_standing() {
             true => query.can_be_stuck() && (totals.waiting > 0 || query.tracks_uses()),
             false => !rule.alternatives.is_empty() && (totals.decided as u64) < query.join_count(rule),
         }
     }
 
-    fn complete(&mut self, number: usize, censuses: Vec<(RuleId, Census)>) {
-        let plan = &self.wiring.plan;
-        for (rule, judgement) in judge(&self.wiring, &self.strata[number].rules, censuses, &mut self.holes) {
+    fn complete(&mut self, wiring: &Wiring, number: usize, censuses: Vec<(RuleId, Census)>) {
+        let plan = &wiring.plan;
+        for (rule, judgement) in judge(wiring, &self.strata[number].rules, censuses, &mut self.holes) {
             self.totals[rule].skipped = self.totals[rule].skipped.saturating_add_unsigned(judgement.skipped);
             self.stuck_counts.insert(rule, judgement.stuck);
             for wait in judgement.reports.iter().take(FAILURES_SHOWN_MAX - self.stuck.len()) {
@@ -195,17 +211,18 @@ impl Conductor {
         stratum.complete = true;
         self.incomplete -= 1;
         self.news.complete.extend(&stratum.rules);
+        self.unspent.extend(&stratum.rules);
         let (readers, stars) = (mem::take(&mut stratum.readers), mem::take(&mut stratum.stars));
         readers.into_iter().for_each(|reader| self.unblock(reader));
         for star in stars {
             self.stars[star].1 -= 1;
-            self.seal_if_fed(star);
+            self.seal_if_fed(wiring, star);
         }
     }
 
-    fn seal_if_fed(&mut self, star: usize) {
+    fn seal_if_fed(&mut self, wiring: &Wiring, star: usize) {
         let (port, 0) = self.stars[star] else { return };
-        let rule = &self.wiring.plan.rules[port.rule];
+        let rule = &wiring.plan.rules[port.rule];
         let pattern = rule.inputs().nth(port.input).and_then(|template| template.pattern(&[]).ok());
         let holes = pattern.iter().flat_map(|pattern| self.holes.overlapping(pattern));
         self.news.seals.push((port, holes.filter(|hole| hole.cause != Cause::Skipped).cloned().collect()));

@@ -1,17 +1,47 @@
 //! Announcing results to the sites that decide their readers, and acting on what the local shard decides.
 
+use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
-use ride_closure::{Binding, Cursor, Name, Output, RuleId, Step, Value};
+use ride_closure::{Binding, Cursor, Name, Output, RuleId, Value};
 use ride_index::{Cause, Decision, Port, Route};
 use ride_overlay::NodeId;
 
+use super::holdings::Hold;
 use super::work::{Action, Closure, Range, WHOLE, Work};
 use super::{Env, Job};
+use crate::block::Custody;
 use crate::memory::{Fate, Stage, Written};
 use crate::message::JobMessage;
-use crate::{Block, Failure, Fault, Made, Note};
+use crate::stock::Worth;
+use crate::{Block, BlockId, Failure, Fault, Made, Step};
+
+/// Results that came faster than this are as quickly made again as copied, however long their closure ran.
+const COSTLY_BYTES_PER_SECOND_MAX: f64 = 50e6;
+
+/// How a closure came by its results.
+#[derive(Default)]
+pub(super) struct Credit {
+    pub elapsed: Duration,
+    /// If they are from a receipt: the node that ran it, and whether that was in an earlier job.
+    pub recalled: Option<(NodeId, bool)>,
+    /// The nodes that have them, besides their holders.
+    pub copies: BTreeMap<BlockId, Vec<NodeId>>,
+}
+
+impl Credit {
+    pub fn ran(elapsed: Duration) -> Self {
+        Self { elapsed, ..Self::default() }
+    }
+
+    pub fn worth(&self, env: &Env<'_>, made: &[Made]) -> Worth {
+        let bytes = || made.iter().flat_map(Made::blocks).map(|block| block.size() as f64).sum::<f64>();
+        let costly = env.core.config.tuning.costly;
+        let bytes_max = self.elapsed.div_duration_f64(costly) * COSTLY_BYTES_PER_SECOND_MAX;
+        if self.elapsed >= costly && bytes() <= bytes_max { Worth::Costly } else { Worth::Cheap }
+    }
+}
 
 impl Job {
     pub(super) fn deliver(
@@ -50,10 +80,8 @@ impl Job {
     }
 
     pub(super) fn take_matches(&mut self, env: &mut Env<'_>) {
-        for block in self.matches.unread.drain(..) {
-            if let Some(stored) = block.stored() {
-                self.holdings.release(env, stored.id, WHOLE);
-            }
+        while let Some(block) = self.matches.unread.pop() {
+            block.stored().into_iter().for_each(|stored| self.release(env, stored, WHOLE));
         }
         if self.matches.decided.is_empty() {
             return;
@@ -87,14 +115,14 @@ impl Job {
     ) {
         self.tally.of(rule).opened += 1;
         let Some(mut cursor) = cursor else {
-            let closure = Closure { rule, binding, action, tries: 0 };
+            let closure = Closure::new(rule, binding, action);
             return self
                 .clear(env, closure, true)
                 .into_iter()
                 .for_each(|c| self.place(env, Work::Closure(c)));
         };
         // The first step finds the outermost bounds, after which the range can be split.
-        if let Some(Step::Fault(binding, error)) = cursor.step(&self.wiring.plan.rules[rule]) {
+        if let Some(ride_closure::Step::Fault(binding, error)) = cursor.step(&self.wiring.plan.rules[rule]) {
             self.refuse(rule, binding, error.to_string());
         }
         let light = action.own_blocks(&self.wiring.queries[rule]).next().is_none();
@@ -108,9 +136,10 @@ impl Job {
         &mut self,
         env: &mut Env<'_>,
         closure: Closure,
-        made: impl IntoIterator<Item = Made>,
-        elapsed: Duration,
+        made: impl AsRef<[Made]> + IntoIterator<Item = Made>,
+        credit: &Credit,
     ) {
+        let worth = if credit.elapsed.is_zero() { Worth::Cheap } else { credit.worth(env, made.as_ref()) };
         let wiring = self.wiring.clone();
         let id = closure.rule;
         let mut results = smallvec::SmallVec::new();
@@ -119,7 +148,7 @@ impl Job {
             results.push(match made {
                 Made::One(block) => {
                     let size = block.size();
-                    self.announce(env, id, name, Some(block));
+                    self.announce(env, id, name, Some(block), (worth, credit));
                     Written::Bytes(size)
                 }
                 Made::Many(entries) => {
@@ -127,7 +156,7 @@ impl Job {
                     for (entry, block) in entries {
                         let mut name = name.clone();
                         name.segments.push(Value::text(&entry));
-                        self.announce(env, id, name, Some(block));
+                        self.announce(env, id, name, Some(block), (worth, credit));
                     }
                     written
                 }
@@ -137,9 +166,9 @@ impl Job {
                 }
             });
         }
-        self.tally.of(id).ran += 1;
-        let alternative = closure.action.alternative();
-        self.close(env, closure, Stage::Made { alternative, elapsed, results });
+        self.tally.succeed(id, credit.recalled);
+        let (alternative, by) = (closure.action.alternative(), credit.recalled.map(|(node, _)| node));
+        self.close(env, closure, Stage::Made { alternative, elapsed: credit.elapsed, by, results });
     }
 
     pub(super) fn skip(&mut self, env: &mut Env<'_>, closure: Closure) {
@@ -165,8 +194,30 @@ impl Job {
 
     /// Ends a closure for good, without results.
     pub(super) fn fail(&mut self, env: &mut Env<'_>, closure: Closure, fault: Fault, cause: Cause) {
+        if closure.remake.is_some() {
+            return self.end_remake(env, closure, None);
+        }
         self.report_failure(closure.rule, &closure.binding, closure.tries, &fault, cause);
         self.close(env, closure, Stage::Failed(Box::new(fault)));
+    }
+
+    /// Repeats a failure that an earlier generation had at a node.
+    pub(super) fn fail_at(&mut self, env: &mut Env<'_>, closure: Closure, fault: Fault, node: NodeId) {
+        let node = env.core.view.member(node).map_or_else(|| node.to_string(), ToString::to_string);
+        let here = mem::replace(&mut self.memory.node, node);
+        self.fail(env, closure, fault, Cause::Broken);
+        self.memory.node = here;
+    }
+
+    /// In a dry run: ends a closure that would run, so that nothing counts as stuck for lack of its results.
+    pub(super) fn give_up(&mut self, env: &mut Env<'_>, closure: Closure) {
+        self.tally.holes(
+            closure.rule,
+            &self.wiring.plan.rules[closure.rule].results,
+            &closure.binding,
+            Cause::Broken,
+        );
+        self.close(env, closure, Stage::Ready);
     }
 
     /// Fails a binding that never became a closure.
@@ -196,9 +247,8 @@ impl Job {
     /// Gives back the reads that a closure or a range held, and counts it as closed.
     pub(super) fn retire_work(&mut self, env: &mut Env<'_>, rule: RuleId, action: &Action) {
         if let Action::Run { weight, .. } = action {
-            for stored in action.own_blocks(&self.wiring.queries[rule]) {
-                self.holdings.release(env, stored.id, *weight);
-            }
+            let reads = Vec::from_iter(action.own_blocks(&self.wiring.queries[rule]).cloned());
+            reads.iter().for_each(|stored| self.release(env, stored, *weight));
         }
         self.tally.of(rule).closed += 1;
     }
@@ -207,26 +257,38 @@ impl Job {
         if result.template.is_many() {
             self.tally.holes(rule, std::slice::from_ref(result), binding, Cause::Skipped);
         } else if let Ok(name) = result.template.name(binding) {
-            self.announce(env, rule, name, None);
+            self.announce(env, rule, name, None, (Worth::Nothing, &Credit::default()));
         }
     }
 
     /// Sends a block, or the news that it is skipped, to every place where a closure may wait for it.
-    fn announce(&mut self, env: &mut Env<'_>, maker: RuleId, name: Name, block: Option<Block>) {
+    fn announce(
+        &mut self,
+        env: &mut Env<'_>,
+        maker: RuleId,
+        name: Name,
+        block: Option<Block>,
+        (worth, credit): (Worth, &Credit),
+    ) {
         let wiring = self.wiring.clone();
-        let stored = block.as_ref().and_then(Block::stored);
+        let counted =
+            block.as_ref().and_then(Block::stored).filter(|stored| stored.custody != Custody::Pinned);
+        let keep = wiring.plan.rules[maker].options.keep && !self.is_dry();
         if let Some(block) = &block {
-            env.note(|| Note::Made { job: self.id, name: name.clone(), block: block.clone() });
-            self.holdings.hold(env, &name, block);
-            if wiring.plan.rules[maker].options.keep {
-                self.pin(env, maker, block);
+            env.note(self.id, || Step::Made { name: name.clone(), block: block.clone() });
+            if keep {
                 self.memory.kept.push((name.clone(), block.clone()));
             }
         }
+        counted
+            .filter(|stored| stored.holder == env.me)
+            .into_iter()
+            .for_each(|stored| self.holdings.enter(stored));
+        let (mut reads, mut shared) = (0, Vec::new());
         wiring.route(&name, |port, route| {
-            if let Some(stored) = stored {
-                self.holdings
-                    .add_reader(stored.id, (!matches!(route, Route::Closure { .. })).then_some(port.rule));
+            match route {
+                Route::Closure { .. } => reads += 1,
+                _ => shared.extend(counted.map(|_| port.rule)),
             }
             let block = block.clone();
             let (home, message) = match route {
@@ -251,20 +313,13 @@ impl Job {
             self.tally.of(maker).opened += 1;
             env.route(self.id, home, message);
         });
-        if let Some(stored) = stored.filter(|stored| stored.id.holder == env.me) {
-            self.holdings.release(env, stored.id, WHOLE);
+        let Some(stored) = counted else { return };
+        let copies = credit.copies.get(&stored.id).cloned().unwrap_or_default();
+        let hold = Hold { block: stored.id, name, reads, shared, copies, worth, keep };
+        if stored.holder == env.me {
+            return self.hold(env, hold);
         }
-    }
-
-    /// Has the block's holder keep it after the job.
-    pub(super) fn pin(&mut self, env: &mut Env<'_>, maker: RuleId, block: &Block) {
-        match block.stored().map(|stored| stored.id) {
-            None => {}
-            Some(block) if block.holder == env.me => self.holdings.pin(block),
-            Some(block) => {
-                self.tally.of(maker).opened += 1;
-                env.route(self.id, block.holder, JobMessage::Pin { maker, block });
-            }
-        }
+        self.tally.of(maker).opened += 1;
+        env.route(self.id, stored.holder, JobMessage::Hold(maker, Box::new(hold)));
     }
 }

@@ -1,186 +1,206 @@
-//! The stored blocks of one job at one node: those that it made, held until their last reader is done, and
+//! The stored blocks of one generation at one node: those that it holds until their last reader is done, and
 //! copies of others' blocks, held until their holder frees them.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::mem;
 use std::sync::Arc;
 
 use ride_closure::{Name, RuleId};
-use ride_overlay::NodeId;
+use ride_overlay::{NodeId, Time};
+use serde::{Deserialize, Serialize};
 
 use super::work::{WHOLE, Weight};
 use super::{Env, Job};
+use crate::block::Custody;
 use crate::message::JobMessage;
-use crate::{Block, BlockId, Effect, JobId, Stored};
+use crate::stock::Worth;
+use crate::{Block, BlockId, Stored};
 
+#[derive(Default)]
 pub(super) struct Holdings {
-    job: JobId,
     held: BTreeMap<BlockId, Held>,
     /// The blocks in each rule's tables, which may have readers until the rule is complete.
     shared: BTreeMap<RuleId, Vec<BlockId>>,
-    /// Whether each copy has arrived.
-    copies: BTreeMap<BlockId, bool>,
-    /// Blocks whose holder has just joined, and is not yet in this site's view.
-    deferred: Vec<Arc<Stored>>,
+    /// What a checkpoint has a read of, until its keepers have copies.
+    captured: Vec<BlockId>,
+    /// `None` for a copy that has arrived.
+    pub copies: BTreeMap<BlockId, Option<Fetch>>,
+    /// When to try the fetches again whose holders could not be reached.
+    pub next_fetch: Option<Time>,
 }
 
 struct Held {
     stored: Arc<Stored>,
     name: Option<Name>,
-    /// The reads that are not over.
+    /// Until it is, its reads are not all counted. Some may be over already, so the weight wraps.
+    is_announced: bool,
     weight: Weight,
-    term: Term,
+    /// It is saved or kept.
+    is_pinned: bool,
     copies: Vec<NodeId>,
 }
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Term {
-    LastReader,
-    /// It came from a terminal, and cannot be made again.
-    Job,
-    Record,
+pub(super) struct Fetch {
+    pub stored: Arc<Stored>,
+    /// Since when its holder cannot be reached, and when to try again.
+    pub trouble: Option<(Time, Option<Time>)>,
 }
 
-impl Job {
-    /// Takes over a block that a terminal put in this node's store.
-    pub fn hold_to_the_end(&mut self, env: &Env<'_>, block: &Block) {
-        if let Some(held) = self.holdings.enter(env, block) {
-            held.term = Term::Job;
-        }
-    }
+/// What a block's holder must know of its announcement.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Hold {
+    pub(super) block: BlockId,
+    pub(super) name: Name,
+    /// How many closures, and which rules as a whole, read it.
+    pub(super) reads: u64,
+    pub(super) shared: Vec<RuleId>,
+    pub(super) copies: Vec<NodeId>,
+    pub(super) worth: Worth,
+    pub(super) keep: bool,
 }
 
 impl Holdings {
-    pub fn new(job: JobId) -> Self {
-        Self {
-            job,
-            held: BTreeMap::new(),
-            shared: BTreeMap::new(),
-            copies: BTreeMap::new(),
-            deferred: Vec::new(),
+    /// Makes ready for a block of this node's that may be announced.
+    pub fn enter(&mut self, stored: &Arc<Stored>) {
+        let (stored, copies) = (stored.clone(), Vec::new());
+        let held = Held { stored, name: None, is_announced: false, weight: 0, is_pinned: false, copies };
+        self.held.entry(held.stored.id).or_insert(held);
+    }
+
+    pub fn hold_one_read(&mut self, stored: &Arc<Stored>) {
+        self.enter(stored);
+        self.held.entry(stored.id).and_modify(|held| (held.is_announced, held.weight) = (true, WHOLE));
+    }
+
+    pub fn hold_all(&mut self) {
+        for (&block, held) in self.held.iter_mut().filter(|(_, held)| held.is_announced) {
+            held.weight = held.weight.wrapping_add(WHOLE);
+            self.captured.push(block);
         }
     }
 
-    /// Takes one read of a result, which lasts while it is being announced.
-    pub fn hold(&mut self, env: &Env<'_>, name: &Name, block: &Block) {
-        if let Some(held) = self.enter(env, block) {
-            held.name = Some(name.clone());
-            held.weight += WHOLE;
-        }
-    }
-
-    fn enter(&mut self, env: &Env<'_>, block: &Block) -> Option<&mut Held> {
-        let stored = block.stored().filter(|stored| stored.id.holder == env.me)?;
-        let new = || Held {
-            stored: stored.clone(),
-            name: None,
-            weight: 0,
-            term: Term::LastReader,
-            copies: Vec::new(),
-        };
-        Some(self.held.entry(stored.id).or_insert_with(new))
-    }
-
-    /// Adds one closure's read, or that of all the closures of a rule.
-    pub fn add_reader(&mut self, block: BlockId, rule: Option<RuleId>) {
-        if let Some(held) = self.held.get_mut(&block) {
-            held.weight = held.weight.saturating_add(WHOLE);
-            rule.into_iter().for_each(|rule| self.shared.entry(rule).or_default().push(block));
-        }
-    }
-
-    pub fn release(&mut self, env: &mut Env<'_>, block: BlockId, weight: Weight) {
-        if block.holder != env.me {
-            return env.route(self.job, block.holder, JobMessage::Release { block, weight });
-        }
-        let Entry::Occupied(mut entry) = self.held.entry(block) else { return };
-        let held = entry.get_mut();
-        held.weight = held.weight.saturating_sub(weight);
-        // The reads of a block from a terminal may have been counted elsewhere.
-        if held.weight > 0 || held.term == Term::Job {
-            return;
-        }
-        if held.term == Term::LastReader {
-            mem::take(&mut held.copies)
-                .into_iter()
-                .for_each(|at| env.route(self.job, at, JobMessage::Freed(block)));
-            entry.remove();
-            env.out.push(Effect::Free(block));
-        }
-    }
-
-    pub fn rule_is_complete(&mut self, env: &mut Env<'_>, rule: RuleId) {
-        self.shared.remove(&rule).into_iter().flatten().for_each(|block| self.release(env, block, WHOLE));
+    pub fn live_bytes(&self) -> u64 {
+        self.held
+            .values()
+            .filter(|held| held.is_announced)
+            .map(|held| held.stored.size)
+            .fold(0, u64::saturating_add)
     }
 
     pub fn pin(&mut self, block: BlockId) {
-        self.held.entry(block).and_modify(|held| held.term = Term::Record);
-    }
-
-    pub fn copied(&mut self, env: &mut Env<'_>, block: BlockId, at: NodeId) {
-        match self.held.get_mut(&block) {
-            Some(held) => held.copies.push(at),
-            None => env.route(self.job, at, JobMessage::Freed(block)),
-        }
+        self.held.entry(block).and_modify(|held| held.is_pinned = true);
     }
 
     pub fn find(&self, name: &Name) -> Option<Block> {
-        self.held
-            .values()
-            .find(|held| held.name.as_ref() == Some(name))
-            .map(|held| Block::Stored(held.stored.clone()))
+        let mut present = self.held.values().filter(|held| held.stored.custody != Custody::Absent);
+        present.find(|held| held.name.as_ref() == Some(name)).map(|held| Block::Stored(held.stored.clone()))
+    }
+}
+
+impl Job {
+    pub(super) fn hold(
+        &mut self,
+        env: &mut Env<'_>,
+        Hold { block, name, reads, shared, copies, worth, keep }: Hold,
+    ) {
+        let buddy = (worth == Worth::Costly && copies.is_empty()).then(|| self.buddy(env)).flatten();
+        let Some(held) = self.holdings.held.get_mut(&block) else { return };
+        let reads = Weight::from(reads) + shared.len() as Weight + 1;
+        held.weight = held.weight.wrapping_add(reads.wrapping_mul(WHOLE));
+        (held.name, held.is_announced, held.is_pinned) = (Some(name), true, held.is_pinned || keep);
+        held.copies.extend(copies);
+        shared.into_iter().for_each(|rule| self.holdings.shared.entry(rule).or_default().push(block));
+        if env.core.stock.take_up(block, self.id.job, worth)
+            && let Some(buddy) = buddy.filter(|_| held.weight != WHOLE || keep)
+        {
+            env.branch("a costly block is copied");
+            env.route(self.id, buddy, JobMessage::Copy(held.stored.clone()));
+        }
+        self.take_release(env, block, WHOLE);
     }
 
-    /// Whether the block is in this node's store. If not, it is on its way.
-    pub fn obtain(&mut self, env: &mut Env<'_>, stored: &Arc<Stored>) -> bool {
-        stored.id.holder == env.me
-            || *self.copies.entry(stored.id).or_insert_with(|| {
-                match env.view.rank(stored.id.holder) {
-                    Some(_) => env.out.push(Effect::Fetch(stored.clone())),
-                    None => self.deferred.push(stored.clone()),
-                }
-                false
-            })
-    }
-
-    pub fn fetch_deferred(&mut self, env: &mut Env<'_>) {
-        let known = self.deferred.extract_if(.., |stored| env.view.rank(stored.id.holder).is_some());
-        env.out.extend(known.map(Effect::Fetch));
-    }
-
-    pub fn fetches(&self, block: BlockId) -> bool {
-        self.copies.get(&block) == Some(&false)
-    }
-
-    pub fn is_fetching(&self) -> bool {
-        self.copies.values().filter(|here| !**here).count() > self.deferred.len()
-    }
-
-    pub fn fetched(&mut self, env: &mut Env<'_>, block: BlockId, arrived: bool) {
-        self.copies.remove(&block);
-        if arrived {
-            self.copies.insert(block, true);
-            env.route(self.job, block.holder, JobMessage::Copied { block, at: env.me });
+    /// Gives back a share in a read.
+    pub(super) fn release(&mut self, env: &mut Env<'_>, stored: &Stored, weight: Weight) {
+        if stored.holder == env.me && stored.custody == Custody::Counted {
+            self.take_release(env, stored.id, weight)
+        } else {
+            self.release_later(env, stored, weight)
         }
     }
 
-    pub fn drop_copy(&mut self, env: &mut Env<'_>, block: BlockId) {
-        if self.copies.get(&block) == Some(&true) {
-            self.copies.remove(&block);
-            env.out.push(Effect::Free(block));
+    pub(super) fn release_later(&self, env: &mut Env<'_>, stored: &Stored, weight: Weight) {
+        if stored.custody != Custody::Pinned && weight > 0 {
+            env.route(self.id, stored.holder, JobMessage::Release { block: stored.id, weight });
         }
     }
 
-    /// The blocks that outlive the job.
-    pub fn pinned(&self) -> Vec<BlockId> {
-        self.held.iter().filter(|(_, held)| held.term == Term::Record).map(|(block, _)| *block).collect()
+    pub(super) fn take_release(&mut self, env: &mut Env<'_>, block: BlockId, weight: Weight) {
+        let Some(held) = self.holdings.held.get_mut(&block) else { return };
+        held.weight = held.weight.wrapping_sub(weight);
+        if held.weight != 0 || !held.is_announced || held.is_pinned {
+            return;
+        }
+        let Some(Held { stored, copies, .. }) = self.holdings.held.remove(&block) else { return };
+        copies.into_iter().for_each(|at| env.route(self.id, at, JobMessage::Freed(block)));
+        match stored.custody {
+            Custody::Absent => self.fade(env, block),
+            _ => env.core.stock.release(block, self.id.job),
+        }
     }
 
-    pub fn free_the_rest(self, env: &mut Env<'_>) {
-        let spent =
-            self.held.into_iter().filter(|(_, held)| held.term != Term::Record).map(|(block, _)| block);
-        let copies = self.copies.into_iter().filter(|(_, here)| *here).map(|(block, _)| block);
-        env.out.extend(spent.chain(copies).map(Effect::Free));
+    /// No closure of the rule will read anything more.
+    pub(super) fn release_shared(&mut self, env: &mut Env<'_>, rule: RuleId) {
+        self.holdings
+            .shared
+            .remove(&rule)
+            .into_iter()
+            .flatten()
+            .for_each(|block| self.take_release(env, block, WHOLE));
+    }
+
+    pub(super) fn let_go(&mut self, env: &mut Env<'_>) {
+        mem::take(&mut self.holdings.captured)
+            .into_iter()
+            .for_each(|block| self.take_release(env, block, WHOLE));
+    }
+
+    pub(super) fn copied(&mut self, env: &mut Env<'_>, block: BlockId, at: NodeId) {
+        match self.holdings.held.get_mut(&block) {
+            Some(held) => held.copies.push(at),
+            None => env.route(self.id, at, JobMessage::Freed(block)),
+        }
+    }
+
+    /// Begins to copy a block to this node, unless it is here. Returns whether it is.
+    pub(super) fn obtain(&mut self, env: &mut Env<'_>, stored: &Arc<Stored>) -> bool {
+        let is_here = env.core.stock.has(stored);
+        match self.holdings.copies.get(&stored.id) {
+            _ if stored.holder == env.me => {}
+            Some(None) if is_here => {}
+            _ if is_here => self.keep_copy(env, stored),
+            Some(Some(fetch)) if fetch.stored.holder == stored.holder => {}
+            _ => {
+                self.holdings.copies.insert(stored.id, Some(Fetch { stored: stored.clone(), trouble: None }));
+                env.core.stock.fetch(stored, env.out);
+            }
+        }
+        is_here
+    }
+
+    pub(super) fn keep_copy(&mut self, env: &mut Env<'_>, stored: &Stored) {
+        self.holdings.copies.insert(stored.id, None);
+        env.core.stock.take_up(stored.id, self.id.job, Worth::Nothing);
+        if stored.custody == Custody::Counted {
+            env.route(self.id, stored.holder, JobMessage::Copied { block: stored.id, at: env.me });
+        }
+    }
+
+    /// The copy may also be one from an earlier generation, which this site offered.
+    pub(super) fn drop_copy(&mut self, env: &mut Env<'_>, block: BlockId) {
+        if self.holdings.held.get(&block).is_none_or(|held| !held.is_announced) {
+            self.holdings.held.remove(&block);
+            self.holdings.copies.extract_if(block..=block, |_, fetch| fetch.is_none()).for_each(drop);
+            env.core.stock.release(block, self.id.job);
+        }
     }
 }

@@ -1,24 +1,24 @@
 //! Closures that need no slot: `system` ones on inline blocks, skips, and at the origin `home` ones.
 
-use std::time::Duration;
-
 use ride_closure::Code;
 use ride_index::Cause;
 
+use super::echo::Credit;
 use super::work::{Action, Closure, Work};
 use super::{Env, Job};
-use crate::{Fault, Input, Made, Note, system};
+use crate::{Fault, Input, Made, Step, system};
 
-/// Ranges rest while this many closures wait for slots or for claims, so that they do not run far ahead.
+/// Ranges rest while this many closures wait for slots or for answers, so that they do not run far ahead.
 const BACKLOG_MAX: usize = 4096;
 
 impl Job {
     pub(super) fn has_instant_work(&self, env: &Env<'_>) -> bool {
-        !self.queue.instant.is_empty() || (!self.queue.ranges.is_empty() && self.may_run_ahead(env))
+        let has_ranges = !self.queue.ranges.is_empty() && self.may_run_ahead(env);
+        (has_ranges || !self.queue.instant.is_empty()) && !self.is_resting(env.core)
     }
 
     pub(super) fn run_instant(&mut self, env: &mut Env<'_>, steps: usize) {
-        for _ in 0..steps {
+        for _ in 0..if self.is_resting(env.core) { 0 } else { steps } {
             if let Some(closure) = self.queue.instant.pop_front() {
                 self.run_now(env, closure);
             } else if self.may_run_ahead(env)
@@ -26,7 +26,11 @@ impl Job {
             {
                 let (closure, rest) = self.expand(env, range);
                 self.queue.ranges.extend(rest);
-                closure.into_iter().for_each(|closure| self.run_now(env, closure));
+                match closure {
+                    Some(closure) if self.recalls.is_on() => self.enqueue(env, Work::Closure(closure)),
+                    Some(closure) => self.run_now(env, closure),
+                    None => {}
+                }
             } else {
                 break;
             }
@@ -34,7 +38,8 @@ impl Job {
     }
 
     fn may_run_ahead(&self, env: &Env<'_>) -> bool {
-        !env.congested && self.queue.ready_count + self.claims.pending() < BACKLOG_MAX
+        let answers = self.claims.pending() + self.recalls.pending() + self.absences.pending();
+        !env.core.congested && self.queue.ready_count + answers < BACKLOG_MAX
     }
 
     fn run_now(&mut self, env: &mut Env<'_>, mut closure: Closure) {
@@ -54,19 +59,18 @@ impl Job {
                 .show_template(&rule.alternatives[closure.action.alternative()][position], &closure.binding),
         };
         match system::run(rule, &closure.binding, inputs, name) {
-            Ok(block) => self.succeed(env, closure, [Made::One(block)], Duration::ZERO),
+            Ok(block) => self.succeed(env, closure, [Made::One(block)], &Credit::default()),
             Err(cause) => self.try_again(env, closure, Fault::new(cause)),
         }
     }
 
     pub(super) fn note_start(&self, env: &mut Env<'_>, closure: &mut Closure) {
         closure.tries = closure.tries.saturating_add(1);
-        let (rule, binding, action) = (closure.rule, &closure.binding, &closure.action);
-        env.note(|| Note::Started {
-            job: self.id,
-            rule,
-            binding: binding.clone(),
-            inputs: action.inputs().to_vec(),
+        env.note(self.id, || Step::Started {
+            rule: closure.rule,
+            binding: closure.binding.clone(),
+            inputs: self.absences.filled(&closure.action),
+            remake: closure.remake.is_some(),
         });
     }
 

@@ -1,4 +1,4 @@
-//! One site's part in one job.
+//! One site's part in one generation of a job.
 //!
 //! A closure's life: its inputs meet in a shard (`echo`), its names turn green (`claims`), it waits in a queue
 //! (`queue`) from which an idle site may take it (`stealing`), it runs (`instant`, `running`, `home`), and its
@@ -7,8 +7,14 @@
 //!
 //! Every closure, range and announcement in flight is counted as open work of one rule, from before its cause
 //! is closed until after its effects are opened.
+//!
+//! All this is the soft state of one generation. The next one (`origin`, `rounds`) gathers receipts (`recall`,
+//! `archive`), starts from the last `checkpoint`, and has lost blocks made again only if they are needed (`absence`).
 
+mod absence;
+mod archive;
 mod board;
+mod checkpoint;
 mod claims;
 mod conductor;
 mod echo;
@@ -16,34 +22,45 @@ mod holdings;
 mod home;
 mod instant;
 mod life;
+mod origin;
 mod queue;
+mod recall;
+mod rounds;
 mod running;
 mod status;
 mod stealing;
+mod supply;
 mod tally;
 mod waves;
 mod work;
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ride_index::{Matches, Shard, Wiring};
-use ride_overlay::{NodeId, Outbox, Time, Tree, View};
+use ride_overlay::{NodeId, Time, Tree, View};
 
+pub(crate) use self::archive::Recollection;
 pub(crate) use self::board::BoardMessage;
-pub(crate) use self::life::Remains;
+pub(crate) use self::holdings::Hold;
+pub(crate) use self::rounds::{Call, Sum};
 pub(crate) use self::stealing::Need;
 pub(crate) use self::tally::{News, Report};
-pub(crate) use self::work::{Range, Weight, Work};
+pub(crate) use self::work::{Closure, Range, Weight, Work};
+use crate::ledger::{Command, JobNews};
 use crate::memory::Memory;
-use crate::message::{Admission, JobMessage, Message};
-use crate::{AttemptId, Block, Config, Effect, JobId, Note, PlantedBug};
+use crate::message::{Admission, JobMessage, Message, Tag};
+use crate::receipt::Signatures;
+use crate::site::Core;
+use crate::{AttemptId, Block, Effect, Note, PlantedBug, Step};
 
 pub(crate) struct Job {
-    id: JobId,
+    id: Tag,
     admission: Arc<Admission>,
     wiring: Arc<Wiring>,
+    signatures: OnceCell<Signatures>,
     /// The members at admission, which are the homes of the job's keys.
     roster: Arc<View>,
     is_home: bool,
@@ -51,6 +68,11 @@ pub(crate) struct Job {
     /// The slots at and below each child that is a home.
     slots_below: BTreeMap<NodeId, u64>,
     phase: life::Phase,
+    suspended: bool,
+    /// For a checkpoint.
+    frozen: bool,
+    /// That of the last checkpoint, which names the book that receipts go to.
+    epoch: u64,
     began: Time,
     shard: Shard<Block>,
     /// Kept between uses only for its allocations.
@@ -59,14 +81,19 @@ pub(crate) struct Job {
     queue: queue::Queue,
     running: BTreeMap<AttemptId, running::Attempt>,
     holdings: holdings::Holdings,
+    recalls: recall::Recalls,
+    absences: absence::Absences,
     boards: [board::Board; 2],
     tally: tally::Tally,
     wave: waves::Wave,
-    memory: Memory,
-    /// Requests that are answered when the job has ended, or by the origin when it has news.
-    requests: Vec<(crate::desk::Asker, crate::Request)>,
+    /// The round that is here, with its sum so far.
+    round: Option<Box<(Call, Sum)>>,
+    /// The messages that a checkpoint waits for.
+    pub sent: u64,
+    received: u64,
+    pub memory: Memory,
     /// Only at the origin.
-    origin: Option<Box<home::Origin>>,
+    origin: Option<Box<origin::Origin>>,
     /// How long this job's closures have held slots here.
     pub slot_time: Duration,
     span: tracing::Span,
@@ -76,11 +103,10 @@ pub(crate) struct Job {
 pub(crate) struct Env<'a> {
     pub now: Time,
     pub me: NodeId,
-    pub config: &'a Config,
-    pub view: &'a Arc<View>,
-    pub outbox: &'a mut Outbox<Message>,
-    pub congested: bool,
+    pub core: &'a mut Core,
     pub out: &'a mut Vec<Effect>,
+    /// Stands for [`Job::sent`] while the job acts.
+    pub sent: u64,
 }
 
 /// How busy the site is, once it has started what it can.
@@ -91,50 +117,55 @@ pub(crate) struct Load {
 }
 
 impl Env<'_> {
-    fn route(&mut self, job: JobId, to: NodeId, message: JobMessage) {
-        self.outbox.route(to, Message::Job(job, message));
+    fn route(&mut self, tag: Tag, to: NodeId, message: JobMessage) {
+        self.sent += u64::from(message.is_traffic());
+        self.core.outbox.route(to, Message::Job(tag, message));
     }
 
     /// For the edges of the job's tree.
-    fn send(&mut self, job: JobId, to: NodeId, message: JobMessage) {
-        self.outbox.send(to, Message::Job(job, message));
+    fn send(&mut self, tag: Tag, to: NodeId, message: JobMessage) {
+        self.sent += u64::from(message.is_traffic());
+        self.core.outbox.send(to, Message::Job(tag, message));
     }
 
-    fn note(&mut self, note: impl FnOnce() -> Note) {
-        if self.config.notes {
-            self.out.push(Effect::Note(note()));
+    fn propose(&mut self, Tag { job, generation }: Tag, news: JobNews) {
+        self.core.proposals.push(Command::Job { job, generation, news });
+    }
+
+    fn note(&mut self, Tag { job, generation }: Tag, step: impl FnOnce() -> Step) {
+        if self.core.config.notes {
+            self.out.push(Effect::Note(Note::Job { job, generation, step: step() }));
         }
     }
 
+    fn branch(&mut self, branch: &'static str) {
+        self.core.note_branch(branch, self.out);
+    }
+
     fn has_bug(&self, bug: PlantedBug) -> bool {
-        self.config.planted_bug == Some(bug)
+        self.core.config.has_bug(bug)
     }
 
     fn slots(&self) -> usize {
-        self.config.me.slots as usize
+        self.core.slots()
     }
 }
 
 impl Job {
-    pub fn origin(&self) -> NodeId {
-        self.admission.origin
+    pub fn tag(&self) -> Tag {
+        self.id
     }
 
     pub fn receive(&mut self, env: &mut Env<'_>, from: NodeId, message: JobMessage) {
+        self.received += u64::from(message.is_traffic());
         if !message.fits(&self.wiring) {
             return tracing::error!(parent: &self.span, %from, "ignoring a message that does not fit the plan");
         }
         match message {
-            JobMessage::Admitted { colour, slots } => self.admitted(from, colour, slots),
-            JobMessage::Withdraw { origin } => self.withdraw(env, origin),
-            JobMessage::End(status) => self.end(env, status),
-            JobMessage::Ended => _ = self.tree.answered(from),
-            // A save that the terminal has heard of must outlast even a cancel.
-            JobMessage::Pin { maker, block } => {
-                self.holdings.pin(block);
-                self.tally.of(maker).closed += 1;
-            }
+            JobMessage::Ended(kept) => self.ended(from, kept),
             _ if !self.is_live() => {}
+            JobMessage::Admitted(slots) => self.admitted(from, slots),
+            JobMessage::End => self.end(env, None),
             JobMessage::Deliver { maker, port, binding, name, block } => {
                 self.deliver(env, port, binding, name, block);
                 self.tally.of(maker).closed += 1;
@@ -155,9 +186,36 @@ impl Job {
             JobMessage::Give { work, asked } => self.take_work(env, work, asked),
             JobMessage::Deal(range) => self.deal(env, range, from),
             JobMessage::Board(need, message) => self.boards[need as usize].receive(from, message),
-            JobMessage::Release { block, weight } => self.holdings.release(env, block, weight),
-            JobMessage::Copied { block, at } => self.holdings.copied(env, block, at),
-            JobMessage::Freed(block) => self.holdings.drop_copy(env, block),
+            JobMessage::Hold(maker, hold) => {
+                self.hold(env, *hold);
+                self.tally.of(maker).closed += 1;
+            }
+            JobMessage::Pin { maker, block } => {
+                self.holdings.pin(block);
+                self.tally.of(maker).closed += 1;
+            }
+            JobMessage::Release { block, weight } => self.take_release(env, block, weight),
+            JobMessage::Copy(stored) => _ = self.obtain(env, &stored),
+            JobMessage::Copied { block, at } => self.copied(env, block, at),
+            JobMessage::Freed(block) => self.drop_copy(env, block),
+            JobMessage::File { from, receipts, offers } => self.take_file(env, from, receipts, offers),
+            JobMessage::Restore(part) => self.take_restored(env, part.0, part.1),
+            JobMessage::Filed => self.recalls.filed(),
+            JobMessage::Recall { asker, number, subject, whole } => {
+                self.answer_recall(env, asker, number, subject, whole)
+            }
+            JobMessage::Recalled(number, found) => self.take_recollection(env, number, *found),
+            JobMessage::Adopt(closure) => self.adopt(env, *closure),
+            JobMessage::Need { reader, asker, block } => {
+                self.take_need(env, reader, asker, block);
+                self.tally.of(reader).closed += 1;
+            }
+            JobMessage::Remade(number, made) => self.take_remade(env, number, made),
+            JobMessage::Here(block, present) => self.take_present(env, block, present),
+            JobMessage::Witness(node, attempt) => env.route(self.id, node, JobMessage::Witnessed(attempt)),
+            JobMessage::Witnessed(attempt) => self.witnessed(env, AttemptId(attempt)),
+            JobMessage::Call(call) => self.take_call(env, call),
+            JobMessage::Sum(sum) => self.take_sum(from, *sum),
             JobMessage::Wave(news) => self.take_wave(env, news),
             JobMessage::Report(report) => self.take_report(from, *report),
             JobMessage::Poke => self.wave.poked_from_below = true,
@@ -166,32 +224,43 @@ impl Job {
 
     /// Does up to `steps` of the work that needs no slot.
     pub fn advance(&mut self, env: &mut Env<'_>, steps: usize) {
-        self.conclude_admission(env);
+        self.pass_life_news(env);
         self.stop_overdue(env);
-        self.run_instant(env, steps);
+        if self.is_live() {
+            self.conduct(env);
+            self.fetch_again(env);
+            self.run_instant(env, steps);
+        }
     }
 
-    /// Tells the boards, the origin and the terminals what has changed.
+    /// Tells the boards and the origin what has changed.
     pub fn converse(&mut self, env: &mut Env<'_>, load: Load) {
         if self.is_live() {
             self.trade(env, load);
+            self.pass_rounds(env);
             self.pass_waves(env);
-            self.serve_watchers(env);
         }
+        self.pass_life_news(env);
     }
 
     pub fn next_deadline(&self, env: &Env<'_>, load: Load) -> Option<Time> {
-        if self.is_over() || self.admission_is_answered() {
+        if self.has_life_news() {
             return Some(env.now);
         }
         if !self.is_live() {
-            return None;
+            return self.time_limit();
         }
-        if self.has_instant_work(env) || (load.free_slots > 0 && self.can_start(env)) {
+        let can_start = load.free_slots > 0 && self.can_start(env.core);
+        if can_start || self.has_instant_work(env) || self.has_step() || self.round_is_done() {
             return Some(env.now);
         }
         let deadlines =
-            [self.time_limit(), self.trade_deadline(env), self.wave_deadline(env), self.watch_deadline()];
+            [self.time_limit(), self.trade_deadline(env), self.wave_deadline(env), self.holdings.next_fetch];
         deadlines.into_iter().flatten().min()
+    }
+
+    /// Whether it is to begin no closure now.
+    fn is_resting(&self, core: &Core) -> bool {
+        self.suspended || self.frozen || !core.has_lease
     }
 }

@@ -11,9 +11,11 @@ use ride_closure::{Code, Plan, RuleId, Step};
 use ride_overlay::Time;
 use rustc_hash::FxHashMap;
 
-use super::work::{Action, CARRIED_BYTES_MAX, Closure, Range, Work};
+use super::work::{Action, CARRIED_BYTES_MAX, Closure, Course, Range, Work};
 use super::{Env, Job};
+use crate::block::Custody;
 use crate::message::JobMessage;
+use crate::site::Core;
 use crate::system;
 
 /// A closure moves to its data only to save at least this much transfer, and only if it carries less than
@@ -87,15 +89,19 @@ impl Queue {
 impl Job {
     /// Sends work to the node that holds most of its bytes, or else queues it here.
     pub(super) fn place(&mut self, env: &mut Env<'_>, work: Work) {
+        if self.must_ask(&work) {
+            return self.enqueue(env, work);
+        }
         let (rule, action) = work.parts();
-        let query = &self.wiring.queries[rule];
+        let (query, view) = (&self.wiring.queries[rule], &env.core.view);
         let mut bytes = BTreeMap::new();
-        for stored in action.own_blocks(query) {
-            let sum: &mut u64 = bytes.entry(stored.id.holder).or_default();
+        for stored in action.own_blocks(query).filter(|stored| stored.custody != Custody::Absent) {
+            let sum: &mut u64 = bytes.entry(stored.holder).or_default();
             *sum = sum.saturating_add(stored.size);
         }
         let here = bytes.get(&env.me).copied().unwrap_or(0);
-        let has_slots = |node| env.view.member(node).is_some_and(|member| member.slots > 0);
+        let has_slots =
+            |node| view.member(node).is_some_and(|member| member.slots > 0) && !view.is_leaving(node);
         let best = bytes
             .into_iter()
             .filter(|&(node, _)| has_slots(node))
@@ -106,7 +112,14 @@ impl Job {
                 && action.carried_bytes(|_| true) < saved.min(CARRIED_BYTES_MAX)
         };
         let to = match (self.is_at_home(&work), best) {
-            (true, _) => self.origin(),
+            (true, _) => self.admission.origin,
+            // If it kills its node, that had better not be a voter.
+            _ if matches!(&work, Work::Closure(closure) if closure.course == Course::Alone) => {
+                let spare = self.roster.members().iter().rev().map(|member| member.id);
+                let mut spare =
+                    [env.me].into_iter().chain(spare).filter(|&node| has_slots(node) && !view.is_voter(node));
+                spare.next().unwrap_or(env.me)
+            }
             (false, Some((node, sum))) if worth_it(sum.saturating_sub(here)) => node,
             (false, _) => env.me,
         };
@@ -117,7 +130,22 @@ impl Job {
         }
     }
 
-    pub(super) fn enqueue(&mut self, env: &Env<'_>, work: Work) {
+    pub(super) fn enqueue(&mut self, env: &mut Env<'_>, mut work: Work) {
+        if self.recalls.is_on() {
+            // Ranges are walked ahead of the slots, since most of their closures may be over already.
+            let must_ask = self.must_ask(&work);
+            work = match work {
+                Work::Range(range) if must_ask || range.action.absent_blocks().next().is_some() => {
+                    return self.queue.ranges.push_back(range);
+                }
+                Work::Closure(closure) if must_ask => return self.ask_for_receipt(env, closure),
+                Work::Closure(closure) => match self.await_absent(env, closure) {
+                    Some(closure) => Work::Closure(closure),
+                    None => return,
+                },
+                range => range,
+            };
+        }
         let (id, action) = work.parts();
         let (rule, query) = (&self.wiring.plan.rules[id], &self.wiring.queries[id]);
         if self.stays_here(id, action) || (env.slots() > 0 && system::fits(&rule.code, action.inputs())) {
@@ -126,13 +154,14 @@ impl Job {
                 Work::Range(range) => self.queue.ranges.push_back(range),
             };
         }
-        let held = action.own_blocks(query).filter(|stored| stored.id.holder == env.me);
+        let held = action.own_blocks(query).filter(|stored| stored.holder == env.me);
         let held_bytes = held.map(|stored| stored.size).fold(0, u64::saturating_add);
         let (carried_bytes, single) = (action.carried_bytes(|_| true), matches!(work, Work::Closure(_)));
         self.tally.of(id).ready += i64::from(single);
         // A closure that has left its range goes before the rest of it.
-        self.queue
-            .push(Queued { work, since: env.now, carried_bytes, held_bytes }, single && query.fans_out());
+        let front =
+            query.fans_out() && matches!(&work, Work::Closure(closure) if closure.course != Course::Asked);
+        self.queue.push(Queued { work, since: env.now, carried_bytes, held_bytes }, front);
     }
 
     /// Takes from one end of a rule's queue.
@@ -163,10 +192,10 @@ impl Job {
         matches!(action, Action::Run { .. }) && self.stays_here(rule, action)
     }
 
-    pub fn can_start(&self, env: &Env<'_>) -> bool {
+    pub fn can_start(&self, core: &Core) -> bool {
         // Claims take a round trip, so a few are sent ahead; more would expand the range before its time.
-        let may_expand = !env.congested && self.claims.pending() < 2 * env.slots();
-        let next = self.queue.next().and_then(|(_, queue)| queue.front());
+        let may_expand = !core.congested && self.claims.pending() < 2 * core.slots();
+        let next = self.queue.next().and_then(|(_, queue)| queue.front()).filter(|_| !self.is_resting(core));
         next.is_some_and(|queued| may_expand || matches!(queued.work, Work::Closure(_)))
     }
 
@@ -206,11 +235,7 @@ impl Job {
                     let home = self.roster.home(self.wiring.key(id, &binding));
                     env.route(self.id, home, JobMessage::Seed { rule: id, binding });
                 } else {
-                    closure = self.clear(
-                        env,
-                        Closure { rule: id, binding, action: range.action.share(1), tries: 0 },
-                        false,
-                    );
+                    closure = self.clear(env, Closure::new(id, binding, range.action.share(1)), false);
                 }
             }
         }

@@ -1,140 +1,301 @@
-//! Closures in slots: fetching their inputs, starting them, their time limits, and their outcomes.
+//! Attempts: closures in slots, from fetching their inputs to their outcomes.
+//!
+//! An attempt that has started outlives its generation as an *orphan*. It leaves a receipt like any other, and the
+//! next generation adopts it if it reaches the same closure.
 
 use std::collections::BTreeSet;
+use std::mem;
+use std::sync::Arc;
 use std::time::Duration;
 
-use ride_closure::{Code, Rule};
+use ride_closure::RuleId;
 use ride_overlay::Time;
 
-use super::work::Closure;
+use super::echo::Credit;
+use super::work::{Closure, Course, Work};
 use super::{Env, Job};
-use crate::{AttemptId, Block, BlockId, Effect, Fault, Input, Made, Outcome, Task};
+use crate::disk::Wait;
+use crate::message::JobMessage;
+use crate::receipt::{Receipt, Subject, Verdict};
+use crate::{AttemptId, Block, BlockId, Book, Effect, Fault, Input, Made, Miss, Outcome, Step, Stored, Task};
 
 /// How many failures' folders each node keeps for a job.
 const FOLDERS_KEPT_MAX: usize = 3;
 
 pub(super) struct Attempt {
     pub closure: Closure,
-    /// The blocks that must be fetched before it starts.
-    missing: BTreeSet<BlockId>,
+    /// `None` if receipts are off.
+    subject: Option<Subject>,
+    /// The generation that it is part of, until another adopts it.
+    generation: u64,
+    is_orphan: bool,
+    /// The blocks that must be fetched before it starts, and those that it keeps in the store.
+    pub missing: BTreeSet<BlockId>,
+    pub lent: Vec<BlockId>,
+    slots: usize,
+    /// Whether others still hold some of its slots.
+    is_crowded: bool,
+    state: State,
+    /// The generation that noted its start.
+    noted: Option<u64>,
     /// When it took its slot, and then when its code started.
     pub since: Time,
     limit: Option<Duration>,
-    stopped: bool,
+}
+
+enum State {
+    Preparing,
+    /// The note of its start is on its way to a second node.
+    Noting,
+    Started,
+    /// Its processes are being ended.
+    Overdue,
+    Interrupted,
+    /// It finished while the job was frozen. The state before that says whether it was stopped.
+    Finished(Box<(Outcome, State)>),
 }
 
 impl Attempt {
+    pub fn is_orphan(&self) -> bool {
+        self.is_orphan
+    }
+
+    pub fn has_started(&self) -> bool {
+        !matches!(self.state, State::Preparing | State::Noting)
+    }
+
+    /// What a new generation can know it by.
+    pub fn adoptable(&self) -> Option<(Subject, u64)> {
+        Some((
+            self.subject.filter(|_| self.is_orphan && !matches!(self.state, State::Interrupted))?,
+            self.generation,
+        ))
+    }
+
     fn deadline(&self) -> Option<Time> {
-        self.limit.filter(|_| !self.stopped).map(|limit| self.since.saturating_add(limit))
+        self.limit
+            .filter(|_| matches!(self.state, State::Started))
+            .map(|limit| self.since.saturating_add(limit))
     }
 }
 
 impl Job {
-    pub fn running(&self) -> usize {
-        self.running.len()
+    pub fn slots_taken(&self) -> usize {
+        self.running.values().map(|attempt| attempt.slots).sum()
     }
 
     pub fn runs(&self, attempt: AttemptId) -> bool {
         self.running.contains_key(&attempt)
     }
 
-    pub fn fetches(&self, block: BlockId) -> bool {
-        self.holdings.fetches(block)
-    }
-
-    /// Returns whether a closure took the slot.
-    pub fn start_next(&mut self, env: &mut Env<'_>, id: AttemptId) -> bool {
-        let Some(closure) = self.next_for_slot(env) else { return false };
-        let files = match &self.wiring.plan.rules[closure.rule].code {
-            Code::Shell { files, .. } => files,
-            Code::Program { file, .. } => file.as_slice(),
-            _ => &[],
+    /// Gives the number of slots that a closure took, which may be more than are `free`.
+    pub fn start_next(&mut self, env: &mut Env<'_>, id: AttemptId, free: usize) -> usize {
+        let Some(closure) = self.next_for_slot(env) else { return 0 };
+        let rule = &self.wiring.plan.rules[closure.rule];
+        let cores =
+            if closure.course == Course::Alone { u32::MAX } else { rule.options.cores_for(closure.tries) };
+        let slots = env.slots().min(cores as usize).max(1);
+        let code =
+            Vec::from_iter(rule.code.files().iter().map(|&file| self.admission.code_files[file].clone()));
+        let inputs = self.absences.filled(&closure.action);
+        let mut attempt = Attempt {
+            subject: env.core.config.tuning.receipts.then(|| self.subject(env, &closure)),
+            closure,
+            generation: self.id.generation,
+            is_orphan: false,
+            missing: BTreeSet::new(),
+            lent: Vec::new(),
+            slots,
+            is_crowded: slots > free,
+            state: State::Preparing,
+            noted: None,
+            since: env.now,
+            limit: None,
         };
-        let code = files.iter().map(|&file| &self.admission.code_files[file]);
-        let stored =
-            closure.action.inputs().iter().flat_map(Input::blocks).chain(code).filter_map(Block::stored);
-        let missing =
-            stored.filter(|stored| !self.holdings.obtain(env, stored)).map(|stored| stored.id).collect();
-        self.tally.of(closure.rule).running += 1;
-        self.running.insert(id, Attempt { closure, missing, since: env.now, limit: None, stopped: false });
-        self.start_if_supplied(env, id);
-        true
+        for stored in inputs.iter().flat_map(Input::blocks).chain(&code).filter_map(Block::stored) {
+            if self.obtain(env, stored) {
+                env.core.stock.lend(stored);
+                attempt.lent.push(stored.id);
+            } else if attempt.missing.insert(stored.id) && stored.holder == env.me {
+                self.suffer(
+                    env,
+                    stored,
+                    Miss::Spoilt(stored.id, format!("node {} no longer has the block", env.me)),
+                );
+            }
+        }
+        self.tally.of(attempt.closure.rule).running += 1;
+        self.running.insert(id, attempt);
+        self.start_if_ready(env, id);
+        slots
     }
 
-    pub fn fetched(&mut self, env: &mut Env<'_>, block: BlockId, result: Result<(), String>) {
-        self.holdings.fetched(env, block, result.is_ok());
-        let waiting =
-            self.running.iter_mut().filter_map(|(id, attempt)| attempt.missing.remove(&block).then_some(*id));
-        for id in waiting.collect::<Vec<_>>() {
-            match &result {
-                Ok(()) => self.start_if_supplied(env, id),
-                Err(cause) => {
-                    let Some(mut attempt) = self.vacate(env, id) else { continue };
-                    attempt.closure.tries = attempt.closure.tries.saturating_add(1);
-                    self.try_again(
-                        env,
-                        attempt.closure,
-                        Fault::new(format!("an input could not be fetched: {cause}")),
-                    );
-                }
-            }
+    /// Call it only when the node's attempts fit in its slots.
+    pub fn start_the_waiting(&mut self, env: &mut Env<'_>) {
+        self.running.values_mut().for_each(|attempt| attempt.is_crowded = false);
+        self.unstarted().into_iter().for_each(|id| self.start_if_ready(env, id));
+    }
+
+    pub fn witnessed(&mut self, env: &mut Env<'_>, id: AttemptId) {
+        if let Some(attempt) =
+            self.running.get_mut(&id).filter(|attempt| matches!(attempt.state, State::Noting))
+        {
+            attempt.state = State::Preparing;
+            self.start_if_ready(env, id);
         }
     }
 
-    fn start_if_supplied(&mut self, env: &mut Env<'_>, id: AttemptId) {
+    pub(super) fn start_if_ready(&mut self, env: &mut Env<'_>, id: AttemptId) {
+        let is_ready = |attempt: &Attempt| {
+            matches!(attempt.state, State::Preparing) && attempt.missing.is_empty() && !attempt.is_crowded
+        };
+        if self.is_resting(env.core) || !self.running.get(&id).is_some_and(is_ready) {
+            return;
+        }
         let Some(mut attempt) = self.running.remove(&id) else { return };
-        if attempt.missing.is_empty() {
-            let (plan, closure) = (&self.wiring.plan, &mut attempt.closure);
-            let options = &plan.rules[closure.rule].options;
-            let try_number = closure.tries;
-            attempt.limit = options.time.get(try_number as usize).or(options.time.last()).copied();
-            attempt.since = env.now;
-            self.note_start(env, closure);
-            env.out.push(Effect::Start(Box::new(Task {
-                attempt: id,
-                job: self.id,
-                plan: plan.clone(),
-                rule: closure.rule,
-                binding: closure.binding.clone(),
-                try_number,
-                alternative: closure.action.alternative(),
-                inputs: closure.action.inputs().to_vec(),
-                code_files: self.admission.code_files.clone(),
-                keep_folder: try_number >= options.retries && self.tally.failed < FOLDERS_KEPT_MAX,
-            })));
+        match attempt.subject.filter(|_| self.admission.guarded && attempt.noted.is_none()) {
+            Some(subject) => {
+                let started =
+                    Verdict::Started { attempt: id.0, alone: attempt.closure.course == Course::Alone };
+                self.write_receipt(env, self.receipt(env, subject, Duration::ZERO, started));
+                env.core.journal.flush(env.me, &mut env.core.outbox, env.out);
+                match self.buddy(env) {
+                    Some(buddy) => env.route(self.id, buddy, JobMessage::Witness(env.me, id.0)),
+                    None => env.core.chores.sync(
+                        Wait::Start(id),
+                        Book::Receipts(self.id.job, self.epoch),
+                        Vec::new(),
+                        env.out,
+                    ),
+                }
+                (attempt.state, attempt.noted) = (State::Noting, Some(self.id.generation));
+            }
+            None => {
+                let (plan, closure) = (&self.wiring.plan, &mut attempt.closure);
+                let (options, try_number) = (&plan.rules[closure.rule].options, closure.tries);
+                (attempt.state, attempt.limit, attempt.since) =
+                    (State::Started, options.time_for(try_number), env.now);
+                self.note_start(env, closure);
+                env.out.push(Effect::Start(Box::new(Task {
+                    attempt: id,
+                    job: self.id.job,
+                    plan: plan.clone(),
+                    rule: closure.rule,
+                    binding: closure.binding.clone(),
+                    try_number,
+                    cores: options.cores_for(try_number).min(attempt.slots as u32),
+                    alternative: closure.action.alternative(),
+                    inputs: self.absences.filled(&closure.action),
+                    code_files: self.admission.code_files.clone(),
+                    keep_folder: try_number >= options.retries && self.tally.failed < FOLDERS_KEPT_MAX,
+                })));
+            }
         }
         self.running.insert(id, attempt);
     }
 
     pub fn finished(&mut self, env: &mut Env<'_>, id: AttemptId, outcome: Outcome) {
-        let Some(Attempt { closure, since, limit, stopped, .. }) = self.vacate(env, id) else { return };
-        let elapsed = env.now - since;
-        let mean = self.queue.run_times.entry(closure.rule).or_insert(elapsed);
-        *mean = (*mean * 3 + elapsed) / 4;
-        let mut fault = match outcome {
-            Outcome::Made(made) if self.is_live() && fills(&self.wiring.plan.rules[closure.rule], &made) => {
-                return self.succeed(env, closure, made, elapsed);
-            }
-            Outcome::Made(made) => {
-                let blocks = made.iter().flat_map(Made::blocks).filter_map(Block::stored);
-                env.out.extend(blocks.map(|stored| Effect::Free(stored.id)));
-                Fault::new("its executor gave other results than the closure names")
-            }
-            Outcome::Failed(fault) => fault,
-        };
-        if let Some(limit) = limit.filter(|_| stopped) {
-            fault.cause = format!("it passed its time limit of {}", humantime::format_duration(limit));
+        if let Some(attempt) = self.running.get_mut(&id).filter(|_| self.frozen) {
+            let before = mem::replace(&mut attempt.state, State::Interrupted);
+            return attempt.state = State::Finished(Box::new((outcome, before)));
         }
-        if self.is_live() {
-            self.try_again(env, closure, fault);
+        let Some(attempt) = self.vacate(env, id) else { return };
+        let Attempt { closure, subject, generation, is_orphan, state, since, limit, .. } = attempt;
+        let (elapsed, rule) = (env.now - since, closure.rule);
+        let verdict = match (outcome, state) {
+            (Outcome::Made(made), _) => self.take_results(env, rule, subject, made, elapsed),
+            (Outcome::Spoilt(block), _) => {
+                return self.read_spoilt(env, (!is_orphan).then_some(closure), block);
+            }
+            (_, State::Interrupted) => return self.put_back(env, (!is_orphan).then_some(closure)),
+            (Outcome::NoRoom(_), _) if env.core.stock.empty_cache() => {
+                env.branch("the cache makes room");
+                return self.put_back(env, (!is_orphan).then_some(closure));
+            }
+            (Outcome::Failed(mut fault) | Outcome::NoRoom(mut fault), state) => {
+                if let (Some(limit), State::Overdue) = (limit, state) {
+                    fault.cause =
+                        format!("it passed its time limit of {}", humantime::format_duration(limit));
+                }
+                Err(fault)
+            }
+        };
+        let verdict =
+            verdict.map_or_else(|fault| Verdict::Failed(Box::new(fault), closure.tries), Verdict::Made);
+        let is_last = matches!(verdict, Verdict::Made(_))
+            || closure.tries > self.wiring.plan.rules[rule].options.retries;
+        if let Some(subject) = subject.filter(|_| is_last) {
+            let receipt = Receipt { generation, ..self.receipt(env, subject, elapsed, verdict.clone()) };
+            self.recalls.unadopted.extend(is_orphan.then(|| (subject, receipt.clone())));
+            self.write_receipt(env, receipt);
+        }
+        if is_orphan {
+            return;
+        }
+        let mean = self.queue.run_times.entry(rule).or_insert(elapsed);
+        *mean = (*mean * 3 + elapsed) / 4;
+        match verdict {
+            Verdict::Made(made) if closure.remake.is_some() => self.end_remake(env, closure, Some(made)),
+            Verdict::Made(made) => self.succeed(env, closure, made, &Credit::ran(elapsed)),
+            Verdict::Failed(fault, _) => self.try_again(env, closure, *fault),
+            _ => {}
         }
     }
 
-    fn vacate(&mut self, env: &Env<'_>, id: AttemptId) -> Option<Attempt> {
-        let attempt = self.running.remove(&id)?;
-        self.tally.of(attempt.closure.rule).running -= 1;
-        self.slot_time += env.now - attempt.since;
-        Some(attempt)
+    /// Acts on the outcomes that came while the job was frozen.
+    pub(super) fn take_outcomes(&mut self, env: &mut Env<'_>) {
+        for id in Vec::from_iter(self.running.keys().copied()) {
+            let Some(attempt) = self.running.get_mut(&id) else { continue };
+            match mem::replace(&mut attempt.state, State::Interrupted) {
+                State::Finished(finished) => {
+                    attempt.state = finished.1;
+                    self.finished(env, id, finished.0);
+                }
+                state => attempt.state = state,
+            }
+        }
+    }
+
+    /// Gives a closure of this generation the attempt that an earlier one started here, or what came of it.
+    pub(super) fn adopt(&mut self, env: &mut Env<'_>, closure: Closure) {
+        let subject = self.subject(env, &closure);
+        let is_it = |attempt: &&mut Attempt| attempt.adoptable().is_some_and(|(other, _)| other == subject);
+        if let Some(attempt) = self.running.values_mut().find(is_it) {
+            env.branch("a running closure is adopted");
+            env.note(self.id, || Step::recalled(&closure));
+            self.tally.of(closure.rule).running += 1;
+            attempt.closure = Closure { tries: attempt.closure.tries, ..closure };
+            (attempt.is_orphan, attempt.generation) = (false, self.id.generation);
+        } else if let Some(receipt) = self.recalls.unadopted.remove(&subject) {
+            self.replay(env, closure, receipt, true, Default::default());
+        } else {
+            self.enqueue(env, Work::Closure(closure));
+        }
+    }
+
+    /// At the end of a generation.
+    pub(super) fn orphan_attempts(&mut self, env: &mut Env<'_>) {
+        self.unstarted().into_iter().for_each(|id| _ = self.vacate(env, id));
+        self.running.values_mut().for_each(|attempt| attempt.is_orphan = true);
+        self.take_outcomes(env);
+    }
+
+    /// Stops every attempt, at no cost of a try. In a live generation they go back to the queue, for others to take.
+    pub fn interrupt(&mut self, env: &mut Env<'_>) {
+        for id in self.unstarted() {
+            let closure = self.vacate(env, id).map(|attempt| attempt.closure);
+            closure.into_iter().for_each(|closure| self.enqueue(env, Work::Closure(closure)));
+        }
+        self.stop_where(env, |_| true, || State::Interrupted);
+    }
+
+    /// No closure of a complete rule will come to adopt them.
+    pub(super) fn stop_orphans(&mut self, env: &mut Env<'_>, rule: RuleId) {
+        self.stop_where(
+            env,
+            |attempt| attempt.is_orphan && attempt.closure.rule == rule,
+            || State::Interrupted,
+        );
     }
 
     pub(super) fn time_limit(&self) -> Option<Time> {
@@ -142,28 +303,77 @@ impl Job {
     }
 
     pub(super) fn stop_overdue(&mut self, env: &mut Env<'_>) {
-        self.stop_where(env, |attempt, now| attempt.deadline().is_some_and(|deadline| deadline <= now));
+        let now = env.now;
+        self.stop_where(
+            env,
+            |attempt| attempt.deadline().is_some_and(|deadline| deadline <= now),
+            || State::Overdue,
+        );
     }
 
-    pub(super) fn stop_attempts(&mut self, env: &mut Env<'_>) {
-        self.running.retain(|_, attempt| attempt.missing.is_empty());
-        self.stop_where(env, |attempt, _| !attempt.stopped);
+    pub(super) fn vacate(&mut self, env: &mut Env<'_>, id: AttemptId) -> Option<Attempt> {
+        let mut attempt = self.running.remove(&id)?;
+        if !attempt.is_orphan {
+            self.tally.of(attempt.closure.rule).running -= 1;
+        }
+        self.slot_time += (env.now - attempt.since) * attempt.slots as u32;
+        attempt.lent.drain(..).for_each(|block| env.core.stock.give_back(block));
+        if let Some((subject, generation)) = attempt.subject.zip(attempt.noted) {
+            let stopped = self.receipt(env, subject, Duration::ZERO, Verdict::Stopped { attempt: id.0 });
+            self.write_receipt(env, Receipt { generation, ..stopped });
+        }
+        Some(attempt)
     }
 
-    fn stop_where(&mut self, env: &mut Env<'_>, wanted: impl Fn(&Attempt, Time) -> bool) {
-        for (&id, attempt) in self.running.iter_mut().filter(|(_, attempt)| wanted(attempt, env.now)) {
-            attempt.stopped = true;
-            env.out.push(Effect::Stop(id));
+    /// Whether these are the results that the rule names.
+    pub(super) fn fills(&self, rule: RuleId, made: &[Made]) -> bool {
+        let results = &self.wiring.plan.rules[rule].results;
+        made.len() == results.len()
+            && results.iter().zip(made).all(|(result, made)| match made {
+                Made::One(_) => !result.template.is_many(),
+                Made::Many(_) => result.template.is_many(),
+                Made::Unwritten => result.optional,
+            })
+    }
+
+    /// Enters the stored blocks in the stock.
+    fn take_results(
+        &mut self,
+        env: &mut Env<'_>,
+        rule: RuleId,
+        subject: Option<Subject>,
+        mut made: Vec<Made>,
+        elapsed: Duration,
+    ) -> Result<Vec<Made>, Fault> {
+        let worth = Credit::ran(elapsed).worth(env, &made);
+        for block in made.iter_mut().flat_map(Made::blocks_mut) {
+            if let Block::Stored(stored) = block {
+                *stored =
+                    Arc::new(Stored { lineage: subject.map_or(0, |s| s.lineage()), ..(**stored).clone() });
+                env.core.stock.add(stored, self.id.job, worth);
+            }
+        }
+        let wrong = || Fault::new("its executor gave other results than the closure names");
+        self.fills(rule, &made).then_some(made).ok_or_else(wrong)
+    }
+
+    /// Queues a closure whose attempt came to nothing through no fault of its own.
+    pub(super) fn put_back(&mut self, env: &mut Env<'_>, closure: Option<Closure>) {
+        if let Some(closure) = closure {
+            self.enqueue(env, Work::Closure(Closure { tries: closure.tries.saturating_sub(1), ..closure }));
         }
     }
-}
 
-/// Whether these are the results that the rule names.
-fn fills(rule: &Rule, made: &[Made]) -> bool {
-    made.len() == rule.results.len()
-        && rule.results.iter().zip(made).all(|(result, made)| match made {
-            Made::One(_) => !result.template.is_many(),
-            Made::Many(_) => result.template.is_many(),
-            Made::Unwritten => result.optional,
-        })
+    fn unstarted(&self) -> Vec<AttemptId> {
+        self.running.iter().filter(|(_, attempt)| !attempt.has_started()).map(|(&id, _)| id).collect()
+    }
+
+    fn stop_where(&mut self, env: &mut Env<'_>, wanted: impl Fn(&Attempt) -> bool, state: fn() -> State) {
+        for (&id, attempt) in &mut self.running {
+            if matches!(attempt.state, State::Started) && wanted(attempt) {
+                attempt.state = state();
+                env.out.push(Effect::Stop(id));
+            }
+        }
+    }
 }

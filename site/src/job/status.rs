@@ -1,12 +1,12 @@
 //! Telling of a job that is under way: its status, its blocks, and what its closures are doing.
 
 use ride_closure::{Binding, Code, Name, RuleId};
-use ride_overlay::Time;
+use ride_overlay::{Time, View};
 
 use super::Job;
-use super::home::Origin;
-use super::life::Phase;
+use super::origin::Origin;
 use super::work::Work;
+use crate::block::Custody;
 use crate::desk::Answer;
 use crate::memory::{Fate, Memory, Stage};
 use crate::{Counts, JobState, JobStatus, RULES_SHOWN_MAX, RuleStatus, TypedName};
@@ -15,26 +15,11 @@ use crate::{Counts, JobState, JobStatus, RULES_SHOWN_MAX, RuleStatus, TypedName}
 const WAITS_REMEMBERED_MAX: usize = 1000;
 
 impl Job {
-    /// Only the origin has the counts.
-    pub fn status(&self, now: Time) -> JobStatus {
-        if let Phase::Ending { status, .. } = &self.phase {
-            return (**status).clone();
-        }
-        let mut status = JobStatus {
-            job: self.id,
-            origin: self.origin(),
-            file: self.wiring.plan.file.clone(),
-            submitted_at: self.admission.submitted_at,
-            state: JobState::Running,
-            elapsed: now - self.began,
-            closures: Counts::default(),
-            rules: Vec::new(),
-            nodes: Vec::new(),
-            failures: Vec::new(),
-            stuck: Vec::new(),
-            remark: None,
-        };
-        let Some(origin) = &self.origin else { return status };
+    /// Only the origin has it.
+    pub fn status(&self, now: Time) -> Option<JobStatus> {
+        let origin = self.origin.as_ref()?;
+        let state = if self.suspended { JobState::Suspended } else { JobState::Running };
+        let mut status = JobStatus { state, elapsed: now - self.began, ..origin.bare_status.clone() };
         let conductor = &origin.conductor;
         for id in 0..self.wiring.plan.rules.len() {
             let row = self.rule_status(origin, id);
@@ -58,24 +43,32 @@ impl Job {
             homes.chain(joiners).map(|node| (node, conductor.ran.get(&node).copied().unwrap_or(0))).collect();
         status.failures.clone_from(&conductor.failures);
         status.stuck.clone_from(&conductor.stuck);
+        status.foreseen.clone_from(&conductor.foreseen);
         status.remark = self.silent_nodes(now).or_else(|| self.outside_wait(origin, &status));
-        status
+        Some(status)
     }
 
-    pub(super) fn last_status(&self, now: Time, state: JobState, remark: Option<String>) -> JobStatus {
-        let mut status = JobStatus { state, remark, ..self.status(now) };
+    pub(super) fn last_status(
+        &self,
+        now: Time,
+        state: JobState,
+        remark: Option<String>,
+    ) -> Option<JobStatus> {
+        let mut status = JobStatus { state, remark, ..self.status(now)? };
         for counts in status.rules.iter_mut().map(|rule| &mut rule.closures).chain([&mut status.closures]) {
             (counts.running, counts.ready, counts.waiting) = (0, 0, 0);
         }
-        status
+        Some(status)
     }
 
     fn rule_status(&self, origin: &Origin, id: RuleId) -> RuleStatus {
         let (rule, conductor) = (&self.wiring.plan.rules[id], &origin.conductor);
-        let (totals, complete) = (&conductor.totals[id], conductor.is_complete(id));
+        let (totals, complete) = (&conductor.totals[id], conductor.is_complete(&self.wiring, id));
         let count = |total: i64| total.max(0) as u64;
         let closures = Counts {
             ran: count(totals.ran),
+            reused: count(totals.reused),
+            foreseen: count(totals.foreseen),
             failed: count(totals.failed),
             skipped: count(totals.skipped),
             stuck: conductor.stuck_counts.get(&id).copied().unwrap_or(0),
@@ -83,7 +76,7 @@ impl Job {
             ready: count(totals.ready),
             waiting: if complete { 0 } else { count(totals.waiting) },
         };
-        let ended = [closures.failed, closures.skipped, closures.stuck]
+        let ended = [closures.reused, closures.foreseen, closures.failed, closures.skipped, closures.stuck]
             .into_iter()
             .fold(closures.ran, u64::saturating_add);
         let total = self.wiring.queries[id].closure_count(rule).or(complete.then_some(ended));
@@ -97,7 +90,7 @@ impl Job {
             || status.nodes.len() > self.roster.members().len()
             || status.closures.running > 0;
         if let Some((path, _)) = origin.loading.values().next() {
-            Some(format!("it waits for a terminal to load {path}; `ride wait {}` attaches one", self.id))
+            Some(format!("it waits for a terminal to load {path}; `ride wait {}` attaches one", self.id.job))
         } else {
             (needs_slots && !has_slots).then(|| "it waits for a node with slots to join".to_owned())
         }
@@ -105,12 +98,15 @@ impl Job {
 
     pub fn get(&self, name: &TypedName) -> Answer {
         self.memory.get(name, |name| {
-            self.holdings.find(name).or_else(|| self.shard.held(&self.wiring, name).cloned())
+            let held = self.holdings.find(name).or_else(|| self.shard.held(&self.wiring, name).cloned());
+            held.filter(|block| {
+                block.stored().is_none_or(|stored| self.is_live() && stored.custody != Custody::Absent)
+            })
         })
     }
 
-    pub fn why(&self, now: Time, name: &TypedName) -> Answer {
-        self.memory.why(name, false, |name| self.unfinished(now, name))
+    pub fn why(&self, now: Time, view: &View, name: &TypedName) -> Answer {
+        self.memory.why(name, view, |name| self.unfinished(now, name))
     }
 
     /// Notes for `why` what still waits here, before the shard forgets it.
@@ -156,6 +152,8 @@ impl Counts {
     fn add(&mut self, other: Self) {
         let sum = |mine: &mut u64, theirs| *mine = mine.saturating_add(theirs);
         sum(&mut self.ran, other.ran);
+        sum(&mut self.reused, other.reused);
+        sum(&mut self.foreseen, other.foreseen);
         sum(&mut self.failed, other.failed);
         sum(&mut self.skipped, other.skipped);
         sum(&mut self.stuck, other.stuck);

@@ -7,13 +7,13 @@ use ride_overlay::{NodeId, Time};
 use serde::{Deserialize, Serialize};
 
 use super::queue::Queued;
-use super::work::{CARRIED_BYTES_MAX, Range, Work};
+use super::work::{CARRIED_BYTES_MAX, Course, Range, Work};
 use super::{Env, Job, Load};
 use crate::message::JobMessage;
 use crate::system;
 
 /// What a move is taken to cost. An encrypted link between nearby nodes carries about this much.
-const TRANSFER_BYTES_PER_SECOND: f64 = 200e6;
+pub(super) const TRANSFER_BYTES_PER_SECOND: f64 = 200e6;
 
 /// A shorter range of closures that need no slot is done before it could be moved.
 const INSTANT_RANGE_MIN: u64 = 1024;
@@ -40,7 +40,7 @@ pub(crate) enum Need {
 impl Job {
     pub(super) fn trade(&mut self, env: &mut Env<'_>, load: Load) {
         let parent = self.tree.parent();
-        if parent.is_none() && self.tree.children().is_empty() {
+        if self.is_resting(env.core) || (parent.is_none() && self.tree.children().is_empty()) {
             return;
         }
         for need in [Need::Idle, Need::Share] {
@@ -110,11 +110,12 @@ impl Job {
 
     fn wants(&self, env: &Env<'_>, need: Need, load: Load) -> bool {
         let queue = &self.queue;
-        let has_work = queue.ready_count + queue.instant.len() + queue.ranges.len() > 0;
+        let has_work =
+            queue.ready_count + queue.instant.len() + queue.ranges.len() + self.recalls.pending() > 0;
         !has_work
             && match need {
                 Need::Idle => load.free_slots > 0,
-                Need::Share => load.free_slots == 0 && self.running() < env.slots().div_ceil(load.jobs),
+                Need::Share => load.free_slots == 0 && self.slots_taken() < env.slots().div_ceil(load.jobs),
             }
     }
 
@@ -179,10 +180,11 @@ impl Job {
     /// taken to be as long again as it has been so far.
     fn movable_at(&self, env: &Env<'_>, queued: &Queued) -> Time {
         let bytes = queued.held_bytes.saturating_add(queued.carried_bytes);
-        if env.slots() == 0 || bytes < FREE_BYTES_MAX {
+        let is_placed = matches!(&queued.work, Work::Closure(closure) if closure.course == Course::Alone);
+        if env.slots() == 0 || (bytes < FREE_BYTES_MAX && !is_placed) {
             return queued.since;
         }
-        if queued.carried_bytes > CARRIED_BYTES_MAX {
+        if queued.carried_bytes > CARRIED_BYTES_MAX || is_placed {
             return Time::MAX;
         }
         let ahead = match &queued.work {

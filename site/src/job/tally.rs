@@ -9,10 +9,11 @@ use ride_overlay::NodeId;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use crate::Failure;
+use crate::{Failure, Foreseen};
 
 /// A job's status lists this many failures, and counts the rest.
 pub(super) const FAILURES_SHOWN_MAX: usize = 20;
+pub(super) const FORESEEN_SHOWN_MAX: usize = 1000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct News {
@@ -21,6 +22,8 @@ pub(crate) struct News {
     /// Rules whose leftovers the origin wants to see.
     pub census: Vec<RuleId>,
     pub complete: Vec<RuleId>,
+    /// Complete rules with no dormant closure, whose shared inputs nothing can read any more.
+    pub spent: Vec<RuleId>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -28,6 +31,7 @@ pub(crate) struct Report {
     pub counters: BTreeMap<RuleId, Counters>,
     pub ran: Vec<(NodeId, u64)>,
     pub failures: Vec<Failure>,
+    pub foreseen: Vec<Foreseen>,
     pub holes: Vec<Hole>,
     pub census: BTreeMap<RuleId, Census>,
 }
@@ -42,7 +46,11 @@ pub(crate) struct Counters {
     pub waiting: i64,
     pub ready: i64,
     pub running: i64,
+    /// Recalled closures that may have to run again.
+    pub dormant: i64,
     pub ran: i64,
+    pub reused: i64,
+    pub foreseen: i64,
     pub failed: i64,
     pub skipped: i64,
 }
@@ -52,6 +60,9 @@ pub(super) struct Tally {
     rules: Vec<RuleTally>,
     touched: Vec<RuleId>,
     failures: Vec<Failure>,
+    foreseen: Vec<Foreseen>,
+    /// Of the closures that ran, those that did so in an earlier generation, by node.
+    recalled: BTreeMap<NodeId, u64>,
     holes: Vec<Hole>,
     /// The holes without a binding that this site has reported.
     whole_holes: FxHashSet<(Pattern, Cause)>,
@@ -71,7 +82,12 @@ struct RuleTally {
 impl News {
     pub fn fits(&self, wiring: &Wiring) -> bool {
         self.seals.iter().all(|(port, _)| wiring.has(*port))
-            && self.census.iter().chain(&self.complete).all(|&rule| rule < wiring.queries.len())
+            && self
+                .census
+                .iter()
+                .chain(&self.complete)
+                .chain(&self.spent)
+                .all(|&rule| rule < wiring.queries.len())
     }
 }
 
@@ -97,10 +113,16 @@ impl Report {
         self.holes.extend(other.holes);
         self.failures.extend(other.failures);
         self.failures.truncate(FAILURES_SHOWN_MAX);
+        self.foreseen.extend(other.foreseen);
+        self.foreseen.truncate(FORESEEN_SHOWN_MAX);
     }
 }
 
 impl Counters {
+    pub fn clear_gauges(&mut self) {
+        (self.waiting, self.ready, self.running, self.dormant) = (0, 0, 0, 0);
+    }
+
     pub fn add(&mut self, other: Self) {
         let sum = |mine: &mut i64, theirs| *mine = mine.saturating_add(theirs);
         sum(&mut self.opened, other.opened);
@@ -109,7 +131,10 @@ impl Counters {
         sum(&mut self.waiting, other.waiting);
         sum(&mut self.ready, other.ready);
         sum(&mut self.running, other.running);
+        sum(&mut self.dormant, other.dormant);
         sum(&mut self.ran, other.ran);
+        sum(&mut self.reused, other.reused);
+        sum(&mut self.foreseen, other.foreseen);
         sum(&mut self.failed, other.failed);
         sum(&mut self.skipped, other.skipped);
     }
@@ -122,6 +147,8 @@ impl Tally {
             rules,
             touched: Vec::new(),
             failures: Vec::new(),
+            foreseen: Vec::new(),
+            recalled: BTreeMap::new(),
             holes: Vec::new(),
             whole_holes: FxHashSet::default(),
             failed: 0,
@@ -138,6 +165,21 @@ impl Tally {
 
     pub fn has_changes(&self) -> bool {
         !self.touched.is_empty()
+    }
+
+    /// `recalled` is the node of its receipt, and whether that is from an earlier job.
+    pub fn succeed(&mut self, rule: RuleId, recalled: Option<(NodeId, bool)>) {
+        match recalled {
+            Some((_, true)) => return self.of(rule).reused += 1,
+            Some((node, false)) => *self.recalled.entry(node).or_default() += 1,
+            None => {}
+        }
+        self.of(rule).ran += 1;
+    }
+
+    pub fn foresee(&mut self, rule: RuleId, foreseen: impl FnOnce() -> Foreseen) {
+        self.of(rule).foreseen += 1;
+        self.foreseen.extend((self.foreseen.len() < FORESEEN_SHOWN_MAX).then(foreseen));
     }
 
     pub fn fail(&mut self, rule: RuleId, failure: impl FnOnce() -> Failure) {
@@ -163,10 +205,12 @@ impl Tally {
     pub fn take(&mut self, me: NodeId, waiting: impl Fn(RuleId) -> u64) -> Report {
         let mut report = Report {
             failures: mem::take(&mut self.failures),
+            foreseen: mem::take(&mut self.foreseen),
             holes: mem::take(&mut self.holes),
+            ran: mem::take(&mut self.recalled).into_iter().collect(),
             ..Report::default()
         };
-        let mut ran = 0;
+        let mut ran = -(report.ran.iter().map(|(_, ran)| *ran).sum::<u64>() as i64);
         for rule in self.touched.drain(..) {
             let tally = &mut self.rules[rule];
             let now = waiting(rule) as i64;

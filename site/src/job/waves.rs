@@ -6,9 +6,9 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ride_overlay::membership::SILENCE_MAX;
 use ride_overlay::{NodeId, Time};
 
+use super::origin::Stage;
 use super::tally::{News, Report};
 use super::{Env, Job};
 use crate::message::JobMessage;
@@ -56,8 +56,9 @@ impl Job {
         for &rule in &news.complete {
             self.remember_waits(rule);
             self.shard.close(&self.wiring, rule, &mut self.matches);
-            self.holdings.rule_is_complete(env, rule);
+            self.stop_orphans(env, rule);
         }
+        news.spent.iter().for_each(|&rule| self.release_shared(env, rule));
         for (port, holes) in news.seals.iter().filter(|_| self.is_home) {
             self.shard.seal(&self.wiring, *port, holes, &mut self.matches);
             self.tally.of(port.rule);
@@ -91,7 +92,10 @@ impl Job {
         } else if self.wave_deadline(env).is_some_and(|due| due <= env.now) {
             match (&self.wave.sum, &mut self.origin) {
                 (Some(_), Some(origin)) => (origin.pace.late, origin.version) = (true, origin.version + 1),
-                _ => self.begin_wave(env),
+                _ => match self.checkpoint_call(env) {
+                    Some(call) => self.take_call(env, call),
+                    None => self.begin_wave(env),
+                },
             }
         }
     }
@@ -101,11 +105,8 @@ impl Job {
         let began = self.origin.as_ref()?.pace.began;
         let node =
             self.tree.awaited().next().filter(|_| self.wave.sum.is_some() && now >= began + WAVE_PATIENCE)?;
-        let (node, limit) =
-            (self.roster.member(node).map_or(node.to_string(), ToString::to_string), SILENCE_MAX.as_secs());
-        Some(format!(
-            "it waits for node {node} or one beyond it; a node that is silent for {limit} s is lost"
-        ))
+        let node = self.roster.member(node).map_or(node.to_string(), ToString::to_string);
+        Some(format!("it waits for node {node} or one beyond it"))
     }
 
     pub(super) fn wave_deadline(&self, env: &Env<'_>) -> Option<Time> {
@@ -122,12 +123,18 @@ impl Job {
             return unsaid.then_some(env.now);
         };
         let conductor = &origin.conductor;
-        if !self.is_running() {
+        if !self.is_running() || self.round.is_some() || !matches!(origin.stage, Stage::Working) {
             None
-        } else if conductor.has_urgent_news() || (conductor.awaits_proof() && !origin.pace.hurried) {
+        } else if conductor.has_urgent_news()
+            || self.checkpoint_call(env).is_some()
+            || (conductor.awaits_proof() && !origin.pace.hurried)
+        {
             Some(env.now)
         } else {
-            let wanted = self.wants_wave() || conductor.awaits_proof() || !conductor.news.complete.is_empty();
+            let wanted = self.wants_wave()
+                || conductor.awaits_proof()
+                || conductor.has_news()
+                || origin.carried.is_some();
             (wanted || conductor.is_finished()).then_some(origin.pace.next)
         }
     }
@@ -154,11 +161,12 @@ impl Job {
         }
     }
 
-    fn conclude_wave(&mut self, env: &mut Env<'_>, sum: Report) {
+    fn conclude_wave(&mut self, env: &mut Env<'_>, mut sum: Report) {
         let Some(origin) = &mut self.origin else { return };
+        sum.merge(origin.carried.take().unwrap_or_default());
         origin.version += u64::from(mem::take(&mut origin.pace.late) || !sum.counters.is_empty());
         let conductor = &mut origin.conductor;
-        conductor.absorb(sum);
+        conductor.absorb(&self.wiring, sum);
         self.memory.skipped.append(&mut conductor.skipped);
         let pace = &mut origin.pace;
         let pause = ((env.now - pace.last_seal) / PAUSE_DIVISOR).min(PAUSE_MAX).max(env.now - pace.began);

@@ -2,9 +2,11 @@
 
 use ride_closure::{Binding, Cursor, Plan, RuleId};
 use ride_index::Query;
+use ride_overlay::NodeId;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use crate::block::Custody;
 use crate::{Block, Input, Stored};
 
 /// A share in one read of a stored block. Its holder frees the block when all shares have come back, so a range
@@ -20,7 +22,7 @@ const SPLIT_WEIGHT_MIN: Weight = 1 << 64;
 pub(super) const CARRIED_BYTES_MAX: u64 = 256 << 20;
 
 /// About what a name and a block's description take in a message.
-const BLOCK_OVERHEAD_BYTES: u64 = 64;
+pub(super) const BLOCK_OVERHEAD_BYTES: u64 = 64;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Work {
@@ -35,6 +37,18 @@ pub(crate) struct Closure {
     pub action: Action,
     /// How many tries have started.
     pub tries: u32,
+    pub course: Course,
+    /// If it only runs again for its absent results: the site that holds those, and its number for them.
+    pub remake: Option<Box<(NodeId, u64)>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Course {
+    Fresh,
+    /// It has no receipt.
+    Asked,
+    /// A node was lost while it ran, so it takes all the slots of the next.
+    Alone,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,7 +70,26 @@ pub(crate) enum Action {
     Seed,
 }
 
+impl Closure {
+    pub fn new(rule: RuleId, binding: Binding, action: Action) -> Self {
+        Self { rule, binding, action, tries: 0, course: Course::Fresh, remake: None }
+    }
+}
+
 impl Work {
+    pub fn closure_mut(&mut self) -> Option<&mut Closure> {
+        if let Self::Closure(closure) = self { Some(closure) } else { None }
+    }
+
+    pub fn blocks_mut(&mut self) -> impl Iterator<Item = &mut Block> {
+        let action = match self {
+            Self::Closure(closure) => &mut closure.action,
+            Self::Range(range) => &mut range.action,
+        };
+        let inputs = if let Action::Run { inputs, .. } = action { &mut inputs[..] } else { &mut [] };
+        inputs.iter_mut().flat_map(Input::blocks_mut)
+    }
+
     pub fn rule(&self) -> RuleId {
         self.parts().0
     }
@@ -70,11 +103,9 @@ impl Work {
 
     pub fn fits(&self, plan: &Plan) -> bool {
         let (rule, action) = self.parts();
-        let (Some(rule), Action::Run { alternative, inputs, .. }) = (plan.rules.get(rule), action) else {
-            return false;
-        };
-        let width = rule.alternatives.get(*alternative).map(Vec::len).or((*alternative == 0).then_some(0));
-        width == Some(inputs.len())
+        let (Some(rule), alternative) = (plan.rules.get(rule), action.alternative()) else { return false };
+        let width = rule.alternatives.get(alternative).map(Vec::len).or((alternative == 0).then_some(0));
+        (width == Some(action.inputs().len()) || !matches!(action, Action::Run { .. }))
             && match self {
                 Self::Closure(closure) => closure.binding.len() == rule.variables.len(),
                 Self::Range(range) => range.cursor.fits(rule),
@@ -130,6 +161,11 @@ impl Action {
     /// complete, and their copies serve many closures.
     pub fn own_blocks<'a>(&'a self, query: &'a Query) -> impl Iterator<Item = &'a Stored> {
         self.blocks(|input| query.is_direct(input)).filter_map(|block| block.stored().map(|stored| &**stored))
+    }
+
+    pub fn absent_blocks(&self) -> impl Iterator<Item = &Stored> {
+        let stored = self.blocks(|_| true).filter_map(Block::stored);
+        stored.filter(|stored| stored.custody == Custody::Absent).map(|stored| &**stored)
     }
 
     /// About how much the chosen inputs add to a message.

@@ -1,0 +1,416 @@
+//! Links: ordered, reliable batches over connections that are neither, and a watch on who still answers.
+//!
+//! Batches are numbered, and kept until they are acknowledged. A peer that does not answer pings is sought through
+//! third nodes, and the first path that answers carries its packets. So a broken connection costs nothing but time,
+//! and a peer is silent only if those third nodes cannot reach it either.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Batch, Life, Member, NodeId, Time, View};
+
+/// A peer that has not answered for this long is sought on other paths.
+const SEEK_AFTER: Duration = Duration::from_millis(2500);
+/// A link that has just broken is tried this often, for so long. After that the pings do it.
+const SEEK_INTERVAL: Duration = Duration::from_millis(200);
+const SEEK_TIME: Duration = Duration::from_secs(1);
+/// A receiver with nothing to send acknowledges this many batches at once.
+const ACK_BATCHES: u64 = 8;
+/// With more batches than this unacknowledged on one link, the sources of messages should rest.
+const UNACKED_MAX: usize = 512;
+
+/// `M` travels reliably, between members. `L` is loose: it may be lost, and may come from anyone.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Packet<M, L> {
+    from: NodeId,
+    to: NodeId,
+    stamp: Stamp,
+    channel: Option<Head>,
+    batch: Option<(u64, Arc<Batch<M>>)>,
+    probe: Option<Probe>,
+    loose: Vec<L>,
+}
+
+/// What every packet tells of its sender.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Stamp {
+    pub life: Life,
+    /// That of its view.
+    pub version: u64,
+    /// The latest sign of a majority that it has had.
+    pub pulse: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Head {
+    to_life: Life,
+    received: u64,
+}
+
+/// A pong echoes its ping. If it acknowledges less than was `sent` before the ping, batches were lost.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Probe {
+    is_pong: bool,
+    sent: u64,
+    repeats: u64,
+}
+
+/// What a packet brought for this node.
+pub struct Arrival<M, L> {
+    pub from: NodeId,
+    pub stamp: Stamp,
+    pub pinged: bool,
+    pub batch: Option<Batch<M>>,
+    pub loose: Vec<L>,
+}
+
+pub struct Links<M, L> {
+    me: NodeId,
+    pub stamp: Stamp,
+    peers: BTreeMap<NodeId, Peer<M>>,
+    /// The peers that are owed an acknowledgement or a search.
+    pending: BTreeSet<NodeId>,
+    loose: BTreeMap<NodeId, Vec<L>>,
+    outgoing: Vec<(NodeId, Packet<M, L>)>,
+    backed_up: BTreeSet<NodeId>,
+    rounds: usize,
+}
+
+struct Peer<M> {
+    /// The third node that carries its packets.
+    via: Option<NodeId>,
+    /// Since when it has been pinged, if it is.
+    watched: Option<Time>,
+    /// Whether the caller wants it watched, even with nothing to acknowledge.
+    wanted: bool,
+    answered: Option<Time>,
+    /// When its path broke, and when to look for another next.
+    broken: Option<(Time, Time)>,
+    refused: Option<Time>,
+    channel: Option<Channel<M>>,
+}
+
+/// Lasts as long as both its ends stay members.
+struct Channel<M> {
+    life: Life,
+    sent: u64,
+    unacked: VecDeque<Arc<Batch<M>>>,
+    repeats: u64,
+    received: u64,
+    acked: u64,
+    told: [u64; 2],
+}
+
+impl<M, L> Packet<M, L> {
+    pub fn message_count(&self) -> usize {
+        let batch = self.batch.as_ref().map_or(0, |(_, batch)| batch.message_count());
+        batch + self.loose.len() + usize::from(self.probe.is_some())
+    }
+}
+
+impl<M> Default for Peer<M> {
+    fn default() -> Self {
+        Self {
+            via: None,
+            watched: None,
+            wanted: false,
+            answered: None,
+            broken: None,
+            refused: None,
+            channel: None,
+        }
+    }
+}
+
+impl<M> Peer<M> {
+    fn silence(&self, now: Time) -> Duration {
+        self.watched
+            .map_or(Duration::ZERO, |since| now.saturating_sub(self.answered.unwrap_or(since).max(since)))
+    }
+
+    fn is_sought(&self, now: Time) -> bool {
+        self.broken.is_some() || self.silence(now) > SEEK_AFTER
+    }
+
+    fn channel_with(&mut self, life: Life) -> Option<&mut Channel<M>> {
+        if self.channel.as_ref().is_none_or(|channel| channel.life < life) {
+            let unacked = VecDeque::new();
+            self.channel =
+                Some(Channel { life, sent: 0, unacked, repeats: 0, received: 0, acked: 0, told: [0; 2] });
+        }
+        self.channel.as_mut().filter(|channel| channel.life == life)
+    }
+}
+
+impl<M: Clone, L> Links<M, L> {
+    pub fn new(me: &Member) -> Self {
+        Self {
+            me: me.id,
+            stamp: Stamp { life: me.life(), ..Stamp::default() },
+            peers: BTreeMap::new(),
+            pending: BTreeSet::new(),
+            loose: BTreeMap::new(),
+            outgoing: Vec::new(),
+            backed_up: BTreeSet::new(),
+            rounds: 0,
+        }
+    }
+
+    /// Drops the channels with those who are members no more, or all if this node is not the member that it was.
+    pub fn follow(&mut self, view: &View) {
+        self.stamp.version = view.version();
+        let mine = view.member(self.me).map(Member::life).filter(|life| life.0 == self.stamp.life.0);
+        let stays = mine == Some(self.stamp.life);
+        self.stamp.life = mine.unwrap_or(self.stamp.life);
+        self.peers.retain(|&id, peer| {
+            let life = view.member(id).map(Member::life);
+            if peer.channel.take_if(|channel| !stays || life != Some(channel.life)).is_some() {
+                self.backed_up.remove(&id);
+            }
+            peer.wanted || life.is_some()
+        });
+    }
+
+    /// Sets the peers that are pinged even when they owe nothing.
+    pub fn watch(&mut self, now: Time, wanted: &BTreeSet<NodeId>) {
+        self.peers.iter_mut().for_each(|(id, peer)| peer.wanted = wanted.contains(id));
+        for &id in wanted.iter().filter(|&&id| id != self.me) {
+            let peer = self.peers.entry(id).or_default();
+            peer.wanted = true;
+            peer.watched.get_or_insert(now);
+        }
+    }
+
+    pub fn is_watching(&self) -> bool {
+        self.peers.values().any(|peer| peer.watched.is_some())
+    }
+
+    /// Silence proves nothing if this node was itself stopped.
+    pub fn forgive(&mut self, now: Time) {
+        for peer in self.peers.values_mut() {
+            (peer.watched, peer.refused) = (peer.watched.map(|_| now), None);
+        }
+    }
+
+    /// The watched peers, each with how long it has not answered.
+    pub fn silences(&self, now: Time) -> impl Iterator<Item = (NodeId, Duration)> {
+        self.peers
+            .iter()
+            .filter(|(_, peer)| peer.watched.is_some())
+            .map(move |(&id, peer)| (id, peer.silence(now)))
+    }
+
+    /// When a peer last answered a ping.
+    pub fn answered(&self, id: NodeId) -> Option<Time> {
+        self.peers.get(&id)?.answered
+    }
+
+    /// When a peer's machine said that it was not there, if nothing has come from it since.
+    pub fn refused(&self, id: NodeId) -> Option<Time> {
+        self.peers.get(&id)?.refused
+    }
+
+    pub fn is_backed_up(&self) -> bool {
+        !self.backed_up.is_empty()
+    }
+
+    /// Two numbers that the caller keeps with a member's channel, and that start from 0 with it.
+    pub fn told(&mut self, to: &Member) -> Option<&mut [u64; 2]> {
+        Some(&mut self.peers.entry(to.id).or_default().channel_with(to.life())?.told)
+    }
+
+    pub fn send(&mut self, now: Time, to: &Member, batch: Batch<M>) {
+        let peer = self.peers.entry(to.id).or_default();
+        peer.watched.get_or_insert(now);
+        let Some(channel) = peer.channel_with(to.life()) else { return };
+        let batch = Arc::new(batch);
+        channel.sent += 1;
+        channel.unacked.push_back(batch.clone());
+        if channel.unacked.len() > UNACKED_MAX {
+            self.backed_up.insert(to.id);
+        }
+        let (numbered, via) = ((channel.sent, batch), peer.via);
+        self.emit(to.id, via, |packet| packet.batch = Some(numbered));
+    }
+
+    pub fn tell(&mut self, to: NodeId, message: L) {
+        if to != self.me {
+            self.loose.entry(to).or_default().push(message);
+        }
+    }
+
+    /// `link` is the other end of the connection that it came over.
+    pub fn receive(&mut self, now: Time, link: NodeId, packet: Packet<M, L>) -> Option<Arrival<M, L>> {
+        if packet.to != self.me {
+            self.outgoing.extend((packet.from == link && packet.to != link).then_some((packet.to, packet)));
+            return None;
+        }
+        let Packet { from, stamp, channel: head, batch, probe, loose, .. } = packet;
+        let path = (link != from).then_some(link);
+        // A joiner learns of its admission from the first batch of a channel.
+        if let (Some(head), Some((1, _))) = (head, &batch)
+            && head.to_life.0 == self.stamp.life.0
+            && head.to_life > self.stamp.life
+        {
+            self.stamp.life = head.to_life;
+            self.peers.values_mut().for_each(|peer| peer.channel = None);
+            self.backed_up.clear();
+        }
+        let peer = self.peers.entry(from).or_default();
+        if peer.watched.is_none() {
+            peer.via = path;
+        }
+        // It is there after all, so the search begins anew.
+        if peer.refused.take().is_some() && path.is_none() {
+            peer.broken = Some((now, now));
+            self.pending.insert(from);
+        }
+        // With no later view than this node's, a sender that has no channel yet has lost its last one.
+        let known = stamp.version > self.stamp.version || peer.channel.is_some();
+        let (mut fresh, mut lost) = (None, false);
+        if let Some(head) = head.filter(|head| known && head.to_life == self.stamp.life)
+            && let Some(channel) = peer.channel_with(stamp.life)
+        {
+            let unacked = channel.sent.saturating_sub(head.received) as usize;
+            channel.unacked.drain(..channel.unacked.len().saturating_sub(unacked));
+            if channel.unacked.len() <= UNACKED_MAX / 2 {
+                self.backed_up.remove(&from);
+            }
+            lost = probe.is_some_and(|p| p.is_pong && p.repeats == channel.repeats && head.received < p.sent);
+            fresh = batch.filter(|(number, _)| *number == channel.received + 1).map(|(_, batch)| batch);
+            channel.received += u64::from(fresh.is_some());
+            if channel.received >= channel.acked + ACK_BATCHES {
+                self.pending.insert(from);
+            }
+        } else if let Some(probe) = probe.filter(|probe| probe.is_pong) {
+            // It has no channel with this node yet, so it has received nothing.
+            lost = peer.channel.as_ref().is_some_and(|c| probe.repeats == c.repeats && probe.sent > 0);
+        }
+        match probe {
+            Some(probe @ Probe { is_pong: false, .. }) => {
+                self.emit(from, path, |packet| packet.probe = Some(Probe { is_pong: true, ..probe }))
+            }
+            Some(_) => {
+                if peer.is_sought(now) || (path.is_none() && peer.via.is_some()) {
+                    lost |= peer.broken.is_some() || peer.via != path;
+                    peer.via = path;
+                }
+                (peer.answered, peer.broken) = (Some(now), None);
+                if lost {
+                    self.repeat(from);
+                }
+            }
+            None => {}
+        }
+        let pinged = probe.is_some_and(|probe| !probe.is_pong);
+        Some(Arrival { from, stamp, pinged, batch: fresh.map(Arc::unwrap_or_clone), loose })
+    }
+
+    /// Makes sure of a channel with a member, so that its batches are taken. Call it before [`Links::receive`].
+    pub fn expect(&mut self, view: &View, packet: &Packet<M, L>) {
+        if let Some(member) = view.member(packet.from).filter(|_| packet.to == self.me)
+            && view.member(self.me).is_some_and(|me| me.life() == self.stamp.life)
+        {
+            self.told(member);
+        }
+    }
+
+    pub fn down(&mut self, now: Time, link: NodeId, refused: bool) {
+        for (&id, peer) in &mut self.peers {
+            if peer.watched.is_some() && peer.via.unwrap_or(id) == link {
+                peer.broken.get_or_insert((now, now));
+                self.pending.insert(id);
+            }
+            if id == link && refused && peer.via.is_none() && peer.watched.is_some() {
+                peer.refused.get_or_insert(now);
+            }
+        }
+    }
+
+    /// Pings every watched peer.
+    pub fn beat(&mut self, now: Time, view: &View) {
+        for peer in self.peers.values_mut() {
+            if !peer.wanted && peer.channel.as_ref().is_none_or(|channel| channel.unacked.is_empty()) {
+                (peer.watched, peer.broken, peer.refused) = (None, None, None);
+            }
+        }
+        self.rounds += 1;
+        Vec::from_iter(self.silences(now)).into_iter().for_each(|(id, _)| self.ping(now, view, id));
+    }
+
+    /// Pings on the peer's path and directly, and if it is sought, through others.
+    pub fn ping(&mut self, now: Time, view: &View, id: NodeId) {
+        let Some(peer) = self.peers.get(&id) else { return };
+        let (via, mut paths) = (peer.via, BTreeSet::from([None, peer.via]));
+        let (sent, repeats) = peer.channel.as_ref().map_or((0, 0), |channel| (channel.sent, channel.repeats));
+        if peer.is_sought(now) {
+            let voters = Vec::from_iter(view.voters().iter().map(|voter| voter.id));
+            let groups = [vec![view.leader()], voters, view.neighbours(id), view.neighbours(self.me)];
+            for mut group in groups {
+                group.retain(|&third| third != id && third != self.me);
+                paths.extend(group.get(self.rounds % group.len().max(1)).map(|&third| Some(third)));
+            }
+        }
+        for path in paths {
+            // Only a ping that follows the batches can tell that they were lost.
+            let probe = Probe { is_pong: false, sent: if path == via { sent } else { 0 }, repeats };
+            self.emit(id, path, |packet| packet.probe = Some(probe));
+        }
+    }
+
+    /// Gives out the packets, each with the link that it takes.
+    pub fn flush(&mut self, now: Time, view: &View) -> impl Iterator<Item = (NodeId, Packet<M, L>)> {
+        for (to, loose) in mem::take(&mut self.loose) {
+            self.emit(to, self.peers.get(&to).and_then(|peer| peer.via), |packet| packet.loose = loose);
+        }
+        for id in mem::take(&mut self.pending) {
+            let Some(peer) = self.peers.get_mut(&id) else { continue };
+            let owed =
+                peer.channel.as_ref().is_some_and(|channel| channel.received >= channel.acked + ACK_BATCHES);
+            let via = peer.via;
+            if let Some((_, next)) = peer.broken.as_mut().filter(|(since, next)| *next < *since + SEEK_TIME) {
+                self.pending.insert(id);
+                if *next <= now {
+                    *next = now + SEEK_INTERVAL;
+                    self.rounds += 1;
+                    self.ping(now, view, id);
+                }
+            }
+            if owed {
+                self.emit(id, via, |_| {});
+            }
+        }
+        self.outgoing.drain(..)
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.pending.iter().filter_map(|id| Some(self.peers.get(id)?.broken?.1)).min()
+    }
+
+    fn repeat(&mut self, id: NodeId) {
+        let Some(Peer { via, channel: Some(channel), .. }) = self.peers.get_mut(&id) else { return };
+        channel.repeats += 1;
+        let (via, first) = (*via, channel.sent + 1 - channel.unacked.len() as u64);
+        for numbered in (first..).zip(channel.unacked.clone()) {
+            self.emit(id, via, |packet| packet.batch = Some(numbered));
+        }
+    }
+
+    fn emit(&mut self, to: NodeId, via: Option<NodeId>, fill: impl FnOnce(&mut Packet<M, L>)) {
+        let channel = self.peers.get_mut(&to).and_then(|peer| peer.channel.as_mut()).map(|channel| {
+            channel.acked = channel.received;
+            Head { to_life: channel.life, received: channel.received }
+        });
+        let (from, stamp) = (self.me, self.stamp);
+        let mut packet = Packet { from, to, stamp, channel, batch: None, probe: None, loose: Vec::new() };
+        fill(&mut packet);
+        self.outgoing.push((via.unwrap_or(to), packet));
+    }
+}
+
+#[cfg(test)]
+mod tests;

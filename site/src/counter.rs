@@ -1,0 +1,340 @@
+//! The counter: answering what desks ask. The leader answers from the ledger, once that has what was asked for; an
+//! origin tells of its job; any site tells what it remembers.
+
+use std::mem;
+
+use ride_overlay::{NodeId, Time, View};
+
+use crate::council::Council;
+use crate::desk::{Answer, Ask, Asker};
+use crate::ledger::{Command, Entry, Ledger};
+use crate::memory::{find_result, not_held};
+use crate::message::Message;
+use crate::{Control, Effect, JobId, JobState, JobStatus, Progress, Reply, Request, Save, Seen, Site, codec};
+
+const SAVES_PER_REPLY_MAX: usize = 4096;
+/// Past this size of the log and a submission together, it is refused: a snapshot must fit in one message.
+const LEDGER_BYTES_MAX: usize = 512 << 20;
+
+#[derive(Default)]
+pub(crate) struct Counter {
+    /// What the leader has yet to look at.
+    fresh: Vec<(Asker, Ask)>,
+    /// What it answers once the ledger has this version, and more if need be.
+    waiting: Vec<(Asker, u64, Until)>,
+    watchers: Vec<(Asker, JobId, Seen)>,
+}
+
+enum Until {
+    Logged(Reply),
+    Admitted(u64),
+    Loaded(JobId, String),
+    Ended(JobId),
+    /// The asker has no vote and no deposit left.
+    Dispensable,
+}
+
+impl Counter {
+    /// The askers turn to the next leader.
+    pub fn stop_leading(&mut self) {
+        (self.fresh, self.waiting) = Default::default();
+    }
+}
+
+impl Progress {
+    /// With the saves that a terminal has yet to see.
+    pub(crate) fn new<T>(mut status: JobStatus, seen: Seen, all: &[T], save: impl Fn(&T) -> Save) -> Self {
+        let first = seen.saves.min(all.len());
+        let saves = Vec::from_iter(all[first..].iter().take(SAVES_PER_REPLY_MAX).map(save));
+        let seen = Seen { saves: first + saves.len(), ..seen };
+        if seen.saves < all.len() && status.state.has_ended() {
+            status.state = JobState::Running;
+        }
+        Self { status, saves, loads: Vec::new(), seen }
+    }
+}
+
+impl Seen {
+    /// What it covers of a generation.
+    pub(crate) fn of(self, generation: u64) -> Self {
+        if self.generation == generation { self } else { Self { generation, ..Self::default() } }
+    }
+}
+
+impl Site {
+    pub(crate) fn answer(&mut self, now: Time, asker: Asker, ask: Ask, out: &mut Vec<Effect>) {
+        let Ask::Site(request) = ask else { return self.counter.fresh.push((asker, ask)) };
+        let nothing = Answer { rank: 0, reply: Reply::Done };
+        let answer = match request {
+            Request::Watch { job, seen } => return self.counter.watchers.push((asker, job, seen)),
+            Request::Jobs(only) => {
+                let jobs = self.jobs.iter().filter(|(id, _)| only.is_none_or(|only| only == **id));
+                Answer { rank: 1, reply: Reply::Jobs(jobs.filter_map(|(_, job)| job.status(now)).collect()) }
+            }
+            Request::Loaded { job, path, block: Err(cause) } => {
+                if let Some(job) = self.jobs.get_mut(&job) {
+                    self.core.run(now, job, out, |job, env| job.load_failed(env, &path, &cause));
+                }
+                Answer::last(Reply::Done)
+            }
+            Request::Get { job, name } => match (self.jobs.get(&job), self.records.get(&job)) {
+                (Some(job), _) => job.get(&name),
+                (_, Some(record)) => record.get(&name, |_| None),
+                _ => nothing,
+            },
+            Request::Why { job, name } => match (self.jobs.get(&job), self.records.get(&job)) {
+                (Some(job), _) => job.why(now, &self.core.view, &name),
+                (_, Some(record)) => record.why(&name, &self.core.view, |_| Vec::new()),
+                _ => nothing,
+            },
+            _ => nothing,
+        };
+        self.reply(asker, answer);
+    }
+
+    /// The leader's part.
+    pub(crate) fn serve_the_waiting(&mut self, out: &mut Vec<Effect>) {
+        if self.council.as_ref().is_none_or(Council::is_handing_over) {
+            return;
+        }
+        for (asker, ask) in mem::take(&mut self.counter.fresh) {
+            let (command, until) = match ask {
+                Ask::Propose(command) => (Some(command), Until::Logged(Reply::Done)),
+                Ask::Leave => (None, Until::Dispensable),
+                Ask::Leader(request) | Ask::Site(request) => match self.consider(asker, request) {
+                    Ok((command, until)) => (Some(command), until),
+                    Err(answer) => {
+                        answer.into_iter().for_each(|answer| self.reply(asker, answer));
+                        continue;
+                    }
+                },
+            };
+            let index = command.and_then(|command| self.council.as_mut()?.propose(&command));
+            self.counter.waiting.push((asker, index.unwrap_or(0), until));
+        }
+        for (asker, index, until) in mem::take(&mut self.counter.waiting) {
+            let Some(ledger) = self.council.as_ref().and_then(Council::ledger) else { return };
+            let view = ledger.view();
+            let reply = match &until {
+                _ if view.rank(asker.node).is_none() => continue,
+                _ if ledger.head.version < index => None,
+                Until::Logged(reply) => Some(reply.clone()),
+                // If it is not there, its node was lost, and it is submitted again.
+                Until::Admitted(token) => {
+                    ledger.job_of(*token).map_or(Some(lost_upload()), |(job, entry)| admission(job, entry))
+                }
+                Until::Loaded(job, path) => {
+                    let entry = ledger.jobs.get(job).filter(|entry| entry.loaded(path).is_none());
+                    let is_under_way =
+                        |entry: &Entry| entry.loads.get(path).is_some_and(|n| entry.deposits.contains_key(n));
+                    (!entry.is_some_and(is_under_way)).then_some(Reply::Done)
+                }
+                Until::Ended(job) => {
+                    ledger.jobs.get(job).is_none_or(|e| e.ending.is_some()).then_some(Reply::Done)
+                }
+                Until::Dispensable => {
+                    let is_seated = view.is_voter(asker.node) || view.roll().learners.contains(&asker.node);
+                    if let Some(leaver) =
+                        view.member(asker.node).filter(|_| !is_seated && !self.deposits_need(asker.node))
+                    {
+                        let command = Command::Evict(vec![(leaver.id, leaver.joined)]);
+                        self.core.note_branch("a leaver is let go", out);
+                        self.council.as_mut().and_then(|council| council.propose(&command));
+                        continue;
+                    }
+                    None
+                }
+            };
+            match reply {
+                Some(reply) => self.reply(asker, Answer::last(reply)),
+                None => self.counter.waiting.push((asker, index, until)),
+            }
+        }
+    }
+
+    /// Answers the watchers that have something to hear, and sends on those that are another's to serve.
+    pub(crate) fn serve_watchers(&mut self, now: Time) {
+        for (asker, id, seen) in mem::take(&mut self.counter.watchers) {
+            let (view, me) = (self.core.view.clone(), self.core.me());
+            let ledger = self.council.as_ref().and_then(Council::ledger);
+            let entry = ledger.and_then(|ledger| ledger.jobs.get(&id));
+            let elsewhere =
+                |to: NodeId| (to, Message::Ask(asker, Box::new(Ask::Site(Request::Watch { job: id, seen }))));
+            let origin = entry.and_then(|entry| entry.generation.as_ref());
+            let mut onward = None;
+            let reply = match (ledger, entry, origin) {
+                _ if view.rank(asker.node).is_none() => continue,
+                (None, ..) => {
+                    onward = (view.leader() != me).then(|| elsewhere(view.leader()));
+                    None
+                }
+                (Some(ledger), ..) if ledger.head.version < self.core.docket.version => {
+                    self.log_fault().map(Reply::NoMajority)
+                }
+                (_, None, _) => Some(no_job(id)),
+                (_, _, Some(generation)) if generation.origin != me => {
+                    onward = Some(elsewhere(generation.origin));
+                    None
+                }
+                (_, _, Some(generation)) => {
+                    let job = self.jobs.get_mut(&id).filter(|job| job.tag().generation == generation.number);
+                    job.and_then(|job| job.progress(now, seen))
+                        .map(|progress| Reply::Progress(Box::new(progress)))
+                }
+                (Some(ledger), Some(entry), None) => progress(ledger, id, entry, seen, asker.ask)
+                    .map(|progress| Reply::Progress(Box::new(progress))),
+            };
+            match (reply, onward) {
+                (Some(reply), _) => self.reply(asker, Answer::last(reply)),
+                (_, Some((to, message))) => self.core.outbox.route(to, message),
+                _ => self.counter.watchers.push((asker, id, seen)),
+            }
+        }
+    }
+
+    pub(crate) fn watchers_deadline(&self, now: Time) -> Option<Time> {
+        let due =
+            self.counter.watchers.iter().filter_map(|(_, job, seen)| self.jobs.get(job)?.progress_due(*seen));
+        due.filter(|&due| due > now).min()
+    }
+
+    /// What to log for a request. If that is nothing, the error is the answer, unless another will give it.
+    fn consider(&mut self, asker: Asker, request: Request) -> Result<(Command, Until), Option<Answer>> {
+        let council = self.council.as_ref().ok_or(None)?;
+        let ledger = council.ledger().ok_or(None)?;
+        let view = ledger.view();
+        let last = |reply| Some(Answer::last(reply));
+        let entry = |job| ledger.jobs.get(&job).ok_or_else(|| last(no_job(job)));
+        match request {
+            Request::Submit(submission) => {
+                if codec::encoded_len(&submission)
+                    .map_or(true, |bytes| bytes + council.bytes() / 2 > LEDGER_BYTES_MAX)
+                {
+                    let text = "the job is too large for the voters' log; `ride clean` makes room there";
+                    return Err(last(Reply::Refused(text.to_owned())));
+                }
+                let token = submission.token;
+                Ok((Command::Submit(submission.into()), Until::Admitted(token)))
+            }
+            Request::Nodes => Err(last(Reply::Nodes(view.clone()))),
+            Request::Jobs(only) => {
+                let jobs = ledger.jobs.iter().filter(|(id, _)| only.is_none_or(|only| only == **id));
+                Err(Some(Answer {
+                    rank: 1,
+                    reply: Reply::Jobs(jobs.map(|(&id, e)| status(view, id, e)).collect()),
+                }))
+            }
+            Request::Watch { job, seen } => {
+                self.counter.watchers.push((asker, job, seen));
+                self.membership.stirred = true;
+                Err(None)
+            }
+            Request::Loaded { job, path, block: Ok(block) } => {
+                entry(job)?;
+                Ok((Command::Load { job, path: path.clone(), block }, Until::Loaded(job, path)))
+            }
+            Request::Loaded { job, .. } => {
+                let origin = entry(job)?.generation.as_ref().ok_or_else(|| last(Reply::Done))?.origin;
+                self.core.outbox.route(origin, Message::Ask(asker, Box::new(Ask::Site(request))));
+                Err(None)
+            }
+            Request::Collected(job) => Ok((Command::Collected(job), Until::Logged(Reply::Done))),
+            Request::Control(job, control) => match (control, entry(job)?.ending.is_some()) {
+                (Control::Cancel, _) => Ok((Command::Control(job, control), Until::Ended(job))),
+                (_, true) => Err(last(Reply::Refused(format!("job {job} has ended")))),
+                (_, false) => Ok((Command::Control(job, control), Until::Logged(Reply::Done))),
+            },
+            Request::Clean { jobs, all } => {
+                for &job in &jobs {
+                    entry(job)?
+                        .ending
+                        .as_ref()
+                        .ok_or_else(|| last(Reply::Refused(format!("job {job} has not ended"))))?;
+                }
+                let ended = ledger
+                    .jobs
+                    .iter()
+                    .filter(|(id, e)| e.ending.is_some() && (jobs.is_empty() || jobs.contains(id)));
+                let (removed, spared): (Vec<_>, Vec<_>) =
+                    ended.partition(|(_, e)| all || !jobs.is_empty() || e.is_spent());
+                let [removed, spared] =
+                    [removed, spared].map(|jobs| Vec::from_iter(jobs.into_iter().map(|(id, _)| *id)));
+                let command = Command::Clean { jobs: removed.clone(), caches: jobs.is_empty() };
+                Ok((command, Until::Logged(Reply::Cleaned { removed, spared })))
+            }
+            Request::Get { job, name } => {
+                let entry = entry(job)?;
+                let results = entry.ending.as_deref();
+                let block = results.and_then(|r| find_result(&r.saves, &r.kept, &name.resolve(&r.families)?));
+                let block = block.map(|block| entry.locate(view, block, asker.ask));
+                Err(match block.as_ref().and_then(|block| block.stored()) {
+                    Some(stored) if view.rank(stored.holder).is_none() => {
+                        let holder = stored.holder;
+                        last(Reply::Refused(format!(
+                            "the block is on node {holder}, which is not in the network now"
+                        )))
+                    }
+                    _ => {
+                        Some(block.map_or_else(|| not_held(&name), |block| Answer::last(Reply::Block(block))))
+                    }
+                })
+            }
+            Request::Why { job, .. } => {
+                entry(job)?;
+                Err(Some(Answer {
+                    rank: 1,
+                    reply: Reply::Refused(format!("no node remembers the closures of job {job}")),
+                }))
+            }
+        }
+    }
+}
+
+fn no_job(job: JobId) -> Reply {
+    Reply::Refused(format!("there is no job {job}"))
+}
+
+fn lost_upload() -> Reply {
+    Reply::NoMajority("the node that had the job's files was lost before they were copied".to_owned())
+}
+
+fn admission(job: JobId, entry: &Entry) -> Option<Reply> {
+    match &entry.ending {
+        Some(results) if !entry.opened && !entry.cancelled => {
+            results.status.remark.clone().map(Reply::Refused)
+        }
+        Some(_) => Some(Reply::Admitted(job)),
+        None => entry.submitted()?.safe.then_some(Reply::Admitted(job)),
+    }
+}
+
+fn status(view: &View, job: JobId, entry: &Entry) -> JobStatus {
+    if let Some(results) = &entry.ending {
+        return results.status.clone();
+    }
+    let remark = entry.awaited_keepers(view).map(|keepers| {
+        let keepers = Vec::from_iter(keepers.iter().map(ToString::to_string)).join(" or ");
+        format!("it waits for node {keepers}, which has its loaded data")
+    });
+    JobStatus { remark, ..entry.bare_status(job) }
+}
+
+/// The news of a job that has no generation, if there is any.
+fn progress(ledger: &Ledger, job: JobId, entry: &Entry, seen: Seen, turn: u64) -> Option<Progress> {
+    let view = ledger.view();
+    let Some(results) = &entry.ending else {
+        let now_seen = Seen { version: view.version().max(ledger.head.docket.version), ..Seen::default() };
+        let (saves, loads) = (Vec::new(), Vec::new());
+        return (seen != now_seen).then(|| Progress {
+            status: status(view, job, entry),
+            saves,
+            loads,
+            seen: now_seen,
+        });
+    };
+    let locate = |(_, save): &(_, Save)| Save {
+        path: save.path.clone(),
+        block: entry.locate(view, &save.block, turn),
+    };
+    Some(Progress::new(results.status.clone(), seen.of(u64::MAX), &results.saves, locate))
+}

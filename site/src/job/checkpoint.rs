@@ -1,0 +1,295 @@
+//! Checkpoints: all of a generation's soft state at one moment, so that the next need not replay what came before.
+//!
+//! The origin freezes the sites, waits until two rounds in a row count the same messages as sent and received, takes
+//! their parts and thaws them. Running code is not held up. A checkpoint is taken only when it is small beside the
+//! work since the last, so its cost stays a small part of the job's.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+
+use ride_closure::{Name, Pattern, Plan};
+use ride_index::Image;
+use ride_overlay::Time;
+use serde::{Deserialize, Serialize};
+
+use super::conductor::Conductor;
+use super::rounds::{Call, Sum};
+use super::stealing::TRANSFER_BYTES_PER_SECOND;
+use super::tally::Report;
+use super::work::{BLOCK_OVERHEAD_BYTES, Closure, Course, Work};
+use super::{Env, Job};
+use crate::block::Custody;
+use crate::ledger::{JobNews, Snapshot};
+use crate::message::{JobMessage, Owner};
+use crate::{Block, Reuse, Save, Step, codec};
+
+/// A checkpoint may weigh this part of the closures since the last, within these bounds.
+const WEIGHT_DIVISOR: u64 = 8;
+const WEIGHTS: (u64, u64) = (1000, 1_000_000);
+/// Copying its stored blocks may take this part of the time since the last, or concern so many bytes.
+const TIME_DIVISOR: f64 = 20.0;
+const STORED_BYTES_MIN: f64 = 16e6;
+const ENCODED_BYTES_MAX: usize = 64 << 20;
+
+/// What sites have of a checkpoint.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Part {
+    image: Image<Block>,
+    work: Vec<Work>,
+    claims: Vec<(Pattern, Owner)>,
+    kept: Vec<(Name, Block)>,
+    /// What no wave has reported yet.
+    report: Report,
+    /// A block is being made again, which a checkpoint cannot express.
+    spoilt: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Checkpoint {
+    part: Part,
+    conductor: Conductor,
+    saves: Vec<(Name, Save)>,
+    saved: Vec<(String, Owner)>,
+    skipped: Vec<Pattern>,
+}
+
+/// When the origin takes checkpoints.
+pub(super) struct Cadence {
+    /// How many closures had ended at the last one, and when that was.
+    last: (u64, Time),
+    /// How many more must end before the next try.
+    interval: u64,
+    state: State,
+}
+
+#[derive(PartialEq)]
+enum State {
+    Idle,
+    /// With the counts of the last round of the freeze.
+    Taking(Option<(u64, u64)>),
+    /// The checkpoint of this epoch is on its way to the log and its keepers.
+    Logging(u64),
+    Logged,
+}
+
+impl Part {
+    pub fn fits(&self, plan: &Plan) -> bool {
+        self.report.fits(plan)
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.image.merge(other.image);
+        self.work.extend(other.work);
+        self.claims.extend(other.claims);
+        self.kept.extend(other.kept);
+        self.report.merge(other.report);
+        self.spoilt |= other.spoilt;
+    }
+
+    fn blocks_mut(&mut self, mut visit: impl FnMut(&mut Block)) {
+        self.image.blocks_mut(&mut visit);
+        self.work.iter_mut().flat_map(Work::blocks_mut).for_each(&mut visit);
+        self.kept.iter_mut().for_each(|(_, block)| visit(block));
+    }
+}
+
+impl Checkpoint {
+    /// `locate` tells where each of its blocks is now.
+    pub fn open(snapshot: &Snapshot, locate: impl Fn(&Block) -> Block) -> Option<Self> {
+        let bytes = Some(&snapshot.bytes).filter(|_| snapshot.format == codec::PROTOCOL_VERSION)?;
+        let mut checkpoint: Self = codec::decode(bytes).ok()?;
+        checkpoint.blocks_mut(|block| *block = locate(block));
+        Some(checkpoint)
+    }
+
+    fn blocks_mut(&mut self, mut visit: impl FnMut(&mut Block)) {
+        self.part.blocks_mut(&mut visit);
+        self.saves.iter_mut().for_each(|(_, save)| visit(&mut save.block));
+    }
+}
+
+impl Cadence {
+    pub fn new(env: &Env<'_>) -> Self {
+        Self { last: (0, env.now), interval: env.core.config.tuning.checkpoint_closures, state: State::Idle }
+    }
+
+    pub fn follow(&mut self, logged: u64, is_copying: bool) {
+        if matches!(self.state, State::Logging(epoch) if epoch <= logged && !is_copying) {
+            self.state = State::Logged;
+        }
+    }
+
+    fn back_off(&mut self, ended: u64) {
+        self.interval = ended.saturating_sub(self.last.0).saturating_mul(2);
+    }
+}
+
+impl Job {
+    /// The round that the origin should begin instead of a wave.
+    pub(super) fn checkpoint_call(&self, env: &Env<'_>) -> Option<Call> {
+        let origin = self.origin.as_ref()?;
+        let Cadence { last, interval, state } = &origin.cadence;
+        let wanted = env.core.config.tuning.receipts && self.admission.reuse != Reuse::DryRun;
+        match state {
+            State::Logged => Some(Call::LetGo),
+            State::Idle if wanted && origin.conductor.ended >= last.0.saturating_add(*interval) => {
+                Some(Call::Weigh)
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn go_on_checkpointing(&mut self, env: &mut Env<'_>, call: Call, sum: Sum) {
+        let Some(origin) = &mut self.origin else { return };
+        let (cadence, ended) = (&mut origin.cadence, origin.conductor.ended);
+        let next = match call {
+            Call::Weigh => {
+                let weight_max =
+                    (ended.saturating_sub(cadence.last.0) / WEIGHT_DIVISOR).clamp(WEIGHTS.0, WEIGHTS.1);
+                let bytes_max =
+                    (env.now - cadence.last.1).as_secs_f64() / TIME_DIVISOR * TRANSFER_BYTES_PER_SECOND;
+                if sum.weight > weight_max || sum.stored_bytes as f64 > bytes_max.max(STORED_BYTES_MIN) {
+                    return cadence.back_off(ended);
+                }
+                cadence.state = State::Taking(None);
+                Call::Freeze
+            }
+            Call::Freeze => {
+                let counts = State::Taking(Some((sum.sent, sum.received)));
+                let is_still =
+                    mem::replace(&mut cadence.state, counts) == cadence.state && sum.sent == sum.received;
+                if is_still { Call::Capture(self.epoch + 1) } else { Call::Freeze }
+            }
+            Call::Capture(epoch) => {
+                let snapshot = self.snapshot(epoch, sum.part);
+                let Some(Cadence { last, interval, state }) = self.origin.as_mut().map(|o| &mut o.cadence)
+                else {
+                    return;
+                };
+                match snapshot {
+                    Some(snapshot) => {
+                        env.branch("a checkpoint is taken");
+                        env.propose(self.id, JobNews::Checkpoint(snapshot.into()));
+                        (*last, *state) = ((ended, env.now), State::Logging(epoch));
+                        *interval = env.core.config.tuning.checkpoint_closures;
+                    }
+                    None => (*interval, *state) = (interval.saturating_add(ended - last.0), State::Logged),
+                }
+                Call::Thaw
+            }
+            Call::LetGo => return cadence.state = State::Idle,
+            _ => return,
+        };
+        self.take_call(env, next);
+    }
+
+    pub(super) fn weight(&self) -> u64 {
+        let closures = self.queue.instant.iter().map(|closure| closure.action.carried_bytes(|_| true));
+        let ranges = self.queue.ranges.iter().map(|range| range.action.carried_bytes(|_| true));
+        let queued = self.queue.ready.values().flatten().map(|queued| queued.carried_bytes);
+        let work: u64 =
+            closures.chain(ranges).chain(queued).map(|bytes| 1 + bytes / BLOCK_OVERHEAD_BYTES).sum();
+        let lists =
+            self.claims.count() + self.memory.kept.len() + self.memory.saves.len() + self.unused_receipts();
+        self.shard.weight() + work + lists as u64
+    }
+
+    pub(super) fn capture(&mut self, env: &mut Env<'_>, epoch: u64) -> Part {
+        env.note(self.id, || Step::Captured { number: epoch });
+        self.epoch = epoch;
+        self.carry_receipts_over(env);
+        self.holdings.hold_all();
+        let loading =
+            self.origin.iter().flat_map(|origin| origin.loading.values()).map(|(_, closure)| (closure, true));
+        let running = self.running.values().filter(|attempt| !attempt.is_orphan());
+        let begun = running.map(|attempt| (&attempt.closure, attempt.has_started())).chain(loading);
+        let begun = begun.map(|(closure, started)| Closure {
+            tries: closure.tries - u32::from(started),
+            ..closure.clone()
+        });
+        let closures = begun.chain(self.queue.instant.iter().cloned()).map(Work::Closure);
+        let queued = self.queue.ready.values().flatten().map(|queued| queued.work.clone());
+        let mut work =
+            Vec::from_iter(closures.chain(queued).chain(self.queue.ranges.iter().cloned().map(Work::Range)));
+        let mut spoilt = self.absences.is_busy();
+        for closure in work.iter_mut().filter_map(Work::closure_mut) {
+            spoilt |= closure.remake.is_some();
+            closure.course = Course::Fresh;
+        }
+        let mut part = Part {
+            image: self.shard.image(&self.wiring, self.origin.is_some()),
+            work,
+            claims: self.claims.all(),
+            kept: self.memory.kept.clone(),
+            report: self.tally.take(env.me, |rule| self.shard.waiting(rule)),
+            spoilt,
+        };
+        part.blocks_mut(|block| self.absences.fill(block));
+        part
+    }
+
+    /// Deals a checkpoint out to the homes, and gives its open work.
+    pub(super) fn restore(&mut self, env: &mut Env<'_>, checkpoint: Checkpoint) -> Vec<Work> {
+        env.branch("a generation starts from a checkpoint");
+        let Checkpoint { part, mut conductor, saves, saved, skipped } = checkpoint;
+        let Part { image, work, claims, kept, mut report, .. } = part;
+        (self.memory.kept, self.memory.saves, self.memory.skipped) = (kept, saves, skipped);
+        // The sites count these anew.
+        conductor
+            .totals
+            .iter_mut()
+            .chain(report.counters.values_mut())
+            .for_each(|counters| counters.clear_gauges());
+        if let Some(origin) = &mut self.origin {
+            origin.cadence.last.0 = conductor.ended;
+            (origin.conductor, origin.carried, origin.saved) =
+                (conductor, Some(report), saved.into_iter().collect());
+        }
+        let homes = Vec::from_iter(self.roster.members().iter().map(|member| member.id));
+        let mut claims_at = BTreeMap::<_, Vec<_>>::new();
+        for claim in claims {
+            claims_at.entry(self.roster.home(self.claims.key(&claim.0))).or_default().push(claim);
+        }
+        for (home, image) in image.deal(&self.wiring, &homes, |key| self.roster.home(key)) {
+            let claims = claims_at.remove(&home).unwrap_or_default();
+            self.file_at(env, home, JobMessage::Restore(Box::new((image, claims))));
+        }
+        work
+    }
+
+    pub(super) fn take_restored(
+        &mut self,
+        env: &mut Env<'_>,
+        image: Image<Block>,
+        claims: Vec<(Pattern, Owner)>,
+    ) {
+        self.shard.restore(&self.wiring, image);
+        claims.into_iter().for_each(|(names, owner)| _ = self.claims.record(names, owner));
+        let waiting = (0..self.wiring.queries.len()).filter(|&rule| self.shard.waiting(rule) > 0);
+        Vec::from_iter(waiting).into_iter().for_each(|rule| _ = self.tally.of(rule));
+        env.route(self.id, self.admission.origin, JobMessage::Filed);
+    }
+
+    fn snapshot(&mut self, epoch: u64, mut part: Part) -> Option<Snapshot> {
+        let origin = self.origin.as_mut()?;
+        part.report.merge(origin.carried.take().unwrap_or_default());
+        origin.carried = Some(part.report.clone());
+        let mut checkpoint = Checkpoint {
+            part,
+            conductor: origin.conductor.clone(),
+            saves: self.memory.saves.clone(),
+            saved: BTreeMap::from_iter(origin.saved.clone()).into_iter().collect(),
+            skipped: self.memory.skipped.clone(),
+        };
+        let mut blocks = BTreeMap::new();
+        checkpoint
+            .blocks_mut(|block| blocks.extend(block.stored().map(|stored| (stored.id, Arc::clone(stored)))));
+        let is_whole =
+            !checkpoint.part.spoilt && blocks.values().all(|stored| stored.custody != Custody::Absent);
+        let bytes =
+            codec::encode(&checkpoint).ok().filter(|bytes| is_whole && bytes.len() <= ENCODED_BYTES_MAX)?;
+        let (generation, blocks) = (self.id.generation, blocks.into_values().collect());
+        Some(Snapshot { generation, epoch, format: codec::PROTOCOL_VERSION, bytes, blocks })
+    }
+}

@@ -1,0 +1,152 @@
+//! The jobs at one site: following the docket, beginning generations, and sharing the node's slots between them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ride_overlay::{NodeId, Time};
+
+use crate::council::Council;
+use crate::job::{Env, Job, Load};
+use crate::ledger::Listing;
+use crate::message::Admission;
+use crate::{AttemptId, Book, Effect, PlantedBug, Site};
+
+/// How many closures or range steps one flush does without a slot, so that links and slots are not kept waiting.
+const STEPS_PER_FLUSH: usize = 2048;
+
+#[derive(Default)]
+pub(crate) struct Slots {
+    /// The slot time that the job which started a closure last had used by then.
+    clock: Duration,
+    attempts: u64,
+}
+
+impl Site {
+    pub(crate) fn follow_docket(&mut self, now: Time, out: &mut Vec<Effect>) {
+        let docket = self.core.docket.clone();
+        self.each_job(now, out, |job, env| job.follow(env, docket.jobs.get(&job.tag().job)));
+        self.retire_jobs(out);
+        self.tidy(out);
+        self.follow_ledger(now, out);
+    }
+
+    /// Begins the generations that this node is the origin of, and tells those of their entries.
+    pub(crate) fn follow_ledger(&mut self, now: Time, out: &mut Vec<Effect>) {
+        let ledger = self.council.as_ref().and_then(Council::ledger).filter(|_| self.membership.is_member());
+        for (&id, entry) in ledger.into_iter().flat_map(|ledger| &ledger.jobs) {
+            let Some(generation) = entry.generation.as_ref().filter(|g| g.origin == self.core.me()) else {
+                continue;
+            };
+            // The docket is ahead of the ledger, or the generation was for an earlier stay of this node.
+            if !self.core.docket.runs(id, generation.number) || generation.number < self.core.config.me.joined
+            {
+                continue;
+            }
+            if self.jobs.get(&id).is_none_or(|job| job.tag().generation != generation.number) {
+                if self.core.config.has_bug(PlantedBug::OriginForEver) && !generation.first {
+                    continue;
+                }
+                let mut env = Env { now, me: self.core.me(), core: &mut self.core, out, sent: 0 };
+                let job = Job::originate(&mut env, id, entry, self.jobs.remove(&id));
+                self.jobs.extend(job.map(|job| (id, job)));
+            }
+            if let Some(job) = self.jobs.get_mut(&id) {
+                self.core.run(now, job, out, |job, env| job.follow_entry(env, entry));
+            }
+        }
+    }
+
+    pub(crate) fn admit(
+        &mut self,
+        now: Time,
+        from: NodeId,
+        admission: Arc<Admission>,
+        out: &mut Vec<Effect>,
+    ) {
+        let (tag, id) = (admission.tag, admission.tag.job);
+        if !self.core.docket.runs(id, tag.generation)
+            || self.jobs.get(&id).is_some_and(|job| job.tag() == tag)
+        {
+            return;
+        }
+        if let Err(fault) = admission.validate() {
+            return tracing::error!(job = %id, %from, "ignoring a malformed job: {fault}");
+        }
+        let mut env = Env { now, me: self.core.me(), core: &mut self.core, out, sent: 0 };
+        let job = Job::admit(&mut env, admission, from, self.jobs.remove(&id));
+        self.jobs.insert(id, job);
+    }
+
+    /// Lets each job work, and gives the time at which one next has something to do.
+    pub(crate) fn advance_jobs(&mut self, now: Time, out: &mut Vec<Effect>) -> Option<Time> {
+        let steps = (STEPS_PER_FLUSH / self.jobs.len().max(1)).max(64);
+        self.each_job(now, out, |job, env| job.advance(env, steps));
+        self.receive_local(now, out);
+        // A closure that found the disk full needs the room before it starts again.
+        self.core.stock.flush(out);
+        let load = self.fill_slots(now, out);
+        self.each_job(now, out, |job, env| job.converse(env, load));
+        if self.retire_jobs(out) {
+            self.tidy(out);
+        }
+        self.receive_local(now, out);
+        let mut deadline = None;
+        self.each_job(now, out, |job, env| {
+            deadline = job.next_deadline(env, load).into_iter().chain(deadline).min()
+        });
+        deadline
+    }
+
+    /// Gives each free slot to the job that has the fewest, and among those to the one that has used least. A closure
+    /// that takes more slots than are free waits for them, and nothing starts before it.
+    fn fill_slots(&mut self, now: Time, out: &mut Vec<Effect>) -> Load {
+        let mut free =
+            self.core.slots() as i64 - self.jobs.values().map(Job::slots_taken).sum::<usize>() as i64;
+        if free >= 0 {
+            self.each_job(now, out, |job, env| job.start_the_waiting(env));
+        }
+        let mut steps = STEPS_PER_FLUSH;
+        while free > 0 && steps > 0 {
+            let wanting = self.jobs.values_mut().filter(|job| job.can_start(&self.core));
+            let Some(job) = wanting.min_by_key(|job| (job.slots_taken(), job.slot_time)) else { break };
+            steps -= 1;
+            self.slots.attempts += 1;
+            let attempt = AttemptId(self.slots.attempts);
+            let taken = self.core.run(now, job, out, |job, env| job.start_next(env, attempt, free as usize));
+            if taken > 0 {
+                free -= taken as i64;
+                // A job earns no credit for the time in which it had nothing to run.
+                job.slot_time = job.slot_time.max(self.slots.clock);
+                self.slots.clock = job.slot_time;
+            }
+        }
+        Load { free_slots: free.max(0) as usize, jobs: self.jobs.len() }
+    }
+
+    /// Turns the jobs that have ended into records. Returns whether there were any.
+    fn retire_jobs(&mut self, out: &mut Vec<Effect>) -> bool {
+        let (docket, count) = (&self.core.docket, self.jobs.len());
+        for (id, job) in self.jobs.extract_if(.., |&id, job| !docket.is_open(id) && job.slots_taken() == 0) {
+            if docket.jobs.get(&id) == Some(&Listing::Ended) {
+                out.push(Effect::Replace {
+                    book: Book::Record(id),
+                    bytes: Book::Record(id).page(&job.memory),
+                });
+            }
+            self.records.insert(id, job.into_record());
+        }
+        self.jobs.len() < count
+    }
+
+    /// Removes what the docket has no use for.
+    fn tidy(&mut self, out: &mut Vec<Effect>) {
+        let docket = &self.core.docket;
+        self.core.stock.follow(docket, |job| self.jobs.contains_key(&job));
+        let mut forgotten = self.core.journal.follow(docket, out);
+        for (job, _) in self.records.extract_if(.., |&job, _| docket.is_forgotten(job)) {
+            out.push(Effect::Remove(Book::Record(job)));
+            forgotten.insert(job);
+        }
+        out.extend(forgotten.into_iter().map(Effect::Forget));
+    }
+}

@@ -1,0 +1,186 @@
+//! Keeping blocks for others: a deposit's for the leader, or a leaver's.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ride_overlay::{NodeId, Time};
+use serde::{Deserialize, Serialize};
+
+use crate::disk::Wait;
+use crate::message::Message;
+use crate::stock::{Term, Worth};
+use crate::{BlockId, Book, Effect, JobId, Miss, Site, Stored};
+
+/// A holder that stays a member while nobody can fetch from it is given up after this long. A lost one is evicted
+/// well before.
+pub(crate) const UNREACHABLE_MAX: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(crate) struct Keeper {
+    last: u64,
+    open: BTreeMap<u64, Open>,
+}
+
+/// Gets [`Message::Kept`] once the blocks are on the addressee's disk.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Keeping {
+    pub from: NodeId,
+    pub errand: Errand,
+    pub blocks: Vec<(Arc<Stored>, JobId)>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Errand {
+    Deposit {
+        number: u64,
+        round: u64,
+        term: Term,
+    },
+    /// The blocks are for their jobs' next generations to find.
+    Bequest {
+        round: u64,
+    },
+}
+
+struct Open {
+    keeping: Keeping,
+    /// By block: its place in the keeping.
+    missing: BTreeMap<BlockId, usize>,
+    lent: BTreeSet<BlockId>,
+}
+
+impl Keeper {
+    pub fn is_idle(&self) -> bool {
+        self.open.is_empty()
+    }
+}
+
+impl Site {
+    pub(crate) fn keep(&mut self, keeping: Keeping, out: &mut Vec<Effect>) {
+        let (me, stock) = (self.core.me(), &mut self.core.stock);
+        let mut open = Open { keeping, missing: BTreeMap::new(), lent: BTreeSet::new() };
+        let mut refusal =
+            self.core.view.is_leaving(me).then(|| Miss::Unreachable(format!("node {me} is leaving")));
+        for (place, (stored, _)) in open.keeping.blocks.iter().enumerate() {
+            if refusal.is_some() || open.lent.contains(&stored.id) {
+                continue;
+            } else if stock.has(stored) {
+                stock.lend(stored);
+                open.lent.insert(stored.id);
+            } else if stored.holder == me {
+                refusal = Some(Miss::Spoilt(stored.id, format!("node {me} no longer has the block")));
+            } else {
+                stock.fetch(stored, out);
+                open.missing.insert(stored.id, place);
+            }
+        }
+        self.keeper.last += 1;
+        self.keeper.open.insert(self.keeper.last, open);
+        match refusal {
+            Some(miss) => self.end_keeping(self.keeper.last, Err(miss)),
+            None => self.sync_if_whole(self.keeper.last, out),
+        }
+    }
+
+    pub(crate) fn keep_fetched(
+        &mut self,
+        fetched: &Arc<Stored>,
+        result: &Result<(), Miss>,
+        out: &mut Vec<Effect>,
+    ) {
+        for number in Vec::from_iter(self.keeper.open.keys().copied()) {
+            let Some(open) = self.keeper.open.get_mut(&number) else { continue };
+            let Some(&place) = open.missing.get(&fetched.id) else { continue };
+            let wanted = &open.keeping.blocks[place].0;
+            match result {
+                Ok(()) => {
+                    self.core.stock.lend(fetched);
+                    open.lent.insert(fetched.id);
+                }
+                // That was another's fetch, from another holder.
+                Err(_) if wanted.holder != fetched.holder => {
+                    self.core.stock.fetch(wanted, out);
+                    continue;
+                }
+                Err(Miss::Local(_)) if self.core.stock.empty_cache() => {
+                    self.core.stock.fetch(wanted, out);
+                    continue;
+                }
+                Err(Miss::Spoilt(..)) if matches!(open.keeping.errand, Errand::Bequest { .. }) => {}
+                Err(miss) => {
+                    self.end_keeping(number, Err(miss.clone()));
+                    continue;
+                }
+            }
+            open.missing.remove(&fetched.id);
+            self.sync_if_whole(number, out);
+        }
+    }
+
+    pub(crate) fn keep_synced(&mut self, number: u64, result: Result<(), Miss>, out: &mut Vec<Effect>) {
+        match &result {
+            Ok(()) => {}
+            Err(Miss::Spoilt(block, _)) => {
+                self.core.stock.discard(*block);
+                // An old copy has gone bad, which says nothing of the holder's.
+                let me = self.core.me();
+                if let Some(open) = self.keeper.open.get_mut(&number)
+                    && let Some(place) =
+                        open.keeping.blocks.iter().position(|(b, _)| b.id == *block && b.holder != me)
+                {
+                    open.lent.remove(block);
+                    open.missing.insert(*block, place);
+                    return self.core.stock.fetch(&open.keeping.blocks[place].0, out);
+                }
+            }
+            Err(_) => self.core.stock.spoil_book(),
+        }
+        self.end_keeping(number, result);
+    }
+
+    pub(crate) fn kept(
+        &mut self,
+        now: Time,
+        errand: Errand,
+        at: NodeId,
+        result: Result<(), Miss>,
+        out: &mut Vec<Effect>,
+    ) {
+        match (errand, &mut self.steward, &mut self.leave) {
+            (Errand::Deposit { number, round, .. }, Some(steward), _) => {
+                steward.take_kept(now, number, round, at, result)
+            }
+            (Errand::Bequest { round }, _, Some(leave)) => leave.take_kept(now, round, result, out),
+            _ => {}
+        }
+    }
+
+    fn sync_if_whole(&mut self, number: u64, out: &mut Vec<Effect>) {
+        let Some(open) = self.keeper.open.get(&number).filter(|open| open.missing.is_empty()) else { return };
+        let (stock, docket) = (&mut self.core.stock, &self.core.docket);
+        let here =
+            Vec::from_iter(open.keeping.blocks.iter().filter(|(stored, _)| open.lent.contains(&stored.id)));
+        for (stored, job) in &here {
+            match open.keeping.errand {
+                Errand::Deposit { term: Term::Results, .. } if !docket.is_forgotten(*job) => {
+                    stock.pin(stored.id, *job, Term::Results)
+                }
+                _ if !docket.is_open(*job) => {}
+                Errand::Deposit { term, .. } => stock.pin(stored.id, *job, term),
+                Errand::Bequest { .. } => _ = stock.take_up(stored.id, *job, Worth::Nothing),
+            }
+        }
+        stock.flush(out);
+        let blocks = here.into_iter().map(|(stored, _)| stored.clone()).collect();
+        self.core.chores.sync(Wait::Keeping(number), Book::Stock, blocks, out);
+    }
+
+    fn end_keeping(&mut self, number: u64, result: Result<(), Miss>) {
+        let Some(Open { keeping, lent, .. }) = self.keeper.open.remove(&number) else { return };
+        lent.into_iter().for_each(|block| self.core.stock.give_back(block));
+        let kept =
+            Message::Kept { errand: keeping.errand, at: self.core.me(), result: result.map_err(Box::new) };
+        self.core.outbox.route(keeping.from, kept);
+    }
+}

@@ -1,0 +1,441 @@
+//! One job in the ledger: its generation, its deposits and how it ended.
+//!
+//! A deposit is logged first and copied after. What it stands for (the submission, a load, a checkpoint or the
+//! job's end) counts only once its keepers have its blocks on their disks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ride_closure::{Name, RuleId};
+use ride_overlay::{Member, NodeId, View};
+use serde::{Deserialize, Serialize};
+
+use super::{JobNews, Listing};
+use crate::block::Custody;
+use crate::stock::Term;
+use crate::{Block, BlockId, Control, JobId, JobState, JobStatus, Miss, Save, Stored, Submission};
+
+/// A job fails after this many generations in a row that each met a block which could not be had.
+const SETBACKS_MAX: usize = 20;
+
+/// A smaller network gains too little from new homes to pay for a generation.
+const DOUBLING_MEMBERS_MIN: usize = 4;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub token: u64,
+    pub file: String,
+    pub submitted_at: u64,
+    /// Until the job has ended.
+    pub submission: Option<Arc<Submission>>,
+    pub deposits: BTreeMap<u64, Deposit>,
+    /// The deposit of each path that a terminal loaded later.
+    pub loads: BTreeMap<String, u64>,
+    pub generation: Option<Generation>,
+    /// Whether it has had a generation.
+    pub opened: bool,
+    pub suspended: bool,
+    pub cancelled: bool,
+    /// How often a node vanished while it ran closures.
+    pub losses: u32,
+    pub recoveries: u32,
+    /// The members that it has lost, whose return brings receipts.
+    lost: BTreeSet<NodeId>,
+    /// How often each rule's results came out different, since the last loss.
+    pub differed: BTreeMap<RuleId, u32>,
+    /// Since the last loss or checkpoint.
+    pub setbacks: Vec<Setback>,
+    pub ending: Option<Arc<Results>>,
+    /// Whether a terminal has written its saves.
+    pub collected: bool,
+    /// The size of its results' stored blocks.
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Generation {
+    pub number: u64,
+    pub origin: NodeId,
+    /// The first so many members are its homes.
+    pub homes: usize,
+    /// Whether there was no generation before it.
+    pub first: bool,
+    pub begun: bool,
+    /// The epoch of the last checkpoint that it logged, whatever became of that.
+    pub logged: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Deposit {
+    pub content: Content,
+    pub blocks: Vec<Arc<Stored>>,
+    /// Every node that has stored them, members or not.
+    pub keepers: Vec<NodeId>,
+    pub safe: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Content {
+    Submission,
+    Load(Block),
+    Checkpoint(Arc<Snapshot>),
+    Results(Arc<Results>),
+}
+
+/// A checkpoint, as the log holds it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Snapshot {
+    pub generation: u64,
+    pub epoch: u64,
+    /// The protocol version that `bytes` is in. A program with another starts the job from its receipts alone.
+    pub format: u32,
+    #[serde(with = "serde_bytes")]
+    pub bytes: Vec<u8>,
+    pub blocks: Vec<Arc<Stored>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Results {
+    /// The generation that made them, or 0 if the job ended without one.
+    pub generation: u64,
+    pub status: JobStatus,
+    pub families: Vec<String>,
+    pub saves: Vec<(Name, Save)>,
+    pub kept: Vec<(Name, Block)>,
+}
+
+/// A block that could not be had from its holder.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Setback {
+    pub holder: NodeId,
+    pub block: BlockId,
+    pub miss: Miss,
+}
+
+impl Deposit {
+    fn new<'a>(content: Content, blocks: impl IntoIterator<Item = &'a Arc<Stored>>) -> Self {
+        let blocks: BTreeMap<_, _> = blocks.into_iter().map(|stored| (stored.id, stored.clone())).collect();
+        Self { content, safe: blocks.is_empty(), blocks: blocks.into_values().collect(), keepers: Vec::new() }
+    }
+
+    pub fn term(&self) -> Term {
+        match &self.content {
+            Content::Submission | Content::Load(_) => Term::Job,
+            Content::Checkpoint(snapshot) => Term::Checkpoint(snapshot.epoch),
+            Content::Results(_) => Term::Results,
+        }
+    }
+
+    /// A keeper that is a member, and if possible one that stays. `turn` spreads the choice over them.
+    pub fn keeper(&self, view: &View, turn: u64) -> Option<NodeId> {
+        let mut present = Vec::from_iter(self.keepers.iter().copied().filter(|&id| view.rank(id).is_some()));
+        if present.iter().any(|&id| !view.is_leaving(id)) {
+            present.retain(|&id| !view.is_leaving(id));
+        }
+        present.get(turn as usize % present.len().max(1)).copied()
+    }
+
+    /// One of its blocks, as readers are to know it. Another `turn` may give another keeper.
+    pub fn locate(&self, view: &View, block: &Block, turn: u64) -> Block {
+        let Block::Stored(stored) = block else { return block.clone() };
+        let keeper = self.keeper(view, stored.id.number.wrapping_add(turn)).or(self.keepers.first().copied());
+        Block::Stored(stored.at(keeper.unwrap_or(stored.holder), Custody::Pinned))
+    }
+
+    fn is_at_hand(&self, view: &View) -> bool {
+        self.blocks.is_empty() || self.keeper(view, 0).is_some()
+    }
+
+    fn is_input(&self) -> bool {
+        self.term() == Term::Job
+    }
+}
+
+impl Entry {
+    pub(super) fn new(version: u64, submission: Arc<Submission>) -> Self {
+        let deposit = Deposit::new(Content::Submission, submission.blocks().filter_map(Block::stored));
+        Self {
+            token: submission.token,
+            file: submission.plan.file.clone(),
+            submitted_at: submission.submitted_at,
+            submission: Some(submission),
+            deposits: [(version, deposit)].into(),
+            loads: BTreeMap::new(),
+            generation: None,
+            opened: false,
+            suspended: false,
+            cancelled: false,
+            losses: 0,
+            recoveries: 0,
+            lost: BTreeSet::new(),
+            differed: BTreeMap::new(),
+            setbacks: Vec::new(),
+            ending: None,
+            collected: false,
+            bytes: 0,
+        }
+    }
+
+    /// The deposit of its submission, until it has ended.
+    pub fn submitted(&self) -> Option<&Deposit> {
+        self.deposits.values().next().filter(|deposit| matches!(deposit.content, Content::Submission))
+    }
+
+    /// The deposit of a path that a terminal loaded, with the block, once it is safe.
+    pub fn loaded(&self, path: &str) -> Option<(&Deposit, &Block)> {
+        match self.deposits.get(self.loads.get(path)?)? {
+            deposit @ Deposit { content: Content::Load(block), safe: true, .. } => Some((deposit, block)),
+            _ => None,
+        }
+    }
+
+    pub fn checkpoint(&self) -> Option<(&Deposit, &Arc<Snapshot>)> {
+        self.deposits.values().rev().find_map(|deposit| match &deposit.content {
+            Content::Checkpoint(snapshot) if deposit.safe => Some((deposit, snapshot)),
+            _ => None,
+        })
+    }
+
+    /// Whether a checkpoint's blocks are still being copied.
+    pub fn is_checkpointing(&self) -> bool {
+        self.deposits
+            .values()
+            .any(|deposit| !deposit.safe && matches!(deposit.content, Content::Checkpoint(_)))
+    }
+
+    /// A block of its results, as readers are to know it.
+    pub fn locate(&self, view: &View, block: &Block, turn: u64) -> Block {
+        let results = self.deposits.values().next_back();
+        results.map_or_else(|| block.clone(), |results| results.locate(view, block, turn))
+    }
+
+    /// The absent nodes that hold what it cannot run without.
+    pub fn awaited_keepers(&self, view: &View) -> Option<&[NodeId]> {
+        let mut inputs = self.deposits.values().filter(|deposit| deposit.is_input() && deposit.safe);
+        inputs.find(|deposit| !deposit.is_at_hand(view)).map(|deposit| &deposit.keepers[..])
+    }
+
+    /// What can be said of it without its origin.
+    pub fn bare_status(&self, job: JobId) -> JobStatus {
+        JobStatus {
+            job,
+            file: self.file.clone(),
+            submitted_at: self.submitted_at,
+            state: if self.suspended { JobState::Suspended } else { JobState::Running },
+            elapsed: Duration::ZERO,
+            recoveries: self.recoveries,
+            closures: Default::default(),
+            rules: Vec::new(),
+            nodes: Vec::new(),
+            failures: Vec::new(),
+            stuck: Vec::new(),
+            foreseen: Vec::new(),
+            remark: None,
+        }
+    }
+
+    /// Whether forgetting it loses no result.
+    pub fn is_spent(&self) -> bool {
+        let given =
+            |results: &Arc<Results>| results.kept.is_empty() && (self.collected || results.saves.is_empty());
+        self.ending.as_ref().is_some_and(given)
+    }
+
+    pub(super) fn listing(&self) -> Listing {
+        let (generation, suspended) = (self.generation.as_ref().map(|g| g.number), self.suspended);
+        let epoch = self.checkpoint().map_or(0, |(_, snapshot)| snapshot.epoch);
+        if self.ending.is_some() { Listing::Ended } else { Listing::Open { generation, suspended, epoch } }
+    }
+
+    pub(super) fn load(&mut self, version: u64, path: String, block: Block) {
+        let known = self.loads.get(&path).is_some_and(|deposit| self.deposits.contains_key(deposit));
+        if self.ending.is_none() && !known {
+            self.loads.insert(path, version);
+            self.deposits.insert(version, Deposit::new(Content::Load(block.clone()), block.stored()));
+        }
+    }
+
+    pub(super) fn control(&mut self, control: Control) {
+        self.cancelled |= control == Control::Cancel;
+        self.suspended = control == Control::Suspend && !self.cancelled;
+    }
+
+    pub(super) fn take_news(&mut self, version: u64, news: JobNews) {
+        let Some(generation) = &mut self.generation else { return };
+        match news {
+            JobNews::Begun => generation.begun = true,
+            JobNews::Differed(rule) => {
+                *self.differed.entry(rule).or_default() += 1;
+                self.close_generation();
+            }
+            JobNews::Setback(setback) => self.suffer(setback),
+            JobNews::Checkpoint(snapshot) if snapshot.epoch > generation.logged => {
+                generation.logged = snapshot.epoch;
+                self.deposits
+                    .insert(version, Deposit::new(Content::Checkpoint(snapshot.clone()), &snapshot.blocks));
+                self.kept(version, Vec::new());
+            }
+            JobNews::Finished(results) if !self.deposits.values().any(|d| d.term() == Term::Results) => {
+                let saved = results.saves.iter().map(|(_, save)| &save.block);
+                let blocks =
+                    saved.chain(results.kept.iter().map(|(_, block)| block)).filter_map(Block::stored);
+                self.deposits.insert(version, Deposit::new(Content::Results(results.clone()), blocks));
+                self.kept(version, Vec::new());
+            }
+            JobNews::Checkpoint(_) | JobNews::Finished(_) => {}
+        }
+    }
+
+    pub(super) fn kept(&mut self, number: u64, mut keepers: Vec<NodeId>) {
+        let Some(deposit) = self.deposits.get_mut(&number) else { return };
+        keepers.retain(|keeper| !deposit.keepers.contains(keeper));
+        deposit.keepers.extend(keepers);
+        deposit.safe |= !deposit.keepers.is_empty();
+        match deposit.content.clone() {
+            Content::Checkpoint(_) if deposit.safe => {
+                self.deposits.retain(|&n, older| n >= number || older.is_input());
+                self.setbacks.clear();
+            }
+            Content::Results(results) if deposit.safe && self.ending.is_none() => self.end(results),
+            _ => {}
+        }
+    }
+
+    pub(super) fn unkept(&mut self, number: u64, source: Option<NodeId>, miss: Miss) {
+        let Some(deposit) = self.deposits.get_mut(&number) else { return };
+        let lost = match &miss {
+            Miss::Spoilt(id, _) => deposit.blocks.iter().find(|stored| stored.id == *id),
+            _ => None,
+        };
+        match (deposit.content.clone(), lost) {
+            (_, Some(_)) if deposit.safe => deposit.keepers.retain(|&keeper| Some(keeper) != source),
+            _ if deposit.safe || self.ending.is_some() => {}
+            (Content::Checkpoint(_), _) => _ = self.deposits.remove(&number),
+            (Content::Results(_), Some(stored)) => {
+                let (holder, block) = (stored.holder, stored.id);
+                self.suffer(Setback { holder, block, miss })
+            }
+            // The saves are still where they were made, and worth writing.
+            (Content::Results(results), None) => {
+                let remark = Some(format!("its results cannot be made safe: {}", miss.cause()));
+                let status = JobStatus { state: JobState::Failed, remark, ..results.status.clone() };
+                self.end(Arc::new(Results { status, ..(*results).clone() }))
+            }
+            (Content::Submission | Content::Load(_), _) => {
+                self.abort(JobState::Failed, Some(format!("its files cannot be stored: {}", miss.cause())))
+            }
+        }
+    }
+
+    /// Returns whether the job is still there. One that was never acknowledged is submitted again.
+    pub(super) fn survives(&mut self, lost: &[NodeId], by_surprise: bool) -> bool {
+        if self.ending.is_some() {
+            return true;
+        }
+        if self.generation.as_ref().is_some_and(|generation| generation.begun) {
+            self.losses += u32::from(by_surprise);
+            self.recoveries += 1;
+        }
+        self.close_generation();
+        self.lost.extend(lost);
+        self.differed.clear();
+        self.setbacks.clear();
+        self.deposits.retain(|_, d| d.safe || !d.blocks.iter().any(|stored| lost.contains(&stored.holder)));
+        self.submitted().is_some()
+    }
+
+    pub(super) fn welcome(&mut self, joiners: &[Member]) {
+        let returned = joiners.iter().filter(|joiner| self.lost.remove(&joiner.id)).count();
+        // One that is only making its results safe has no use for more receipts.
+        if returned > 0 && !self.is_finishing() {
+            self.close_generation();
+        }
+    }
+
+    pub(super) fn review(&mut self, job: JobId, version: u64, view: &View) {
+        if let Some(ending) = self.ending.as_mut().filter(|ending| ending.status.job != job) {
+            Arc::make_mut(ending).status.job = job;
+        }
+        if self.ending.is_some() {
+            return;
+        }
+        if let Some(Generation { origin, homes, .. }) = self.generation {
+            let has_log = view.is_voter(origin) || view.roll().learners.contains(&origin);
+            let doubled =
+                view.members().len() >= (2 * homes).max(DOUBLING_MEMBERS_MIN) && !self.is_finishing();
+            if has_log && !doubled {
+                return;
+            }
+            self.close_generation();
+        }
+        if self.cancelled || self.awaited_keepers(view).is_some_and(<[_]>::is_empty) {
+            let cause = self.setbacks.last().map_or("", |setback| setback.miss.cause());
+            match self.cancelled {
+                true => self.abort(JobState::Cancelled, None),
+                false => {
+                    self.abort(JobState::Failed, Some(format!("no sound copy of a file is left: {cause}")))
+                }
+            }
+            return self.review(job, version, view);
+        }
+        let mut voters =
+            Vec::from_iter(view.voters().iter().filter(|voter| view.has(voter)).map(|voter| voter.id));
+        voters.sort_by_key(|&id| view.is_leaving(id));
+        let staying = voters.iter().filter(|&&id| !view.is_leaving(id)).count();
+        if let Some(&origin) = voters.get(job.0 as usize % staying.max(1))
+            && self.submitted().is_some_and(|deposit| deposit.safe)
+            && self.awaited_keepers(view).is_none()
+        {
+            self.deposits.retain(|_, deposit| deposit.is_input() || deposit.is_at_hand(view));
+            let (first, homes) = (!mem::replace(&mut self.opened, true), view.members().len());
+            self.generation =
+                Some(Generation { number: version, origin, homes, first, begun: first, logged: 0 });
+        }
+    }
+
+    fn is_finishing(&self) -> bool {
+        self.deposits.values().next_back().is_some_and(|deposit| deposit.term() == Term::Results)
+    }
+
+    fn close_generation(&mut self) {
+        if self.ending.is_none() {
+            self.generation = None;
+            self.deposits.retain(|_, deposit| deposit.safe || deposit.is_input());
+        }
+    }
+
+    fn suffer(&mut self, setback: Setback) {
+        if let Miss::Spoilt(..) = setback.miss {
+            let holding =
+                |deposit: &&mut Deposit| deposit.blocks.iter().any(|stored| stored.id == setback.block);
+            for deposit in self.deposits.values_mut().filter(holding) {
+                deposit.keepers.retain(|&keeper| keeper != setback.holder);
+            }
+        }
+        self.close_generation();
+        if self.setbacks.len() >= SETBACKS_MAX {
+            let remark = format!("its blocks keep getting lost: {}", setback.miss.cause());
+            return self.abort(JobState::Failed, Some(remark));
+        }
+        self.setbacks.push(setback);
+    }
+
+    /// Ends the job without a word from its origin. The review fills in its number.
+    fn abort(&mut self, state: JobState, remark: Option<String>) {
+        let status = JobStatus { state, remark, ..self.bare_status(JobId(0)) };
+        self.deposits.clear();
+        let (families, saves, kept) = (Vec::new(), Vec::new(), Vec::new());
+        self.end(Arc::new(Results { generation: 0, status, families, saves, kept }));
+    }
+
+    fn end(&mut self, results: Arc<Results>) {
+        self.deposits.retain(|_, deposit| deposit.term() == Term::Results);
+        for deposit in self.deposits.values_mut() {
+            self.bytes = deposit.blocks.iter().map(|stored| stored.size).fold(0, u64::saturating_add);
+        }
+        (self.submission, self.generation, self.ending) = (None, None, Some(results));
+        (self.loads, self.lost, self.differed, self.setbacks) = Default::default();
+    }
+}

@@ -1,0 +1,287 @@
+//! The ledger: what the voters agree on. Every holder of the log builds it by applying the same commands.
+//!
+//! Versions, eras, generations, deposits and members' stays are all numbered by the log's index, so none repeats.
+
+mod entry;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ride_closure::RuleId;
+use ride_overlay::{Member, NodeId, Roll, View};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::entry::{Deposit, Entry, Results, Setback, Snapshot};
+use crate::{Block, Control, JobId, Miss, Submission};
+
+/// The voters forget ended jobs that have no result left to give, beyond the latest so many and so large.
+const SPENT_JOBS_MAX: usize = 100;
+const SPENT_BYTES_MAX: u64 = 10 << 30;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Ledger {
+    pub head: Head,
+    pub jobs: BTreeMap<JobId, Entry>,
+}
+
+/// All but the jobs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Head {
+    /// The index of the last command.
+    pub version: u64,
+    pub view: Arc<View>,
+    pub docket: Arc<Docket>,
+}
+
+/// What every member must know of the jobs. It is flooded with the view.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Docket {
+    pub version: u64,
+    /// A job that is not here, and has a number below `next_job`, is forgotten.
+    pub jobs: BTreeMap<JobId, Listing>,
+    pub next_job: u64,
+    /// Jobs below this number may be missing only because the log was damaged, so their data stays.
+    pub spared_below: u64,
+    /// The version at which every cache was last emptied.
+    pub cleaned: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Listing {
+    /// `epoch` is that of its checkpoint: older receipts and checkpoints are not needed to recover it.
+    Open {
+        generation: Option<u64>,
+        suspended: bool,
+        epoch: u64,
+    },
+    Ended,
+}
+
+/// Each is safe to repeat, and does nothing if it has come too late.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Command {
+    Elected(NodeId),
+    Join(Vec<Member>),
+    /// Members, each with the version at which it joined.
+    Evict(Vec<(NodeId, u64)>),
+    Leaving(NodeId),
+    /// Only as a change to raft's configuration.
+    Seat(Box<Member>, Seat),
+    Submit(Arc<Submission>),
+    Load {
+        job: JobId,
+        path: String,
+        block: Block,
+    },
+    Control(JobId, Control),
+    Collected(JobId),
+    Clean {
+        jobs: Vec<JobId>,
+        caches: bool,
+    },
+    /// A deposit's blocks are on these nodes' disks.
+    Kept {
+        job: JobId,
+        deposit: u64,
+        keepers: Vec<NodeId>,
+    },
+    /// A deposit's blocks could not be had from, or stored at, any node that was tried.
+    Unkept {
+        job: JobId,
+        deposit: u64,
+        source: Option<NodeId>,
+        miss: Miss,
+    },
+    /// From within a generation.
+    Job {
+        job: JobId,
+        generation: u64,
+        news: JobNews,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum JobNews {
+    /// The receipts are at their homes, and closures are about to start.
+    Begun,
+    /// A block of this rule was made again, and came out different.
+    Differed(RuleId),
+    Setback(Setback),
+    Checkpoint(Arc<Snapshot>),
+    Finished(Arc<Results>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Seat {
+    Voter,
+    Learner,
+    None,
+}
+
+impl Docket {
+    pub fn is_forgotten(&self, job: JobId) -> bool {
+        (self.spared_below..self.next_job).contains(&job.0) && !self.jobs.contains_key(&job)
+    }
+
+    pub fn runs(&self, job: JobId, number: u64) -> bool {
+        matches!(self.jobs.get(&job), Some(Listing::Open { generation, .. }) if *generation == Some(number))
+    }
+
+    pub fn is_open(&self, job: JobId) -> bool {
+        matches!(self.jobs.get(&job), Some(Listing::Open { .. }))
+    }
+}
+
+impl Ledger {
+    pub fn new(view: Arc<View>, first_job: JobId) -> Self {
+        let docket = Arc::new(Docket { version: view.version(), next_job: first_job.0, ..Docket::default() });
+        Self { head: Head { version: view.version(), view, docket }, jobs: BTreeMap::new() }
+    }
+
+    pub fn view(&self) -> &Arc<View> {
+        &self.head.view
+    }
+
+    pub fn job_of(&self, token: u64) -> Option<(JobId, &Entry)> {
+        self.jobs.iter().rev().find(|(_, entry)| entry.token == token).map(|(job, entry)| (*job, entry))
+    }
+
+    pub fn apply(&mut self, version: u64, command: Command) {
+        self.head.version = version;
+        let mut docket = Docket { jobs: BTreeMap::new(), ..*self.head.docket };
+        match command {
+            Command::Elected(leader) => self.amend(|roll| roll.leader = (leader, version)),
+            Command::Join(joiners) => self.admit(joiners),
+            Command::Evict(stays) => {
+                self.remove(|member| stays.contains(&(member.id, member.joined)));
+            }
+            Command::Leaving(id) => {
+                let view = self.view();
+                let others = view.candidates().any(|member| member.id != id);
+                if others && view.rank(id).is_some() && !view.is_leaving(id) {
+                    self.amend(|roll| roll.leaving.push(id));
+                }
+            }
+            Command::Seat(member, seat) => self.amend(|roll| {
+                roll.voters.retain(|voter| voter.id != member.id);
+                roll.learners.retain(|&learner| learner != member.id);
+                match seat {
+                    Seat::Voter => {
+                        let latest = roll.members.iter().find(|known| known.id == member.id).cloned();
+                        roll.voters.push(latest.unwrap_or(*member))
+                    }
+                    Seat::Learner => roll.learners.push(member.id),
+                    Seat::None => {}
+                }
+            }),
+            Command::Submit(submission) => {
+                if self.job_of(submission.token).is_none() {
+                    self.jobs.insert(JobId(docket.next_job), Entry::new(version, submission));
+                    docket.next_job += 1;
+                }
+            }
+            Command::Clean { jobs, caches } => {
+                self.jobs.retain(|job, entry| !(entry.ending.is_some() && jobs.contains(job)));
+                if caches {
+                    (docket.cleaned, docket.spared_below) = (version, 0);
+                }
+            }
+            Command::Load { job, path, block } => self.change(job, |entry| entry.load(version, path, block)),
+            Command::Control(job, control) => self.change(job, |entry| entry.control(control)),
+            Command::Collected(job) => self.change(job, |entry| entry.collected |= entry.ending.is_some()),
+            Command::Kept { job, deposit, keepers } => self.change(job, |entry| entry.kept(deposit, keepers)),
+            Command::Unkept { job, deposit, source, miss } => {
+                self.change(job, |entry| entry.unkept(deposit, source, miss))
+            }
+            Command::Job { job, generation, news } => self.change(job, |entry| {
+                if entry.generation.as_ref().is_some_and(|current| current.number == generation) {
+                    entry.take_news(version, news);
+                }
+            }),
+        }
+        self.review(docket);
+    }
+
+    /// Makes `me` the only voter, at a version that nobody has seen. `spared_below` is as in [`Docket`].
+    pub fn seize(&mut self, me: &Member, version: u64, next_job: u64, spared_below: u64) {
+        self.head.version = version;
+        let deposed =
+            Vec::from_iter(self.view().voters().iter().map(|voter| voter.id).filter(|&id| id != me.id));
+        self.remove(|member| deposed.contains(&member.id));
+        self.amend(|roll| {
+            (roll.voters, roll.leader) = (vec![me.clone()], (me.id, version));
+            roll.learners.clear();
+        });
+        self.admit(vec![me.clone()]);
+        let old = &self.head.docket;
+        let (next_job, spared_below) = (next_job.max(old.next_job), spared_below.max(old.spared_below));
+        // Members may hold a docket of any version before this one.
+        self.head.docket = Arc::new(Docket { version, next_job, spared_below, ..(**old).clone() });
+        self.review((*self.head.docket).clone());
+    }
+
+    fn change(&mut self, job: JobId, change: impl FnOnce(&mut Entry)) {
+        if let Some(entry) = self.jobs.get_mut(&job) {
+            change(entry);
+        }
+    }
+
+    fn amend(&mut self, change: impl FnOnce(&mut Roll)) {
+        let mut roll = Roll { version: self.head.version, ..self.view().roll().clone() };
+        change(&mut roll);
+        self.head.view = Arc::new(roll.into());
+    }
+
+    fn admit(&mut self, mut joiners: Vec<Member>) {
+        let view = self.view().clone();
+        joiners.retain(|joiner| view.member(joiner.id).is_none_or(|known| known.boot < joiner.boot));
+        if joiners.is_empty() {
+            return;
+        }
+        self.remove(|member| joiners.iter().any(|joiner| joiner.id == member.id));
+        let joined = self.head.version;
+        self.jobs.values_mut().for_each(|entry| entry.welcome(&joiners));
+        self.amend(|roll| {
+            for joiner in joiners.into_iter().map(|joiner| Member { joined, ..joiner }) {
+                roll.voters
+                    .iter_mut()
+                    .filter(|voter| voter.id == joiner.id)
+                    .for_each(|v| *v = joiner.clone());
+                roll.members.push(joiner);
+            }
+        });
+    }
+
+    fn remove(&mut self, gone: impl Fn(&Member) -> bool) {
+        let view = self.view().clone();
+        let lost =
+            Vec::from_iter(view.members().iter().filter(|member| gone(member)).map(|member| member.id));
+        if lost.is_empty() {
+            return;
+        }
+        let by_surprise = lost.iter().any(|&id| !view.is_leaving(id));
+        self.jobs.retain(|_, entry| entry.survives(&lost, by_surprise));
+        self.amend(|roll| {
+            roll.era = roll.version;
+            roll.members.retain(|member| !gone(member));
+            roll.leaving.retain(|id| !lost.contains(id));
+        });
+    }
+
+    /// Opens the generations that are due, forgets spent jobs, and brings the docket up to date.
+    fn review(&mut self, mut docket: Docket) {
+        let Head { version, view, .. } = &self.head;
+        self.jobs.iter_mut().for_each(|(&job, entry)| entry.review(job, *version, view));
+        let (mut count, mut bytes) = (0, 0u64);
+        let spent = self.jobs.iter().rev().filter(|(_, entry)| entry.is_spent());
+        let surplus = spent.filter(|(_, entry)| {
+            (count, bytes) = (count + 1, bytes.saturating_add(entry.bytes));
+            count > SPENT_JOBS_MAX || (count > 1 && bytes > SPENT_BYTES_MAX)
+        });
+        Vec::from_iter(surplus.map(|(job, _)| *job)).iter().for_each(|job| _ = self.jobs.remove(job));
+        docket.jobs = self.jobs.iter().map(|(&job, entry)| (job, entry.listing())).collect();
+        if docket != *self.head.docket {
+            self.head.docket = Arc::new(Docket { version: *version, ..docket });
+        }
+    }
+}

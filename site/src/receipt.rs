@@ -1,0 +1,147 @@
+//! Receipts: what a closure was, and what came of it. They are only ever a cache: a closure without one runs.
+
+use std::time::Duration;
+
+use ride_closure::{Binding, Code, Plan, RuleId, Segment, Value};
+use ride_overlay::NodeId;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::{Block, Fault, Input, JobId, Made, codec};
+
+/// It is stored in a compact form, so any change to it needs a new version of the books.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Receipt {
+    pub subject: Subject,
+    pub job: JobId,
+    pub generation: u64,
+    /// Where it ran.
+    pub node: NodeId,
+    /// Whether it ran in an earlier job.
+    pub reused: bool,
+    pub elapsed: Duration,
+    pub verdict: Verdict,
+}
+
+/// Digests of a closure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Subject {
+    /// Of its code, variables and inputs: all that its results may depend on.
+    pub key: [u8; 16],
+    /// Tells apart closures with one key, such as two draws of a random number.
+    pub rule: u64,
+    pub code: u64,
+    pub binding: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Verdict {
+    Made(Vec<Made>),
+    /// After this many tries.
+    Failed(Box<Fault>, u32),
+    /// It is running still. This is never stored.
+    Running,
+    /// An attempt is about to start. If it is never [`Verdict::Stopped`], its node died under it.
+    Started {
+        attempt: u64,
+        alone: bool,
+    },
+    Stopped {
+        attempt: u64,
+    },
+}
+
+/// What each rule of a plan adds to the digests of its closures.
+pub(crate) struct Signatures(Vec<(u64, blake3::Hash)>);
+
+impl Subject {
+    /// Picks the home of its receipts.
+    pub fn lineage(&self) -> u64 {
+        word(&self.key)
+    }
+}
+
+impl Signatures {
+    pub fn new(plan: &Plan, code_files: &[Block]) -> Self {
+        let mut twins = FxHashMap::default();
+        let sign = |rule: &ride_closure::Rule| {
+            let mut hasher = blake3::Hasher::new();
+            match &rule.code {
+                Code::Shell { text, .. } => add(&mut hasher, &("shell", text)),
+                Code::Program { name, .. } => add(&mut hasher, &("program", name)),
+                code => add(&mut hasher, code),
+            }
+            for &file in rule.code.files() {
+                add(&mut hasher, &plan.code_files[file].name);
+                add_block(&mut hasher, &code_files[file]);
+            }
+            let outputs =
+                Vec::from_iter(rule.results.iter().map(|r| (&r.local, r.optional, r.template.is_many())));
+            let is_gathered = |segment: &Segment| !matches!(segment, Segment::One(_));
+            let gathers = rule.inputs().filter(|input| input.is_many());
+            let gathers =
+                Vec::from_iter(gathers.map(|input| Vec::from_iter(input.segments.iter().map(is_gathered))));
+            add(&mut hasher, &(&rule.variables, &rule.params, &rule.input_locals, outputs, gathers));
+            let code = hasher.finalize();
+
+            // A rule is known by its results, or if it has none, by its inputs.
+            let inputs = rule.inputs().filter(|_| rule.results.is_empty());
+            let names = rule.results.iter().map(|result| &result.template).chain(inputs);
+            let names =
+                Vec::from_iter(names.map(|name| (&plan.families[name.family.0 as usize], &name.segments)));
+            let twin: &mut u64 = twins.entry((digest(&names), code)).or_default();
+            *twin += 1;
+            (digest(&(names, *twin)), code)
+        };
+        Self(plan.rules.iter().map(sign).collect())
+    }
+
+    /// Each rule's [`Subject::rule`] and [`Subject::code`].
+    pub fn rules(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.0.iter().map(|(rule, code)| (*rule, word(code.as_bytes())))
+    }
+
+    pub fn subject(&self, rule: RuleId, binding: &Binding, inputs: &[Input]) -> Subject {
+        let (name, code) = &self.0[rule];
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(code.as_bytes());
+        add(&mut hasher, binding);
+        for input in inputs {
+            match input {
+                Input::One(block) => add_block(&mut hasher, block),
+                Input::Many(entries) => {
+                    add(&mut hasher, &entries.len());
+                    for (name, block) in entries.iter() {
+                        add(&mut hasher, &name.segments);
+                        add_block(&mut hasher, block);
+                    }
+                }
+            }
+        }
+        let mut key = [0; 16];
+        hasher.finalize_xof().fill(&mut key);
+        let binding = binding.iter().flatten().fold(0, |hash, value: &Value| value.mix_into(hash));
+        Subject { key, rule: *name, code: word(code.as_bytes()), binding }
+    }
+}
+
+fn add(hasher: &mut blake3::Hasher, value: &impl Serialize) {
+    codec::encode_into(value, hasher);
+}
+
+fn add_block(hasher: &mut blake3::Hasher, block: &Block) {
+    match block {
+        Block::Inline { bytes, executable } => add(hasher, &(0u8, executable, bytes)),
+        Block::Stored(stored) => add(hasher, &(1u8, stored.kind, stored.digest)),
+    }
+}
+
+fn digest(value: &impl Serialize) -> u64 {
+    let mut hasher = blake3::Hasher::new();
+    add(&mut hasher, value);
+    word(hasher.finalize().as_bytes())
+}
+
+fn word(bytes: &[u8]) -> u64 {
+    bytes.first_chunk().copied().map_or(0, u64::from_le_bytes)
+}

@@ -1,0 +1,182 @@
+//! Bringing every deposit to two keepers in cluster-0, for the first time or after a loss.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use ride_overlay::{NodeId, Time};
+
+use super::Steward;
+use crate::block::Custody;
+use crate::keeper::{self, Keeping, UNREACHABLE_MAX};
+use crate::ledger::{Command, Deposit};
+use crate::message::Message;
+use crate::watch::BEAT;
+use crate::{Effect, JobId, Miss, PlantedBug, Site};
+
+const KEEPERS: usize = 2;
+/// How long a deposit that found no keeper is left alone.
+const FAILURE_REST: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(super) struct Errand {
+    /// Tells this round's answers from earlier ones.
+    round: u64,
+    /// The keeper that it is copied from, once it has one.
+    source: Option<NodeId>,
+    awaited: BTreeSet<NodeId>,
+    done: Vec<NodeId>,
+    /// The nodes whose own disks are at fault.
+    failed: Vec<NodeId>,
+    miss: Option<Miss>,
+    unreachable_since: Option<Time>,
+    /// It rests until this time, and until the ledger has this version.
+    rest: (Time, u64),
+    gave_up: bool,
+}
+
+impl Steward {
+    /// In a new era, answers may never come.
+    pub fn forget_errands(&mut self) {
+        (self.errands, self.reviewed) = Default::default();
+    }
+
+    pub fn take_kept(&mut self, now: Time, deposit: u64, round: u64, at: NodeId, result: Result<(), Miss>) {
+        let Some(errand) = self.errands.get_mut(&deposit).filter(|errand| errand.round == round) else {
+            return;
+        };
+        self.reviewed = None;
+        errand.awaited.remove(&at);
+        match result {
+            Ok(()) => errand.done.push(at),
+            // Its holder may be about to be evicted.
+            Err(Miss::Unreachable(_))
+                if now < *errand.unreachable_since.get_or_insert(now) + UNREACHABLE_MAX =>
+            {
+                errand.rest.0 = now + BEAT
+            }
+            Err(miss) => {
+                errand.failed.push(at);
+                errand.miss =
+                    errand.miss.take().filter(|first| matches!(first, Miss::Spoilt(..))).or(Some(miss));
+            }
+        }
+    }
+}
+
+impl Site {
+    /// Whether a leaver has blocks that are still being copied.
+    pub(crate) fn deposits_need(&self, leaver: NodeId) -> bool {
+        let Some((steward, ledger)) =
+            self.steward.as_ref().zip(self.council.as_ref().and_then(|c| c.ledger()))
+        else {
+            return true;
+        };
+        let mut deposits = ledger.jobs.values().flat_map(|entry| &entry.deposits);
+        deposits.any(|(number, deposit)| {
+            steward.errands.get(number).is_some_and(|errand| !errand.gave_up)
+                && (deposit.keepers.contains(&leaver)
+                    || deposit.blocks.iter().any(|stored| stored.holder == leaver))
+        })
+    }
+
+    pub(super) fn review_deposits(&mut self, now: Time, out: &mut Vec<Effect>) {
+        let Some((steward, council)) = self.steward.as_mut().zip(self.council.as_mut()) else { return };
+        let Some(ledger) = council.ledger().filter(|_| !council.is_handing_over()) else { return };
+        let (version, view) = (ledger.head.version, ledger.view());
+        if steward.deadlines[0].take_if(|at| *at <= now).is_none()
+            && steward.reviewed.replace(version) == Some(version)
+        {
+            return;
+        }
+        let mut pool = Vec::from_iter(view.candidates().map(|member| member.id));
+        pool.extend(pool.is_empty().then_some(self.core.me()));
+        let wanted =
+            pool.len().min(if self.core.config.has_bug(PlantedBug::OneKeeper) { 1 } else { KEEPERS });
+        let mut errands = std::mem::take(&mut steward.errands);
+        let mut commands = Vec::new();
+        for (&job, entry) in &ledger.jobs {
+            for (&number, deposit) in entry.deposits.iter().filter(|(_, deposit)| !deposit.blocks.is_empty())
+            {
+                let present = deposit.keepers.iter().filter(|keeper| pool.contains(keeper)).count();
+                let has_source =
+                    if deposit.safe { deposit.keeper(view, 0).is_some() } else { entry.ending.is_none() };
+                if present >= wanted || !has_source {
+                    continue;
+                }
+                let errand =
+                    steward.errands.entry(number).or_insert(errands.remove(&number).unwrap_or_default());
+                if now < errand.rest.0 {
+                    steward.deadlines[0] =
+                        Some(steward.deadlines[0].map_or(errand.rest.0, |at| at.min(errand.rest.0)));
+                }
+                if !errand.awaited.is_empty() || now < errand.rest.0 || version < errand.rest.1 {
+                    continue;
+                }
+                errand.done.retain(|keeper| pool.contains(keeper));
+                let lacking = wanted.saturating_sub(present + errand.done.len());
+                let mut targets = rank(&pool, deposit, number);
+                targets.retain(|id| {
+                    ![&deposit.keepers, &errand.done, &errand.failed].iter().any(|ids| ids.contains(id))
+                });
+                targets.truncate(lacking);
+                let hopeless = targets.is_empty() || matches!(errand.miss, Some(Miss::Spoilt(..)));
+                if lacking > 0 && !hopeless {
+                    errand.round = self.desk.number();
+                    errand.source = deposit.keeper(view, errand.round);
+                    errand.awaited.extend(&targets);
+                    if deposit.safe {
+                        self.core.note_branch("a deposit's lost copy is restored", out);
+                    }
+                    let keeping = errand.keeping(self.core.me(), job, number, deposit);
+                    targets
+                        .into_iter()
+                        .for_each(|to| self.core.outbox.route(to, Message::Keep(Box::new(keeping.clone()))));
+                    continue;
+                }
+                let Errand { done, miss, source, .. } = std::mem::take(errand);
+                if let Some(miss) = miss.filter(|_| lacking > 0) {
+                    out.push(Effect::Warn(format!(
+                        "blocks of job {job} have too few copies: {}",
+                        miss.cause()
+                    )));
+                    if !matches!(miss, Miss::Spoilt(..)) {
+                        (errand.gave_up, errand.rest.0) = (true, now + FAILURE_REST);
+                    }
+                    commands.push((number, Command::Unkept { job, deposit: number, source, miss }));
+                }
+                if !done.is_empty() {
+                    commands.push((number, Command::Kept { job, deposit: number, keepers: done }));
+                }
+            }
+        }
+        for (number, command) in commands {
+            let index = council.propose(&command).unwrap_or(0);
+            steward.errands.entry(number).and_modify(|errand| errand.rest.1 = index);
+        }
+    }
+}
+
+impl Errand {
+    fn keeping(&self, from: NodeId, job: JobId, number: u64, deposit: &Deposit) -> Keeping {
+        let blocks = deposit
+            .blocks
+            .iter()
+            .map(|stored| (stored.at(self.source.unwrap_or(stored.holder), Custody::Pinned), job));
+        let errand = keeper::Errand::Deposit { number, round: self.round, term: deposit.term() };
+        Keeping { from, errand, blocks: blocks.collect() }
+    }
+}
+
+/// Those who hold most of the bytes come first. The rest take turns.
+fn rank(pool: &[NodeId], deposit: &Deposit, number: u64) -> Vec<NodeId> {
+    let mut ranked = pool.to_vec();
+    ranked.rotate_left(number as usize % pool.len());
+    let mut held = BTreeMap::<_, u64>::new();
+    for stored in deposit.blocks.iter().filter(|_| !deposit.safe) {
+        let bytes = held.entry(stored.holder).or_default();
+        *bytes = bytes.saturating_add(stored.size.max(1));
+    }
+    ranked.sort_by_key(|id| Reverse(held.get(id)));
+    ranked
+}

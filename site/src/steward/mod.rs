@@ -1,0 +1,77 @@
+//! The steward: what the leader does unasked. It lets nodes in, evicts the lost, fills the voters' seats and has
+//! deposits copied. It keeps nothing that the next leader could not find out again.
+
+mod deposits;
+mod evictions;
+mod seats;
+
+use std::collections::BTreeMap;
+use std::mem;
+
+use ride_overlay::{Member, NodeId, Time};
+
+use crate::council::Council;
+use crate::ledger::Command;
+use crate::{Effect, Site};
+
+#[derive(Default)]
+pub(crate) struct Steward {
+    joiners: BTreeMap<NodeId, Member>,
+    /// The index of the last change to the members. Those that come meanwhile share the next.
+    changed_at: u64,
+    suspicions: BTreeMap<NodeId, evictions::Suspicion>,
+    /// Since when a voter has been no member.
+    vacant_since: Option<Time>,
+    /// By deposit.
+    errands: BTreeMap<u64, deposits::Errand>,
+    /// The version of the ledger whose deposits were last looked at, unless there has been news of one since.
+    reviewed: Option<u64>,
+    /// When a deposit is to be tried again, and when a suspect's time is up.
+    deadlines: [Option<Time>; 2],
+}
+
+impl Steward {
+    pub fn welcome(&mut self, joiner: Member) {
+        if self.joiners.get(&joiner.id).is_none_or(|known| known.boot < joiner.boot) {
+            self.joiners.insert(joiner.id, joiner);
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.deadlines.into_iter().flatten().min()
+    }
+}
+
+impl Site {
+    pub(crate) fn lead(&mut self, now: Time, out: &mut Vec<Effect>) {
+        let council = self.council.as_ref().filter(|council| council.is_durable);
+        let Some(ledger) = council.and_then(Council::led_ledger) else {
+            if self.council.as_ref().and_then(Council::leader) != Some(self.core.me()) {
+                self.counter.stop_leading();
+            }
+            return self.steward = None;
+        };
+        let (version, view) = (ledger.head.version, ledger.view().clone());
+        if self.steward.is_none() {
+            self.steward.insert(Steward::default()).welcome(self.core.config.me.clone());
+            self.watch.report_again();
+            self.membership.stirred = true;
+        }
+        self.steward.iter_mut().for_each(|steward| steward.deadlines[1] = None);
+        if self.steward.as_ref().is_some_and(|steward| steward.changed_at <= version) {
+            let lost = self.find_the_lost(now, out);
+            let Some((steward, council)) = self.steward.as_mut().zip(self.council.as_mut()) else { return };
+            let mut joiners = Vec::from_iter(mem::take(&mut steward.joiners).into_values());
+            joiners.retain(|joiner| view.member(joiner.id).is_none_or(|known| known.boot < joiner.boot));
+            let evict = (!lost.is_empty()).then_some(Command::Evict(lost));
+            for command in evict.into_iter().chain((!joiners.is_empty()).then_some(Command::Join(joiners))) {
+                steward.changed_at = council.propose(&command).unwrap_or(0);
+            }
+        }
+        self.fill_seats(now, out);
+        if self.membership.is_member() {
+            self.review_deposits(now, out);
+            self.serve_the_waiting(out);
+        }
+    }
+}

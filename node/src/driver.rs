@@ -94,7 +94,7 @@ impl Driver {
         drop(runner);
         if let Some(mut links) = links {
             let deadline = Instant::now() + LAST_DIALS_TIME_MAX;
-            while self.gone && links.has_backlog() && Instant::now() < deadline {
+            while !self.halted && links.has_backlog() && Instant::now() < deadline {
                 if let Ok(Mail::Link(event)) = mail.recv_timeout(deadline - Instant::now().min(deadline)) {
                     links.handle(event);
                 }

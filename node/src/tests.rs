@@ -240,7 +240,7 @@ async fn a_block_travels_through_any_member_and_goes_with_the_connection_that_up
     drop(uploader);
     eventually(async || lab.blocks("a").is_empty()).await;
     let error = lab.client("a").await.save(&block, &lab.path("late")).await.unwrap_err();
-    assert_eq!(error.to_string(), format!("node {} no longer has the block", a.id));
+    assert_eq!(error.to_string(), format!("node {} no longer has the block", a.daemon.me));
 }
 
 #[tokio::test]

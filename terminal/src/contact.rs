@@ -26,6 +26,8 @@ const NOTICEABLE: Duration = Duration::from_secs(1);
 const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 const RETRY_INTERVAL_MIN: Duration = Duration::from_millis(100);
 const RETRY_INTERVAL_MAX: Duration = Duration::from_secs(2);
+/// By then, a node that is still there has answered again.
+const ANSWER_AGE_MAX: Duration = Duration::from_secs(8);
 /// How many of the members' addresses are tried.
 const ADDRESSES_MAX: usize = 64;
 
@@ -127,7 +129,7 @@ impl Contact {
     /// The same contact, for calls that outlast their node. From now on it keeps up with the members' addresses.
     pub async fn with(&self, patience: Patience) -> Self {
         if !std::mem::replace(&mut self.shared.state().refreshing, true) {
-            self.shared.refresh().await;
+            self.shared.refresh_ticket().await;
             tokio::spawn(keep_fresh(Arc::downgrade(&self.shared)));
         }
         Self { shared: self.shared.clone(), patience }
@@ -197,8 +199,7 @@ impl Contact {
                 Ok(Some(Sounding::NoMajority(why))) => (last_answer, minority) = (Instant::now(), Some(why)),
                 _ => {}
             }
-            // An answer is stale once every way has had time for another.
-            minority.take_if(|_| last_answer.elapsed() > 2 * RETRY_INTERVAL_MAX + NOTICEABLE);
+            minority.take_if(|_| last_answer.elapsed() > ANSWER_AGE_MAX);
             match &minority {
                 _ if last_answer.elapsed() > silence_max => {
                     let waited = text::whole_duration(silence_max);
@@ -247,19 +248,11 @@ impl Shared {
     }
 
     /// If the node fails this, the terminal's other calls notice too, and move.
-    async fn refresh(&self) {
+    async fn refresh_ticket(&self) -> Option<Ticket> {
         let client = self.state().client.clone();
-        let Ok(Some(ticket)) = client.ticket().await else { return };
-        if self.state().ticket.as_ref() == Some(&ticket) {
-            return;
-        }
-        let has_others = match client.request(Request::Nodes).await {
-            Ok(Reply::Nodes(view)) => view.members().len() > 1 || view.voters().len() > 1,
-            Ok(Reply::NoMajority(_)) => true,
-            _ => return,
-        };
-        let mut state = self.state();
-        (state.ticket, state.has_others) = (Some(ticket), has_others);
+        let ticket = client.ticket().await.ok()??;
+        self.state().ticket = Some(ticket.clone());
+        Some(ticket)
     }
 }
 
@@ -272,9 +265,20 @@ pub async fn ask(client: &Client, request: Request) -> Result<Reply> {
 }
 
 async fn keep_fresh(shared: Weak<Shared>) {
-    loop {
+    // The ticket as of which the members were counted. A view is too large to ask for each time.
+    let mut counted = None;
+    while let Some(shared) = shared.upgrade() {
+        let ticket = shared.refresh_ticket().await;
+        let client = shared.state().client.clone();
+        if ticket.is_some()
+            && ticket != counted
+            && let Ok(reply) = client.request(Request::Nodes).await
+        {
+            let is_alone =
+                matches!(reply, Reply::Nodes(view) if view.members().len().max(view.voters().len()) == 1);
+            (shared.state().has_others, counted) = (!is_alone, ticket);
+        }
+        drop((shared, client));
         tokio::time::sleep(REFRESH_INTERVAL).await;
-        let Some(shared) = shared.upgrade() else { return };
-        shared.refresh().await;
     }
 }

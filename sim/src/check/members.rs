@@ -44,6 +44,11 @@ impl Members {
         self.views.values().next_back().expect("a world begins with a view")
     }
 
+    /// The last view up to this place in the log.
+    pub fn view_at(&self, version: u64) -> &Arc<View> {
+        self.views.range(..=version).next_back().map_or(self.first(), |(_, view)| view)
+    }
+
     /// How many keepers cluster-0 could offer in every view since this one: one or two.
     pub fn keepers_since(&self, version: u64) -> usize {
         let offers = self.views.range(version..).map(|(_, view)| view.candidates().take(2).count());

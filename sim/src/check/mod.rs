@@ -96,9 +96,9 @@ pub fn judge(world: &World, found: &mut Violations) {
         }
     }
     for (terminal, spec) in world.terminals.iter().zip(&world.scenario.jobs) {
-        let (Some(job), Some(first_view)) = (terminal.job, &terminal.first_view) else { continue };
+        let Some(job) = terminal.job else { continue };
         let (plan, record) = (&spec.program.plan, world.history.job(job).last_record());
-        unique::check(world, job, plan, first_view, found);
+        unique::check(world, job, plan, found);
         durable::check_outputs(world, terminal, plan, &record, found);
         if let Some(status) = terminal.status.as_ref().filter(|_| terminal.ended_at.is_some()) {
             ends::check_reasons(status, found);

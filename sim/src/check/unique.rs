@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ride_closure::{Claim, Pattern, PatternIndex, Plan, Template};
-use ride_overlay::{Member, View};
+use ride_overlay::Member;
 use ride_site::{Input, JobId, Step};
 
 use super::history::{Generation, JobHistory, Record};
@@ -11,13 +11,13 @@ use super::{Checker, Violations};
 use crate::evaluate::Closure;
 use crate::world::World;
 
-/// `first_view` is the view in which the job was submitted.
-pub fn check(world: &World, job: JobId, plan: &Plan, first_view: &View, found: &mut Violations) {
+pub fn check(world: &World, job: JobId, plan: &Plan, found: &mut Violations) {
     let history = world.history.job(job);
     for (&number, generation) in &history.generations {
-        // A member since before the submission is surely a home. Of a later one, the checker cannot tell.
-        let stayed = |member: &&Member| generation.view.has(member) && !generation.view.is_leaving(member.id);
-        let homes = first_view.members().iter().filter(stayed).map(|member| world.positions[&member.id]);
+        // A generation is numbered by the log, like a view, and its homes are the members at that place.
+        let stayed = |member: &&Member| generation.view.has(member);
+        let homes = world.members.view_at(number).members().iter().filter(stayed);
+        let homes = homes.map(|member| world.positions[&member.id]);
         let mut replay = Replay::new(plan, history, history.base_record(number), homes.collect());
         replay.run(generation, |checker, what| found.add(checker, format!("{what} in job {job}/{number}")));
     }

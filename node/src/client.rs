@@ -176,11 +176,16 @@ impl Client {
         let _turn = self.transfers.acquire().await;
         let mut stream = self.begin(&Call::Block { stored: stored.clone(), reach: Reach::Relayed }).await?;
         found::<()>(&mut stream).await?;
-        let Err(error) = blocking(move || take(&stored, &mut read_blocking(&mut stream.io))).await else {
+        let wanted = stored.clone();
+        let Err(error) = blocking(move || take(&wanted, &mut read_blocking(&mut stream.io))).await else {
             return Ok(());
         };
-        // A stream that is cut short looks the same whether the holder or the asked node went away.
-        answer::<()>(&mut self.begin(&Call::Ping).await?).await?;
+        if error.kind() == io::ErrorKind::InvalidData {
+            found::<()>(&mut self.begin(&Call::Doubt { stored, reach: Reach::Relayed }).await?).await?;
+        } else {
+            // A stream that is cut short looks the same whether the holder or the asked node went away.
+            answer::<()>(&mut self.begin(&Call::Ping).await?).await?;
+        }
         Err(failed(error))
     }
 }

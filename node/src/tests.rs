@@ -266,6 +266,26 @@ async fn a_corrupted_transfer_is_an_error_and_leaves_nothing() {
 }
 
 #[tokio::test]
+async fn a_node_whose_copy_proved_damaged_passes_on_the_holders() {
+    let lab = Lab::new();
+    let a = lab.start("a", None).await;
+    let b = lab.start("b", Some(&a.ticket)).await;
+    let (uploader, file) = (lab.client("a").await, lab.large_file());
+    let block = uploader.upload(&file).await.unwrap();
+    b.copy(&block).await.unwrap();
+    let copy = lab.blocks("b").remove(0);
+    fs::remove_file(&copy).unwrap();
+    fs::write(&copy, vec![0; 1_000_000]).unwrap();
+
+    let reader = lab.client("b").await;
+    reader.save(&block, &lab.path("saved")).await.unwrap_err();
+    reader.save(&block, &lab.path("saved")).await.unwrap();
+    assert!(same_bytes(&file, &lab.path("saved")));
+    b.copy(&block).await.unwrap();
+    assert!(same_bytes(&file, &copy));
+}
+
+#[tokio::test]
 async fn a_failed_upload_names_its_cause_on_either_side() {
     let lab = Lab::new();
     let node = lab.embed("a", 1).await;

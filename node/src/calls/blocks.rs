@@ -47,7 +47,7 @@ impl Services {
             Err(_) if stored.holder != self.me => {}
             checked => return checked,
         }
-        // A stream that is cut tells no reason. Asking again gets one, or finds another route.
+        // A stream that is cut or wrong does not tell whose fault that is. Asking again does, or gets past it.
         let mut may_retry = true;
         loop {
             let incoming = self.open_block(stored, Reach::Relayed).await;
@@ -66,6 +66,10 @@ impl Services {
                 }
                 (_, Some((_, cause))) => Err(Miss::Unreachable(say(&cause))),
                 (Err(error), None) if error.kind() == ErrorKind::InvalidData => {
+                    self.doubt(stored, Reach::Relayed).await;
+                    if std::mem::take(&mut may_retry) {
+                        continue;
+                    }
                     Err(Miss::Spoilt(stored.id, say(&error)))
                 }
                 (Err(error), None) => Err(Miss::Local(error.to_string())),
@@ -111,6 +115,17 @@ impl Services {
             stream.write_all(&buffer[..length]).await?;
         }
         stream.flush().await
+    }
+
+    /// Answers [`Call::Doubt`], which takes the way that the call for the block took.
+    pub(super) async fn doubt(&self, stored: &Arc<Stored>, reach: Reach) {
+        let (store, id) = (self.store.clone(), stored.id);
+        tokio::task::spawn_blocking(move || store.doubt(id)).await.ok();
+        if stored.holder != self.me {
+            self.call::<()>(stored.holder, reach, |reach| Call::Doubt { stored: stored.clone(), reach })
+                .await
+                .ok();
+        }
     }
 
     async fn open_block(&self, stored: &Arc<Stored>, reach: Reach) -> io::Result<Found<Incoming>> {

@@ -43,6 +43,9 @@ pub enum Call {
     Upload,
     /// Gets a `Found<()>`, and then the block.
     Block { stored: Arc<Stored>, reach: Reach },
+    /// Says that a block came with other bytes than its digest says, so that those who may have sent it check their
+    /// copies before they use them again. Gets a `Found<()>`.
+    Doubt { stored: Arc<Stored>, reach: Reach },
     /// Gets a `Found<LogReply>`.
     Logs { member: NodeId, request: LogRequest, reach: Reach },
 }
@@ -151,6 +154,10 @@ impl Session {
             Ok(Call::Request(request)) => self.request(request, stream).await,
             Ok(Call::Upload) => self.upload(stream).await,
             Ok(Call::Block { stored, reach }) => self.services.send_block(stored, reach, stream).await,
+            Ok(Call::Doubt { stored, reach }) => {
+                self.services.doubt(&stored, reach).await;
+                reply(&mut stream, Ok(Found::Ok(()))).await
+            }
             Ok(Call::Logs { member, request, reach }) => {
                 reply(&mut stream, self.services.read_logs(member, request, reach).await).await
             }

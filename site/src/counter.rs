@@ -94,7 +94,8 @@ impl Site {
 
     /// The leader's part.
     pub(crate) fn serve_the_waiting(&mut self, out: &mut Vec<Effect>) {
-        if self.council.as_ref().is_none_or(Council::is_handing_over) {
+        // Without a majority its ledger may be out of date.
+        if !self.core.has_lease || self.council.as_ref().is_none_or(Council::is_handing_over) {
             return;
         }
         for (asker, ask) in mem::take(&mut self.counter.fresh) {
@@ -123,15 +124,17 @@ impl Site {
                 Until::Admitted(token) => {
                     ledger.job_of(*token).map_or(Some(lost_upload()), |(job, entry)| admission(job, entry))
                 }
-                Until::Loaded(job, path) => {
-                    let entry = ledger.jobs.get(job).filter(|entry| entry.loaded(path).is_none());
-                    let is_under_way =
-                        |entry: &Entry| entry.loads.get(path).is_some_and(|n| entry.deposits.contains_key(n));
-                    (!entry.is_some_and(is_under_way)).then_some(Reply::Done)
-                }
+                Until::Loaded(job, path) => match ledger.jobs.get(job).filter(|entry| entry.ending.is_none()) {
+                    None => Some(Reply::Done),
+                    Some(entry) => match entry.loads.get(path).and_then(|number| entry.deposits.get(number)) {
+                        Some(deposit) => deposit.safe.then_some(Reply::Done),
+                        None => Some(lost_upload()),
+                    },
+                },
                 Until::Ended(job) => {
                     ledger.jobs.get(job).is_none_or(|e| e.ending.is_some()).then_some(Reply::Done)
                 }
+                Until::Dispensable if !view.is_leaving(asker.node) => continue,
                 Until::Dispensable => {
                     let is_seated = view.is_voter(asker.node) || view.roll().learners.contains(&asker.node);
                     if let Some(leaver) =
@@ -295,7 +298,7 @@ fn no_job(job: JobId) -> Reply {
 }
 
 fn lost_upload() -> Reply {
-    Reply::NoMajority("the node that had the job's files was lost before they were copied".to_owned())
+    Reply::NoMajority("the job's files were lost before they had been copied".to_owned())
 }
 
 fn admission(job: JobId, entry: &Entry) -> Option<Reply> {

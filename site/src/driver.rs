@@ -356,6 +356,6 @@ pub enum Step {
     Captured {
         number: u64,
     },
-    /// The voters' log has the job as ended, with this generation's results.
+    /// The voters' log has the job as ended, with this generation's results. Each voter may say so often.
     Ended,
 }

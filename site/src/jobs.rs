@@ -9,7 +9,7 @@ use crate::council::Council;
 use crate::job::{Env, Job, Load};
 use crate::ledger::Listing;
 use crate::message::Admission;
-use crate::{AttemptId, Book, Effect, PlantedBug, Site};
+use crate::{AttemptId, Book, Effect, Note, PlantedBug, Site, Step};
 
 /// How many closures or range steps one flush does without a slot, so that links and slots are not kept waiting.
 const STEPS_PER_FLUSH: usize = 2048;
@@ -34,6 +34,9 @@ impl Site {
     pub(crate) fn follow_ledger(&mut self, now: Time, out: &mut Vec<Effect>) {
         let ledger = self.council.as_ref().and_then(Council::ledger).filter(|_| self.membership.is_member());
         for (&id, entry) in ledger.into_iter().flat_map(|ledger| &ledger.jobs) {
+            if let Some(results) = entry.ending.as_ref().filter(|_| self.core.config.notes) {
+                out.push(Effect::Note(Note::Job { job: id, generation: results.generation, step: Step::Ended }));
+            }
             let Some(generation) = entry.generation.as_ref().filter(|g| g.origin == self.core.me()) else {
                 continue;
             };

@@ -81,6 +81,8 @@ pub struct Links<M, L> {
 }
 
 struct Peer<M> {
+    /// As of the last change of the view.
+    life: Option<Life>,
     /// The third node that carries its packets.
     via: Option<NodeId>,
     /// Since when it has been pinged, if it is.
@@ -115,6 +117,7 @@ impl<M, L> Packet<M, L> {
 impl<M> Default for Peer<M> {
     fn default() -> Self {
         Self {
+            life: None,
             via: None,
             watched: None,
             wanted: false,
@@ -170,6 +173,10 @@ impl<M: Clone, L> Links<M, L> {
             let life = view.member(id).map(Member::life);
             if peer.channel.take_if(|channel| !stays || life != Some(channel.life)).is_some() {
                 self.backed_up.remove(&id);
+            }
+            // What was found of one stay of a node says nothing of the next.
+            if mem::replace(&mut peer.life, life) != life && life.is_some() {
+                (peer.refused, peer.broken) = (None, None);
             }
             peer.wanted || life.is_some()
         });

@@ -209,6 +209,7 @@ impl Council {
                 self.node.on_persist_ready(number);
                 self.outgoing.extend(messages);
             }
+            self.advance();
         }
     }
 
@@ -293,7 +294,15 @@ impl Council {
             }
         }
         committed.iter().for_each(|entry| self.apply(entry));
-        self.node.advance_apply();
+        self.advance();
+    }
+
+    /// Raft takes a snapshot for applied only once it is on the disk.
+    fn advance(&mut self) {
+        let version = self.ledger().map_or(0, |ledger| ledger.head.version);
+        if version <= self.node.raft.raft_log.persisted {
+            self.node.advance_apply_to(version);
+        }
     }
 
     fn apply(&mut self, entry: &Entry) {
@@ -305,6 +314,11 @@ impl Council {
             && let Err(error) = self.node.apply_conf_change(&change)
         {
             tracing::error!("cannot change the voters: {error}");
+        }
+        // A voter can win with its own removal in its log, and raft would go on counting on it.
+        let raft = &mut self.node.raft;
+        if !raft.promotable() && raft.state != StateRole::Follower {
+            raft.become_follower(raft.term, raft::INVALID_ID);
         }
     }
 

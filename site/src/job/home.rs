@@ -18,6 +18,19 @@ use crate::{Fault, Input, Made, Progress, Save, Seen};
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
 impl Job {
+    /// Gives the closure back, unless it loads a path that a terminal has yet to send.
+    pub(super) fn await_load(&mut self, closure: Closure) -> Option<Closure> {
+        let (Code::Load(path), Some(origin)) = (&self.wiring.plan.rules[closure.rule].code, &mut self.origin) else {
+            return Some(closure);
+        };
+        let Some(path) = path.render(&closure.binding).filter(|path| !origin.loaded.contains_key(path)) else {
+            return Some(closure);
+        };
+        origin.loads += 1;
+        origin.loading.insert(origin.loads, (path, closure));
+        None
+    }
+
     pub(super) fn run_at_home(&mut self, env: &mut Env<'_>, mut closure: Closure) {
         let wiring = self.wiring.clone();
         let rule = &wiring.plan.rules[closure.rule];
@@ -31,15 +44,13 @@ impl Job {
             );
         };
         let fault = match (&rule.code, &inputs[..]) {
-            (Code::Load(path), _) => {
-                let path = path.render(&closure.binding).unwrap_or_default();
-                if let Some(block) = origin.loaded.get(&path).cloned() {
-                    return self.succeed(env, closure, [Made::One(block)], &Credit::default());
+            (Code::Load(path), _) => match path.render(&closure.binding).and_then(|path| origin.loaded.get(&path)) {
+                Some(block) => {
+                    let made = [Made::One(block.clone())];
+                    return self.succeed(env, closure, made, &Credit::default());
                 }
-                origin.loads += 1;
-                origin.loading.insert(origin.loads, (path, closure));
-                return;
-            }
+                None => "its path cannot be formed".to_owned(),
+            },
             (Code::Save(path), [Input::One(block)]) => match check_save(path, &closure.binding) {
                 Err(cause) => cause,
                 Ok(path) => match origin.saved.entry(normal_path(&path)) {
@@ -81,9 +92,10 @@ impl Job {
     pub fn load_failed(&mut self, env: &mut Env<'_>, path: &str, cause: &str) {
         let live = self.is_live();
         let Some(origin) = self.origin.as_mut().filter(|_| live) else { return };
-        for (_, (_, closure)) in
+        for (_, (_, mut closure)) in
             Vec::from_iter(origin.loading.extract_if(.., |_, (wanted, _)| wanted == path))
         {
+            self.note_start(env, &mut closure);
             self.try_again(env, closure, Fault::new(cause));
         }
     }

@@ -42,10 +42,11 @@ impl Job {
         !env.core.congested && self.queue.ready_count + answers < BACKLOG_MAX
     }
 
-    fn run_now(&mut self, env: &mut Env<'_>, mut closure: Closure) {
+    fn run_now(&mut self, env: &mut Env<'_>, closure: Closure) {
         if !matches!(closure.action, Action::Run { .. }) {
             return self.skip(env, closure);
         }
+        let Some(mut closure) = self.await_load(closure) else { return };
         self.note_start(env, &mut closure);
         let plan = &self.wiring.plan;
         let rule = &plan.rules[closure.rule];

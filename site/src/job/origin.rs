@@ -128,9 +128,7 @@ impl Job {
             }
         }
         let answered = origin.loading.extract_if(.., |_, (path, _)| origin.loaded.contains_key(path));
-        for (_, (_, closure)) in Vec::from_iter(answered) {
-            self.queue.instant.push_back(Closure { tries: closure.tries.saturating_sub(1), ..closure });
-        }
+        self.queue.instant.extend(answered.map(|(_, (_, closure))| closure));
         if entry.cancelled {
             self.conclude(env, JobState::Cancelled, None);
         }

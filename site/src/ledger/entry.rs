@@ -41,6 +41,8 @@ pub(crate) struct Entry {
     /// How often a node vanished while it ran closures.
     pub losses: u32,
     pub recoveries: u32,
+    /// Whether a generation has begun since the last loss. Losses with none between them count as one.
+    has_worked: bool,
     /// The members that it has lost, whose return brings receipts.
     lost: BTreeSet<NodeId>,
     /// How often each rule's results came out different, since the last loss.
@@ -169,6 +171,7 @@ impl Entry {
             cancelled: false,
             losses: 0,
             recoveries: 0,
+            has_worked: false,
             lost: BTreeSet::new(),
             differed: BTreeMap::new(),
             setbacks: Vec::new(),
@@ -265,7 +268,7 @@ impl Entry {
     pub(super) fn take_news(&mut self, version: u64, news: JobNews) {
         let Some(generation) = &mut self.generation else { return };
         match news {
-            JobNews::Begun => generation.begun = true,
+            JobNews::Begun => (generation.begun, self.has_worked) = (true, true),
             JobNews::Differed(rule) => {
                 *self.differed.entry(rule).or_default() += 1;
                 self.close_generation();
@@ -312,7 +315,10 @@ impl Entry {
         match (deposit.content.clone(), lost) {
             (_, Some(_)) if deposit.safe => deposit.keepers.retain(|&keeper| Some(keeper) != source),
             _ if deposit.safe || self.ending.is_some() => {}
-            (Content::Checkpoint(_), _) => _ = self.deposits.remove(&number),
+            // A node lets go of an upload when it gives up on its request, and the terminal then repeats both.
+            (Content::Checkpoint(_), _) | (Content::Submission | Content::Load(_), Some(_)) => {
+                self.deposits.remove(&number);
+            }
             (Content::Results(_), Some(stored)) => {
                 let (holder, block) = (stored.holder, stored.id);
                 self.suffer(Setback { holder, block, miss })
@@ -323,18 +329,22 @@ impl Entry {
                 let status = JobStatus { state: JobState::Failed, remark, ..results.status.clone() };
                 self.end(Arc::new(Results { status, ..(*results).clone() }))
             }
-            (Content::Submission | Content::Load(_), _) => {
+            (Content::Submission | Content::Load(_), None) => {
                 self.abort(JobState::Failed, Some(format!("its files cannot be stored: {}", miss.cause())))
             }
         }
     }
 
-    /// Returns whether the job is still there. One that was never acknowledged is submitted again.
-    pub(super) fn survives(&mut self, lost: &[NodeId], by_surprise: bool) -> bool {
+    /// Whether its files were lost before it was acknowledged. It is submitted again.
+    pub(super) fn is_void(&self) -> bool {
+        self.ending.is_none() && self.submitted().is_none()
+    }
+
+    pub(super) fn lose(&mut self, lost: &[NodeId], by_surprise: bool) {
         if self.ending.is_some() {
-            return true;
+            return;
         }
-        if self.generation.as_ref().is_some_and(|generation| generation.begun) {
+        if mem::take(&mut self.has_worked) {
             self.losses += u32::from(by_surprise);
             self.recoveries += 1;
         }
@@ -343,7 +353,6 @@ impl Entry {
         self.differed.clear();
         self.setbacks.clear();
         self.deposits.retain(|_, d| d.safe || !d.blocks.iter().any(|stored| lost.contains(&stored.holder)));
-        self.submitted().is_some()
     }
 
     pub(super) fn welcome(&mut self, joiners: &[Member]) {
@@ -390,6 +399,7 @@ impl Entry {
         {
             self.deposits.retain(|_, deposit| deposit.is_input() || deposit.is_at_hand(view));
             let (first, homes) = (!mem::replace(&mut self.opened, true), view.members().len());
+            self.has_worked |= first;
             self.generation =
                 Some(Generation { number: version, origin, homes, first, begun: first, logged: 0 });
         }

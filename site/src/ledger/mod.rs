@@ -260,7 +260,7 @@ impl Ledger {
             return;
         }
         let by_surprise = lost.iter().any(|&id| !view.is_leaving(id));
-        self.jobs.retain(|_, entry| entry.survives(&lost, by_surprise));
+        self.jobs.values_mut().for_each(|entry| entry.lose(&lost, by_surprise));
         self.amend(|roll| {
             roll.era = roll.version;
             roll.members.retain(|member| !gone(member));
@@ -271,6 +271,7 @@ impl Ledger {
     /// Opens the generations that are due, forgets spent jobs, and brings the docket up to date.
     fn review(&mut self, mut docket: Docket) {
         let Head { version, view, .. } = &self.head;
+        self.jobs.retain(|_, entry| !entry.is_void());
         self.jobs.iter_mut().for_each(|(&job, entry)| entry.review(job, *version, view));
         let (mut count, mut bytes) = (0, 0u64);
         let spent = self.jobs.iter().rev().filter(|(_, entry)| entry.is_spent());

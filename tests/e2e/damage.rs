@@ -121,7 +121,7 @@ fn a_block_that_was_damaged_while_its_node_was_down_is_made_again() {
 #[test]
 fn a_kept_block_comes_from_its_sound_copy_and_never_from_a_damaged_one() {
     each([0, 1], |first| {
-        let desk = Desk::with("Kept : 'seq 5000 > Kept' with keep;");
+        let desk = Desk::with("Kept : 'seq 5000 > Kept' with keep; () = Kept : home.'save saved';");
         let nodes = desk.network(3, "--slots 1");
         desk.ride("submit main.ride --dir n0").exits(0);
         desk.ride("clean --dir n0").exits(0);
@@ -129,7 +129,9 @@ fn a_kept_block_comes_from_its_sound_copy_and_never_from_a_damaged_one() {
         until("only the keepers have the block", || sound().len() == 2);
         desk.damage(&sound()[first], Damage::Flip(50));
         for node in &nodes {
-            assert!(desk.ride(&format!("get 1 Kept --dir {}", node.dir)).exits(0).stdout == lines(5000));
+            desk.ride(&format!("get 1 Kept --output got --dir {}", node.dir)).exits(0);
+            desk.ride(&format!("wait 1 --dir {}", node.dir)).exits(0);
+            assert!(desk.read("got") == lines(5000) && desk.read("saved") == lines(5000));
         }
         sound().iter().for_each(|copy| desk.damage(copy, Damage::Flip(50)));
         assert_right_or_refused(desk.ride("get 1 Kept --dir n1"), &lines(5000));

@@ -49,6 +49,7 @@ fn lost_copies_are_restored_so_that_both_first_holders_may_go() {
             _ => "Data : home.'load data'; Go : 'await go; touch Go'; X = Data Go : 'cp Data X' with keep;",
         });
         desk.write("data", &lines);
+        desk.write("later.ride", "Later.i : 'seq $i 4000 > Later' for i in 0..5 with keep;");
         let mut nodes = desk.network(5, "--slots 1");
         let job = desk.detach("main.ride", &nodes[0]);
         fs::remove_file(desk.path("data")).unwrap();
@@ -62,6 +63,8 @@ fn lost_copies_are_restored_so_that_both_first_holders_may_go() {
         until("only the keepers have the block", || holders(&nodes).len() == 2);
         for holder in holders(&nodes) {
             until("two live nodes have the block", || holders(&nodes).len() >= 2);
+            // A copy counts once it is synced and logged, and a later job's end comes after that.
+            desk.ride(&format!("submit later.ride --dir {}", nodes[0].dir)).exits(0);
             nodes.retain(|node| node.dir != holder);
             desk.await_members(&nodes[0], nodes.len());
         }

@@ -15,7 +15,7 @@ fn without_a_majority_commands_name_the_missing_voters_and_the_job_waits_for_one
     nodes[1..].iter_mut().for_each(|node| node.process.kill());
     until("n0 knows that it is alone", || desk.ride("jobs --dir n0").code == Some(3));
     for command in ["jobs", "status 1", "suspend 1", "submit -"] {
-        let ended = desk.ride(&format!("{command} --dir n0")).exits(3).says("majority");
+        let ended = desk.ride(&format!("{command} --dir n0")).exits(3).says("needs 2 of its 3 voters");
         members[1..].iter().fold(ended, |ended, member| ended.says(member["id"].as_str().unwrap()));
     }
 

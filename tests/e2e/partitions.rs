@@ -134,7 +134,7 @@ fn cluster_0_finishes_while_a_cluster_that_is_cut_off_stops_and_then_rejoins() {
     lab.cut(&[0, 1, 2], &[3, 4]);
     for node in &away {
         until("it knows that it is cut off", || desk.members(node).is_empty());
-        desk.ride(&format!("jobs --dir {}", node.dir)).exits(3).says("majority");
+        desk.ride(&format!("jobs --dir {}", node.dir)).exits(3).says("needs 2 of its 3 voters");
         desk.open(&format!("go-{}", node.dir));
     }
     desk.await_members(&home[0], 3);

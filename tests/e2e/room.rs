@@ -2,20 +2,23 @@
 
 use crate::support::{Desk, skip};
 
+/// What a node keeps of a job's freed blocks, for recovery and `--resume`.
+const CACHE_KIB: u64 = 64 << 10;
+
 #[test]
-fn blocks_that_are_reduced_at_once_need_room_for_the_slots_only() {
-    // Each reader measures the run's folder while its own 2 MB block is there. All blocks together take 300 MB.
-    let desk = Desk::with(
-        "Big.i : 'head -c 2000000 /dev/urandom > Big' for i in 0..150;
+fn blocks_that_are_reduced_at_once_need_room_for_the_slots_and_the_cache_only() {
+    // Each reader measures the run's folder while its own 4 MB block is there. All blocks together take 480 MB.
+    for (options, nodes) in [("--slots 2", 1), ("--nodes 3 --slots 1", 3)] {
+        let desk = Desk::with(
+            "Big.i : 'head -c 4000000 /dev/zero > Big' for i in 0..120;
          Used.i = Big.i : '(du -sk $HERE/.ride 2> /dev/null || true) | cut -f 1 > Used';
          All = Used.* : system.cat; () = All : home.'save used';",
-    );
-    for options in ["--slots 2", "--nodes 3 --slots 1"] {
+        );
         desk.ride(&format!("run main.ride {options}")).exits(0);
         let used_kib: Vec<u64> = desk.read("used").lines().map(|line| line.parse().unwrap()).collect();
-        assert_eq!(used_kib.len(), 150);
+        assert_eq!(used_kib.len(), 120);
         let peak = used_kib.iter().max().unwrap();
-        assert!((1_900..50_000).contains(peak), "{options}: {used_kib:?}");
+        assert!((3_900..50_000 + nodes * CACHE_KIB).contains(peak), "{options}: {used_kib:?}");
     }
 }
 

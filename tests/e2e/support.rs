@@ -334,7 +334,7 @@ impl Drop for Process {
 impl Ended {
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, Some(code), "\n{}{}", self.stdout, self.stderr);
+        assert_eq!(self.code, Some(code), "\n{:.2000}\n{}", self.stdout, self.stderr);
         self
     }
 
@@ -413,7 +413,7 @@ fn eventually(mut holds: impl FnMut() -> bool) -> bool {
             return false;
         }
         std::thread::sleep(pause);
-        pause = (pause * 2).min(Duration::from_millis(25));
+        pause = (pause * 2).min(Duration::from_millis(100));
     }
     true
 }

@@ -31,7 +31,7 @@ pub struct Options {
     pub dir: PathBuf,
     pub listen: Listen,
     pub slots: u32,
-    /// `None` means cluster-0, whatever it is called.
+    /// `None` means the one that the folder remembers, or else cluster-0, whatever it is called.
     pub cluster: Option<String>,
     pub tags: Vec<String>,
     pub first_job: JobId,
@@ -99,24 +99,24 @@ impl Daemon {
                 let seek = || port.peers.seek(&ticket.addresses, &addresses);
                 let network = match known {
                     None => {
-                        let network = Network::joined(ticket.clone(), contact.insert(seek().await?));
+                        let Contact { first_cluster, dialled_back, .. } = contact.insert(seek().await?);
                         // Only now, so that a wrong ticket leaves the folder as it was.
                         folder.set_network_aside().context("cannot move the last network's data aside")?;
-                        network
+                        Network { ticket, cluster: first_cluster.clone(), dials_only: !*dialled_back }
                     }
                     Some(known) if known.dials_only => {
                         contact = timeout(RECHECK_TIME_MAX, seek()).await.ok().and_then(Result::ok);
-                        contact.as_ref().map_or(known, |contact| Network::joined(ticket.clone(), contact))
+                        let dials_only = contact.as_ref().is_none_or(|contact| !contact.dialled_back);
+                        Network { ticket, dials_only, ..known }
                     }
-                    Some(known) => known,
+                    Some(known) => Network { ticket, ..known },
                 };
-                let network = Network { ticket, ..network };
                 let opened =
-                    open(&folder, &options, &addresses, &network.first_cluster, network.dials_only).await?;
+                    open(&folder, &options, &addresses, &network.cluster, network.dials_only).await?;
                 (port, opened, network)
             }
             None => {
-                let cluster = known.as_ref().map_or(FIRST_CLUSTER, |known| &known.first_cluster);
+                let cluster = known.as_ref().map_or(FIRST_CLUSTER, |known| &known.cluster);
                 let opened = open(&folder, &options, &addresses, cluster, false).await?;
                 let network = choose_own_network(known, &opened, &folder)?;
                 (Port::open(listener, &folder, &network.ticket.secret, &channels)?, opened, network)
@@ -133,7 +133,7 @@ impl Daemon {
             ),
         };
         let Ticket { secret, addresses: leads } = network.ticket.clone();
-        folder.state.network = Some(network);
+        folder.state.network = Some(Network { cluster: opened.me.cluster.clone(), ..network });
 
         let (me, Port { peers, links, callers, mut tasks }) = (opened.me.clone(), port);
         let node = opened.start(&folder, channels, Some((links, peers.clone())), first).await?;
@@ -219,24 +219,18 @@ impl Port {
     }
 }
 
-impl Network {
-    fn joined(ticket: Ticket, contact: &Contact) -> Self {
-        Self { ticket, first_cluster: contact.first_cluster.clone(), dials_only: !contact.dialled_back }
-    }
-}
-
 async fn open(
     folder: &Folder,
     options: &Options,
     addresses: &[SocketAddr],
-    first_cluster: &str,
+    default_cluster: &str,
     dials_only: bool,
 ) -> anyhow::Result<Opened> {
     let me = Member {
         tags: options.tags.clone(),
         addresses: addresses.iter().map(SocketAddr::to_string).collect(),
         dials_only,
-        ..folder.member(options.cluster.as_deref().unwrap_or(first_cluster), options.slots)?
+        ..folder.member(options.cluster.as_deref().unwrap_or(default_cluster), options.slots)?
     };
     let Options { first_job, take_over, .. } = *options;
     let config = Config { first_job, take_over, tuning: options.tuning.clone(), ..Config::new(me) };
@@ -255,5 +249,5 @@ fn choose_own_network(known: Option<Network>, opened: &Opened, folder: &Folder) 
         None => {}
     }
     let ticket = Ticket { secret: Secret::random()?, addresses: Vec::new() };
-    Ok(Network { ticket, first_cluster: opened.me.cluster.clone(), dials_only: false })
+    Ok(Network { ticket, cluster: opened.me.cluster.clone(), dials_only: false })
 }

@@ -51,7 +51,8 @@ pub struct State {
 pub struct Network {
     /// The secret, and the addresses that the node joined through. A founder has none.
     pub ticket: Ticket,
-    pub first_cluster: String,
+    /// The one that the node was in, where it stays unless it is given another.
+    pub cluster: String,
     pub dials_only: bool,
 }
 

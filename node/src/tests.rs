@@ -332,7 +332,8 @@ async fn a_node_that_only_dials_out_is_reached_through_a_voter_until_a_join_show
     folder.save().unwrap();
     drop(folder);
 
-    let hidden = Running::start(far("hidden", None)).await;
+    let hidden = lab.start("hidden", None).await;
+    assert_eq!(hidden.daemon.me.cluster, "far");
     assert_eq!((hidden.daemon.me.dials_only, &hidden.ticket), (true, &a.ticket));
     let client = lab.client("reader").await;
     eventually(async || members(&client).await.contains(&(hidden.id, 3))).await;

@@ -59,3 +59,16 @@ fn a_whole_cluster_leaves_and_its_work_stays() {
     desk.finish_gated(&home);
     desk.assert_only_the_gate_ran_again();
 }
+
+#[test]
+fn a_voter_that_leaves_just_as_another_goes_silent_keeps_its_vote_until_it_can_be_spared() {
+    each([0, 1], |leaver| {
+        let desk = Desk::with_gated_program();
+        let mut nodes = desk.network(3, "--slots 1");
+        desk.run_to_gate(3, &nodes[0]);
+        nodes[2].process.signal(Signal::STOP);
+        nodes[leaver].process.stop(Signal::TERM);
+        desk.await_members(&nodes[1 - leaver], 1);
+        desk.finish_gated(&nodes[1 - leaver]);
+    });
+}

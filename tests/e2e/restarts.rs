@@ -61,3 +61,22 @@ fn a_submission_counts_from_the_moment_that_it_is_acknowledged() {
         assert_eq!(desk.detach("-", &nodes[0]), 2);
     });
 }
+
+#[test]
+fn a_long_job_carries_on_from_its_checkpoint() {
+    let desk = Desk::with_gated_program();
+    let history = "Tick.0 = Before.* : system.cat; Tick.(k+1) = Tick.k : system.link where k < 130000;
+                   Ticked = Tick.130000 : 'note Ticked; await go; touch Ticked';";
+    desk.write("main.ride", desk.read("main.ride") + history);
+    let mut nodes = desk.network(3, "--slots 2");
+    desk.run_to_gate(1, &nodes[0]);
+    desk.await_runs("Ticked", 1);
+    nodes.iter_mut().for_each(|node| node.process.kill());
+    desk.restart(&mut nodes);
+    desk.finish_gated(&nodes[1]);
+    desk.assert_only_the_gate_ran_again();
+    assert_eq!(desk.status(1, &nodes[2])["closures"]["ran"], 130_042);
+    let books: Vec<_> = nodes.iter().flat_map(|node| desk.list(&format!("{}/books", node.dir))).collect();
+    let is_later = |book: &String| book.strip_prefix("receipts-1-").is_some_and(|epoch| epoch != "0");
+    assert!(books.iter().any(is_later), "no checkpoint was taken: {books:?}");
+}

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ride_closure::{Name, Pattern, PatternIndex, Plan};
 use ride_overlay::{Life, View};
-use ride_site::{BlockId, JobId, Made, Step, Task};
+use ride_site::{BlockId, JobId, Made, Step};
 
 use super::durable::Ending;
 use crate::code::{self, Content};
@@ -26,7 +26,7 @@ pub struct JobHistory {
     pub ending: Option<Ending>,
     /// What drivers ran, in any generation.
     pub runs: BTreeMap<Closure, Vec<Run>>,
-    /// How often a closure's code did not start, because an input was spoilt.
+    /// How often a closure's start cost it no try: an input was spoilt, or its node was leaving.
     pub false_starts: BTreeMap<Closure, u32>,
 }
 
@@ -79,8 +79,8 @@ impl History {
         self.length += 1;
     }
 
-    pub fn note_false_start(&mut self, task: &Task) {
-        *self.job_mut(task.job).false_starts.entry((task.rule, task.binding.clone())).or_default() += 1;
+    pub fn note_false_start(&mut self, job: JobId, closure: Closure) {
+        *self.job_mut(job).false_starts.entry(closure).or_default() += 1;
     }
 
     pub fn len(&self) -> u64 {

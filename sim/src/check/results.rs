@@ -46,7 +46,9 @@ pub fn compare(
     for closure in expected.unfounded.iter().filter(|_| !cut_short) {
         complain(Checker::History, format!("{} never ran on the inputs that it should have", show(closure)));
     }
-    let undisturbed = world.history.job(job).generations.len() == 1 && spec.resumes.is_none();
+    let history = world.history.job(job);
+    let undisturbed =
+        history.generations.len() == 1 && history.false_starts.is_empty() && spec.resumes.is_none();
     for (closure, had) in &witness.starts {
         let started = tries[closure];
         match expected.closures.get(closure) {

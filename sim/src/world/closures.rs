@@ -54,7 +54,7 @@ impl World<'_> {
                 self.complain(Checker::Stores, node, &format!("starts {} without {bad:?}", closure()));
             }
             info!("finds that {bad:?}, an input of {}, is spoilt", closure());
-            self.history.note_false_start(task);
+            self.history.note_false_start(task.job, (task.rule, task.binding.clone()));
             return self.post(node, Event::Finished { attempt: task.attempt, outcome: Outcome::Spoilt(bad) });
         }
         let disk = &self.nodes[node].disk;
@@ -90,6 +90,9 @@ impl World<'_> {
         debug!("stops {attempt:?}");
         if let Some(running) = self.nodes[node].process.running.get(&attempt) {
             self.history.run_mut(running.job, &running.closure, running.run).stopped = true;
+            if self.nodes[node].process.leaving.is_some() {
+                self.history.note_false_start(running.job, running.closure.clone());
+            }
         }
         let at = self.within(STOP_TIME);
         self.plan(at, node, Act::Kill(attempt));

@@ -51,6 +51,8 @@ pub struct Process {
     pub paused_until: Option<Duration>,
     /// Once it has been told to leave: how long it then stays away, unless that is for good.
     pub leaving: Option<Option<Duration>>,
+    /// Whether it found a network in its books. If not, its driver needs a ticket.
+    remembers: bool,
     /// Whether its site is done, and only the disk's queues are left.
     pub(super) exiting: bool,
     pub(super) links: BTreeMap<usize, End>,
@@ -125,7 +127,8 @@ impl World<'_> {
         };
         let remembers = site.remembers_a_network();
         info!("starts as {}, boot {}; remembers a network: {remembers}", node.member.id, node.member.boot);
-        node.process = Process { site: Some(site), clock: Clock::new(&mut self.rng), ..Process::default() };
+        node.process =
+            Process { site: Some(site), remembers, clock: Clock::new(&mut self.rng), ..Process::default() };
         self.post(position, Event::Room(self.scenario.disks.room));
         if let Some(view) = first_view {
             self.post(position, Event::Found(view));
@@ -139,7 +142,7 @@ impl World<'_> {
     /// A node that remembers a network must find its own way back, unless all the nodes that it knows are gone.
     pub(super) fn join(&mut self, position: usize) {
         let node = &self.nodes[position];
-        let remembers = node.process.site.as_ref().is_some_and(Site::remembers_a_network);
+        let remembers = node.process.remembers;
         let serves = |member: &Member| {
             let other = self.positions[&member.id];
             other != position && !member.dials_only && !self.is_broken(other)

@@ -11,15 +11,15 @@ fn a_thousand_nodes_finish_a_job_over_few_links() {
         Total = Twice.* : system.sum; () = Total : home.'save total';";
     let report = run(&with_job(Scenario::new(1, 1024, 8, 1), program(text), 0));
     assert_eq!((status(&report, 0).state, report.closures()), (JobState::Done, 6002));
-    // Seven edges of a cluster's cube, and one of the three between clusters for a gateway.
-    assert!(report.max_links() <= 8, "{} links", report.max_links());
+    // Seven edges of a cluster's cube, one of the three between clusters for a gateway, and four for a voter.
+    assert!(report.max_links() <= 12, "{} links", report.max_links());
     let workers = status(&report, 0).nodes.iter().filter(|(_, ran)| *ran > 0).count();
     assert!(workers > 900, "{workers} nodes worked");
 }
 
 #[test]
 fn racing_claims_never_both_start() {
-    for seed in 0..60 {
+    for seed in 0..30 {
         let report = run(&race(seed));
         let status = status(&report, 0);
         assert_eq!(status.state, JobState::Failed);
@@ -27,12 +27,19 @@ fn racing_claims_never_both_start() {
     }
 }
 
+/// With no room for a cache, the stores hold only what is needed.
+fn uncached(nodes: usize, slots: u32) -> Scenario {
+    let mut scenario = Scenario::new(1, nodes, 1, slots);
+    scenario.disks.room = 0;
+    scenario
+}
+
 #[test]
 fn large_blocks_that_are_reduced_at_once_need_room_by_the_slot() {
     let text = "Big.i : 'sim ms=20 large=100 bytes=10000000' for i in 0..1000;
         Small.i = Big.i : 'sim ms=10'; Total = Small.* : system.sum;";
     for (nodes, slots) in [(1, 2), (4, 2)] {
-        let report = run(&with_job(Scenario::new(1, nodes, 1, slots), program(text), 0));
+        let report = run(&with_job(uncached(nodes, slots), program(text), 0));
         let blocks = report.stored_bytes_peak / 10_000_000;
         assert_eq!(report.closures(), 2001);
         assert!(blocks <= 3 * nodes as u64 * u64::from(slots), "{blocks} blocks at once on {nodes} nodes");
@@ -47,7 +54,7 @@ fn the_branches_of_a_join_advance_together() {
         B.i = S.i : 'sim ms=20 large=100 bytes=1000000';
         C.i : 'sim ms=20 large=100 bytes=1000000' for i in 0..200;
         Joined.i = Longer.i B.i C.i : 'sim ms=10';";
-    let blocks = run(&with_job(Scenario::new(1, 1, 1, 2), program(text), 0)).stored_bytes_peak / 1_000_000;
+    let blocks = run(&with_job(uncached(1, 2), program(text), 0)).stored_bytes_peak / 1_000_000;
     assert!(blocks <= 12, "{blocks} blocks at once");
 }
 

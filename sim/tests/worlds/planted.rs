@@ -1,13 +1,14 @@
 //! Checkers against bugs that are planted in the sites. Those that only a driver can fake are in the crate's own tests.
 
-use ride_sim::{Checker, Cue, Faults, Harm, Scenario, Target, Ways, shrink, simulate};
+use ride_sim::{Checker, Cue, Faults, Harm, Program, Scenario, Target, Ways, print_trace, shrink, simulate};
 use ride_site::PlantedBug;
 
-use crate::{archive, generated, lottery, ms, naps, race, run, trio, with_job};
+use crate::{archive, generated, lottery, ms, naps, program, race, run, trio, with_job};
 
 /// The first scenario in which the bug makes the checker fire. Without the bug, it must pass.
 #[track_caller]
 fn catch(bug: PlantedBug, checker: Checker, scenarios: impl Iterator<Item = Scenario>) -> Scenario {
+    print_trace(0);
     let mut planted = scenarios.map(|scenario| Scenario { planted_bug: Some(bug), ..scenario });
     let caught = planted.find(|scenario| simulate(scenario).broke(checker)).expect("the checker fires");
     run(&Scenario { planted_bug: None, ..caught.clone() });
@@ -19,7 +20,7 @@ fn calm(seeds: u64) -> impl Iterator<Item = Scenario> {
 }
 
 /// Each of three nodes in turn is killed for good, once so many closures have started.
-fn killings(program: fn() -> ride_sim::Program, starts: u64) -> impl Iterator<Item = Scenario> {
+fn killings(program: fn() -> Program, starts: u64) -> impl Iterator<Item = Scenario> {
     (0..9).map(move |seed| {
         let mut scenario = trio(seed, program());
         scenario.strike(Cue::Starts(starts), Harm::Crash, Target::Nodes(vec![seed as usize % 3])).delay =
@@ -78,7 +79,7 @@ fn admitting_a_job_that_no_disk_has_is_caught() {
     let blackout = |seed| {
         let mut scenario = Scenario::new(seed, 3, 1, 1);
         scenario.disks.sync = ms(20);
-        scenario.submit(naps(10), 0, ms(3000));
+        scenario.submit(naps(10), 0, ms(500));
         scenario.strike(Cue::Admission, Harm::PowerCut, Target::All).lasts = Some(ms(100));
         scenario
     };
@@ -92,9 +93,10 @@ fn a_job_that_dies_with_its_origin_is_caught() {
 
 #[test]
 fn working_on_without_a_majority_is_caught() {
-    let mut scenario = with_job(Scenario::new(1, 6, 2, 1), naps(3000), 0);
+    let mut scenario =
+        with_job(Scenario::new(1, 6, 2, 1), program("Nap.i : 'sim ms=500' for i in 0..200;"), 0);
     let cut = Harm::Partition { ways: Ways::Both, from: None };
-    scenario.strike(Cue::Starts(50), cut, Target::Cluster(1)).lasts = Some(ms(20_000));
+    scenario.strike(Cue::Starts(10), cut, Target::Cluster(1)).lasts = Some(ms(20_000));
     catch(PlantedBug::NoLease, Checker::Lease, [scenario].into_iter());
 }
 

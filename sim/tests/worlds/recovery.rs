@@ -100,14 +100,15 @@ fn a_second_loss_during_a_recovery_is_survived() {
 #[test]
 fn a_cluster_that_is_cut_off_stops_and_rejoins() {
     for ways in [Ways::Both, Ways::In, Ways::Out] {
-        let mut scenario = with_job(Scenario::new(1, 6, 2, 1), naps(1800), 1);
+        let mut scenario =
+            with_job(Scenario::new(1, 6, 2, 1), program("Nap.i : 'sim ms=500' for i in 0..240;"), 1);
         let cut = Harm::Partition { ways, from: None };
-        scenario.strike(Cue::Starts(100), cut, Target::Cluster(1)).lasts = Some(ms(20_000));
+        scenario.strike(Cue::Starts(10), cut, Target::Cluster(1)).lasts = Some(ms(25_000));
         let report = survive(&scenario);
         let worked = |from, to| {
             report.jobs[0].starts.iter().any(|&(at, node)| node % 2 == 1 && (ms(from)..ms(to)).contains(&at))
         };
-        assert!(!worked(14_000, 20_000) && worked(21_000, 60_000), "{ways:?}");
+        assert!(!worked(19_000, 25_000) && worked(25_000, 60_000), "{ways:?}");
     }
 }
 

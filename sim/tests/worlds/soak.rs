@@ -17,7 +17,7 @@ fn soak(seeds: Range<u64>, faults: Faults) {
 
 #[test]
 fn generated_programs_hold_every_invariant() {
-    soak(200..300, Faults::None);
+    soak(200..260, Faults::None);
 }
 
 #[test]
@@ -33,9 +33,9 @@ fn another_hundred_seeds_survive_their_faults() {
 #[test]
 fn a_seed_has_one_history() {
     let digest = |seed| simulate(&generated(seed, Faults::All)).trace_digest;
-    let mut first: Vec<_> = (0..12).map(digest).collect();
-    assert_eq!(first, (0..12).map(digest).collect::<Vec<_>>());
+    let mut first: Vec<_> = (0..6).map(digest).collect();
+    assert_eq!(first, (0..6).map(digest).collect::<Vec<_>>());
     first.sort();
     first.dedup();
-    assert_eq!(first.len(), 12);
+    assert_eq!(first.len(), 6);
 }

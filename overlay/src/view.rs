@@ -95,6 +95,11 @@ impl View {
         self.voters().iter().any(|voter| voter.id == id)
     }
 
+    /// Whether it is a voter or a learner.
+    pub fn holds_log(&self, id: NodeId) -> bool {
+        self.is_voter(id) || self.roll.learners.contains(&id)
+    }
+
     pub fn leader(&self) -> NodeId {
         self.roll.leader.0
     }

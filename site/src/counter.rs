@@ -115,7 +115,8 @@ impl Site {
         }
         for (asker, index, until) in mem::take(&mut self.counter.waiting) {
             let Some(ledger) = self.council.as_ref().and_then(Council::ledger) else { return };
-            let view = ledger.view();
+            // A follower may have told of a view that this node has yet to apply.
+            let view = &self.core.view;
             let reply = match &until {
                 _ if view.rank(asker.node).is_none() => continue,
                 _ if ledger.head.version < index => None,
@@ -136,7 +137,7 @@ impl Site {
                 }
                 Until::Dispensable if !view.is_leaving(asker.node) => continue,
                 Until::Dispensable => {
-                    let is_seated = view.is_voter(asker.node) || view.roll().learners.contains(&asker.node);
+                    let is_seated = view.holds_log(asker.node);
                     if let Some(leaver) =
                         view.member(asker.node).filter(|_| !is_seated && !self.deposits_need(asker.node))
                     {
@@ -159,7 +160,8 @@ impl Site {
     pub(crate) fn serve_watchers(&mut self, now: Time) {
         for (asker, id, seen) in mem::take(&mut self.counter.watchers) {
             let (view, me) = (self.core.view.clone(), self.core.me());
-            let ledger = self.council.as_ref().and_then(Council::ledger);
+            let is_seated = self.seat().is_some();
+            let ledger = self.council.as_ref().and_then(Council::ledger).filter(|_| is_seated);
             let entry = ledger.and_then(|ledger| ledger.jobs.get(&id));
             let elsewhere =
                 |to: NodeId| (to, Message::Ask(asker, Box::new(Ask::Site(Request::Watch { job: id, seen }))));
@@ -168,7 +170,7 @@ impl Site {
             let reply = match (ledger, entry, origin) {
                 _ if view.rank(asker.node).is_none() => continue,
                 (None, ..) => {
-                    onward = (view.leader() != me).then(|| elsewhere(view.leader()));
+                    onward = (view.leader() != me && !view.holds_log(me)).then(|| elsewhere(view.leader()));
                     None
                 }
                 (Some(ledger), ..) if ledger.head.version < self.core.docket.version => {
@@ -205,7 +207,7 @@ impl Site {
     fn consider(&mut self, asker: Asker, request: Request) -> Result<(Command, Until), Option<Answer>> {
         let council = self.council.as_ref().ok_or(None)?;
         let ledger = council.ledger().ok_or(None)?;
-        let view = ledger.view();
+        let view = &self.core.view;
         let last = |reply| Some(Answer::last(reply));
         let entry = |job| ledger.jobs.get(&job).ok_or_else(|| last(no_job(job)));
         match request {

@@ -183,9 +183,8 @@ impl Site {
         let mut asked =
             Vec::from_iter(self.membership.is_member().then(|| (view.leader(), open.ask.clone())));
         if let (Ask::Leader(request), true) = (&open.ask, self.membership.is_member()) {
-            let holds_log = |id| view.is_voter(id) || view.roll().learners.contains(&id);
             let sites = view.members().iter().map(|member| member.id).filter(|&id| match request {
-                Request::Jobs(_) => holds_log(id),
+                Request::Jobs(_) => view.holds_log(id),
                 Request::Get { .. } | Request::Why { .. } => true,
                 _ => false,
             });

@@ -122,9 +122,16 @@ impl Site {
         }
     }
 
+    /// The council, unless this node has lost its seat. It keeps the log even so: if it forgot its votes and entries,
+    /// a voter with an old log could win with its help.
+    pub(crate) fn seat(&self) -> Option<&Council> {
+        let view = &self.core.view;
+        self.council.as_ref().filter(|council| view.holds_log(self.core.me()) || council.last_index() > view.version())
+    }
+
     /// A voter knows of a new leader before any view does.
     pub(crate) fn leader(&self) -> NodeId {
-        self.council.as_ref().and_then(Council::leader).unwrap_or(self.core.view.leader())
+        self.seat().and_then(Council::leader).unwrap_or(self.core.view.leader())
     }
 
     pub(crate) fn take_ballot(
@@ -254,13 +261,7 @@ impl Site {
         out.push(Effect::Replace { book: Book::View, bytes: Book::View.page(&view) });
         self.links.follow(&view);
         let me = self.core.me();
-        let is_seated = view.is_voter(me) || view.roll().learners.contains(&me);
-        let is_past = |council: &Council| !is_seated && view.version() >= council.last_index();
-        if self
-            .council
-            .as_ref()
-            .is_some_and(|council| council.reign < reign(view.version()) || is_past(council))
-        {
+        if self.council.as_ref().is_some_and(|council| council.reign < reign(view.version())) {
             self.give_up_seat(out);
         }
         // A leaver has no neighbour left to tell it that it may go.

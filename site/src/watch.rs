@@ -10,6 +10,7 @@ use std::time::Duration;
 use ride_overlay::links::Stamp;
 use ride_overlay::{NodeId, Time};
 
+use crate::council::Council;
 use crate::message::Loose;
 use crate::{Effect, PlantedBug, Site};
 
@@ -124,22 +125,20 @@ impl Site {
         }
         let in_doubt = !self.watch.reported.is_empty() || now > self.watch.assured + DOUBT;
         if in_doubt
-            || self.council.is_some()
+            || self.seat().is_some()
             || self.core.config.me.dials_only
             || !self.membership.is_member()
         {
             wanted.extend(view.voters().iter().map(|voter| voter.id));
         }
-        if let Some(council) = &self.council {
-            wanted.extend(council.leader());
-        }
+        wanted.extend(self.seat().and_then(Council::leader));
         if let Some(steward) = &self.steward {
             wanted.extend(steward.suspects().chain(view.roll().learners.iter().copied()));
         }
-        self.links.watch(now, &wanted);
+        self.links.watch(now, view, &wanted);
     }
 
-    fn hears(&self, now: Time, id: NodeId) -> bool {
+    pub(crate) fn hears(&self, now: Time, id: NodeId) -> bool {
         let answers =
             self.links.answered(id).is_some_and(|at| now <= at + DOUBT) && self.links.refused(id).is_none();
         id == self.core.me() || answers
@@ -198,8 +197,8 @@ impl Site {
     }
 
     fn stand_for_election(&mut self, now: Time, out: &mut Vec<Effect>) {
-        let me = self.core.me();
-        let Some(council) = self.council.as_mut().filter(|council| council.has_vote()) else {
+        let (me, is_seated) = (self.core.me(), self.seat().is_some());
+        let Some(council) = self.council.as_mut().filter(|council| is_seated && council.has_vote()) else {
             return self.watch.campaign = None;
         };
         let is_lost = |id| {

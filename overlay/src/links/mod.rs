@@ -182,13 +182,16 @@ impl<M: Clone, L> Links<M, L> {
         });
     }
 
-    /// Sets the peers that are pinged even when they owe nothing.
-    pub fn watch(&mut self, now: Time, wanted: &BTreeSet<NodeId>) {
-        self.peers.iter_mut().for_each(|(id, peer)| peer.wanted = wanted.contains(id));
-        for &id in wanted.iter().filter(|&&id| id != self.me) {
+    /// Sets the peers that are pinged even when they owe nothing, and pings those that are new.
+    pub fn watch(&mut self, now: Time, view: &View, wanted: &BTreeSet<NodeId>) {
+        self.peers.iter_mut().for_each(|(id, peer)| peer.wanted &= wanted.contains(id));
+        let me = self.me;
+        for &id in wanted.iter().filter(|&&id| id != me) {
             let peer = self.peers.entry(id).or_default();
-            peer.wanted = true;
-            peer.watched.get_or_insert(now);
+            if !mem::replace(&mut peer.wanted, true) || peer.watched.is_none() {
+                peer.watched.get_or_insert(now);
+                self.ping(now, view, id);
+            }
         }
     }
 

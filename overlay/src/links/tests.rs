@@ -67,7 +67,7 @@ fn lost_batches_come_again_once_and_in_order() {
 fn a_link_that_is_cut_either_way_is_relayed_until_it_heals() {
     for cut in [[0, 1], [1, 0]] {
         let mut net = Net::new();
-        net.nodes[0].watch(net.now, &[NodeId(1)].into());
+        net.nodes[0].watch(net.now, &net.view, &[NodeId(1)].into());
         net.cut = vec![cut];
         net.send(1);
         net.wait(4);
@@ -84,7 +84,7 @@ fn a_link_that_is_cut_either_way_is_relayed_until_it_heals() {
 #[test]
 fn a_peer_is_silent_only_if_no_third_node_reaches_it() {
     let mut net = Net::new();
-    net.nodes[0].watch(net.now, &[NodeId(1)].into());
+    net.nodes[0].watch(net.now, &net.view, &[NodeId(1)].into());
     net.cut = vec![[0, 1]];
     net.nodes[0].down(net.now, NodeId(1), true);
     net.settle();

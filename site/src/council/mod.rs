@@ -185,6 +185,10 @@ impl Council {
     pub fn receive(&mut self, from: NodeId, boot: u64, ballot: &Ballot) -> bool {
         let Ok(mut message) = Message::parse_from_bytes(&ballot.message) else { return false };
         let kind = message.msg_type;
+        // Without a log it cannot tell whether a candidate has all that it once acknowledged.
+        if self.ledger().is_none() && matches!(kind, MessageType::MsgRequestPreVote | MessageType::MsgRequestVote) {
+            return false;
+        }
         if kind == MessageType::MsgHeartbeat && !self.matched {
             message.commit = 0;
         }

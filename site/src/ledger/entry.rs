@@ -371,10 +371,9 @@ impl Entry {
             return;
         }
         if let Some(Generation { origin, homes, .. }) = self.generation {
-            let has_log = view.is_voter(origin) || view.roll().learners.contains(&origin);
             let doubled =
                 view.members().len() >= (2 * homes).max(DOUBLING_MEMBERS_MIN) && !self.is_finishing();
-            if has_log && !doubled {
+            if view.holds_log(origin) && !doubled {
                 return;
             }
             self.close_generation();

@@ -17,6 +17,8 @@ enum Change {
 
 impl Site {
     pub(super) fn fill_seats(&mut self, now: Time, out: &mut Vec<Effect>) {
+        let holders = self.core.view.voters().iter().map(|voter| voter.id).chain(self.core.view.roll().learners.clone());
+        let heard = Vec::from_iter(holders.filter(|&id| self.hears(now, id)));
         let Some((steward, council)) = self.steward.as_mut().zip(self.council.as_mut()) else { return };
         let (view, me) = (self.core.view.clone(), &self.core.config.me);
         let is_vacant = view.voters().iter().any(|voter| !view.has(voter));
@@ -24,13 +26,18 @@ impl Site {
         let waits = steward.vacant_since.is_some_and(|since| now < since + VACANCY_MAX)
             && (view.voters().len(), view.voters_wanted()) == (3, 1)
             && view.roll().leaving.is_empty();
-        // A node that does not answer would cost the majority that its vote is to widen.
-        let is_ready =
-            |node: &Member| council.has_caught_up(node) && !steward.suspicions.contains_key(&node.id);
+        let is_ready = |node: &Member| council.has_caught_up(node) && heard.contains(&node.id);
         if council.is_changing() || waits || !self.membership.is_member() {
             return;
         }
-        match next_change(&view, me, council.fault.is_some(), is_ready) {
+        // A change must leave a majority that answers.
+        let is_safe = |change: &Change| {
+            let Change::Seat(member, seat) = change else { return true };
+            let others = view.voters().iter().filter(|voter| voter.id != member.id);
+            let voters = Vec::from_iter(others.chain((*seat == Seat::Voter).then_some(member)));
+            2 * voters.iter().filter(|voter| heard.contains(&voter.id)).count() > voters.len()
+        };
+        match next_change(&view, me, council.fault.is_some(), is_ready).filter(is_safe) {
             None => {}
             Some(Change::HandOver(heir)) => {
                 self.core.note_branch("the leader hands over", out);
@@ -60,7 +67,7 @@ fn next_change(view: &View, me: &Member, faulty: bool, is_ready: impl Fn(&Member
         return Some(Change::HandOver(heir.clone()));
     }
     // The lost go before those who leave, whose votes may be needed for that.
-    if let Some(voter) = unfit.iter().filter(|voter| voter.id != me.id).min_by_key(|voter| view.has(voter)) {
+    if let Some(voter) = unfit.iter().filter(|voter| voter.id != me.id).min_by_key(|voter| (is_ready(voter), view.has(voter))) {
         return seat(voter, Seat::None);
     }
     if fit.len() + learners.len() < holders_wanted {

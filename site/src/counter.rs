@@ -69,6 +69,7 @@ impl Site {
             Request::Watch { job, seen } => return self.counter.watchers.push((asker, job, seen)),
             Request::Jobs(only) => {
                 let jobs = self.jobs.iter().filter(|(id, _)| only.is_none_or(|only| only == **id));
+                let jobs = jobs.filter(|(id, job)| self.core.docket.runs(**id, job.tag().generation));
                 Answer { rank: 1, reply: Reply::Jobs(jobs.filter_map(|(_, job)| job.status(now)).collect()) }
             }
             Request::Loaded { job, path, block: Err(cause) } => {
@@ -125,12 +126,15 @@ impl Site {
                 Until::Admitted(token) => {
                     ledger.job_of(*token).map_or(Some(lost_upload()), |(job, entry)| admission(job, entry))
                 }
-                Until::Loaded(job, path) => match ledger.jobs.get(job).filter(|entry| entry.ending.is_none()) {
+                Until::Loaded(job, path) => match ledger.jobs.get(job).filter(|entry| entry.ending.is_none())
+                {
                     None => Some(Reply::Done),
-                    Some(entry) => match entry.loads.get(path).and_then(|number| entry.deposits.get(number)) {
-                        Some(deposit) => deposit.safe.then_some(Reply::Done),
-                        None => Some(lost_upload()),
-                    },
+                    Some(entry) => {
+                        match entry.loads.get(path).and_then(|number| entry.deposits.get(number)) {
+                            Some(deposit) => deposit.safe.then_some(Reply::Done),
+                            None => Some(lost_upload()),
+                        }
+                    }
                 },
                 Until::Ended(job) => {
                     ledger.jobs.get(job).is_none_or(|e| e.ending.is_some()).then_some(Reply::Done)

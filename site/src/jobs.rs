@@ -35,7 +35,11 @@ impl Site {
         let ledger = self.council.as_ref().and_then(Council::ledger).filter(|_| self.membership.is_member());
         for (&id, entry) in ledger.into_iter().flat_map(|ledger| &ledger.jobs) {
             if let Some(results) = entry.ending.as_ref().filter(|_| self.core.config.notes) {
-                out.push(Effect::Note(Note::Job { job: id, generation: results.generation, step: Step::Ended }));
+                out.push(Effect::Note(Note::Job {
+                    job: id,
+                    generation: results.generation,
+                    step: Step::Ended,
+                }));
             }
             let Some(generation) = entry.generation.as_ref().filter(|g| g.origin == self.core.me()) else {
                 continue;

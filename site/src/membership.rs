@@ -126,7 +126,9 @@ impl Site {
     /// a voter with an old log could win with its help.
     pub(crate) fn seat(&self) -> Option<&Council> {
         let view = &self.core.view;
-        self.council.as_ref().filter(|council| view.holds_log(self.core.me()) || council.last_index() > view.version())
+        self.council
+            .as_ref()
+            .filter(|council| view.holds_log(self.core.me()) || council.last_index() > view.version())
     }
 
     /// A voter knows of a new leader before any view does.

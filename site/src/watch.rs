@@ -124,10 +124,7 @@ impl Site {
             wanted.extend(view.neighbours(me));
         }
         let in_doubt = !self.watch.reported.is_empty() || now > self.watch.assured + DOUBT;
-        if in_doubt
-            || self.seat().is_some()
-            || self.core.config.me.dials_only
-            || !self.membership.is_member()
+        if in_doubt || self.seat().is_some() || self.core.config.me.dials_only || !self.membership.is_member()
         {
             wanted.extend(view.voters().iter().map(|voter| voter.id));
         }

@@ -186,7 +186,9 @@ impl Council {
         let Ok(mut message) = Message::parse_from_bytes(&ballot.message) else { return false };
         let kind = message.msg_type;
         // Without a log it cannot tell whether a candidate has all that it once acknowledged.
-        if self.ledger().is_none() && matches!(kind, MessageType::MsgRequestPreVote | MessageType::MsgRequestVote) {
+        if self.ledger().is_none()
+            && matches!(kind, MessageType::MsgRequestPreVote | MessageType::MsgRequestVote)
+        {
             return false;
         }
         if kind == MessageType::MsgHeartbeat && !self.matched {

@@ -200,8 +200,11 @@ impl Job {
         self.epoch = epoch;
         self.carry_receipts_over(env);
         self.holdings.hold_all();
-        let loading =
-            self.origin.iter().flat_map(|origin| origin.loading.values()).map(|(_, closure)| (closure, false));
+        let loading = self
+            .origin
+            .iter()
+            .flat_map(|origin| origin.loading.values())
+            .map(|(_, closure)| (closure, false));
         let running = self.running.values().filter(|attempt| !attempt.is_orphan());
         let begun = running.map(|attempt| (&attempt.closure, attempt.has_started())).chain(loading);
         let begun = begun.map(|(closure, started)| Closure {

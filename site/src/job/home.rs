@@ -20,10 +20,12 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 impl Job {
     /// Gives the closure back, unless it loads a path that a terminal has yet to send.
     pub(super) fn await_load(&mut self, closure: Closure) -> Option<Closure> {
-        let (Code::Load(path), Some(origin)) = (&self.wiring.plan.rules[closure.rule].code, &mut self.origin) else {
+        let (Code::Load(path), Some(origin)) = (&self.wiring.plan.rules[closure.rule].code, &mut self.origin)
+        else {
             return Some(closure);
         };
-        let Some(path) = path.render(&closure.binding).filter(|path| !origin.loaded.contains_key(path)) else {
+        let Some(path) = path.render(&closure.binding).filter(|path| !origin.loaded.contains_key(path))
+        else {
             return Some(closure);
         };
         origin.loads += 1;
@@ -44,13 +46,15 @@ impl Job {
             );
         };
         let fault = match (&rule.code, &inputs[..]) {
-            (Code::Load(path), _) => match path.render(&closure.binding).and_then(|path| origin.loaded.get(&path)) {
-                Some(block) => {
-                    let made = [Made::One(block.clone())];
-                    return self.succeed(env, closure, made, &Credit::default());
+            (Code::Load(path), _) => {
+                match path.render(&closure.binding).and_then(|path| origin.loaded.get(&path)) {
+                    Some(block) => {
+                        let made = [Made::One(block.clone())];
+                        return self.succeed(env, closure, made, &Credit::default());
+                    }
+                    None => "its path cannot be formed".to_owned(),
                 }
-                None => "its path cannot be formed".to_owned(),
-            },
+            }
             (Code::Save(path), [Input::One(block)]) => match check_save(path, &closure.binding) {
                 Err(cause) => cause,
                 Ok(path) => match origin.saved.entry(normal_path(&path)) {

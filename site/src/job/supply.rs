@@ -15,6 +15,8 @@ impl Job {
         let (block, live) = (fetched.id, self.is_live());
         let Some(Some(fetch)) = self.holdings.copies.get_mut(&block).filter(|_| live) else { return };
         let wanted = fetch.stored.clone();
+        // Without a majority nobody is evicted, and it may be this node that is cut off.
+        let since = fetch.trouble.filter(|_| env.core.has_lease).map_or(env.now, |(since, _)| since);
         let waiting = Vec::from_iter(
             self.running.iter().filter(|(_, a)| a.missing.contains(&block)).map(|(id, _)| *id),
         );
@@ -44,11 +46,8 @@ impl Job {
                 }
             }
             // Its holder may be about to be evicted.
-            Err(Miss::Unreachable(_))
-                if fetch.trouble.is_none_or(|(since, _)| env.now < since + UNREACHABLE_MAX) =>
-            {
-                fetch.trouble =
-                    Some((fetch.trouble.map_or(env.now, |(since, _)| since), Some(env.now + BEAT)));
+            Err(Miss::Unreachable(_)) if env.now < since + UNREACHABLE_MAX => {
+                fetch.trouble = Some((since, Some(env.now + BEAT)));
                 self.holdings.next_fetch.get_or_insert(env.now + BEAT);
             }
             Err(miss) => self.suffer(env, &wanted, miss.clone()),

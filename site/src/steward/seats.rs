@@ -17,7 +17,13 @@ enum Change {
 
 impl Site {
     pub(super) fn fill_seats(&mut self, now: Time, out: &mut Vec<Effect>) {
-        let holders = self.core.view.voters().iter().map(|voter| voter.id).chain(self.core.view.roll().learners.clone());
+        let holders = self
+            .core
+            .view
+            .voters()
+            .iter()
+            .map(|voter| voter.id)
+            .chain(self.core.view.roll().learners.clone());
         let heard = Vec::from_iter(holders.filter(|&id| self.hears(now, id)));
         let Some((steward, council)) = self.steward.as_mut().zip(self.council.as_mut()) else { return };
         let (view, me) = (self.core.view.clone(), &self.core.config.me);
@@ -30,12 +36,12 @@ impl Site {
         if council.is_changing() || waits || !self.membership.is_member() {
             return;
         }
-        // A change must leave a majority that answers.
+        // A change must leave a majority that has answered since its cause was logged.
         let is_safe = |change: &Change| {
             let Change::Seat(member, seat) = change else { return true };
             let others = view.voters().iter().filter(|voter| voter.id != member.id);
             let voters = Vec::from_iter(others.chain((*seat == Seat::Voter).then_some(member)));
-            2 * voters.iter().filter(|voter| heard.contains(&voter.id)).count() > voters.len()
+            2 * voters.iter().filter(|voter| is_ready(voter)).count() > voters.len()
         };
         match next_change(&view, me, council.fault.is_some(), is_ready).filter(is_safe) {
             None => {}
@@ -67,7 +73,9 @@ fn next_change(view: &View, me: &Member, faulty: bool, is_ready: impl Fn(&Member
         return Some(Change::HandOver(heir.clone()));
     }
     // The lost go before those who leave, whose votes may be needed for that.
-    if let Some(voter) = unfit.iter().filter(|voter| voter.id != me.id).min_by_key(|voter| (is_ready(voter), view.has(voter))) {
+    if let Some(voter) =
+        unfit.iter().filter(|voter| voter.id != me.id).min_by_key(|voter| (is_ready(voter), view.has(voter)))
+    {
         return seat(voter, Seat::None);
     }
     if fit.len() + learners.len() < holders_wanted {

@@ -48,6 +48,16 @@ impl Evaluator<'_> {
         for names in if ends_recurrence { results(rule, &rule.unbound())? } else { names } {
             self.skip_names(&names, certainty);
         }
+        // A skip that reaches every binding alike may also reach names that none of them has.
+        let is_skipped =
+            |input: &&Template| matches!(self.facts.presence(input, binding), Presence::Skipped(_));
+        let skips_all =
+            |group: &Vec<Template>| group.iter().filter(is_skipped).any(|i| i.variables().next().is_none());
+        if rule.alternatives.iter().all(skips_all) {
+            for names in results(rule, &rule.unbound()).unwrap_or_default() {
+                self.skip_pattern(names, Certainty::Allowed);
+            }
+        }
         Some(Fate::Skipped)
     }
 

@@ -129,11 +129,15 @@ impl World<'_> {
         }
     }
 
-    /// A change of voters that was under way may take effect later, so this is done again at every review.
+    /// While the voters change, both sets are current: the survivors may not know the newest view, and a change that
+    /// was under way may take effect later. So this is done again at every review.
     fn heal_voters(&mut self) {
-        let voters: Vec<_> = self.members.newest().voters().iter().map(|v| self.positions[&v.id]).collect();
-        let majority = voters.len() / 2 + 1;
-        self.heal_some(voters, majority);
+        let known = self.survivors().filter_map(|node| self.nodes[node].view.as_ref());
+        let known = known.max_by_key(|view| view.version()).cloned();
+        for view in [self.members.newest().clone()].into_iter().chain(known) {
+            let voters = view.voters().iter().map(|voter| self.positions[&voter.id]).collect();
+            self.heal_some(voters, view.voters().len() / 2 + 1);
+        }
     }
 
     /// A block may have been acknowledged if it is synced on as many keepers as cluster-0 could offer.

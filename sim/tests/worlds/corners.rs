@@ -135,3 +135,15 @@ fn a_star_whose_matches_all_lie_past_a_recurrences_end_is_skipped() {
          J.i.j = F.i T.j.* : 'sim';",
     );
 }
+
+#[test]
+fn a_skipped_input_without_variables_may_skip_names_beyond_its_rules_range() {
+    ends(
+        Done,
+        "X.0 : 'sim';
+         X.(k+1)? = X.k : r = 'sim until=3' a;
+         Last = X.6 : 'sim';
+         R.i = Last Last : r = 'sim' a b for i in 0..2;
+         Beyond.i = R.(i + 1) : system.link for i in 0..2;",
+    );
+}

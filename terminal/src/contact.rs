@@ -19,10 +19,8 @@ use crate::{output, text};
 const SILENCE_MAX: Duration = Duration::from_secs(600);
 /// The same for a network of one node, where no answer most likely means that its user has stopped it.
 const LONE_SILENCE_MAX: Duration = Duration::from_secs(10);
-/// How long a submission looks for a side that has the majority.
-const SEARCH_TIME_MAX: Duration = Duration::from_secs(3);
-/// A wait or a move that takes less is not worth a note.
-const NOTICEABLE: Duration = Duration::from_secs(1);
+/// How long a search goes on before it has anything to tell. A node takes 2 s to say that it has no majority.
+const VERDICT_TIME: Duration = Duration::from_secs(3);
 const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 const RETRY_INTERVAL_MIN: Duration = Duration::from_millis(100);
 const RETRY_INTERVAL_MAX: Duration = Duration::from_secs(2);
@@ -74,6 +72,8 @@ struct State {
     refreshing: bool,
     /// When the search for another node began, while there is one.
     adrift_since: Option<Instant>,
+    /// Why it last moved. A fault that every member reports would be told again and again.
+    last_cause: Option<String>,
 }
 
 /// What one try of one way found.
@@ -120,8 +120,15 @@ impl Contact {
     /// `client` is connected by one of the `ways`.
     pub fn new(client: Client, ways: Vec<Way>) -> Self {
         let has_others = ways.len() > 1;
-        let state =
-            State { client, moves: 0, ticket: None, has_others, refreshing: false, adrift_since: None };
+        let state = State {
+            client,
+            moves: 0,
+            ticket: None,
+            has_others,
+            refreshing: false,
+            adrift_since: None,
+            last_cause: None,
+        };
         let shared = Shared { ways, state: Mutex::new(state), search: tokio::sync::Mutex::new(()) };
         Self { shared: Arc::new(shared), patience: Patience::None }
     }
@@ -205,9 +212,8 @@ impl Contact {
                     let waited = text::whole_duration(silence_max);
                     return Err(cause.advise(format!("no node has answered for {waited}")));
                 }
-                Some(_) if self.patience == Patience::ForNode && began.elapsed() < SEARCH_TIME_MAX => {}
+                _ if began.elapsed() < VERDICT_TIME => {}
                 Some(why) if self.patience == Patience::ForNode => return Err(Error::no_node(why)),
-                _ if began.elapsed() < NOTICEABLE => {}
                 Some(why) if !std::mem::replace(&mut told_of_minority, true) => {
                     output::note(&Error::no_node(why).advise("this terminal keeps waiting").to_string());
                 }
@@ -218,12 +224,13 @@ impl Contact {
                 _ => {}
             }
         };
+        let mut state = self.shared.state();
+        let last_cause = state.last_cause.replace(cause.to_string());
         if told_of_minority || told_of_silence {
             output::note("the network answers again");
-        } else if has_others {
+        } else if has_others && last_cause != state.last_cause {
             output::note(&cause.advise("this terminal has moved to another member").to_string());
         }
-        let mut state = self.shared.state();
         (state.client, state.moves, state.adrift_since) = (client, moves + 1, None);
         Ok(())
     }

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ride_node::Client;
-use ride_site::{Block, Control, JobId, JobState, Reply, Request, TypedName};
+use ride_node::ClientError;
+use ride_site::{Control, JobId, JobState, Reply, Request, TypedName};
 use tokio::signal::unix::SignalKind;
 
 use crate::args::Place;
@@ -17,6 +17,9 @@ use crate::error::{Error, Exit, Result};
 use crate::report::{self, Outcome};
 use crate::target::{Target, slowly};
 use crate::{output, text};
+
+/// A copy of a block may be damaged, and each request may name another.
+const GET_RETRIES: u32 = 4;
 
 pub async fn wait(place: &Place, job: JobId, json: bool) -> Result<()> {
     let target = Target::find(place).await?;
@@ -63,34 +66,45 @@ pub async fn get(place: &Place, job: JobId, name: TypedName, path: Option<&Path>
     let shown = text::name(&name);
     let get = async |contact: &Contact| {
         target.known(contact, job).await?;
-        let block = match slowly(contact.request(Request::Get { job, name })).await? {
-            Reply::Block(block) => block,
-            other => return Err(Error::failed(Error::from_reply(other))),
-        };
-        match path {
-            Some(path) => Ok(contact.client().save(&block, path).await?),
-            None if is_folder(&block) => {
-                Err(Error::refused(format!("{shown} is a folder; say where to write it with --output PATH")))
+        let mut retries = 0..GET_RETRIES;
+        loop {
+            let block = match slowly(contact.request(Request::Get { job, name: name.clone() })).await? {
+                Reply::Block(block) => block,
+                other => return Err(Error::failed(Error::from_reply(other))),
+            };
+            let stdout = Stdout::default();
+            let written = match path {
+                Some(path) => contact.client().save(&block, path).await,
+                None if is_folder(&block) => {
+                    let error = Error::refused(format!("{shown} is a folder"));
+                    return Err(error.advise("say where to write it with --output PATH"));
+                }
+                None => contact.client().download(&block, stdout.clone()).await,
+            };
+            if stdout.closed.load(Ordering::Relaxed) {
+                return Err(Error::silent(Exit::PipeClosed));
             }
-            None => print_block(&contact.client(), &block).await,
+            match written {
+                // What is printed cannot be taken back.
+                Err(ClientError::Failed(_))
+                    if !stdout.used.load(Ordering::Relaxed) && retries.next().is_some() => {}
+                written => return Ok(written?),
+            }
         }
     };
     target.ask(job, get).await
 }
 
-async fn print_block(client: &Client, block: &Block) -> Result<()> {
-    let closed = Arc::new(AtomicBool::new(false));
-    let downloaded = client.download(block, Stdout { closed: closed.clone() }).await;
-    if closed.load(Ordering::Relaxed) { Err(Error::silent(Exit::PipeClosed)) } else { Ok(downloaded?) }
-}
-
 /// Notes a closed pipe, which the client would report like any other failure.
+#[derive(Clone, Default)]
 struct Stdout {
+    used: Arc<AtomicBool>,
     closed: Arc<AtomicBool>,
 }
 
 impl Write for Stdout {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.used.store(true, Ordering::Relaxed);
         let written = output::write(bytes);
         if written.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             self.closed.store(true, Ordering::Relaxed);

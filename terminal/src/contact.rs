@@ -2,6 +2,7 @@
 //!
 //! Every request is safe to repeat at any member, so to move is to connect and to make the call again.
 
+use std::cell::Cell;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
@@ -99,11 +100,12 @@ impl Way {
         }
     }
 
-    /// Tries again and again, each way at its own pace, since some take long to fail.
-    fn soundings(self) -> impl Stream<Item = Sounding> + Unpin {
-        Box::pin(stream::unfold((self, Duration::ZERO), async |(way, pause)| {
+    /// Tries again and again, each way at its own pace, since some take long to fail. `reached` gets the time of
+    /// each connection.
+    fn soundings(self, reached: &Cell<Option<Instant>>) -> impl Stream<Item = Sounding> + Unpin {
+        Box::pin(stream::unfold((self, Duration::ZERO), move |(way, pause)| async move {
             tokio::time::sleep(pause).await;
-            let sounding = match way.connect().await {
+            let sounding = match way.connect().await.inspect(|_| reached.set(Some(Instant::now()))) {
                 Ok(client) => match client.request(Request::Nodes).await {
                     Ok(Reply::Nodes(_)) => Sounding::Fit(client),
                     Ok(Reply::NoMajority(why)) => Sounding::NoMajority(why),
@@ -197,7 +199,8 @@ impl Contact {
             (self.shared.ways_now(&state), state.has_others)
         };
         let silence_max = if has_others { SILENCE_MAX } else { LONE_SILENCE_MAX };
-        let mut soundings = stream::select_all(ways.into_iter().map(Way::soundings));
+        let reached = Cell::new(None);
+        let mut soundings = stream::select_all(ways.into_iter().map(|way| way.soundings(&reached)));
         let (began, mut last_answer, mut minority) = (Instant::now(), Instant::now(), None);
         let (mut told_of_silence, mut told_of_minority) = (false, false);
         let client = loop {
@@ -217,6 +220,8 @@ impl Contact {
                 Some(why) if !std::mem::replace(&mut told_of_minority, true) => {
                     output::note(&Error::no_node(why).advise("this terminal keeps waiting").to_string());
                 }
+                // A node takes a while to notice that it has no majority.
+                None if reached.get().is_some_and(|at| at.elapsed() < ANSWER_AGE_MAX) => {}
                 None if !std::mem::replace(&mut told_of_silence, true) => {
                     let limit = text::whole_duration(silence_max);
                     output::note(&format!("no node answers; this terminal keeps trying for {limit}"));

@@ -298,7 +298,6 @@ impl Site {
             }
         }
         if view.era() != before.era() {
-            self.steward.iter_mut().for_each(|steward| steward.forget_errands());
             self.leave.iter_mut().for_each(|leave| leave.begin_again());
         }
         self.choose_whom_to_watch(now);

@@ -285,7 +285,8 @@ impl Council {
             None => self.rewrite(out),
         }
         let (round, committed) = (ready.number(), ready.take_committed_entries());
-        let must_sync = ready.must_sync() && !config.has_bug(PlantedBug::VoteBeforeSync);
+        let must_sync =
+            !self.is_durable || (ready.must_sync() && !config.has_bug(PlantedBug::VoteBeforeSync));
         let messages = ready.take_persisted_messages();
         self.node.advance_append_async(ready);
         match self.unsynced.back_mut() {

@@ -174,6 +174,9 @@ impl Ledger {
                     Seat::None => {}
                 }
             }),
+            // The node that has the upload was lost meanwhile, so the terminal must send it again.
+            Command::Submit(submission) if submission.blocks().any(|block| self.has_lost(block)) => {}
+            Command::Load { block, .. } if self.has_lost(&block) => {}
             Command::Submit(submission) => {
                 if self.job_of(submission.token).is_none() {
                     self.jobs.insert(JobId(docket.next_job), Entry::new(version, submission));
@@ -218,6 +221,10 @@ impl Ledger {
         // Members may hold a docket of any version before this one.
         self.head.docket = Arc::new(Docket { version, next_job, spared_below, ..(**old).clone() });
         self.review((*self.head.docket).clone());
+    }
+
+    fn has_lost(&self, block: &Block) -> bool {
+        block.stored().is_some_and(|stored| self.view().rank(stored.holder).is_none())
     }
 
     fn change(&mut self, job: JobId, change: impl FnOnce(&mut Entry)) {

@@ -36,11 +36,6 @@ pub(super) struct Errand {
 }
 
 impl Steward {
-    /// In a new era, answers may never come.
-    pub fn forget_errands(&mut self) {
-        (self.errands, self.reviewed) = Default::default();
-    }
-
     pub fn take_kept(&mut self, now: Time, deposit: u64, round: u64, at: NodeId, result: Result<(), Miss>) {
         let Some(errand) = self.errands.get_mut(&deposit).filter(|errand| errand.round == round) else {
             return;
@@ -81,9 +76,18 @@ impl Site {
     }
 
     pub(super) fn review_deposits(&mut self, now: Time, out: &mut Vec<Effect>) {
+        let hears_majority = self.hears_majority(now);
         let Some((steward, council)) = self.steward.as_mut().zip(self.council.as_mut()) else { return };
         let Some(ledger) = council.ledger().filter(|_| !council.is_handing_over()) else { return };
         let (version, view) = (ledger.head.version, ledger.view());
+        // In a new era, answers may never come.
+        if std::mem::replace(&mut steward.era, view.era()) != view.era() {
+            (steward.errands, steward.reviewed) = Default::default();
+        }
+        // Without a majority, a holder that is lost cannot be evicted.
+        if !hears_majority {
+            steward.errands.values_mut().for_each(|errand| errand.unreachable_since = None);
+        }
         if steward.deadlines[0].take_if(|at| *at <= now).is_none()
             && steward.reviewed.replace(version) == Some(version)
         {

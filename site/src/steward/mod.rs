@@ -24,6 +24,8 @@ pub(crate) struct Steward {
     vacant_since: Option<Time>,
     /// By deposit.
     errands: BTreeMap<u64, deposits::Errand>,
+    /// The ledger's era when the errands began.
+    era: u64,
     /// The version of the ledger whose deposits were last looked at, unless there has been news of one since.
     reviewed: Option<u64>,
     /// When a deposit is to be tried again, and when a suspect's time is up.

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{Desk, Node, until};
+use crate::support::{Desk, Node, is_locked, until};
 
 /// Three steps. `SIZE` is how many lines each `Part` has.
 const STEPS: &str = "param SIZE = 10; param UNSEEN = 1; use 'last';
@@ -19,7 +19,8 @@ const NOTHING: [&str; 0] = [];
 /// `Slow` waits for the file `go`, after `Big` and `Small` have finished.
 const HALFWAY: &str = "Big : 'note Big; seq 300000 > Big';
 Small = Big : 'note Small; wc -l < Big > Small';
-Slow = Big Small : 'touch $HERE/started; await go; test ! -e $HERE/fail; note Slow; cat Small Big > Slow';
+Slow = Big Small : 'exec 9> $HERE/alive; flock 9; touch $HERE/started; await go
+    test ! -e $HERE/fail; note Slow; cat Small Big > Slow';
 () = Slow : home.'save out';";
 
 fn steps() -> Desk {
@@ -195,6 +196,7 @@ fn results_outlive_the_run_that_made_them() {
 
 #[track_caller]
 fn assert_only_the_rest_runs(desk: &Desk, command: &str) {
+    until("the first `Slow` has gone", || !is_locked(&desk.path("alive")));
     assert_eq!(ran(desk), ["Big", "Small"]);
     desk.write("go", "");
     assert_eq!(runs(desk, &format!("{command} --resume")), ["Slow"], "{command}");

@@ -5,7 +5,7 @@
 //! higher than one of its ends, and exists.
 
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{Member, NodeId};
 
@@ -14,8 +14,8 @@ const VOTERS_MAX: usize = 5;
 /// One version of the membership, as the voters agreed on it.
 ///
 /// Within an era members are only added, so the first `n` members mean the same to everyone who knows them.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(from = "Roll", into = "Roll")]
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "Roll")]
 pub struct View {
     roll: Roll,
     places: FxHashMap<NodeId, Place>,
@@ -225,9 +225,9 @@ impl From<Roll> for View {
     }
 }
 
-impl From<View> for Roll {
-    fn from(view: View) -> Self {
-        view.roll
+impl Serialize for View {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.roll.serialize(serializer)
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{Control, Effect, JobId, JobState, JobStatus, Progress, Reply, Reques
 
 const SAVES_PER_REPLY_MAX: usize = 4096;
 /// Past this size of the log and a submission together, it is refused: a snapshot must fit in one message.
-const LEDGER_BYTES_MAX: usize = 512 << 20;
+const LEDGER_BYTES_MAX: u64 = 512 << 20;
 
 #[derive(Default)]
 pub(crate) struct Counter {
@@ -209,21 +209,23 @@ impl Site {
 
     /// What to log for a request. If that is nothing, the error is the answer, unless another will give it.
     fn consider(&mut self, asker: Asker, request: Request) -> Result<(Command, Until), Option<Answer>> {
-        let council = self.council.as_ref().ok_or(None)?;
-        let ledger = council.ledger().ok_or(None)?;
+        let ledger = self.council.as_ref().and_then(Council::ledger).ok_or(None)?;
         let view = &self.core.view;
         let last = |reply| Some(Answer::last(reply));
         let entry = |job| ledger.jobs.get(&job).ok_or_else(|| last(no_job(job)));
         match request {
             Request::Submit(submission) => {
                 if codec::encoded_len(&submission)
-                    .map_or(true, |bytes| bytes + council.bytes() / 2 > LEDGER_BYTES_MAX)
+                    .map_or(true, |bytes| bytes as u64 + ledger.bytes() > LEDGER_BYTES_MAX)
                 {
                     let text = "the job is too large for the voters' log; `ride clean` makes room there";
                     return Err(last(Reply::Refused(text.to_owned())));
                 }
                 let token = submission.token;
-                Ok((Command::Submit(submission.into()), Until::Admitted(token)))
+                Ok((
+                    Command::Submit(JobId(ledger.head.docket.next_job), submission.into()),
+                    Until::Admitted(token),
+                ))
             }
             Request::Nodes => Err(last(Reply::Nodes(view.clone()))),
             Request::Jobs(only) => {

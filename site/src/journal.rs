@@ -10,7 +10,7 @@ use crate::message::Message;
 use crate::receipt::Receipt;
 use crate::{Book, Effect, JobId};
 
-/// Receipts that only `--resume` can use are kept up to this size, the latest first.
+/// Receipts that only `--resume` can use are kept in whole books, the latest first, until they pass this size.
 const OLD_BYTES_MAX: u64 = 256 << 20;
 
 /// Damage to one record costs at most this many receipts.
@@ -66,7 +66,7 @@ impl Journal {
             Some(Listing::Open { epoch, .. }) if of >= *epoch => false,
             Some(_) => {
                 old_bytes += size;
-                old_bytes > OLD_BYTES_MAX
+                old_bytes - size >= OLD_BYTES_MAX
             }
             None => docket.is_forgotten(job),
         });

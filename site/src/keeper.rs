@@ -48,7 +48,12 @@ struct Open {
     /// By block: its place in the keeping.
     missing: BTreeMap<BlockId, usize>,
     lent: BTreeSet<BlockId>,
+    /// Whether the stock's book has been written anew for it.
+    rewrote: bool,
 }
+
+/// Why blocks could not be kept, with the one that could not be had from its holder.
+pub(crate) type Lack = (Option<BlockId>, Miss);
 
 impl Keeper {
     pub fn is_idle(&self) -> bool {
@@ -59,7 +64,7 @@ impl Keeper {
 impl Site {
     pub(crate) fn keep(&mut self, keeping: Keeping, out: &mut Vec<Effect>) {
         let (me, stock) = (self.core.me(), &mut self.core.stock);
-        let mut open = Open { keeping, missing: BTreeMap::new(), lent: BTreeSet::new() };
+        let mut open = Open { keeping, missing: BTreeMap::new(), lent: BTreeSet::new(), rewrote: false };
         let mut refusal =
             self.core.view.is_leaving(me).then(|| Miss::Unreachable(format!("node {me} is leaving")));
         for (place, (stored, _)) in open.keeping.blocks.iter().enumerate() {
@@ -78,7 +83,7 @@ impl Site {
         self.keeper.last += 1;
         self.keeper.open.insert(self.keeper.last, open);
         match refusal {
-            Some(miss) => self.end_keeping(self.keeper.last, Err(miss)),
+            Some(miss) => self.end_keeping(self.keeper.last, Err(miss), None),
             None => self.sync_if_whole(self.keeper.last, out),
         }
     }
@@ -109,7 +114,7 @@ impl Site {
                 }
                 Err(Miss::Spoilt(..)) if matches!(open.keeping.errand, Errand::Bequest { .. }) => {}
                 Err(miss) => {
-                    self.end_keeping(number, Err(miss.clone()));
+                    self.end_keeping(number, Err(miss.clone()), Some(fetched.id));
                     continue;
                 }
             }
@@ -134,9 +139,20 @@ impl Site {
                     return self.core.stock.fetch(&open.keeping.blocks[place].0, out);
                 }
             }
-            Err(_) => self.core.stock.spoil_book(),
+            // It may be a write that failed long ago, on a disk that has room again.
+            Err(_) => {
+                self.core.stock.spoil_book();
+                if self
+                    .keeper
+                    .open
+                    .get_mut(&number)
+                    .is_some_and(|open| !std::mem::replace(&mut open.rewrote, true))
+                {
+                    return self.sync_if_whole(number, out);
+                }
+            }
         }
-        self.end_keeping(number, result);
+        self.end_keeping(number, result, None);
     }
 
     pub(crate) fn kept(
@@ -144,14 +160,16 @@ impl Site {
         now: Time,
         errand: Errand,
         at: NodeId,
-        result: Result<(), Miss>,
+        result: Result<(), Lack>,
         out: &mut Vec<Effect>,
     ) {
         match (errand, &mut self.steward, &mut self.leave) {
             (Errand::Deposit { number, round, .. }, Some(steward), _) => {
                 steward.take_kept(now, number, round, at, result)
             }
-            (Errand::Bequest { round }, _, Some(leave)) => leave.take_kept(now, round, result, out),
+            (Errand::Bequest { round }, _, Some(leave)) => {
+                leave.take_kept(now, round, result.map_err(|lack| lack.1), out)
+            }
             _ => {}
         }
     }
@@ -176,9 +194,20 @@ impl Site {
         self.core.chores.sync(Wait::Keeping(number), Book::Stock, blocks, out);
     }
 
-    fn end_keeping(&mut self, number: u64, result: Result<(), Miss>) {
+    /// `fetched` is the block that it failed on, if any.
+    fn end_keeping(&mut self, number: u64, result: Result<(), Miss>, fetched: Option<BlockId>) {
         let Some(Open { keeping, lent, .. }) = self.keeper.open.remove(&number) else { return };
+        // It will be asked again, and need not fetch these twice.
+        if let Err(Miss::Unreachable(_)) = result {
+            let here = keeping.blocks.iter().filter(|(stored, _)| lent.contains(&stored.id));
+            here.for_each(|(stored, job)| _ = self.core.stock.take_up(stored.id, *job, Worth::Nothing));
+        }
         lent.into_iter().for_each(|block| self.core.stock.give_back(block));
+        let result = result.map_err(|miss| match miss {
+            Miss::Spoilt(block, _) => (Some(block), miss),
+            Miss::Unreachable(_) => (fetched, miss),
+            Miss::Local(_) => (None, miss),
+        });
         let kept =
             Message::Kept { errand: keeping.errand, at: self.core.me(), result: result.map_err(Box::new) };
         self.core.outbox.route(keeping.from, kept);

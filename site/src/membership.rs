@@ -221,7 +221,7 @@ impl Site {
         if before.is_some_and(|before| before.cleaned != self.core.docket.cleaned)
             && self.membership.is_member()
         {
-            self.core.stock.empty_cache();
+            self.core.stock.clean();
         }
         if let Some(view) = view {
             self.follow_view(now, view, out);

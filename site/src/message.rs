@@ -15,10 +15,10 @@ use crate::desk::{Answer, Ask, Asker};
 use crate::job::{
     BoardMessage, Call, Closure, Hold, Need, News, Range, Recollection, Report, Sum, Weight, Work,
 };
-use crate::keeper::{Errand, Keeping};
+use crate::keeper::{Errand, Keeping, Lack};
 use crate::ledger::{Docket, Setback};
 use crate::receipt::{Receipt, Subject};
-use crate::{Block, BlockId, JobId, Made, Miss, Reuse, Stored};
+use crate::{Block, BlockId, JobId, Made, Reuse, Stored};
 
 /// What one link carries at a time. Drivers only encode, carry and decode it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -65,7 +65,7 @@ pub(crate) enum Message {
     Kept {
         errand: Errand,
         at: NodeId,
-        result: Result<(), Box<Miss>>,
+        result: Result<(), Box<Lack>>,
     },
     Ask(Asker, Box<Ask>),
     Answer {

@@ -126,6 +126,19 @@ impl Site {
         let blank = || Roll { version: 0, ..View::new(vec![config.me.clone()]).roll().clone() };
         let view = view
             .unwrap_or_else(|| Arc::new(Roll { members: Vec::new(), voters: Vec::new(), ..blank() }.into()));
+        let mut stock = Stock::open(&config, bytes(Book::Stock), &disk, &mut out)?;
+        // The ledger knows what this node keeps, even if the stock's book has lost that.
+        for (&job, entry) in
+            council.as_ref().and_then(Council::ledger).into_iter().flat_map(|ledger| &ledger.jobs)
+        {
+            for deposit in entry.deposits.values().filter(|deposit| deposit.keepers.contains(&config.me.id)) {
+                for stored in &deposit.blocks {
+                    if stock.has(stored) {
+                        stock.pin(stored.id, job, deposit.term());
+                    }
+                }
+            }
+        }
         let mut links = Links::new(&config.me);
         links.follow(&view);
         let restarted = view.version() > 0 || council.is_some();
@@ -146,7 +159,7 @@ impl Site {
                 view,
                 docket: Arc::default(),
                 outbox: Outbox::new(config.me.id),
-                stock: Stock::open(&config, bytes(Book::Stock), &disk, &mut out)?,
+                stock,
                 journal: Journal::open(&disk.receipts),
                 chores: Chores::default(),
                 proposals: Vec::new(),
@@ -310,7 +323,7 @@ impl Site {
             }
             Message::Keep(keeping) => self.keep(*keeping, out),
             Message::Kept { errand, at, result } => {
-                self.kept(now, errand, at, result.map_err(|miss| *miss), out)
+                self.kept(now, errand, at, result.map_err(|lack| *lack), out)
             }
             Message::Ask(asker, ask) => self.answer(now, asker, *ask, out),
             Message::Answer { ask, answer } => self.take_answer(ask, *answer, out),

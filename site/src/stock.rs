@@ -29,6 +29,8 @@ pub(crate) struct Stock {
     strays: BTreeSet<BlockId>,
     /// The jobs that may own strays are below this number.
     strays_below: Option<u64>,
+    /// Whether the book was damaged or missing.
+    is_doubtful: bool,
     fetching: BTreeMap<BlockId, Arc<Stored>>,
     shelves: BTreeMap<JobId, Shelf>,
     /// The cached blocks, oldest first.
@@ -107,6 +109,11 @@ impl Stock {
                 _ => {}
             }
         }
+        // The damage may have taken any pin.
+        stock.is_doubtful = pages.damage.is_some() || book.is_empty();
+        let doubtful =
+            stock.items.values().filter(|_| stock.is_doubtful).map(|item| (item.stored.id, item.job));
+        Vec::from_iter(doubtful).into_iter().for_each(|(block, job)| stock.pin(block, job, Term::Results));
         for page in pages.records {
             if let Page::Pin(block, job, term) = page {
                 stock.pin(block, job, term);
@@ -249,6 +256,14 @@ impl Stock {
         let below = *self.strays_below.get_or_insert(docket.next_job);
         if docket.spared_below == 0 && docket.jobs.keys().all(|job| job.0 >= below) {
             self.freed.extend(mem::take(&mut self.strays));
+        }
+    }
+
+    /// Removes all that nothing is known to need.
+    pub fn clean(&mut self) {
+        self.empty_cache();
+        if !self.is_doubtful {
+            self.freed.append(&mut self.strays);
         }
     }
 

@@ -12,7 +12,7 @@ use std::mem;
 use protobuf::Message as _;
 use raft::eraftpb::{ConfChange, ConfChangeType, Entry, EntryType, Message, MessageType};
 use raft::{RawNode, SnapshotStatus, StateRole};
-use ride_overlay::{Member, NodeId};
+use ride_overlay::NodeId;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -96,11 +96,6 @@ impl Council {
         self.node.raft.raft_log.last_index()
     }
 
-    /// About how large the log and its snapshot are.
-    pub fn bytes(&self) -> usize {
-        self.written.map_or(0, |(whole, added)| whole + added)
-    }
-
     pub fn leader(&self) -> Option<NodeId> {
         Some(NodeId(self.node.raft.leader_id)).filter(|id| id.0 != raft::INVALID_ID)
     }
@@ -158,9 +153,9 @@ impl Council {
         self.node.raft.lead_transferee.is_some()
     }
 
-    pub fn has_caught_up(&self, learner: &Member) -> bool {
-        let seated = self.ledger().map_or(0, |ledger| ledger.view().version());
-        self.node.raft.prs().get(learner.id.0).is_some_and(|progress| progress.matched >= seated)
+    /// Whether a node has the log on its disk up to this index, as far as the leader knows.
+    pub fn has_stored(&self, id: NodeId, index: u64) -> bool {
+        self.node.raft.prs().get(id.0).is_some_and(|progress| progress.matched >= index)
     }
 
     pub fn hand_over(&mut self, to: NodeId) {

@@ -43,6 +43,7 @@ impl Council {
             Some(is_sole(ledger.view()))
         };
         let was_sole = sound.as_ref().and_then(was_sole).unwrap_or(true);
+        let has_hole = pages.damage.is_some_and(|(before, _)| before < pages.records.len());
         let has_head = matches!(pages.records.first(), Some(Page::Head { .. }));
 
         match salvage {
@@ -65,8 +66,9 @@ impl Council {
                 ledger.seize(&config.me, version, known, spared_below);
                 Ok(Some(Self::found(me, ledger)))
             }
-            // What is left would make this node a majority of one, beside the real voters.
-            _ if was_sole && later.is_some() => Ok(None),
+            // It has lost entries that it acknowledged, or what is left would make it a majority of one beside the
+            // real voters. It has no vote until they have sent it the log.
+            _ if has_hole || (was_sole && later.is_some()) => Ok(None),
             _ => Ok(sound.map(|log| Self::new(me, reign(log.base.0), log))),
         }
     }

@@ -4,11 +4,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use ride_overlay::NodeId;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 use crate::block::Custody;
 use crate::receipt::{Receipt, Subject, Verdict};
@@ -16,8 +16,10 @@ use crate::{Block, BlockId, JobId, Made, Stored};
 
 #[derive(Default)]
 pub(super) struct Archive {
-    /// By key, the best receipt of each rule, with whether only one node had it.
-    receipts: BTreeMap<[u8; 16], SmallVec<[(Receipt, bool); 1]>>,
+    /// The best receipt by key, whether the plan has its rule, and that rule; with whether only one node had it.
+    receipts: BTreeMap<([u8; 16], bool, u64), (Receipt, bool)>,
+    /// The last job to have used each run. It may have done so under another rule's name than earlier ones.
+    heirs: FxHashMap<Run, (bool, JobId)>,
     /// By lineage and digest: the blocks, each with the nodes that have it.
     offers: FxHashMap<(u64, [u8; 32]), BTreeMap<BlockId, Vec<NodeId>>>,
     /// The noted attempts of each closure, by node, generation and number.
@@ -25,6 +27,9 @@ pub(super) struct Archive {
     /// For a dry run: the latest job that had a closure of this rule and binding, its code, and whether it failed.
     earlier: FxHashMap<(u64, u64), (JobId, u64, bool)>,
 }
+
+/// One run of a closure: its key, its node and how long it took.
+type Run = ([u8; 16], NodeId, Duration);
 
 #[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
 enum Start {
@@ -70,7 +75,8 @@ impl Why {
 }
 
 impl Archive {
-    pub fn file(&mut self, job: JobId, receipt: Receipt, is_dry: bool) {
+    /// `is_known` if the plan has the receipt's rule.
+    pub fn file(&mut self, job: JobId, receipt: Receipt, is_known: bool, is_dry: bool) {
         let Subject { key, rule, code, binding } = receipt.subject;
         let (attempt, start) = match receipt.verdict {
             Verdict::Started { attempt, alone } => {
@@ -89,12 +95,13 @@ impl Archive {
                 // This job's own come first, so that a recovery repeats what it chose before.
                 let rank =
                     |r: &Receipt| (r.job == job, r.job, r.generation, !matches!(r.verdict, Verdict::Running));
-                let filed = self.receipts.entry(key).or_default();
-                match filed.iter_mut().find(|(other, _)| other.subject.rule == rule) {
+                let heir =
+                    self.heirs.entry((key, receipt.node, receipt.elapsed)).or_insert((false, receipt.job));
+                *heir = (receipt.job == job, receipt.job).max(*heir);
+                match self.receipts.get_mut(&(key, is_known, rule)) {
                     Some((best, is_lone)) if rank(best) == rank(&receipt) => *is_lone = false,
                     Some((best, _)) if rank(best) > rank(&receipt) => {}
-                    Some(filed) => *filed = (receipt, true),
-                    None => filed.push((receipt, true)),
+                    _ => _ = self.receipts.insert((key, is_known, rule), (receipt, true)),
                 }
                 return;
             }
@@ -113,15 +120,9 @@ impl Archive {
         holders.insert(if stored.holder == stored.id.maker { 0 } else { holders.len() }, stored.holder);
     }
 
-    /// The receipt of a rule that the plan lacks, as `rules` tells, serves any closure with its key: the rule was
+    /// The receipt of a rule that the plan lacks serves any closure with its key: the rule was
     /// renamed. With `whole`, none counts whose results are not all held.
-    pub fn recall(
-        &mut self,
-        job: JobId,
-        subject: Subject,
-        whole: bool,
-        rules: &FxHashSet<u64>,
-    ) -> Recollection {
+    pub fn recall(&mut self, job: JobId, subject: Subject, whole: bool) -> Recollection {
         let starts =
             self.starts.remove(&subject).into_iter().flatten().filter(|(_, start)| *start != Start::Stopped);
         let strike =
@@ -134,17 +135,17 @@ impl Archive {
         };
         let mut found =
             Recollection { receipt: None, is_lone: false, copies: BTreeMap::new(), strike, why: Some(why) };
-        let Some(filed) = self.receipts.get_mut(&subject.key) else { return found };
-        let find =
-            |wanted: &dyn Fn(u64) -> bool| filed.iter().position(|(receipt, _)| wanted(receipt.subject.rule));
-        let Some(place) = find(&|rule| rule == subject.rule).or_else(|| find(&|rule| !rules.contains(&rule)))
+        let (key, heirs) = (subject.key, &self.heirs);
+        let own = self.receipts.remove(&(key, true, subject.rule));
+        let renamed = self.receipts.extract_if((key, false, 0)..=(key, false, u64::MAX), |_, _| true);
+        let is_free = |(r, _): &(Receipt, bool)| {
+            heirs.get(&(key, r.node, r.elapsed)).is_none_or(|heir| heir.1 == r.job)
+        };
+        let Some((mut receipt, is_lone)) =
+            own.into_iter().chain(renamed.map(|(_, filed)| filed)).find(is_free)
         else {
             return found;
         };
-        let (mut receipt, is_lone) = filed.remove(place);
-        if filed.is_empty() {
-            self.receipts.remove(&subject.key);
-        }
         if let Verdict::Made(made) = &mut receipt.verdict {
             let ids = BTreeSet::from_iter(
                 made.iter().flat_map(Made::blocks).filter_map(Block::stored).map(|s| s.id),
@@ -166,7 +167,7 @@ impl Archive {
 
     /// The receipts that no closure has asked for yet.
     pub fn unused(&self) -> impl Iterator<Item = &Receipt> {
-        self.receipts.values().flatten().map(|(receipt, _)| receipt)
+        self.receipts.values().map(|(receipt, _)| receipt)
     }
 
     /// The block itself if it is offered, else one of the same content that is none of the receipt's `others`.

@@ -17,7 +17,7 @@ use super::{Env, Job, claims, queue, tally};
 use crate::ledger::{JobNews, Listing, Results};
 use crate::memory::Memory;
 use crate::message::{Admission, JobMessage, Message};
-use crate::{Block, JobState, JobStatus, Miss, Step, codec};
+use crate::{Block, JobState, JobStatus, Step, codec};
 
 /// A job's saves and kept results, without their stored bytes, must fit in the voters' log.
 const RESULTS_BYTES_MAX: usize = 256 << 20;
@@ -47,11 +47,9 @@ impl Job {
             env.core.outbox.send(child, Message::Admit(admission.clone()));
         }
         env.note(id, || Step::Admitted { base: admission.base });
-        for setback in admission.setbacks.iter().filter(|setback| setback.holder == env.me) {
-            if let Miss::Spoilt(..) = setback.miss {
-                env.core.stock.discard(setback.block);
-            }
-        }
+        let spoilt =
+            admission.setbacks.iter().filter(|setback| setback.is_spoilt() && setback.block.holder == env.me);
+        spoilt.for_each(|setback| env.core.stock.discard(setback.block.id));
         if admission.base.is_some() {
             env.core.stock.take_up_checkpoints(id.job);
         }
@@ -196,7 +194,8 @@ impl Job {
                 && self.tree.adopt(joiner)
             {
                 let (epoch, recalled) = (self.epoch, self.recalled_rules());
-                let admission = Admission { epoch, recalled, ..(*self.admission).clone() };
+                let admission =
+                    Admission { epoch, recalled, setbacks: Vec::new(), ..(*self.admission).clone() };
                 env.core.outbox.send(joiner, Message::Admit(admission.into()));
             }
         }

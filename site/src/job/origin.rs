@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::mem;
 
-use ride_overlay::Time;
+use ride_overlay::{Time, View};
 use rustc_hash::FxHashMap;
 
 use super::checkpoint::{Cadence, Checkpoint};
@@ -106,7 +106,9 @@ impl Job {
             version: 1,
             fail_fast: submission.fail_fast,
             bare_status: entry.bare_status(job.id.job),
-            loaded: submission.loads.iter().map(|(path, block)| (path.clone(), locate(block))).collect(),
+            loaded: (submission.loads.iter().map(|(path, block)| (path.clone(), locate(block))))
+                .chain(entry.loads.keys().filter_map(|path| loaded(entry, &view, path)))
+                .collect(),
             loading: BTreeMap::new(),
             loads: 0,
             saved: FxHashMap::default(),
@@ -122,10 +124,8 @@ impl Job {
             *logged |= generation.begun;
         }
         origin.cadence.follow(generation.logged, entry.is_checkpointing());
-        for path in entry.loads.keys() {
-            if let Some((deposit, block)) = entry.loaded(path).filter(|_| !origin.loaded.contains_key(path)) {
-                origin.loaded.insert(path.clone(), deposit.locate(&env.core.view, block, generation.number));
-            }
+        for (path, _) in origin.loading.values() {
+            origin.loaded.extend(loaded(entry, &env.core.view, path));
         }
         let answered = origin.loading.extract_if(.., |_, (path, _)| origin.loaded.contains_key(path));
         self.queue.instant.extend(answered.map(|(_, (_, closure))| closure));
@@ -168,4 +168,10 @@ impl Job {
             _ => {}
         }
     }
+}
+
+/// A path with its block, if a terminal has sent that.
+fn loaded(entry: &Entry, view: &View, path: &str) -> Option<(String, Block)> {
+    let (deposit, block) = entry.loaded(path)?;
+    Some((path.to_owned(), deposit.locate(view, block, entry.generation.as_ref()?.number)))
 }

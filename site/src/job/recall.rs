@@ -137,7 +137,7 @@ impl Job {
         });
         let running = Vec::from_iter(running);
         let is_shunned = |stored: &Stored| {
-            self.admission.setbacks.iter().any(|s| (s.holder, s.block) == (env.me, stored.id))
+            self.admission.setbacks.iter().any(|s| (s.block.holder, s.block.id) == (env.me, stored.id))
         };
         let blocks = env.core.stock.blocks((!resumes).then_some(job)).map(|(stored, _)| stored);
         let offers = blocks.filter(|stored| stored.lineage != 0 && !is_shunned(stored));
@@ -180,7 +180,13 @@ impl Job {
         offers: Vec<Arc<Stored>>,
     ) {
         let is_dry = self.is_dry();
-        receipts.into_iter().for_each(|receipt| self.recalls.archive.file(self.id.job, receipt, is_dry));
+        if self.recalls.known.is_empty() {
+            self.recalls.known = self.signatures().rules().map(|(rule, _)| rule).collect();
+        }
+        for receipt in receipts {
+            let is_known = self.recalls.known.contains(&receipt.subject.rule);
+            self.recalls.archive.file(self.id.job, receipt, is_known, is_dry);
+        }
         offers.iter().for_each(|stored| self.recalls.archive.offer(stored));
         env.route(self.id, from, JobMessage::Filed);
     }
@@ -191,7 +197,6 @@ impl Job {
             rules
                 .iter()
                 .for_each(|&rule| self.recalls.rules.get_mut(rule).into_iter().for_each(|asks| *asks = true));
-            self.recalls.known = self.signatures().rules().map(|(rule, _)| rule).collect();
         }
     }
 
@@ -226,7 +231,7 @@ impl Job {
         subject: Subject,
         whole: bool,
     ) {
-        let found = self.recalls.archive.recall(self.id.job, subject, whole, &self.recalls.known);
+        let found = self.recalls.archive.recall(self.id.job, subject, whole);
         env.route(self.id, asker, JobMessage::Recalled(number, Box::new(found)));
     }
 

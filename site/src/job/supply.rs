@@ -74,8 +74,8 @@ impl Job {
     }
 
     /// Asks for a generation that does without this block.
-    pub(super) fn suffer(&mut self, env: &mut Env<'_>, stored: &Stored, miss: Miss) {
+    pub(super) fn suffer(&mut self, env: &mut Env<'_>, stored: &Arc<Stored>, miss: Miss) {
         env.branch("a block cannot be had");
-        env.propose(self.id, JobNews::Setback(Setback { holder: stored.holder, block: stored.id, miss }));
+        env.propose(self.id, JobNews::Setback(Setback { block: stored.clone(), miss }));
     }
 }

@@ -1,24 +1,21 @@
 //! One job in the ledger: its generation, its deposits and how it ended.
-//!
-//! A deposit is logged first and copied after. What it stands for (the submission, a load, a checkpoint or the
-//! job's end) counts only once its keepers have its blocks on their disks.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ride_closure::{Name, RuleId};
+use ride_closure::RuleId;
 use ride_overlay::{Member, NodeId, View};
 use serde::{Deserialize, Serialize};
 
-use super::{JobNews, Listing};
-use crate::block::Custody;
+use super::deposit::{Content, Deposit, Results, Snapshot};
+use super::{Head, JobNews, Listing};
 use crate::stock::Term;
-use crate::{Block, BlockId, Control, JobId, JobState, JobStatus, Miss, Save, Stored, Submission};
+use crate::{Block, BlockId, Control, JobId, JobState, JobStatus, Miss, Reuse, Stored, Submission, codec};
 
-/// A job fails after this many generations in a row that each met a block which could not be had.
-const SETBACKS_MAX: usize = 20;
+/// A job fails if the results of one closure, or one file, cannot be had this often.
+const SETBACKS_MAX: u32 = 5;
 
 /// A smaller network gains too little from new homes to pay for a generation.
 const DOUBLING_MEMBERS_MIN: usize = 4;
@@ -47,13 +44,22 @@ pub(crate) struct Entry {
     lost: BTreeSet<NodeId>,
     /// How often each rule's results came out different, since the last loss.
     pub differed: BTreeMap<RuleId, u32>,
-    /// Since the last loss or checkpoint.
+    /// The blocks that the next generation is to do without.
     pub setbacks: Vec<Setback>,
+    /// How many there have been since the last loss or checkpoint, by lineage.
+    setback_counts: BTreeMap<u64, u32>,
+    /// The numbers of the deposits that are checkpoints, and of some that were.
+    checkpoints: BTreeSet<u64>,
+    pub is_dry: bool,
+    /// The version at which it ended.
+    pub ended_at: Option<u64>,
     pub ending: Option<Arc<Results>>,
     /// Whether a terminal has written its saves.
     pub collected: bool,
     /// The size of its results' stored blocks.
     pub bytes: u64,
+    /// The size of its submission, or once it has ended of its results, in the log.
+    pub logged_bytes: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -69,89 +75,17 @@ pub(crate) struct Generation {
     pub logged: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Deposit {
-    pub content: Content,
-    pub blocks: Vec<Arc<Stored>>,
-    /// Every node that has stored them, members or not.
-    pub keepers: Vec<NodeId>,
-    pub safe: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Content {
-    Submission,
-    Load(Block),
-    Checkpoint(Arc<Snapshot>),
-    Results(Arc<Results>),
-}
-
-/// A checkpoint, as the log holds it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Snapshot {
-    pub generation: u64,
-    pub epoch: u64,
-    /// The protocol version that `bytes` is in. A program with another starts the job from its receipts alone.
-    pub format: u32,
-    #[serde(with = "serde_bytes")]
-    pub bytes: Vec<u8>,
-    pub blocks: Vec<Arc<Stored>>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Results {
-    /// The generation that made them, or 0 if the job ended without one.
-    pub generation: u64,
-    pub status: JobStatus,
-    pub families: Vec<String>,
-    pub saves: Vec<(Name, Save)>,
-    pub kept: Vec<(Name, Block)>,
-}
-
 /// A block that could not be had from its holder.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Setback {
-    pub holder: NodeId,
-    pub block: BlockId,
+    /// It names the holder.
+    pub block: Arc<Stored>,
     pub miss: Miss,
 }
 
-impl Deposit {
-    fn new<'a>(content: Content, blocks: impl IntoIterator<Item = &'a Arc<Stored>>) -> Self {
-        let blocks: BTreeMap<_, _> = blocks.into_iter().map(|stored| (stored.id, stored.clone())).collect();
-        Self { content, safe: blocks.is_empty(), blocks: blocks.into_values().collect(), keepers: Vec::new() }
-    }
-
-    pub fn term(&self) -> Term {
-        match &self.content {
-            Content::Submission | Content::Load(_) => Term::Job,
-            Content::Checkpoint(snapshot) => Term::Checkpoint(snapshot.epoch),
-            Content::Results(_) => Term::Results,
-        }
-    }
-
-    /// A keeper that is a member, and if possible one that stays. `turn` spreads the choice over them.
-    pub fn keeper(&self, view: &View, turn: u64) -> Option<NodeId> {
-        let mut present = Vec::from_iter(self.keepers.iter().copied().filter(|&id| view.rank(id).is_some()));
-        if present.iter().any(|&id| !view.is_leaving(id)) {
-            present.retain(|&id| !view.is_leaving(id));
-        }
-        present.get(turn as usize % present.len().max(1)).copied()
-    }
-
-    /// One of its blocks, as readers are to know it. Another `turn` may give another keeper.
-    pub fn locate(&self, view: &View, block: &Block, turn: u64) -> Block {
-        let Block::Stored(stored) = block else { return block.clone() };
-        let keeper = self.keeper(view, stored.id.number.wrapping_add(turn)).or(self.keepers.first().copied());
-        Block::Stored(stored.at(keeper.unwrap_or(stored.holder), Custody::Pinned))
-    }
-
-    fn is_at_hand(&self, view: &View) -> bool {
-        self.blocks.is_empty() || self.keeper(view, 0).is_some()
-    }
-
-    fn is_input(&self) -> bool {
-        self.term() == Term::Job
+impl Setback {
+    pub fn is_spoilt(&self) -> bool {
+        matches!(self.miss, Miss::Spoilt(..))
     }
 }
 
@@ -162,6 +96,8 @@ impl Entry {
             token: submission.token,
             file: submission.plan.file.clone(),
             submitted_at: submission.submitted_at,
+            is_dry: submission.reuse == Reuse::DryRun,
+            logged_bytes: size(&submission),
             submission: Some(submission),
             deposits: [(version, deposit)].into(),
             loads: BTreeMap::new(),
@@ -175,6 +111,9 @@ impl Entry {
             lost: BTreeSet::new(),
             differed: BTreeMap::new(),
             setbacks: Vec::new(),
+            setback_counts: BTreeMap::new(),
+            checkpoints: BTreeSet::new(),
+            ended_at: None,
             ending: None,
             collected: false,
             bytes: 0,
@@ -195,7 +134,7 @@ impl Entry {
     }
 
     pub fn checkpoint(&self) -> Option<(&Deposit, &Arc<Snapshot>)> {
-        self.deposits.values().rev().find_map(|deposit| match &deposit.content {
+        self.checkpoints().rev().find_map(|deposit| match &deposit.content {
             Content::Checkpoint(snapshot) if deposit.safe => Some((deposit, snapshot)),
             _ => None,
         })
@@ -203,9 +142,7 @@ impl Entry {
 
     /// Whether a checkpoint's blocks are still being copied.
     pub fn is_checkpointing(&self) -> bool {
-        self.deposits
-            .values()
-            .any(|deposit| !deposit.safe && matches!(deposit.content, Content::Checkpoint(_)))
+        self.checkpoints().any(|deposit| !deposit.safe)
     }
 
     /// A block of its results, as readers are to know it.
@@ -268,7 +205,11 @@ impl Entry {
     pub(super) fn take_news(&mut self, version: u64, news: JobNews) {
         let Some(generation) = &mut self.generation else { return };
         match news {
-            JobNews::Begun => (generation.begun, self.has_worked) = (true, true),
+            JobNews::Begun => {
+                (generation.begun, self.has_worked) = (true, true);
+                // Their holders have removed these, and a sound copy may take the place of one.
+                self.setbacks.retain(|setback| !setback.is_spoilt());
+            }
             JobNews::Differed(rule) => {
                 *self.differed.entry(rule).or_default() += 1;
                 self.close_generation();
@@ -276,6 +217,7 @@ impl Entry {
             JobNews::Setback(setback) => self.suffer(setback),
             JobNews::Checkpoint(snapshot) if snapshot.epoch > generation.logged => {
                 generation.logged = snapshot.epoch;
+                self.checkpoints.insert(version);
                 self.deposits
                     .insert(version, Deposit::new(Content::Checkpoint(snapshot.clone()), &snapshot.blocks));
                 self.kept(version, Vec::new());
@@ -298,38 +240,38 @@ impl Entry {
         deposit.safe |= !deposit.keepers.is_empty();
         match deposit.content.clone() {
             Content::Checkpoint(_) if deposit.safe => {
-                self.deposits.retain(|&n, older| n >= number || older.is_input());
-                self.setbacks.clear();
+                self.checkpoints
+                    .extract_if(..number, |_| true)
+                    .for_each(|older| _ = self.deposits.remove(&older));
+                (self.setbacks, self.setback_counts) = Default::default();
             }
             Content::Results(results) if deposit.safe && self.ending.is_none() => self.end(results),
             _ => {}
         }
     }
 
-    pub(super) fn unkept(&mut self, number: u64, source: Option<NodeId>, miss: Miss) {
+    pub(super) fn unkept(&mut self, number: u64, source: Option<NodeId>, block: Option<BlockId>, miss: Miss) {
         let Some(deposit) = self.deposits.get_mut(&number) else { return };
-        let lost = match &miss {
-            Miss::Spoilt(id, _) => deposit.blocks.iter().find(|stored| stored.id == *id),
-            _ => None,
-        };
+        let lost = deposit.blocks.iter().find(|stored| Some(stored.id) == block).cloned();
+        let is_spoilt = matches!(miss, Miss::Spoilt(..));
         match (deposit.content.clone(), lost) {
-            (_, Some(_)) if deposit.safe => deposit.keepers.retain(|&keeper| Some(keeper) != source),
+            // The other results are as good as ever.
+            (Content::Results(_), _) if deposit.safe && is_spoilt => {
+                deposit.blocks.retain(|stored| Some(stored.id) != block)
+            }
+            _ if deposit.safe && is_spoilt => deposit.keepers.retain(|&keeper| Some(keeper) != source),
             _ if deposit.safe || self.ending.is_some() => {}
+            (Content::Checkpoint(_), _) => _ = self.deposits.remove(&number),
             // A node lets go of an upload when it gives up on its request, and the terminal then repeats both.
-            (Content::Checkpoint(_), _) | (Content::Submission | Content::Load(_), Some(_)) => {
-                self.deposits.remove(&number);
-            }
-            (Content::Results(_), Some(stored)) => {
-                let (holder, block) = (stored.holder, stored.id);
-                self.suffer(Setback { holder, block, miss })
-            }
+            (Content::Submission | Content::Load(_), _) if is_spoilt => _ = self.deposits.remove(&number),
+            (Content::Results(_), Some(block)) => self.suffer(Setback { block, miss }),
             // The saves are still where they were made, and worth writing.
             (Content::Results(results), None) => {
                 let remark = Some(format!("its results cannot be made safe: {}", miss.cause()));
                 let status = JobStatus { state: JobState::Failed, remark, ..results.status.clone() };
                 self.end(Arc::new(Results { status, ..(*results).clone() }))
             }
-            (Content::Submission | Content::Load(_), None) => {
+            (Content::Submission | Content::Load(_), _) => {
                 self.abort(JobState::Failed, Some(format!("its files cannot be stored: {}", miss.cause())))
             }
         }
@@ -351,7 +293,8 @@ impl Entry {
         self.close_generation();
         self.lost.extend(lost);
         self.differed.clear();
-        self.setbacks.clear();
+        self.setback_counts.clear();
+        self.setbacks.retain(Setback::is_spoilt);
         self.deposits.retain(|_, d| d.safe || !d.blocks.iter().any(|stored| lost.contains(&stored.holder)));
     }
 
@@ -363,17 +306,26 @@ impl Entry {
         }
     }
 
-    pub(super) fn review(&mut self, job: JobId, version: u64, view: &View) {
-        if let Some(ending) = self.ending.as_mut().filter(|ending| ending.status.job != job) {
-            Arc::make_mut(ending).status.job = job;
-        }
-        if self.ending.is_some() {
+    pub(super) fn review(&mut self, job: JobId, head: &Head) {
+        let (version, view) = (head.version, &head.view);
+        if let Some(ending) = &mut self.ending {
+            if *self.ended_at.get_or_insert(version) == version && ending.status.job != job {
+                Arc::make_mut(ending).status.job = job;
+            }
             return;
         }
+        let origins = || {
+            let voters =
+                Vec::from_iter(view.voters().iter().filter(|voter| view.has(voter)).map(|voter| voter.id));
+            let drawback = |id: &NodeId| (head.lagging.contains(id), view.is_leaving(*id));
+            let least = voters.iter().map(drawback).min();
+            Vec::from_iter(voters.into_iter().filter(|id| Some(drawback(id)) == least))
+        };
         if let Some(Generation { origin, homes, .. }) = self.generation {
             let doubled =
                 view.members().len() >= (2 * homes).max(DOUBLING_MEMBERS_MIN) && !self.is_finishing();
-            if view.holds_log(origin) && !doubled {
+            let lags = head.lagging.contains(&origin) && !self.is_finishing() && !origins().contains(&origin);
+            if view.holds_log(origin) && !doubled && !lags {
                 return;
             }
             self.close_generation();
@@ -386,13 +338,10 @@ impl Entry {
                     self.abort(JobState::Failed, Some(format!("no sound copy of a file is left: {cause}")))
                 }
             }
-            return self.review(job, version, view);
+            return self.review(job, head);
         }
-        let mut voters =
-            Vec::from_iter(view.voters().iter().filter(|voter| view.has(voter)).map(|voter| voter.id));
-        voters.sort_by_key(|&id| view.is_leaving(id));
-        let staying = voters.iter().filter(|&&id| !view.is_leaving(id)).count();
-        if let Some(&origin) = voters.get(job.0 as usize % staying.max(1))
+        let origins = origins();
+        if let Some(&origin) = origins.get(job.0 as usize % origins.len().max(1))
             && self.submitted().is_some_and(|deposit| deposit.safe)
             && self.awaited_keepers(view).is_none()
         {
@@ -402,6 +351,10 @@ impl Entry {
             self.generation =
                 Some(Generation { number: version, origin, homes, first, begun: first, logged: 0 });
         }
+    }
+
+    fn checkpoints(&self) -> impl DoubleEndedIterator<Item = &Deposit> {
+        self.checkpoints.iter().filter_map(|number| self.deposits.get(number))
     }
 
     fn is_finishing(&self) -> bool {
@@ -416,16 +369,19 @@ impl Entry {
     }
 
     fn suffer(&mut self, setback: Setback) {
-        if let Miss::Spoilt(..) = setback.miss {
-            let holding =
-                |deposit: &&mut Deposit| deposit.blocks.iter().any(|stored| stored.id == setback.block);
-            for deposit in self.deposits.values_mut().filter(holding) {
-                deposit.keepers.retain(|&keeper| keeper != setback.holder);
-            }
-        }
+        let Stored { id, holder, lineage, .. } = *setback.block;
+        let holding = |deposit: &&mut Deposit| {
+            setback.is_spoilt() && deposit.blocks.iter().any(|stored| stored.id == id)
+        };
+        self.deposits
+            .values_mut()
+            .filter(holding)
+            .for_each(|deposit| deposit.keepers.retain(|&keeper| keeper != holder));
         self.close_generation();
-        if self.setbacks.len() >= SETBACKS_MAX {
-            let remark = format!("its blocks keep getting lost: {}", setback.miss.cause());
+        let count = self.setback_counts.entry(if lineage == 0 { id.number } else { lineage }).or_default();
+        *count += 1;
+        if *count >= SETBACKS_MAX {
+            let remark = format!("a block keeps getting lost: {}", setback.miss.cause());
             return self.abort(JobState::Failed, Some(remark));
         }
         self.setbacks.push(setback);
@@ -444,7 +400,12 @@ impl Entry {
         for deposit in self.deposits.values_mut() {
             self.bytes = deposit.blocks.iter().map(|stored| stored.size).fold(0, u64::saturating_add);
         }
+        self.logged_bytes = size(&results);
         (self.submission, self.generation, self.ending) = (None, None, Some(results));
-        (self.loads, self.lost, self.differed, self.setbacks) = Default::default();
+        (self.loads, self.lost, self.differed, self.setbacks, self.setback_counts) = Default::default();
     }
+}
+
+fn size(value: &impl Serialize) -> u64 {
+    codec::encoded_len(value).unwrap_or(codec::MESSAGE_BYTES_MAX) as u64
 }

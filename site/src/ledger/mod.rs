@@ -2,8 +2,10 @@
 //!
 //! Versions, eras, generations, deposits and members' stays are all numbered by the log's index, so none repeats.
 
+mod deposit;
 mod entry;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -11,12 +13,14 @@ use ride_closure::RuleId;
 use ride_overlay::{Member, NodeId, Roll, View};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::entry::{Deposit, Entry, Results, Setback, Snapshot};
-use crate::{Block, Control, JobId, Miss, Submission};
+pub(crate) use self::deposit::{Deposit, Results, Snapshot};
+pub(crate) use self::entry::{Entry, Setback};
+use crate::{Block, BlockId, Control, JobId, Miss, Submission};
 
 /// The voters forget ended jobs that have no result left to give, beyond the latest so many and so large.
 const SPENT_JOBS_MAX: usize = 100;
 const SPENT_BYTES_MAX: u64 = 10 << 30;
+const SPENT_LOGGED_BYTES_MAX: u64 = 64 << 20;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Ledger {
@@ -31,6 +35,8 @@ pub(crate) struct Head {
     pub version: u64,
     pub view: Arc<View>,
     pub docket: Arc<Docket>,
+    /// The voters whose disks are full or stalled, so that their ledgers stand still.
+    pub lagging: Vec<NodeId>,
 }
 
 /// What every member must know of the jobs. It is flooded with the view.
@@ -67,7 +73,9 @@ pub(crate) enum Command {
     Leaving(NodeId),
     /// Only as a change to raft's configuration.
     Seat(Box<Member>, Seat),
-    Submit(Arc<Submission>),
+    Lagging(Vec<NodeId>),
+    /// The job gets at least this number, so that later jobs keep theirs if damage takes a command away.
+    Submit(JobId, Arc<Submission>),
     Load {
         job: JobId,
         path: String,
@@ -90,6 +98,7 @@ pub(crate) enum Command {
         job: JobId,
         deposit: u64,
         source: Option<NodeId>,
+        block: Option<BlockId>,
         miss: Miss,
     },
     /// From within a generation.
@@ -135,11 +144,19 @@ impl Docket {
 impl Ledger {
     pub fn new(view: Arc<View>, first_job: JobId) -> Self {
         let docket = Arc::new(Docket { version: view.version(), next_job: first_job.0, ..Docket::default() });
-        Self { head: Head { version: view.version(), view, docket }, jobs: BTreeMap::new() }
+        Self {
+            head: Head { version: view.version(), view, docket, lagging: Vec::new() },
+            jobs: BTreeMap::new(),
+        }
     }
 
     pub fn view(&self) -> &Arc<View> {
         &self.head.view
+    }
+
+    /// About how large its snapshot is.
+    pub fn bytes(&self) -> u64 {
+        self.jobs.values().map(|entry| entry.logged_bytes).sum()
     }
 
     pub fn job_of(&self, token: u64) -> Option<(JobId, &Entry)> {
@@ -175,10 +192,12 @@ impl Ledger {
                 }
             }),
             // The node that has the upload was lost meanwhile, so the terminal must send it again.
-            Command::Submit(submission) if submission.blocks().any(|block| self.has_lost(block)) => {}
+            Command::Submit(_, submission) if submission.blocks().any(|block| self.has_lost(block)) => {}
             Command::Load { block, .. } if self.has_lost(&block) => {}
-            Command::Submit(submission) => {
+            Command::Lagging(voters) => self.head.lagging = voters,
+            Command::Submit(at_least, submission) => {
                 if self.job_of(submission.token).is_none() {
+                    docket.next_job = docket.next_job.max(at_least.0);
                     self.jobs.insert(JobId(docket.next_job), Entry::new(version, submission));
                     docket.next_job += 1;
                 }
@@ -193,8 +212,8 @@ impl Ledger {
             Command::Control(job, control) => self.change(job, |entry| entry.control(control)),
             Command::Collected(job) => self.change(job, |entry| entry.collected |= entry.ending.is_some()),
             Command::Kept { job, deposit, keepers } => self.change(job, |entry| entry.kept(deposit, keepers)),
-            Command::Unkept { job, deposit, source, miss } => {
-                self.change(job, |entry| entry.unkept(deposit, source, miss))
+            Command::Unkept { job, deposit, source, block, miss } => {
+                self.change(job, |entry| entry.unkept(deposit, source, block, miss))
             }
             Command::Job { job, generation, news } => self.change(job, |entry| {
                 if entry.generation.as_ref().is_some_and(|current| current.number == generation) {
@@ -277,19 +296,25 @@ impl Ledger {
 
     /// Opens the generations that are due, forgets spent jobs, and brings the docket up to date.
     fn review(&mut self, mut docket: Docket) {
-        let Head { version, view, .. } = &self.head;
         self.jobs.retain(|_, entry| !entry.is_void());
-        self.jobs.iter_mut().for_each(|(&job, entry)| entry.review(job, *version, view));
-        let (mut count, mut bytes) = (0, 0u64);
-        let spent = self.jobs.iter().rev().filter(|(_, entry)| entry.is_spent());
-        let surplus = spent.filter(|(_, entry)| {
-            (count, bytes) = (count + 1, bytes.saturating_add(entry.bytes));
-            count > SPENT_JOBS_MAX || (count > 1 && bytes > SPENT_BYTES_MAX)
+        self.jobs.iter_mut().for_each(|(&job, entry)| entry.review(job, &self.head));
+        let mut spent = Vec::from_iter(self.jobs.iter().filter(|(_, entry)| entry.is_spent()));
+        spent.sort_by_key(|(_, entry)| Reverse(entry.ended_at));
+        let (mut count, mut bytes, mut logged_bytes) = (0, 0u64, 0);
+        let surplus = spent.into_iter().enumerate().filter(|&(place, (_, entry))| {
+            // A dry run must not push out the job that it has promised to reuse.
+            if entry.is_dry {
+                return place >= SPENT_JOBS_MAX;
+            }
+            (count, bytes, logged_bytes) =
+                (count + 1, bytes.saturating_add(entry.bytes), logged_bytes + entry.logged_bytes);
+            count > SPENT_JOBS_MAX
+                || (count > 1 && (bytes > SPENT_BYTES_MAX || logged_bytes > SPENT_LOGGED_BYTES_MAX))
         });
-        Vec::from_iter(surplus.map(|(job, _)| *job)).iter().for_each(|job| _ = self.jobs.remove(job));
+        Vec::from_iter(surplus.map(|(_, (job, _))| *job)).iter().for_each(|job| _ = self.jobs.remove(job));
         docket.jobs = self.jobs.iter().map(|(&job, entry)| (job, entry.listing())).collect();
         if docket != *self.head.docket {
-            self.head.docket = Arc::new(Docket { version: *version, ..docket });
+            self.head.docket = Arc::new(Docket { version: self.head.version, ..docket });
         }
     }
 }

@@ -8,13 +8,14 @@ use ride_overlay::{NodeId, Time};
 
 use super::Steward;
 use crate::block::Custody;
-use crate::keeper::{self, Keeping, UNREACHABLE_MAX};
+use crate::keeper::{self, Keeping, Lack, UNREACHABLE_MAX};
 use crate::ledger::{Command, Deposit};
 use crate::message::Message;
 use crate::watch::BEAT;
 use crate::{Effect, JobId, Miss, PlantedBug, Site};
 
 const KEEPERS: usize = 2;
+const UNREACHABLE_TRIES: u32 = 10;
 /// How long a deposit that found no keeper is left alone.
 const FAILURE_REST: Duration = Duration::from_secs(30);
 
@@ -28,34 +29,32 @@ pub(super) struct Errand {
     done: Vec<NodeId>,
     /// The nodes whose own disks are at fault.
     failed: Vec<NodeId>,
-    miss: Option<Miss>,
-    unreachable_since: Option<Time>,
+    lack: Option<Lack>,
+    /// Since when, and how often, a holder could not be reached.
+    unreachable: Option<(Time, u32)>,
     /// It rests until this time, and until the ledger has this version.
     rest: (Time, u64),
     gave_up: bool,
 }
 
 impl Steward {
-    pub fn take_kept(&mut self, now: Time, deposit: u64, round: u64, at: NodeId, result: Result<(), Miss>) {
+    pub fn take_kept(&mut self, now: Time, deposit: u64, round: u64, at: NodeId, result: Result<(), Lack>) {
         let Some(errand) = self.errands.get_mut(&deposit).filter(|errand| errand.round == round) else {
             return;
         };
         self.reviewed = None;
         errand.awaited.remove(&at);
-        match result {
-            Ok(()) => errand.done.push(at),
-            // Its holder may be about to be evicted.
-            Err(Miss::Unreachable(_))
-                if now < *errand.unreachable_since.get_or_insert(now) + UNREACHABLE_MAX =>
-            {
-                errand.rest.0 = now + BEAT
-            }
-            Err(miss) => {
-                errand.failed.push(at);
-                errand.miss =
-                    errand.miss.take().filter(|first| matches!(first, Miss::Spoilt(..))).or(Some(miss));
+        let Err(lack) = result else { return errand.done.push(at) };
+        // Its holder may be about to be evicted, or a long copy may have met a broken connection.
+        if let Miss::Unreachable(_) = lack.1 {
+            let (since, count) = errand.unreachable.get_or_insert((now, 0));
+            *count += 1;
+            if now < *since + UNREACHABLE_MAX || *count < UNREACHABLE_TRIES {
+                return errand.rest.0 = now + BEAT;
             }
         }
+        errand.failed.push(at);
+        errand.lack = errand.lack.take().filter(|first| matches!(first.1, Miss::Spoilt(..))).or(Some(lack));
     }
 }
 
@@ -80,13 +79,14 @@ impl Site {
         let Some((steward, council)) = self.steward.as_mut().zip(self.council.as_mut()) else { return };
         let Some(ledger) = council.ledger().filter(|_| !council.is_handing_over()) else { return };
         let (version, view) = (ledger.head.version, ledger.view());
-        // In a new era, answers may never come.
-        if std::mem::replace(&mut steward.era, view.era()) != view.era() {
+        // In a new era answers may never come, and from a node whose disk is stalled not soon.
+        let basis = (view.era(), ledger.head.lagging.clone());
+        if std::mem::replace(&mut steward.basis, basis) != steward.basis {
             (steward.errands, steward.reviewed) = Default::default();
         }
         // Without a majority, a holder that is lost cannot be evicted.
         if !hears_majority {
-            steward.errands.values_mut().for_each(|errand| errand.unreachable_since = None);
+            steward.errands.values_mut().for_each(|errand| errand.unreachable = None);
         }
         if steward.deadlines[0].take_if(|at| *at <= now).is_none()
             && steward.reviewed.replace(version) == Some(version)
@@ -123,8 +123,9 @@ impl Site {
                 targets.retain(|id| {
                     ![&deposit.keepers, &errand.done, &errand.failed].iter().any(|ids| ids.contains(id))
                 });
+                targets.sort_by_key(|id| ledger.head.lagging.contains(id));
                 targets.truncate(lacking);
-                let hopeless = targets.is_empty() || matches!(errand.miss, Some(Miss::Spoilt(..)));
+                let hopeless = targets.is_empty() || matches!(errand.lack, Some((_, Miss::Spoilt(..))));
                 if lacking > 0 && !hopeless {
                     errand.round = self.desk.number();
                     errand.source = deposit.keeper(view, errand.round);
@@ -138,8 +139,8 @@ impl Site {
                         .for_each(|to| self.core.outbox.route(to, Message::Keep(Box::new(keeping.clone()))));
                     continue;
                 }
-                let Errand { done, miss, source, .. } = std::mem::take(errand);
-                if let Some(miss) = miss.filter(|_| lacking > 0) {
+                let Errand { done, lack, source, .. } = std::mem::take(errand);
+                if let Some((block, miss)) = lack.filter(|_| lacking > 0) {
                     out.push(Effect::Warn(format!(
                         "blocks of job {job} have too few copies: {}",
                         miss.cause()
@@ -147,7 +148,7 @@ impl Site {
                     if !matches!(miss, Miss::Spoilt(..)) {
                         (errand.gave_up, errand.rest.0) = (true, now + FAILURE_REST);
                     }
-                    commands.push((number, Command::Unkept { job, deposit: number, source, miss }));
+                    commands.push((number, Command::Unkept { job, deposit: number, source, block, miss }));
                 }
                 if !done.is_empty() {
                     commands.push((number, Command::Kept { job, deposit: number, keepers: done }));

@@ -24,8 +24,12 @@ pub(crate) struct Steward {
     vacant_since: Option<Time>,
     /// By deposit.
     errands: BTreeMap<u64, deposits::Errand>,
-    /// The ledger's era when the errands began.
-    era: u64,
+    /// The ledger's era and its lagging voters when the errands began.
+    basis: (u64, Vec<NodeId>),
+    /// The log's last index a while ago, which every voter should have stored by now.
+    mark: Option<(Time, u64)>,
+    /// Those who had not stored the one before it.
+    lagging: Vec<NodeId>,
     /// The version of the ledger whose deposits were last looked at, unless there has been news of one since.
     reviewed: Option<u64>,
     /// When a deposit is to be tried again, and when a suspect's time is up.
@@ -70,6 +74,7 @@ impl Site {
                 steward.changed_at = council.propose(&command).unwrap_or(0);
             }
         }
+        self.find_the_lagging(now);
         self.fill_seats(now, out);
         if self.membership.is_member() {
             self.review_deposits(now, out);

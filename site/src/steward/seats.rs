@@ -10,12 +10,31 @@ use crate::{Effect, Site};
 /// Three voters of which one is lost are safer than a single one if it is soon back, as after a restart.
 const VACANCY_MAX: Duration = Duration::from_secs(30);
 
+/// A voter that answers, and has not stored an entry after this long, has a full or stalled disk.
+const LAG_MAX: Duration = Duration::from_secs(4);
+
 enum Change {
     Seat(Member, Seat),
     HandOver(Member),
 }
 
 impl Site {
+    /// Their ledgers stand still, so they are not to lead, or to be a job's origin.
+    pub(super) fn find_the_lagging(&mut self, now: Time) {
+        let heard = Vec::from_iter(
+            self.core.view.voters().iter().map(|voter| voter.id).filter(|&id| self.hears(now, id)),
+        );
+        let Some((steward, council)) = self.steward.as_mut().zip(self.council.as_mut()) else { return };
+        let (since, index) = *steward.mark.get_or_insert((now, council.last_index()));
+        if now >= since + LAG_MAX {
+            steward.mark = Some((now, council.last_index()));
+            steward.lagging = heard.into_iter().filter(|&id| !council.has_stored(id, index)).collect();
+            if council.ledger().is_some_and(|ledger| ledger.head.lagging != steward.lagging) {
+                council.propose(&Command::Lagging(steward.lagging.clone()));
+            }
+        }
+    }
+
     pub(super) fn fill_seats(&mut self, now: Time, out: &mut Vec<Effect>) {
         let holders = self
             .core
@@ -32,7 +51,12 @@ impl Site {
         let waits = steward.vacant_since.is_some_and(|since| now < since + VACANCY_MAX)
             && (view.voters().len(), view.voters_wanted()) == (3, 1)
             && view.roll().leaving.is_empty();
-        let is_ready = |node: &Member| council.has_caught_up(node) && heard.contains(&node.id);
+        let is_ready = |node: &Member| {
+            council.has_stored(node.id, view.version())
+                && heard.contains(&node.id)
+                && !steward.lagging.contains(&node.id)
+        };
+        let faulty = council.fault.is_some() || steward.lagging.contains(&me.id);
         if council.is_changing() || waits || !self.membership.is_member() {
             return;
         }
@@ -43,7 +67,7 @@ impl Site {
             let voters = Vec::from_iter(others.chain((*seat == Seat::Voter).then_some(member)));
             2 * voters.iter().filter(|voter| is_ready(voter)).count() > voters.len()
         };
-        match next_change(&view, me, council.fault.is_some(), is_ready).filter(is_safe) {
+        match next_change(&view, me, faulty, is_ready).filter(is_safe) {
             None => {}
             Some(Change::HandOver(heir)) => {
                 self.core.note_branch("the leader hands over", out);

@@ -16,6 +16,8 @@ use crate::evaluate::{Closure, Starts};
 pub struct History {
     /// How often each rare path was taken.
     pub branches: BTreeMap<&'static str, u64>,
+    /// When a site last gave its part of a checkpoint.
+    pub captured_at: Duration,
     jobs: BTreeMap<JobId, JobHistory>,
     length: u64,
 }
@@ -71,6 +73,9 @@ impl History {
         step: Step,
         view: &Arc<View>,
     ) {
+        if let Step::Captured { .. } = step {
+            self.captured_at = now;
+        }
         let generation = self.job_mut(job).generations.entry(number);
         generation
             .or_insert_with(|| Generation { view: view.clone(), steps: Vec::new() })

@@ -61,7 +61,11 @@ impl World<'_> {
             let blow = &self.storm.blows[0];
             matches!(blow.harm, Harm::Crash | Harm::Leave) && ended_at + RECEIPT_TIME < blow.at
         };
-        let held = stays && blocks.iter().all(|&block| maker.disk.sound(block).is_some());
+        // A checkpoint hands the receipts that are still wanted to two other nodes, and two losses may take both.
+        let has_receipt = ended_at > self.history.captured_at
+            || self.storm.blows.is_empty()
+            || self.storm.is_one_node_only();
+        let held = stays && has_receipt && blocks.iter().all(|&block| maker.disk.sound(block).is_some());
         !run.stopped && (held || blocks.is_empty() && self.storm.is_one_node_only() && outlasts_its_maker())
     }
 }

@@ -48,12 +48,13 @@ impl Evaluator<'_> {
         for names in if ends_recurrence { results(rule, &rule.unbound())? } else { names } {
             self.skip_names(&names, certainty);
         }
-        // A skip that reaches every binding alike may also reach names that none of them has.
-        let is_skipped =
-            |input: &&Template| matches!(self.facts.presence(input, binding), Presence::Skipped(_));
-        let skips_all =
-            |group: &Vec<Template>| group.iter().filter(is_skipped).any(|i| i.variables().next().is_none());
-        if rule.alternatives.iter().all(skips_all) {
+        // A skip that leaves variables open may also reach names that no binding has.
+        let is_wide = |input: &Template| {
+            let mentions = |variable| input.variables().any(|mentioned| mentioned == variable);
+            (input.variables().next().is_none() || !standing(rule).all(mentions))
+                && matches!(self.facts.presence(input, binding), Presence::Skipped(_))
+        };
+        if rule.alternatives.iter().all(|group| group.iter().any(is_wide)) {
             for names in results(rule, &rule.unbound()).unwrap_or_default() {
                 self.skip_pattern(names, Certainty::Allowed);
             }

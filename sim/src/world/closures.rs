@@ -50,7 +50,8 @@ impl World<'_> {
         }
         self.check_lease(node, closure);
         if let Some(&bad) = reads.iter().find(|&&block| self.nodes[node].disk.sound(block).is_none()) {
-            if !self.nodes[node].disk.blocks.contains_key(&bad) {
+            // A site removes a spoilt block at once, and its other readers then find it missing.
+            if !self.nodes[node].disk.once_spoilt.contains(&bad) {
                 self.complain(Checker::Stores, node, &format!("starts {} without {bad:?}", closure()));
             }
             info!("finds that {bad:?}, an input of {}, is spoilt", closure());

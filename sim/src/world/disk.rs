@@ -3,7 +3,7 @@
 //! A crash loses the queues and may tear the write at the head of each. A power cut also takes back any part of
 //! what was not synced.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +20,8 @@ const VERSIONS_MAX: usize = 3;
 pub struct Disk {
     pub blocks: BTreeMap<BlockId, Held>,
     pub stalled_until: Duration,
+    /// The blocks that a power cut has ever spoilt here.
+    pub once_spoilt: BTreeSet<BlockId>,
     /// What a power cut could leave of each book. The last is what a reader sees.
     books: BTreeMap<Book, Vec<Version>>,
 }
@@ -159,6 +161,7 @@ impl Disk {
         self.blocks.retain(|_, held| {
             let fate = if held.synced { 0 } else { rng.u32(0..3) };
             held.spoilt |= fate == 1;
+            self.once_spoilt.extend(held.spoilt.then_some(held.block.id));
             lost = lost.saturating_add(if fate == 2 { held.block.size } else { 0 });
             fate != 2
         });
@@ -256,8 +259,6 @@ impl World<'_> {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use super::*;
 
     /// All that power cuts leave of a book after these writes.

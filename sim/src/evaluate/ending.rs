@@ -48,10 +48,9 @@ impl Evaluator<'_> {
         for names in if ends_recurrence { results(rule, &rule.unbound())? } else { names } {
             self.skip_names(&names, certainty);
         }
-        // A skip that leaves variables open may also reach names that no binding has.
+        // A skip that reaches every binding alike may also reach names that none of them has.
         let is_wide = |input: &Template| {
-            let mentions = |variable| input.variables().any(|mentioned| mentioned == variable);
-            (input.variables().next().is_none() || !standing(rule).all(mentions))
+            input.variables().next().is_none()
                 && matches!(self.facts.presence(input, binding), Presence::Skipped(_))
         };
         if rule.alternatives.iter().all(|group| group.iter().any(is_wide)) {
@@ -98,6 +97,12 @@ impl Evaluator<'_> {
                 rule.alternatives.iter().map(|group| self.skips_into(rule, group)).collect();
             if reached.iter().any(Vec::is_empty) {
                 continue;
+            }
+            // A block whose partners are skipped may pass that on for any values that it leaves open.
+            if rule.inputs().any(|input| !standing(rule).all(|variable| bare(input).any(|v| v == variable))) {
+                found.extend(
+                    leads_to(rule, &rule.unbound()).into_iter().map(|names| (names, Certainty::Allowed)),
+                );
             }
             // Otherwise the patterns may hold names that the rule could never have made.
             let exact = rule.filter.is_none()

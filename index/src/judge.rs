@@ -148,11 +148,13 @@ impl Judge<'_> {
                 self.sentence(wait.clone(), 1);
             }
         }
-        let mut there = PatternIndex::default();
-        for ((input, group), _) in census.shared.iter().filter(|(_, shared)| shared.there) {
+        let (mut there, mut skipped) = (PatternIndex::default(), FxHashSet::default());
+        for ((input, group), shared) in census.shared.iter().filter(|(_, shared)| shared.there) {
             let reader = &query.readers[*input];
             if !reader.many {
-                there.insert(&(&Name { family: reader.template.family, segments: group.clone() }).into(), ());
+                let name = Name { family: reader.template.family, segments: group.clone() };
+                there.insert(&(&name).into(), ());
+                skipped.extend((reader.is_tracked() && shared.names.is_empty()).then_some(name));
             }
         }
         let names = census
@@ -171,7 +173,11 @@ impl Judge<'_> {
                         continue;
                     }
                     let lacks = mates_missing(query, *input, &binding, &there);
-                    let wait = Wait { has: vec![(*input, name.clone())], lacks, open: vec![0], binding };
+                    let is_skipped = |mate: &Reader| {
+                        !mate.many && mate.template.name(&binding).is_ok_and(|name| skipped.contains(&name))
+                    };
+                    let open = if query.readers.iter().any(is_skipped) { Vec::new() } else { vec![0] };
+                    let wait = Wait { has: vec![(*input, name.clone())], lacks, open, binding };
                     // A block that fits several inputs leaves a hole for each, but is reported once.
                     let stuck = self.cause(&wait).is_none();
                     self.sentence(wait, (!stuck || reported.insert(name)).into());

@@ -3,16 +3,15 @@
 
 use std::mem;
 
-use ride_overlay::{NodeId, Time, View};
+use ride_overlay::{Time, View};
 
 use crate::council::Council;
 use crate::desk::{Answer, Ask, Asker};
-use crate::ledger::{Command, Entry, Ledger};
+use crate::ledger::{Command, Entry};
 use crate::memory::{find_result, not_held};
 use crate::message::Message;
-use crate::{Control, Effect, JobId, JobState, JobStatus, Progress, Reply, Request, Save, Seen, Site, codec};
+use crate::{Control, Effect, JobId, JobStatus, Reply, Request, Seen, Site, codec};
 
-const SAVES_PER_REPLY_MAX: usize = 4096;
 /// Past this size of the log and a submission together, it is refused: a snapshot must fit in one message.
 const LEDGER_BYTES_MAX: u64 = 512 << 20;
 
@@ -22,7 +21,7 @@ pub(crate) struct Counter {
     fresh: Vec<(Asker, Ask)>,
     /// What it answers once the ledger has this version, and more if need be.
     waiting: Vec<(Asker, u64, Until)>,
-    watchers: Vec<(Asker, JobId, Seen)>,
+    pub watchers: Vec<(Asker, JobId, Seen)>,
 }
 
 enum Until {
@@ -38,26 +37,6 @@ impl Counter {
     /// The askers turn to the next leader.
     pub fn stop_leading(&mut self) {
         (self.fresh, self.waiting) = Default::default();
-    }
-}
-
-impl Progress {
-    /// With the saves that a terminal has yet to see.
-    pub(crate) fn new<T>(mut status: JobStatus, seen: Seen, all: &[T], save: impl Fn(&T) -> Save) -> Self {
-        let first = seen.saves.min(all.len());
-        let saves = Vec::from_iter(all[first..].iter().take(SAVES_PER_REPLY_MAX).map(save));
-        let seen = Seen { saves: first + saves.len(), ..seen };
-        if seen.saves < all.len() && status.state.has_ended() {
-            status.state = JobState::Running;
-        }
-        Self { status, saves, loads: Vec::new(), seen }
-    }
-}
-
-impl Seen {
-    /// What it covers of a generation.
-    pub(crate) fn of(self, generation: u64) -> Self {
-        if self.generation == generation { self } else { Self { generation, ..Self::default() } }
     }
 }
 
@@ -106,7 +85,7 @@ impl Site {
                 Ask::Leader(request) | Ask::Site(request) => match self.consider(asker, request) {
                     Ok((command, until)) => (Some(command), until),
                     Err(answer) => {
-                        answer.into_iter().for_each(|answer| self.reply(asker, answer));
+                        answer.into_iter().for_each(|answer| self.reply(asker, *answer));
                         continue;
                     }
                 },
@@ -160,58 +139,12 @@ impl Site {
         }
     }
 
-    /// Answers the watchers that have something to hear, and sends on those that are another's to serve.
-    pub(crate) fn serve_watchers(&mut self, now: Time) {
-        for (asker, id, seen) in mem::take(&mut self.counter.watchers) {
-            let (view, me) = (self.core.view.clone(), self.core.me());
-            let is_seated = self.seat().is_some();
-            let ledger = self.council.as_ref().and_then(Council::ledger).filter(|_| is_seated);
-            let entry = ledger.and_then(|ledger| ledger.jobs.get(&id));
-            let elsewhere =
-                |to: NodeId| (to, Message::Ask(asker, Box::new(Ask::Site(Request::Watch { job: id, seen }))));
-            let origin = entry.and_then(|entry| entry.generation.as_ref());
-            let mut onward = None;
-            let reply = match (ledger, entry, origin) {
-                _ if view.rank(asker.node).is_none() => continue,
-                (None, ..) => {
-                    onward = (view.leader() != me && !view.holds_log(me)).then(|| elsewhere(view.leader()));
-                    None
-                }
-                (Some(ledger), ..) if ledger.head.version < self.core.docket.version => {
-                    self.log_fault().map(Reply::NoMajority)
-                }
-                (_, None, _) => Some(no_job(id)),
-                (_, _, Some(generation)) if generation.origin != me => {
-                    onward = Some(elsewhere(generation.origin));
-                    None
-                }
-                (_, _, Some(generation)) => {
-                    let job = self.jobs.get_mut(&id).filter(|job| job.tag().generation == generation.number);
-                    job.and_then(|job| job.progress(now, seen))
-                        .map(|progress| Reply::Progress(Box::new(progress)))
-                }
-                (Some(ledger), Some(entry), None) => progress(ledger, id, entry, seen, asker.ask)
-                    .map(|progress| Reply::Progress(Box::new(progress))),
-            };
-            match (reply, onward) {
-                (Some(reply), _) => self.reply(asker, Answer::last(reply)),
-                (_, Some((to, message))) => self.core.outbox.route(to, message),
-                _ => self.counter.watchers.push((asker, id, seen)),
-            }
-        }
-    }
-
-    pub(crate) fn watchers_deadline(&self, now: Time) -> Option<Time> {
-        let due =
-            self.counter.watchers.iter().filter_map(|(_, job, seen)| self.jobs.get(job)?.progress_due(*seen));
-        due.filter(|&due| due > now).min()
-    }
-
     /// What to log for a request. If that is nothing, the error is the answer, unless another will give it.
-    fn consider(&mut self, asker: Asker, request: Request) -> Result<(Command, Until), Option<Answer>> {
+    fn consider(&mut self, asker: Asker, request: Request) -> Result<(Command, Until), Option<Box<Answer>>> {
         let ledger = self.council.as_ref().and_then(Council::ledger).ok_or(None)?;
         let view = &self.core.view;
-        let last = |reply| Some(Answer::last(reply));
+        let ranked = |rank, reply| Some(Box::new(Answer { rank, reply }));
+        let last = |reply| ranked(u8::MAX, reply);
         let entry = |job| ledger.jobs.get(&job).ok_or_else(|| last(no_job(job)));
         match request {
             Request::Submit(submission) => {
@@ -230,10 +163,7 @@ impl Site {
             Request::Nodes => Err(last(Reply::Nodes(view.clone()))),
             Request::Jobs(only) => {
                 let jobs = ledger.jobs.iter().filter(|(id, _)| only.is_none_or(|only| only == **id));
-                Err(Some(Answer {
-                    rank: 1,
-                    reply: Reply::Jobs(jobs.map(|(&id, e)| status(view, id, e)).collect()),
-                }))
+                Err(ranked(1, Reply::Jobs(jobs.map(|(&id, e)| status(view, id, e)).collect())))
             }
             Request::Watch { job, seen } => {
                 self.counter.watchers.push((asker, job, seen));
@@ -286,22 +216,19 @@ impl Site {
                         )))
                     }
                     _ => {
-                        Some(block.map_or_else(|| not_held(&name), |block| Answer::last(Reply::Block(block))))
+                        block.map_or_else(|| Some(not_held(&name).into()), |block| last(Reply::Block(block)))
                     }
                 })
             }
             Request::Why { job, .. } => {
                 entry(job)?;
-                Err(Some(Answer {
-                    rank: 1,
-                    reply: Reply::Refused(format!("no node remembers the closures of job {job}")),
-                }))
+                Err(ranked(1, Reply::Refused(format!("no node remembers the closures of job {job}"))))
             }
         }
     }
 }
 
-fn no_job(job: JobId) -> Reply {
+pub(crate) fn no_job(job: JobId) -> Reply {
     Reply::Refused(format!("there is no job {job}"))
 }
 
@@ -319,7 +246,7 @@ fn admission(job: JobId, entry: &Entry) -> Option<Reply> {
     }
 }
 
-fn status(view: &View, job: JobId, entry: &Entry) -> JobStatus {
+pub(crate) fn status(view: &View, job: JobId, entry: &Entry) -> JobStatus {
     if let Some(results) = &entry.ending {
         return results.status.clone();
     }
@@ -328,24 +255,4 @@ fn status(view: &View, job: JobId, entry: &Entry) -> JobStatus {
         format!("it waits for node {keepers}, which has its loaded data")
     });
     JobStatus { remark, ..entry.bare_status(job) }
-}
-
-/// The news of a job that has no generation, if there is any.
-fn progress(ledger: &Ledger, job: JobId, entry: &Entry, seen: Seen, turn: u64) -> Option<Progress> {
-    let view = ledger.view();
-    let Some(results) = &entry.ending else {
-        let now_seen = Seen { version: view.version().max(ledger.head.docket.version), ..Seen::default() };
-        let (saves, loads) = (Vec::new(), Vec::new());
-        return (seen != now_seen).then(|| Progress {
-            status: status(view, job, entry),
-            saves,
-            loads,
-            seen: now_seen,
-        });
-    };
-    let locate = |(_, save): &(_, Save)| Save {
-        path: save.path.clone(),
-        block: entry.locate(view, &save.block, turn),
-    };
-    Some(Progress::new(results.status.clone(), seen.of(u64::MAX), &results.saves, locate))
 }

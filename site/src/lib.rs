@@ -27,6 +27,7 @@ mod steward;
 mod stock;
 pub mod system;
 mod watch;
+mod watchers;
 
 pub use block::*;
 pub use book::Book;

@@ -174,7 +174,7 @@ pub(crate) enum JobMessage {
         offers: Vec<Arc<Stored>>,
     },
     /// From the origin, which gets [`JobMessage::Filed`]: a home's part of a checkpoint.
-    Restore(Box<(Image<Block>, Vec<(Pattern, Owner)>)>),
+    Restore(Box<Image<Block>>, Vec<(Pattern, Owner)>),
     Filed,
     /// To the home of a closure's receipts. With `whole`, one counts only if all its bytes are held.
     Recall {
@@ -243,7 +243,7 @@ impl JobMessage {
             Self::Pin { maker: rule, .. } | Self::Hold(rule, _) | Self::Need { reader: rule, .. } => {
                 *rule < rules.len()
             }
-            Self::Restore(part) => part.0.fits(wiring),
+            Self::Restore(image, _) => image.fits(wiring),
             Self::Sum(sum) => sum.fits(&wiring.plan),
             Self::Wave(news) => news.fits(wiring),
             Self::Report(report) => report.fits(&wiring.plan),

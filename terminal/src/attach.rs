@@ -111,9 +111,8 @@ async fn follow(contact: &Contact, attachment: &Attachment, interrupts: &mut Int
         {
             loading.push(load(contact, job, path));
         }
-        if let Some(state) = end.take_if(|_| writing.is_empty()) {
-            // The list of a cancelled job may be short only because its replay had not come far.
-            if state != JobState::Cancelled {
+        if let Some(is_complete) = end.take_if(|_| writing.is_empty()) {
+            if is_complete {
                 saves.remove_unlisted();
             }
             pause = relist_pauses.next().filter(|_| saves.has_failed_downloads());
@@ -139,7 +138,7 @@ async fn follow(contact: &Contact, attachment: &Attachment, interrupts: &mut Int
                     saves.list(progress.saves);
                 }
                 if progress.status.state.has_ended() {
-                    end = Some(progress.status.state);
+                    end = Some(ran_to_its_end(&progress.status));
                     loads.clear();
                     loading.clear();
                 }
@@ -207,4 +206,9 @@ impl Ending {
         let printed = if json { output::print_json(&Outcome::of(&self.status)) } else { Ok(()) };
         if self.status.state == JobState::Done { printed } else { Err(Error::silent(Exit::Failed)) }
     }
+}
+
+/// If not, its list of saves may be short only because its replay had not come far, or the list was lost.
+fn ran_to_its_end(status: &JobStatus) -> bool {
+    status.state != JobState::Cancelled && status.remark.is_none()
 }

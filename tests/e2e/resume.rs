@@ -170,6 +170,21 @@ fn closures_with_the_same_random_code_stay_distinct() {
 }
 
 #[test]
+fn a_renamed_rule_keeps_its_result_and_shares_it_with_no_other() {
+    let desk = Desk::with("");
+    let draws = |families: &[&str]| {
+        let rule = |family| format!("{family} : x = 'note Draw; od -An -N16 -tx8 /dev/urandom > x';");
+        let (rules, inputs) = (String::from_iter(families.iter().map(rule)), families.join(" "));
+        desk.write("main.ride", format!("{rules} All = {inputs} : system.cat; () = All : home.'save out';"));
+        (runs(&desk, "run main.ride --resume").len(), desk.read("out"))
+    };
+    let (_, first) = draws(&["A"]);
+    assert_eq!(draws(&["B"]), (0, first.clone()));
+    let (count, both) = draws(&["B", "C"]);
+    assert_eq!((count, both.matches(&first).count()), (1, 1));
+}
+
+#[test]
 fn the_number_of_nodes_may_differ_from_run_to_run() {
     let desk = steps();
     let command = "run main.ride --set SIZE=100000 --slots 1 --resume";

@@ -458,7 +458,7 @@ fn with() {
         expect![[r#"
             A : 'x' with colour;
               1:14 `with` has no key `colour`
-                the keys are `retries`, `time`, `keep`, `partial`
+                the keys are `retries`, `time`, `cores`, `keep`, `partial`
             A : 'x' with keep, keep;
               1:20 `keep` is given twice
                 remove one of them

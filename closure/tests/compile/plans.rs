@@ -164,10 +164,13 @@ fn the_first_supported_of_equivalent_codes_is_taken() {
 #[test]
 fn with_sets_the_options() {
     let plan = plan(
-        "param R = 2; A : 'x' with retries = R + 1, time = ('90s', '1h 30m') with keep, partial; B : 'x' with keep = 0",
+        "param R = 2; A : 'x' with retries = R + 1, time = ('90s', '1h 30m') with keep, partial, cores = (1, R); B : 'x' with keep = 0",
     );
     let time = vec![Duration::from_secs(90), Duration::from_secs(5400)];
-    assert_eq!(plan.rules[0].options, Options { retries: 3, time, keep: true, partial: true });
+    assert_eq!(
+        plan.rules[0].options,
+        Options { retries: 3, time, keep: true, partial: true, cores: vec![1, 2] }
+    );
     assert_eq!(plan.rules[1].options, Options::default());
 }
 

@@ -280,8 +280,10 @@ impl Council {
             None => self.rewrite(out),
         }
         let (round, committed) = (ready.number(), ready.take_committed_entries());
+        // After a restart a voter counts on the seats that it knows to be committed, so it must not forget that.
+        let reseats = committed.iter().any(|entry| entry.entry_type == EntryType::EntryConfChange);
         let must_sync =
-            !self.is_durable || (ready.must_sync() && !config.has_bug(PlantedBug::VoteBeforeSync));
+            !self.is_durable || reseats || (ready.must_sync() && !config.has_bug(PlantedBug::VoteBeforeSync));
         let messages = ready.take_persisted_messages();
         self.node.advance_append_async(ready);
         match self.unsynced.back_mut() {

@@ -256,7 +256,7 @@ impl Job {
         }
         for (home, image) in image.deal(&self.wiring, &homes, |key| self.roster.home(key)) {
             let claims = claims_at.remove(&home).unwrap_or_default();
-            self.file_at(env, home, JobMessage::Restore(Box::new((image, claims))));
+            self.file_at(env, home, JobMessage::Restore(Box::new(image), claims));
         }
         work
     }

@@ -199,7 +199,7 @@ impl Job {
             JobMessage::Copied { block, at } => self.copied(env, block, at),
             JobMessage::Freed(block) => self.drop_copy(env, block),
             JobMessage::File { from, receipts, offers } => self.take_file(env, from, receipts, offers),
-            JobMessage::Restore(part) => self.take_restored(env, part.0, part.1),
+            JobMessage::Restore(image, claims) => self.take_restored(env, *image, claims),
             JobMessage::Filed => self.recalls.filed(),
             JobMessage::Recall { asker, number, subject, whole } => {
                 self.answer_recall(env, asker, number, subject, whole)

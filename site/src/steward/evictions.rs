@@ -60,16 +60,12 @@ impl Site {
 
     /// The members to evict now.
     pub(super) fn find_the_lost(&mut self, now: Time, out: &mut Vec<Effect>) -> Vec<(NodeId, u64)> {
-        let hears_majority = self.hears_majority(now);
         let (view, links, me) = (&self.core.view, &self.links, self.core.me());
         let Some(steward) = &mut self.steward else { return Vec::new() };
-        // A leader that is cut off finds everyone silent.
         steward.suspicions.retain(|&id, suspicion| {
             let is_reported = suspicion.report.is_some_and(|(_, at)| now < at + 2 * BEAT + BEAT / 2);
             let answered = links.answered(id).is_some_and(|at| at > suspicion.since);
-            hears_majority
-                && view.member(id).is_some_and(|m| m.life() == suspicion.life)
-                && (is_reported || !answered)
+            view.member(id).is_some_and(|m| m.life() == suspicion.life) && (is_reported || !answered)
         });
         let grace = self.watch.began.filter(|_| self.membership.restarted).map(|began| began + RESTART_GRACE);
         let mut lost = Vec::new();

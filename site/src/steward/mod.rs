@@ -63,7 +63,14 @@ impl Site {
             self.watch.report_again();
             self.membership.stirred = true;
         }
-        self.steward.iter_mut().for_each(|steward| steward.deadlines[1] = None);
+        let hears_majority = self.hears_majority(now);
+        if let Some(steward) = &mut self.steward {
+            steward.deadlines[1] = None;
+            // A leader that is cut off finds everyone silent.
+            if !hears_majority {
+                steward.forgive();
+            }
+        }
         if self.steward.as_ref().is_some_and(|steward| steward.changed_at <= version) {
             let lost = self.find_the_lost(now, out);
             let Some((steward, council)) = self.steward.as_mut().zip(self.council.as_mut()) else { return };

@@ -260,7 +260,8 @@ impl Site {
         let before = mem::replace(&mut self.core.view, view.clone());
         tracing::info!(version = view.version(), members = view.members().len(), leader = %view.leader(), "new view");
         out.push(Effect::View(view.clone()));
-        out.push(Effect::Replace { book: Book::View, bytes: Book::View.page(&view) });
+        // Twice, since a node that loses it cannot find its network.
+        out.push(Effect::Replace { book: Book::View, bytes: Book::View.page(&view).repeat(2) });
         self.links.follow(&view);
         let me = self.core.me();
         if self.council.as_ref().is_some_and(|council| council.reign < reign(view.version())) {

@@ -280,10 +280,8 @@ impl Council {
             None => self.rewrite(out),
         }
         let (round, committed) = (ready.number(), ready.take_committed_entries());
-        // After a restart a voter counts on the seats that it knows to be committed, so it must not forget that.
-        let reseats = committed.iter().any(|entry| entry.entry_type == EntryType::EntryConfChange);
         let must_sync =
-            !self.is_durable || reseats || (ready.must_sync() && !config.has_bug(PlantedBug::VoteBeforeSync));
+            !self.is_durable || (ready.must_sync() && !config.has_bug(PlantedBug::VoteBeforeSync));
         let messages = ready.take_persisted_messages();
         self.node.advance_append_async(ready);
         match self.unsynced.back_mut() {
@@ -319,6 +317,8 @@ impl Council {
         {
             tracing::error!("cannot change the voters: {error}");
         }
+        // The seats go in the book's head at once, so that neither a crash nor damage brings back older ones.
+        self.written.take_if(|_| entry.entry_type == EntryType::EntryConfChange);
         // A voter can win with its own removal in its log, and raft would go on counting on it.
         let raft = &mut self.node.raft;
         if !raft.promotable() && raft.state != StateRole::Follower {

@@ -27,7 +27,7 @@ impl Council {
             out.extend([Effect::Warn(complaint), Effect::SetAside(Book::Council)]);
         }
         let sound = Log::sound(&pages);
-        let mut salvage = Log::salvage(&pages, view.map(|view| Ledger::new(view.clone(), next_job)));
+        let mut salvage = Log::salvage(&pages, view.map(|view| Ledger::new(view.clone(), JobId(1))));
         // A book that was cut between two records looks sound, and only the view can tell.
         let later =
             view.filter(|view| salvage.as_ref().is_some_and(|ledger| view.version() > ledger.head.version));

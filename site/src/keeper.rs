@@ -199,7 +199,9 @@ impl Site {
         let Some(Open { keeping, lent, .. }) = self.keeper.open.remove(&number) else { return };
         // It will be asked again, and need not fetch these twice.
         if let Err(Miss::Unreachable(_)) = result {
-            let here = keeping.blocks.iter().filter(|(stored, _)| lent.contains(&stored.id));
+            let docket = &self.core.docket;
+            let here =
+                keeping.blocks.iter().filter(|(b, job)| lent.contains(&b.id) && !docket.is_forgotten(*job));
             here.for_each(|(stored, job)| _ = self.core.stock.take_up(stored.id, *job, Worth::Nothing));
         }
         lent.into_iter().for_each(|block| self.core.stock.give_back(block));

@@ -125,10 +125,11 @@ impl Site {
     /// The council, unless this node has lost its seat. It keeps the log even so: if it forgot its votes and entries,
     /// a voter with an old log could win with its help.
     pub(crate) fn seat(&self) -> Option<&Council> {
-        let view = &self.core.view;
-        self.council
-            .as_ref()
-            .filter(|council| view.holds_log(self.core.me()) || council.last_index() > view.version())
+        let is_seated = |council: &&Council| {
+            let views = council.ledger().map(Ledger::view).into_iter().chain([&self.core.view]);
+            views.max_by_key(|view| view.version()).is_some_and(|view| view.holds_log(self.core.me()))
+        };
+        self.council.as_ref().filter(is_seated)
     }
 
     /// A voter knows of a new leader before any view does.

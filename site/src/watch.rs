@@ -81,10 +81,13 @@ impl Site {
         (self.watch.assured, self.core.has_lease) = (now, self.membership.is_member());
     }
 
-    /// A pulse counts only from a node with no later view, which might not have this one in it.
+    /// A pulse counts only from a node that has just had it, and has no later view, which might lack this one.
     pub(crate) fn take_pulse(&mut self, now: Time, stamp: Stamp) {
         if stamp.pulse > self.links.stamp.pulse && stamp.version <= self.core.view.version() {
-            (self.links.stamp.pulse, self.watch.assured, self.watch.pulse_came) = (stamp.pulse, now, true);
+            self.links.stamp.pulse = stamp.pulse;
+            if stamp.is_assured {
+                (self.watch.assured, self.watch.pulse_came, self.links.stamp.is_assured) = (now, true, true);
+            }
         }
     }
 
@@ -171,6 +174,7 @@ impl Site {
             self.links.stamp.pulse += u64::from(!early);
             self.watch.assured = now;
         }
+        self.links.stamp.is_assured = now <= self.watch.assured + DOUBT;
         self.choose_whom_to_watch(now);
         self.links.beat(now, &self.core.view);
         self.council.iter_mut().for_each(|council| council.beat());

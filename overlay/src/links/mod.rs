@@ -41,8 +41,9 @@ pub struct Stamp {
     pub life: Life,
     /// That of its view.
     pub version: u64,
-    /// The latest sign of a majority that it has had.
+    /// The latest sign of a majority that it has had, and whether that was a moment ago.
     pub pulse: u64,
+    pub is_assured: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

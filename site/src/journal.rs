@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
-use ride_overlay::{NodeId, Outbox};
+use ride_overlay::{NodeId, Outbox, Time};
 
 use crate::ledger::{Docket, Listing};
 use crate::message::Message;
@@ -22,6 +22,8 @@ pub(crate) struct Journal {
     sizes: BTreeMap<(JobId, u64), u64>,
     /// By the node that is to store them, job and epoch.
     unwritten: BTreeMap<(NodeId, JobId, u64), Vec<Receipt>>,
+    /// When the first of those must be written.
+    pub due: Option<Time>,
 }
 
 impl Journal {
@@ -32,7 +34,8 @@ impl Journal {
         Self { sizes: books.iter().filter_map(size).collect(), ..Self::default() }
     }
 
-    pub fn write(&mut self, at: NodeId, epoch: u64, receipt: Receipt) {
+    pub fn write(&mut self, at: NodeId, epoch: u64, receipt: Receipt, due: Time) {
+        self.due = Some(self.due.map_or(due, |first| first.min(due)));
         self.unwritten.entry((at, receipt.job, epoch)).or_default().push(receipt);
     }
 
@@ -48,6 +51,7 @@ impl Journal {
     }
 
     pub fn flush(&mut self, me: NodeId, outbox: &mut Outbox<Message>, out: &mut Vec<Effect>) {
+        self.due = None;
         for ((at, job, epoch), receipts) in mem::take(&mut self.unwritten) {
             let bytes = encode(Book::Receipts(job, epoch), &receipts);
             match at == me {

@@ -240,7 +240,9 @@ impl Site {
             self.tell_standing(now, out);
         }
         let Core { config, journal, outbox, stock, .. } = &mut self.core;
-        journal.flush(config.me.id, outbox, out);
+        if self.membership.is_gone() || journal.due.is_some_and(|due| due <= now) {
+            journal.flush(config.me.id, outbox, out);
+        }
         stock.flush(out);
         self.send(now, out);
 
@@ -248,6 +250,7 @@ impl Site {
         let deadlines = [
             pending.then_some(now),
             jobs_deadline,
+            self.core.journal.due,
             self.links.next_deadline(),
             self.membership.next_deadline(),
             self.watch_deadline(),

@@ -100,8 +100,12 @@ impl Job {
         in_tree.filter(|&node| view.rank(node).is_some()).min_by_key(|&node| view.is_leaving(node))
     }
 
-    /// A receipt goes to this node's disk and its buddy's, and a costly one to cluster-0 too.
     pub(super) fn write_receipt(&self, env: &mut Env<'_>, receipt: Receipt) {
+        self.write_receipt_within(env, receipt, Duration::ZERO);
+    }
+
+    /// A receipt goes to this node's disk and its buddy's, and a costly one to cluster-0 too.
+    pub(super) fn write_receipt_within(&self, env: &mut Env<'_>, receipt: Receipt, delay: Duration) {
         let (view, mut nodes) = (&env.core.view, smallvec::SmallVec::<[_; 3]>::from_elem(env.me, 1));
         nodes.extend(self.buddy(env));
         if receipt.elapsed >= env.core.config.tuning.costly
@@ -110,7 +114,9 @@ impl Job {
             let turn = receipt.subject.lineage() as usize % view.candidates().count().max(1);
             nodes.extend(view.candidates().nth(turn).map(|member| member.id));
         }
-        nodes.into_iter().for_each(|node| env.core.journal.write(node, self.epoch, receipt.clone()));
+        nodes
+            .into_iter()
+            .for_each(|node| env.core.journal.write(node, self.epoch, receipt.clone(), env.now + delay));
     }
 
     /// A recovery from the checkpoint reads no earlier book, and these closures have yet to be reached.

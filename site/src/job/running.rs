@@ -8,7 +8,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ride_closure::RuleId;
+use ride_closure::{Code, RuleId};
 use ride_overlay::Time;
 
 use super::echo::Credit;
@@ -21,6 +21,10 @@ use crate::{AttemptId, Block, BlockId, Book, Effect, Fault, Input, Made, Miss, O
 
 /// How many failures' folders each node keeps for a job.
 const FOLDERS_KEPT_MAX: usize = 3;
+
+/// A `system` closure takes no longer than a write and a packet do, and running it again does no harm. So their
+/// receipts wait for each other.
+const SYSTEM_RECEIPT_DELAY: Duration = Duration::from_millis(10);
 
 pub(super) struct Attempt {
     pub closure: Closure,
@@ -227,7 +231,13 @@ impl Job {
         if let Some(subject) = subject.filter(|_| is_last) {
             let receipt = Receipt { generation, ..self.receipt(env, subject, elapsed, verdict.clone()) };
             self.recalls.unadopted.extend(is_orphan.then(|| (subject, receipt.clone())));
-            self.write_receipt(env, receipt);
+            let is_users =
+                matches!(self.wiring.plan.rules[rule].code, Code::Shell { .. } | Code::Program { .. });
+            self.write_receipt_within(
+                env,
+                receipt,
+                if is_users { Duration::ZERO } else { SYSTEM_RECEIPT_DELAY },
+            );
         }
         if is_orphan {
             return;

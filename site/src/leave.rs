@@ -77,7 +77,8 @@ impl Site {
         let Some(leave) = &mut self.leave else { return };
         let (view, me) = (&self.core.view, self.core.me());
         let is_quiet = self.keeper.is_idle() && self.jobs.values().all(|job| job.slots_taken() == 0);
-        let is_last = view.candidates().all(|member| member.id == me) && view.roll().leaving.is_empty();
+        let is_last =
+            view.candidates().all(|member| member.id == me) && view.roll().leaving.iter().all(|&id| id == me);
         match leave.stage {
             _ if !self.core.has_lease => self.halt(now, out),
             _ if is_last && is_quiet && !view.voters().iter().any(|voter| voter.id != me) => {

@@ -66,6 +66,7 @@ impl World<'_> {
             return self.review_storm(served);
         }
         self.heal_voters();
+        self.heal_named_keepers();
         let settled = served && !running && self.survivors().all(|node| self.is_in(node));
         match self.phase {
             Phase::Calm if settled => {
@@ -150,6 +151,20 @@ impl World<'_> {
         let wanted = self.members.keepers_since(first.map(|view| view.version()).min().unwrap_or(0));
         for keepers in keepers.into_values().filter(|keepers| keepers.len() >= wanted) {
             self.heal_some(keepers, 1);
+        }
+    }
+
+    /// A copy that was synced and never logged is unknown to the voters. An operator then starts a keeper that the job
+    /// names.
+    fn heal_named_keepers(&mut self) {
+        let remarks = self.terminals.iter().filter_map(|terminal| terminal.status.as_ref()?.remark.clone());
+        for remark in Vec::from_iter(remarks.filter(|remark| remark.ends_with("its loaded data"))) {
+            let named = self
+                .nodes
+                .iter()
+                .enumerate()
+                .filter(|(_, node)| remark.contains(&node.member.id.to_string()));
+            self.heal_some(named.map(|(position, _)| position).collect(), 1);
         }
     }
 

@@ -15,7 +15,6 @@ use super::archive::Why;
 use super::work::{Action, Closure, WHOLE, Weight, Work};
 use super::{Env, Job};
 use crate::block::Custody;
-use crate::ledger::JobNews;
 use crate::message::JobMessage;
 use crate::{Block, BlockId, Input, Made, PlantedBug, Stored};
 
@@ -189,7 +188,7 @@ impl Job {
             made.filter(|made| env.has_bug(PlantedBug::TrustRemakes) || is_same(made, &announced))
         else {
             env.branch("a block comes out different");
-            return env.propose(self.id, JobNews::Differed(rule));
+            return self.tally.of(rule).differed += 1;
         };
         self.tally.of(rule).dormant -= 1;
         for (old, new) in announced.iter().flat_map(Made::blocks).zip(made.iter().flat_map(Made::blocks)) {

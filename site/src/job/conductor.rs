@@ -28,6 +28,8 @@ pub(super) struct Conductor {
     pub ended: u64,
     /// Complete rules that have dormant closures.
     unspent: BTreeSet<RuleId>,
+    /// Rules of which a block came out different.
+    differed: BTreeSet<RuleId>,
     /// Names found to be skipped only by judging. The job takes these to answer `why`.
     pub skipped: Vec<Pattern>,
     /// For the next wave.
@@ -92,6 +94,7 @@ impl Conductor {
             foreseen: Vec::new(),
             ended: 0,
             unspent: BTreeSet::new(),
+            differed: BTreeSet::new(),
             skipped: Vec::new(),
             news: News::default(),
             incomplete: strata.len(),
@@ -120,6 +123,12 @@ impl Conductor {
         !self.news.seals.is_empty() || !self.news.census.is_empty()
     }
 
+    /// Gives such a rule once their other closures are over. More of those may differ, and one generation serves all.
+    pub fn take_difference(&mut self) -> Option<RuleId> {
+        let is_idle = |&rule: &RuleId| self.totals[rule].running + self.totals[rule].ready <= 0;
+        self.differed.iter().all(is_idle).then(|| mem::take(&mut self.differed).pop_first())?
+    }
+
     pub fn has_news(&self) -> bool {
         !self.news.complete.is_empty() || !self.news.spent.is_empty()
     }
@@ -135,6 +144,7 @@ impl Conductor {
         let plan = &wiring.plan;
         for (rule, counters) in report.counters {
             self.totals[rule].add(counters);
+            self.differed.extend((counters.differed > 0).then_some(rule));
             let ended = [counters.ran, counters.reused, counters.failed, counters.skipped];
             self.ended = ended.into_iter().fold(self.ended, u64::saturating_add_signed);
             if counters.opened != 0 || counters.closed != 0 {

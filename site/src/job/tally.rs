@@ -48,6 +48,8 @@ pub(crate) struct Counters {
     pub running: i64,
     /// Recalled closures that may have to run again.
     pub dormant: i64,
+    /// Those of them that did, and made something else.
+    pub differed: i64,
     pub ran: i64,
     pub reused: i64,
     pub foreseen: i64,
@@ -132,6 +134,7 @@ impl Counters {
         sum(&mut self.ready, other.ready);
         sum(&mut self.running, other.running);
         sum(&mut self.dormant, other.dormant);
+        sum(&mut self.differed, other.differed);
         sum(&mut self.ran, other.ran);
         sum(&mut self.reused, other.reused);
         sum(&mut self.foreseen, other.foreseen);

@@ -11,6 +11,7 @@ use ride_overlay::{NodeId, Time};
 use super::origin::Stage;
 use super::tally::{News, Report};
 use super::{Env, Job};
+use crate::ledger::JobNews;
 use crate::message::JobMessage;
 use crate::{JobState, PlantedBug};
 
@@ -172,6 +173,10 @@ impl Job {
         let pause = ((env.now - pace.last_seal) / PAUSE_DIVISOR).min(PAUSE_MAX).max(env.now - pace.began);
         pace.next = if self.tree.children().is_empty() { env.now } else { env.now + pause };
 
+        conductor
+            .take_difference()
+            .into_iter()
+            .for_each(|rule| env.propose(self.id, JobNews::Differed(rule)));
         let failed = !conductor.failures.is_empty();
         if conductor.is_finished() {
             let sound = if conductor.stuck.is_empty() { JobState::Done } else { JobState::Stuck };

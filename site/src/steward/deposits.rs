@@ -88,9 +88,7 @@ impl Site {
         if !hears_majority {
             steward.errands.values_mut().for_each(|errand| errand.unreachable = None);
         }
-        if steward.deadlines[0].take_if(|at| *at <= now).is_none()
-            && steward.reviewed.replace(version) == Some(version)
-        {
+        if steward.reviewed.replace(version) == Some(version) {
             return;
         }
         let mut pool = Vec::from_iter(view.candidates().map(|member| member.id));

@@ -66,6 +66,9 @@ impl Site {
         let hears_majority = self.hears_majority(now);
         if let Some(steward) = &mut self.steward {
             steward.deadlines[1] = None;
+            if steward.deadlines[0].take_if(|at| *at <= now).is_some() {
+                steward.reviewed = None;
+            }
             // A leader that is cut off finds everyone silent.
             if !hears_majority {
                 steward.forgive();

@@ -30,6 +30,7 @@ const WEIGHTS: (u64, u64) = (1000, 1_000_000);
 /// Copying its stored blocks may take this part of the time since the last, or concern so many bytes.
 const TIME_DIVISOR: f64 = 20.0;
 const STORED_BYTES_MIN: f64 = 16e6;
+const EARLY_TRIES_MAX: u32 = 16;
 const ENCODED_BYTES_MAX: usize = 64 << 20;
 
 /// What sites have of a checkpoint.
@@ -60,6 +61,9 @@ pub(super) struct Cadence {
     last: (u64, Time),
     /// How many more must end before the next try.
     interval: u64,
+    /// If the last try found the state too large: how many strata were incomplete, and how many tries are left for
+    /// when one completes, which may have consumed that state.
+    refused: Option<(usize, u32)>,
     state: State,
 }
 
@@ -111,7 +115,12 @@ impl Checkpoint {
 
 impl Cadence {
     pub fn new(env: &Env<'_>) -> Self {
-        Self { last: (0, env.now), interval: env.core.config.tuning.checkpoint_closures, state: State::Idle }
+        Self {
+            last: (0, env.now),
+            interval: env.core.config.tuning.checkpoint_closures,
+            refused: None,
+            state: State::Idle,
+        }
     }
 
     pub fn follow(&mut self, logged: u64, is_copying: bool) {
@@ -120,7 +129,11 @@ impl Cadence {
         }
     }
 
-    fn back_off(&mut self, ended: u64) {
+    fn back_off(&mut self, ended: u64, incomplete: usize) {
+        let is_early = ended < self.last.0.saturating_add(self.interval);
+        let tries =
+            self.refused.filter(|_| is_early).map_or(EARLY_TRIES_MAX, |(_, tries)| tries.saturating_sub(1));
+        self.refused = Some((incomplete, tries));
         self.interval = ended.saturating_sub(self.last.0).saturating_mul(2);
     }
 }
@@ -129,11 +142,14 @@ impl Job {
     /// The round that the origin should begin instead of a wave.
     pub(super) fn checkpoint_call(&self, env: &Env<'_>) -> Option<Call> {
         let origin = self.origin.as_ref()?;
-        let Cadence { last, interval, state } = &origin.cadence;
+        let (Cadence { last, interval, refused, state }, conductor) = (&origin.cadence, &origin.conductor);
+        let has_shrunk = refused
+            .is_some_and(|(incomplete, tries)| tries > 0 && conductor.incomplete < incomplete)
+            && !(conductor.has_news() || conductor.is_finished());
         let wanted = env.core.config.tuning.receipts && self.admission.reuse != Reuse::DryRun;
         match state {
             State::Logged => Some(Call::LetGo),
-            State::Idle if wanted && origin.conductor.ended >= last.0.saturating_add(*interval) => {
+            State::Idle if wanted && (has_shrunk || conductor.ended >= last.0.saturating_add(*interval)) => {
                 Some(Call::Weigh)
             }
             _ => None,
@@ -150,9 +166,9 @@ impl Job {
                 let bytes_max =
                     (env.now - cadence.last.1).as_secs_f64() / TIME_DIVISOR * TRANSFER_BYTES_PER_SECOND;
                 if sum.weight > weight_max || sum.stored_bytes as f64 > bytes_max.max(STORED_BYTES_MIN) {
-                    return cadence.back_off(ended);
+                    return cadence.back_off(ended, origin.conductor.incomplete);
                 }
-                cadence.state = State::Taking(None);
+                (cadence.state, cadence.refused) = (State::Taking(None), None);
                 Call::Freeze
             }
             Call::Freeze => {
@@ -163,7 +179,8 @@ impl Job {
             }
             Call::Capture(epoch) => {
                 let snapshot = self.snapshot(epoch, sum.part);
-                let Some(Cadence { last, interval, state }) = self.origin.as_mut().map(|o| &mut o.cadence)
+                let Some(Cadence { last, interval, state, .. }) =
+                    self.origin.as_mut().map(|o| &mut o.cadence)
                 else {
                     return;
                 };

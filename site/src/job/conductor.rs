@@ -35,7 +35,7 @@ pub(super) struct Conductor {
     /// For the next wave.
     pub news: News,
     strata: Vec<Stratum>,
-    incomplete: usize,
+    pub incomplete: usize,
     /// The `*` inputs, each with the number of strata that may still add to it.
     stars: Vec<(Port, usize)>,
     /// Strata that may be quiet.

@@ -26,6 +26,7 @@ use super::{durable, lock};
 
 /// A block's number is the node's boot number, followed by this many bits of a counter.
 const COUNTER_BITS: u32 = 40;
+const UNREMOVED_MAX: usize = 2;
 const FOLDER: &str = "blocks";
 
 /// Dropping it waits until the freed blocks are removed.
@@ -186,9 +187,10 @@ impl Store {
         self.was_full.store(true, Ordering::Relaxed);
     }
 
-    /// Comes before anything that needs room.
+    /// Comes before anything that needs room. On a busy disk, blocks can be made faster than they are removed.
     pub(super) fn make_room(&self) {
-        if self.was_full.load(Ordering::Relaxed) {
+        let is_behind = lock(&self.shelf.freed).len() > UNREMOVED_MAX;
+        if is_behind || self.was_full.load(Ordering::Relaxed) {
             self.await_removals();
         }
     }

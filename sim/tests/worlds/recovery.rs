@@ -52,10 +52,11 @@ fn a_block_that_comes_out_different_takes_its_readers_along() {
 fn a_rule_whose_blocks_keep_coming_out_different_turns_strict() {
     // The chain needs the lost draws one at a time, so each would cost a generation.
     let text = "Draw.i : 'sim ms=5 vary=100 large=100 bytes=5000' for i in 0..60;
-        Step.0 : 'sim ms=500';
+        Tick.i : 'sim ms=5' for i in 0..60;
+        Step.0 = Tick.* : 'sim ms=500';
         Step.(i+1) = Step.i Draw.i : r = 'sim ms=5' a b for i in 0..60;";
     let mut scenario = trio(1, program(text));
-    scenario.strike(Cue::Starts(61), Harm::Crash, node(2)).delay = ms(20);
+    scenario.strike(Cue::Starts(121), Harm::Crash, node(2)).delay = ms(20);
     let report = survive(&scenario);
     assert_eq!(report.branches["a block comes out different"], 4);
     assert_eq!(report.branches["a generation is strict"], 1);

@@ -223,11 +223,7 @@ impl Machine {
 
     /// The first of the task's inputs and code files that is not sound.
     fn spoilt_input(&self, task: &Task) -> Option<BlockId> {
-        let files = match &task.plan.rules[task.rule].code {
-            Code::Shell { files, .. } => &files[..],
-            Code::Program { file, .. } => file.as_slice(),
-            _ => &[],
-        };
+        let files = task.plan.rules[task.rule].code.files();
         let inputs = task.inputs.iter().flat_map(|input| input.blocks());
         let blocks = inputs.chain(files.iter().filter_map(|&file| task.code_files.get(file)));
         blocks

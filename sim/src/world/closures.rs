@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ride_closure::Code;
 use ride_site::{AttemptId, Block, BlockId, Event, Fault, JobId, Kind, Made, Outcome, Stored, Task};
 use tracing::{debug, info};
 
@@ -36,11 +35,7 @@ impl World<'_> {
     pub(super) fn start(&mut self, node: usize, task: &Task) {
         let rule = &task.plan.rules[task.rule];
         let closure = || task.plan.show_closure(task.rule, &task.binding);
-        let files = match &rule.code {
-            Code::Shell { files, .. } => &files[..],
-            Code::Program { file, .. } => file.as_slice(),
-            _ => &[],
-        };
+        let files = rule.code.files();
         let blocks = task.inputs.iter().flat_map(|input| input.blocks());
         let blocks = blocks.chain(files.iter().filter_map(|&file| task.code_files.get(file)));
         let reads: Vec<_> = blocks.filter_map(Block::stored).map(|block| block.id).collect();

@@ -32,8 +32,8 @@ pub use name::{Family, Name};
 pub use path::{check_save, local_path, normal_path};
 pub use pattern::{Pattern, PatternIndex};
 pub use plan::{
-    Binder, Claim, Code, CodeFile, NameError, Options, Output, Piece, Plan, Rule, RuleId, Segment, Template,
-    Text,
+    Binder, Claim, Code, CodeFile, NameError, Options, Output, Param, Piece, Plan, Role, Rule, RuleId,
+    Segment, Template, Text,
 };
 pub use syntax::parse_name;
 pub use value::{Binding, Value, Values, Variable};

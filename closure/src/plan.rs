@@ -1,5 +1,6 @@
 //! Plans: checked programs, in the form that travels to every site.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::time::Duration;
 
@@ -7,14 +8,49 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Binding, EvalError, Expr, Family, Name, Pattern, Value, Values, Variable};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     /// The program's file, as messages name it.
     pub file: String,
+    /// As they are spelt. A later one with the same spelling holds the names that are made again after an `unlink`.
     pub families: Vec<String>,
-    /// In the order of the text.
+    /// In the order of the text. A loop stands before its statements, and an `unlink` before its own.
     pub rules: Vec<Rule>,
     pub code_files: Vec<CodeFile>,
+    /// The families that are not [`Role::Closed`].
+    #[serde(default)]
+    pub roles: BTreeMap<Family, Role>,
+    /// What published closures see. A publication's own plan has none.
+    #[serde(default)]
+    pub params: Vec<Param>,
+    /// Whether it takes closures and blocks from terminals.
+    #[serde(default)]
+    pub is_open: bool,
+}
+
+/// Who may make and read a family's names.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Role {
+    /// Only this plan's rules. In a publication these are the private families.
+    Closed,
+    /// Any closure of the job. Every rule that makes one outside a loop claims name by name.
+    Open,
+    /// The compiler's own, which users neither name nor see.
+    Hidden,
+    /// `find.'…'`, with its query. Its template is one `*`, and an entry's segments are a whole name: the family
+    /// as text, and then that name's own.
+    Find(String),
+    /// `@a`, for the publisher's input at this position. It has no segment, or for a gather one `*`, whose entries
+    /// have the segments that the publisher gathered.
+    Input(usize),
+    /// `@r`, for the publisher's result at this position. It has no segment, or for a scatter one `*`.
+    Result(usize),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Param {
+    pub name: String,
+    pub values: Vec<Value>,
 }
 
 /// A position in [`Plan::rules`].
@@ -27,10 +63,13 @@ pub struct CodeFile {
     pub name: String,
     /// Its path as written, relative to the program's folder.
     pub path: String,
+    /// The positions in [`Plan::params`] of those that it mentions.
+    #[serde(default)]
+    pub params: Vec<usize>,
 }
 
 /// One statement. Without variables it stands for a single closure.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rule {
     pub line: u32,
     /// A short label for tables: the results as written (`Words.f`), or else the code (`save out/$f.txt`).
@@ -44,20 +83,33 @@ pub struct Rule {
     pub results: Vec<Output>,
     /// Groups of inputs, all of one length and none empty. A rule without inputs has no group.
     pub alternatives: Vec<Vec<Template>>,
-    /// The local name of each position in a group.
+    /// The local name of each position in a group that the code sees: all but a [`Rule::gate`].
     pub input_locals: Vec<Text>,
     pub code: Code,
     /// The params that the code sees as environment variables, with their values as text.
     pub params: Vec<(String, String)>,
     pub options: Options,
     pub claim: Claim,
-    /// For each of [`Rule::inputs`], the rules with a result that it could match, in order, without repeats.
+    /// For each of [`Rule::inputs`], the rules of its own level with a result that it could match, in order, without
+    /// repeats. A loop is among them if it stands above and may carry such a name. A loop has one list, for all that
+    /// is read or made inside it.
     pub feeders: Vec<Vec<RuleId>>,
-    /// Rules that depend on each other share a stratum. Strata are numbered from 0 without gaps, and a
-    /// rule's feeders are in its own stratum or a lower one; those of a `*` are in a lower one.
+    /// Rules that depend on each other share a stratum. Each level numbers its own from 0 without gaps,
+    /// and a rule's feeders are in its own stratum or a lower one; those of a `*` are in a lower one.
     pub stratum: usize,
     /// Whether the rule depends on its own results.
     pub recursive: bool,
+    /// The innermost loop that it stands in, which is its *level*. There every rule but a loop has `round` as its
+    /// first variable, with no binder, and none is a standing query or has a `*`.
+    #[serde(default)]
+    pub within: Option<RuleId>,
+    /// Whether it follows an `unlink`. The last input of each group is then that closure's hidden result, which has
+    /// its variables as segments.
+    #[serde(default)]
+    pub gate: bool,
+    /// Whether the compiler added it, so that its closures are neither counted nor shown.
+    #[serde(default)]
+    pub hidden: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -102,7 +154,7 @@ pub enum Piece {
     Variable(Variable),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Code {
     /// Text for bash, and the positions in [`Plan::code_files`] of the files that it names.
     Shell {
@@ -117,6 +169,7 @@ pub enum Code {
     /// One input that is no gather, and one result that is no scatter.
     Link,
     /// Like `Sum`, `Calc` and `Load`, it has one result that is no scatter.
+    #[default]
     Cat,
     Sum,
     /// Variable `variables.len() + n` stands for input `n`, which is no gather, read as an integer.
@@ -124,6 +177,13 @@ pub enum Code {
     Load(Text),
     /// One input that is no gather, and no result.
     Save(Text),
+    /// Frees the inputs at these positions. Its only result, if statements follow, is their gate: an empty block.
+    Unlink(Vec<usize>),
+    /// A `while`, which has no variable, input or result. The rules after it and before `end` are inside it. The
+    /// first is its condition, with one result.
+    Loop {
+        end: RuleId,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -135,12 +195,15 @@ pub struct Options {
     pub partial: bool,
     /// The slots that each try takes; the last stands for any further ones. Empty for one.
     pub cores: Vec<u32>,
+    #[serde(default)]
+    pub label: Option<Text>,
 }
 
 /// How a rule's result names turn green.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Claim {
     /// The compiler proved that no other closure has any of them, so one claim at admission covers all.
+    #[default]
     Pattern,
     /// Each closure claims its own names. Any rule that it could clash with does so too.
     Names,
@@ -155,12 +218,27 @@ pub enum NameError {
 }
 
 impl Plan {
+    pub fn role(&self, family: Family) -> &Role {
+        if family == Family::OTHER { &Role::Open } else { self.roles.get(&family).unwrap_or(&Role::Closed) }
+    }
+
     /// A name as messages spell it: `Reads.'liver'.3`.
     pub fn show(&self, name: &Name) -> String {
         self.show_pattern(&name.into())
     }
 
+    /// An entry of a gather, which may have come from another plan.
+    pub fn show_entry(&self, gather: &Template, entry: &Name) -> String {
+        let family =
+            if matches!(self.role(gather.family), Role::Find(_)) { Family::OTHER } else { gather.family };
+        self.show(&Name { family, segments: entry.segments.clone() })
+    }
+
     pub fn show_pattern(&self, pattern: &Pattern) -> String {
+        if let (Family::OTHER, [Some(family), segments @ ..]) = (pattern.family, &pattern.segments[..]) {
+            let spell = |segment: &Option<Value>| segment.as_ref().map_or("*".to_owned(), Value::quoted);
+            return segments.iter().fold(family.to_string(), |shown, segment| shown + "." + &spell(segment));
+        }
         let segments =
             pattern.segments.iter().map(|segment| segment.as_ref().map_or("*".to_owned(), Value::quoted));
         self.spell(pattern.family, segments)
@@ -223,7 +301,20 @@ impl Rule {
 
     /// Whether only inputs bind this variable.
     pub fn is_standing_variable(&self, variable: Variable) -> bool {
-        !self.binders.iter().any(|binder| binder.variables().contains(&variable))
+        Some(variable) != self.round()
+            && !self.binders.iter().any(|binder| binder.variables().contains(&variable))
+    }
+
+    /// The variable `round`, inside a loop.
+    pub fn round(&self) -> Option<Variable> {
+        (self.within.is_some() && !self.variables.is_empty()).then_some(0)
+    }
+
+    /// The binding that has only `round`, if the rule has that.
+    pub fn in_round(&self, round: i64) -> Binding {
+        let mut binding = self.unbound();
+        self.round().into_iter().for_each(|variable| binding[variable] = Some(Value::Int(round)));
+        binding
     }
 
     pub fn is_standing(&self) -> bool {

@@ -85,6 +85,7 @@ impl Plan {
                         .filter_map(|read| read.checked_sub(variables))
                         .all(|input| !is_gather[input])
             }
+            Code::Unlink(_) | Code::Loop { .. } => false,
             Code::Load(path) => text(path, variables).map(|()| one_result)?,
             Code::Save(path) => {
                 text(path, variables).map(|()| rule.results.is_empty() && is_gather == [false])?

@@ -82,7 +82,7 @@ pub fn run(rule: &Rule, binding: &[Option<Value>], try_number: u32, inputs: &[In
             one(expr.eval_int(&values).map(Content::number).map_err(|error| error.to_string()))
         }
         Code::Load(path) => one(load(&path.render(binding).unwrap_or_default())),
-        Code::Save(_) => Ok(Vec::new()),
+        Code::Save(_) | Code::Unlink(_) | Code::Loop { .. } => Ok(Vec::new()),
     };
     Try { duration: Duration::from_micros(50), outcome, deadly: false }
 }

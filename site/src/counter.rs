@@ -28,6 +28,8 @@ enum Until {
     Logged(Reply),
     Admitted(u64),
     Loaded(JobId, String),
+    /// The addition with this token has its verdict.
+    Judged(JobId, u64),
     Ended(JobId),
     /// The asker has no vote and no deposit left.
     Dispensable,
@@ -115,6 +117,10 @@ impl Site {
                         }
                     }
                 },
+                Until::Judged(job, token) => ledger
+                    .jobs
+                    .get(job)
+                    .map_or(Some(no_job(*job)), |entry| entry.verdict(*token, lost_upload)),
                 Until::Ended(job) => {
                     ledger.jobs.get(job).is_none_or(|e| e.ending.is_some()).then_some(Reply::Done)
                 }
@@ -146,14 +152,21 @@ impl Site {
         let ranked = |rank, reply| Some(Box::new(Answer { rank, reply }));
         let last = |reply| ranked(u8::MAX, reply);
         let entry = |job| ledger.jobs.get(&job).ok_or_else(|| last(no_job(job)));
+        let has_room = |what: &str, bytes: Result<usize, _>| match bytes {
+            Ok(bytes) if bytes as u64 + ledger.bytes() <= LEDGER_BYTES_MAX => Ok(()),
+            _ => Err(last(Reply::Refused(format!(
+                "the {what} is too large for the voters' log; `ride clean` makes room there"
+            )))),
+        };
         match request {
+            Request::Add(job, addition) => {
+                entry(job)?;
+                has_room("addition", codec::encoded_len(&addition))?;
+                let until = Until::Judged(job, addition.token);
+                Ok((Command::Add(job, addition), until))
+            }
             Request::Submit(submission) => {
-                if codec::encoded_len(&submission)
-                    .map_or(true, |bytes| bytes as u64 + ledger.bytes() > LEDGER_BYTES_MAX)
-                {
-                    let text = "the job is too large for the voters' log; `ride clean` makes room there";
-                    return Err(last(Reply::Refused(text.to_owned())));
-                }
+                has_room("job", codec::encoded_len(&submission))?;
                 let token = submission.token;
                 Ok((
                     Command::Submit(JobId(ledger.head.docket.next_job), submission.into()),
@@ -182,6 +195,7 @@ impl Site {
             Request::Collected(job) => Ok((Command::Collected(job), Until::Logged(Reply::Done))),
             Request::Control(job, control) => match (control, entry(job)?.ending.is_some()) {
                 (Control::Cancel, _) => Ok((Command::Control(job, control), Until::Ended(job))),
+                (Control::Close, true) => Err(last(Reply::Done)),
                 (_, true) => Err(last(Reply::Refused(format!("job {job} has ended")))),
                 (_, false) => Ok((Command::Control(job, control), Until::Logged(Reply::Done))),
             },

@@ -7,12 +7,14 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
+use ride_closure::Plan;
 use ride_overlay::{NodeId, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::Command;
+use crate::memory::NAMES_SHOWN_MAX;
 use crate::message::Message;
-use crate::{Block, Effect, Reply, Request, RequestId, Site, Submission};
+use crate::{Added, Block, Effect, Reply, Request, RequestId, Site, Submission};
 
 /// A terminal waits this long for a node that has no majority, which covers a join.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -92,6 +94,7 @@ impl Ask {
         match self {
             Self::Leader(Request::Submit(submission)) => submission.blocks().collect(),
             Self::Leader(Request::Loaded { block, .. }) => block.iter().collect(),
+            Self::Leader(Request::Add(_, addition)) => addition.blocks(),
             _ => Vec::new(),
         }
     }
@@ -99,11 +102,16 @@ impl Ask {
 
 impl Site {
     pub(crate) fn take_request(&mut self, now: Time, id: RequestId, request: Request, out: &mut Vec<Effect>) {
+        let check = |plan: &Plan, code_files: &[Block]| match code_files.len() == plan.code_files.len() {
+            true => plan.validate(),
+            false => Err("it lacks code files".into()),
+        };
         let fault = match &request {
-            Request::Submit(job) if job.code_files.len() != job.plan.code_files.len() => {
-                Err("it lacks code files".into())
-            }
-            Request::Submit(job) => job.plan.validate(),
+            Request::Submit(job) => check(&job.plan, &job.code_files),
+            Request::Add(_, addition) => match &addition.content {
+                Added::Program { plan, code_files, .. } => check(plan, code_files),
+                Added::Block(..) => Ok(()),
+            },
             _ => Ok(()),
         };
         let ask = Ask::Leader(request);
@@ -141,6 +149,17 @@ impl Site {
                 jobs.sort_by_key(|status| (status.job, !status.state.has_ended(), status.rules.is_empty()));
                 jobs.dedup_by_key(|status| status.job);
                 Answer { rank, reply: Reply::Jobs(jobs) }
+            }
+            (
+                Some(Answer { reply: Reply::Why(first), rank }),
+                Answer { reply: Reply::Why(second), rank: other },
+            ) => {
+                let (mut best, rest) = if rank >= other { (first, second) } else { (second, first) };
+                best.held_by.extend(rest.held_by);
+                best.held_by.sort();
+                best.held_by.dedup();
+                best.held_by.truncate(NAMES_SHOWN_MAX);
+                Answer { rank: rank.max(other), reply: Reply::Why(best) }
             }
             (Some(best), answer) if best.rank >= answer.rank => best,
             (_, answer) => answer,

@@ -206,6 +206,7 @@ pub struct DiskId(pub u64);
 pub struct Task {
     pub attempt: AttemptId,
     pub job: JobId,
+    /// The job's, or for a published closure one that has only its rule.
     pub plan: Arc<Plan>,
     pub rule: RuleId,
     pub binding: Binding,
@@ -215,6 +216,7 @@ pub struct Task {
     pub cores: u32,
     /// Which of the rule's groups of inputs fired.
     pub alternative: usize,
+    /// One for each input local.
     pub inputs: Vec<Input>,
     /// One for each of the plan's code files. Only those that the rule names are sure to be here.
     pub code_files: Arc<[Block]>,
@@ -227,7 +229,8 @@ pub type Input = ride_index::Input<Block>;
 
 #[derive(Clone, Debug)]
 pub enum Outcome {
-    /// One for each of the rule's results. The site now owns the stored blocks among them.
+    /// One for each of the rule's results, and then what the code published and its labels, if it wrote those. The
+    /// site now owns the stored blocks among them.
     Made(Vec<Made>),
     Failed(Fault),
     /// It failed, and the disk was full. The site empties its cache, and if that frees anything tries again.
@@ -242,8 +245,12 @@ pub enum Made {
     One(Block),
     /// A scatter's entries, by file name.
     Many(Vec<(String, Block)>),
-    /// Only for an optional result.
+    /// Only for an optional result, or if the code has published closures.
     Unwritten,
+    /// The text of `$RIDE_PUBLISH`.
+    Published(String),
+    /// The text of `$RIDE_LABELS`.
+    Labels(String),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -291,7 +298,7 @@ impl Made {
         let (one, many) = match self {
             Self::One(block) => (Some(block), &[][..]),
             Self::Many(entries) => (None, &entries[..]),
-            Self::Unwritten => (None, &[][..]),
+            _ => (None, &[][..]),
         };
         one.into_iter().chain(many.iter().map(|(_, block)| block))
     }
@@ -300,7 +307,7 @@ impl Made {
         let (one, many) = match self {
             Self::One(block) => (Some(block), &mut [][..]),
             Self::Many(entries) => (None, &mut entries[..]),
-            Self::Unwritten => (None, &mut [][..]),
+            _ => (None, &mut [][..]),
         };
         one.into_iter().chain(many.iter_mut().map(|(_, block)| block))
     }
@@ -322,40 +329,32 @@ pub enum Note {
     Branch(&'static str),
 }
 
+/// Tells apart the closures of one rule and binding, in loops and publications.
+#[derive(Clone, Debug)]
+pub struct Lineage {
+    /// The same in every generation. It is 0 for a published closure that is one with its equals.
+    pub digest: u64,
+    /// For a published closure, the plan that has its rule.
+    pub plan: Option<Arc<Plan>>,
+}
+
 #[derive(Clone, Debug)]
 pub enum Step {
     /// This site recorded the job's pattern claims. `base` is the checkpoint that the generation starts from: the
     /// generation that took it, and its number there.
-    Admitted {
-        base: Option<(u64, u64)>,
-    },
-    /// This site, as a home, recorded a closure's claim to a name or to a scatter's pattern.
-    Claimed {
-        names: Pattern,
-        rule: RuleId,
-        binding: Binding,
-    },
+    Admitted { base: Option<(u64, u64)> },
+    /// This site, as a home, recorded a closure's claim to a name or to a scatter's pattern. For a published closure
+    /// the rule is one past the plan's last. Claims to private names and within a round are not noted.
+    Claimed { names: Pattern, rule: RuleId, binding: Binding },
     /// A try of a closure starts here. A `remake` only restores the bytes of results that are already announced.
-    Started {
-        rule: RuleId,
-        binding: Binding,
-        inputs: Vec<Input>,
-        remake: bool,
-    },
+    Started { rule: RuleId, lineage: Option<Lineage>, binding: Binding, inputs: Vec<Input>, remake: bool },
     /// A closure takes its outcome from a receipt, or from an attempt that an earlier generation started.
-    Recalled {
-        rule: RuleId,
-        binding: Binding,
-        inputs: Vec<Input>,
-    },
-    Made {
-        name: Name,
-        block: Block,
-    },
+    Recalled { rule: RuleId, lineage: Option<Lineage>, binding: Binding, inputs: Vec<Input> },
+    /// A block comes to the job's own level. Private names and those of one round do not. A carried name comes with
+    /// its first value, and again `by` each loop that ends.
+    Made { by: Option<RuleId>, name: Name, block: Block },
     /// This site gave its part of a checkpoint, which covers all its earlier steps in this generation.
-    Captured {
-        number: u64,
-    },
+    Captured { number: u64 },
     /// The voters' log has the job as ended, with this generation's results. Each voter may say so often.
     Ended,
 }

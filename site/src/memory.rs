@@ -142,6 +142,7 @@ impl Memory {
             size: None,
             elapsed: None,
             fault: None,
+            held_by: Vec::new(),
         };
         let mut rank = 2;
         if let Some(name) = typed.resolve(&self.plan.families) {

@@ -33,6 +33,9 @@ pub enum Request {
     /// Answers an entry of [`Progress::loads`], and gets [`Reply::Done`] once the block is safe. A stored block
     /// must be in the asked node's store, and the site owns it from now on.
     Loaded { job: JobId, path: String, block: Result<Block, String> },
+    /// Adds to an open job, and gets [`Reply::Done`] once the addition is safe and the job has taken it. Stored blocks
+    /// in it must be in the asked node's store, and the site owns them from now on.
+    Add(JobId, Arc<Addition>),
     /// Says that a terminal has written all the saves of a job that has ended. Gets [`Reply::Done`].
     Collected(JobId),
     /// Gets [`Reply::Done`] once it has taken effect, or if it already had.
@@ -53,6 +56,8 @@ pub enum Control {
     /// Starts no more closures. Those that are running finish, and count when the job is resumed.
     Suspend,
     Resume,
+    /// An open job takes no more additions, and ends when nothing more can run.
+    Close,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -92,6 +97,36 @@ pub struct Submission {
     pub reuse: Reuse,
     /// Seconds since the Unix epoch, by the terminal's clock. It is only shown.
     pub submitted_at: u64,
+}
+
+/// What a terminal brings to an open job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Addition {
+    /// A random number. An addition that is repeated with it is taken once.
+    pub token: u64,
+    pub content: Added,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Added {
+    Block(TypedName, Block),
+    /// Its fields are those of a [`Submission`], and its plan is that of an open job.
+    Program {
+        plan: Arc<Plan>,
+        code_files: Vec<Block>,
+        loads: Vec<(String, Block)>,
+    },
+}
+
+impl Addition {
+    pub fn blocks(&self) -> Vec<&Block> {
+        match &self.content {
+            Added::Block(_, block) => vec![block],
+            Added::Program { code_files, loads, .. } => {
+                code_files.iter().chain(loads.iter().map(|(_, block)| block)).collect()
+            }
+        }
+    }
 }
 
 /// What a job does with the receipts of other jobs.
@@ -149,6 +184,9 @@ pub struct JobStatus {
     pub elapsed: Duration,
     /// How often it has been taken up again after the loss of a node.
     pub recoveries: u32,
+    /// Whether it takes additions.
+    #[serde(default)]
+    pub is_open: bool,
     pub closures: Counts,
     /// In the order of the text. Past [`RULES_SHOWN_MAX`] rules, the last row sums up the rest.
     pub rules: Vec<RuleStatus>,
@@ -261,6 +299,8 @@ pub struct Explanation {
     /// How long its code ran, or has run.
     pub elapsed: Option<Duration>,
     pub fault: Option<Fault>,
+    /// Some of what keeps the block from being freed, each as a phrase: `main.ride:4 with i = 2, which is running`.
+    pub held_by: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -177,7 +177,8 @@ fn rule_row(rule: &RuleStatus) -> [String; 11] {
 }
 
 fn explanation_json(explanation: &Explanation) -> Value {
-    let Explanation { name, state, closures, node, inputs, waits_for, size, elapsed, fault } = explanation;
+    let Explanation { name, state, closures, node, inputs, waits_for, size, elapsed, fault, .. } =
+        explanation;
     json!({
         "name": name, "state": state, "closures": closures, "node": node, "inputs": inputs,
         "waits_for": waits_for, "size": size, "seconds": elapsed.map(report::seconds), "fault": fault,
@@ -185,7 +186,8 @@ fn explanation_json(explanation: &Explanation) -> Value {
 }
 
 fn explanation_text(explanation: &Explanation, job_ended: bool) -> String {
-    let Explanation { name, state, closures, node, inputs, waits_for, size, elapsed, fault } = explanation;
+    let Explanation { name, state, closures, node, inputs, waits_for, size, elapsed, fault, .. } =
+        explanation;
     let verdict = match state {
         BlockState::Unknown => "is no result of any rule",
         BlockState::Forgotten => "is forgotten: the job had too many closures, or one of its nodes is gone",

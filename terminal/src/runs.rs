@@ -260,6 +260,7 @@ impl Run {
     /// The status of a run that ended before its job did.
     pub fn cut_short(&self, why: String) -> JobStatus {
         JobStatus {
+            is_open: false,
             job: self.job,
             file: self.record.file.clone(),
             submitted_at: self.record.submitted_at,

@@ -77,7 +77,7 @@ impl CodeFiles {
             _ => Problem::new(span, format!("cannot read `{path}`: {error}")),
         })?;
         self.positions.insert(name.to_owned(), self.files.len());
-        self.files.push(CodeFile { name: name.to_owned(), path: path.to_owned() });
+        self.files.push(CodeFile { name: name.to_owned(), path: path.to_owned(), params: Vec::new() });
         self.params.push(mentioned);
         self.spans.push(span);
         Ok(())

@@ -87,6 +87,7 @@ pub fn lower<'s>(
         families: families.names,
         rules,
         code_files: globals.code_files.files,
+        ..Plan::default()
     };
     Lowered { plan, places: all_places, loads: loads.finish(), excused }
 }

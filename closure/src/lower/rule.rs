@@ -48,7 +48,7 @@ pub fn lower<'s>(
         claim: Claim::Pattern,
         feeders: Vec::new(),
         stratum: 0,
-        recursive: false,
+        ..Rule::default()
     };
     let mut places = Places {
         results: closure.results.iter().map(|name| name.span).collect(),

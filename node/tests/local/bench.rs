@@ -187,10 +187,9 @@ pub fn code(code: Code) -> Closure {
         claim: Claim::Pattern,
         feeders: Vec::new(),
         stratum: 0,
-        recursive: false,
+        ..Rule::default()
     };
-    let plan =
-        Plan { file: "main.ride".into(), families: Vec::new(), rules: vec![rule], code_files: Vec::new() };
+    let plan = Plan { file: "main.ride".into(), rules: vec![rule], ..Plan::default() };
     let task = Task {
         attempt: AttemptId(0),
         job: JOB,

@@ -191,14 +191,14 @@ impl Record {
             Step::Claimed { names, rule, binding } => {
                 self.claims.insert((names.clone(), (*rule, binding.clone())));
             }
-            Step::Started { rule, binding, inputs, remake: false }
-            | Step::Recalled { rule, binding, inputs } => {
+            Step::Started { rule, binding, inputs, remake: false, .. }
+            | Step::Recalled { rule, binding, inputs, .. } => {
                 let closure = (*rule, binding.clone());
                 *self.tries.entry(closure.clone()).or_default() +=
                     u32::from(matches!(step, Step::Started { .. }));
                 self.starts.insert(closure, code::contents(inputs, |block| block.into()));
             }
-            Step::Made { name, block } => drop(self.made.insert(name.clone(), block.into())),
+            Step::Made { name, block, .. } => drop(self.made.insert(name.clone(), block.into())),
             Step::Started { .. } | Step::Admitted { .. } | Step::Captured { .. } | Step::Ended => {}
         }
     }

@@ -74,8 +74,8 @@ impl<'a> Replay<'a> {
                         complain(Checker::Unique, format!("makes {} with no closure", plan.show(name)));
                     }
                 }
-                Step::Started { rule, binding, inputs, remake: false }
-                | Step::Recalled { rule, binding, inputs } => {
+                Step::Started { rule, binding, inputs, remake: false, .. }
+                | Step::Recalled { rule, binding, inputs, .. } => {
                     self.start(&(*rule, binding.clone()), inputs, |checker, what| {
                         let verb = if matches!(step, Step::Recalled { .. }) { "recalls" } else { "starts" };
                         complain(checker, format!("{verb} {} {what}", plan.show_closure(*rule, binding)));

@@ -117,7 +117,7 @@ impl World<'_> {
                 )
             }
             Step::Recalled { rule, binding, .. } => format!("recalls {}", plan.show_results(*rule, binding)),
-            Step::Made { name, block } => {
+            Step::Made { name, block, .. } => {
                 let id = block.stored().map_or(String::new(), |stored| format!(" {stored:?}"));
                 let id = id.split(", kind").next().unwrap_or_default();
                 format!("has made {} = {}{id}", plan.show(name), Content::from(block))

@@ -95,7 +95,7 @@ fn an_input_that_was_never_made_is_caught() {
     let forge = |world: &mut World| {
         let (job, inputs) = (world.terminals[0].job.unwrap(), vec![Input::One(Block::inline(b"forged"))]);
         let generation = world.history.job(job).ending.as_ref().unwrap().generation;
-        let step = Step::Started { rule: 1, binding: Binding::new(), inputs, remake: false };
+        let step = Step::Started { rule: 1, lineage: None, binding: Binding::new(), inputs, remake: false };
         world.apply(0, Effect::Note(Note::Job { job, generation, step }));
     };
     assert!(fired(forge).contains(&Checker::Inputs));

@@ -160,6 +160,7 @@ impl Job {
                     }
                     written
                 }
+                Made::Published(_) | Made::Labels(_) => continue,
                 Made::Unwritten => {
                     self.announce_skip(env, id, &closure.binding, result);
                     Written::Nothing
@@ -275,7 +276,7 @@ impl Job {
             block.as_ref().and_then(Block::stored).filter(|stored| stored.custody != Custody::Pinned);
         let keep = wiring.plan.rules[maker].options.keep && !self.is_dry();
         if let Some(block) = &block {
-            env.note(self.id, || Step::Made { name: name.clone(), block: block.clone() });
+            env.note(self.id, || Step::Made { by: None, name: name.clone(), block: block.clone() });
             if keep {
                 self.memory.kept.push((name.clone(), block.clone()));
             }

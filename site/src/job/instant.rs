@@ -69,6 +69,7 @@ impl Job {
         closure.tries = closure.tries.saturating_add(1);
         env.note(self.id, || Step::Started {
             rule: closure.rule,
+            lineage: None,
             binding: closure.binding.clone(),
             inputs: self.absences.filled(&closure.action),
             remake: closure.remake.is_some(),

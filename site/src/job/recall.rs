@@ -65,6 +65,7 @@ impl Recalls {
 impl Step {
     pub(super) fn recalled(closure: &Closure) -> Self {
         Self::Recalled {
+            lineage: None,
             rule: closure.rule,
             binding: closure.binding.clone(),
             inputs: closure.action.inputs().to_vec(),

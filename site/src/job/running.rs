@@ -343,6 +343,7 @@ impl Job {
                 Made::One(_) => !result.template.is_many(),
                 Made::Many(_) => result.template.is_many(),
                 Made::Unwritten => result.optional,
+                Made::Published(_) | Made::Labels(_) => false,
             })
     }
 

@@ -1,7 +1,7 @@
 //! Deposits: stored blocks that must not be lost, and what they stand for.
 //!
-//! A deposit is logged first and copied after. What it stands for (the submission, a load, a checkpoint or the
-//! job's end) counts only once its keepers have its blocks on their disks.
+//! A deposit is logged first and copied after. What it stands for (the submission, a load, an addition, a
+//! checkpoint or the job's end) counts only once its keepers have its blocks on their disks.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::block::Custody;
 use crate::stock::Term;
-use crate::{Block, JobStatus, Save, Stored};
+use crate::{Addition, Block, JobStatus, Save, Stored};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Deposit {
@@ -29,6 +29,7 @@ pub(crate) enum Content {
     Load(Block),
     Checkpoint(Arc<Snapshot>),
     Results(Arc<Results>),
+    Addition(Arc<Addition>),
 }
 
 /// A checkpoint, as the log holds it.
@@ -61,7 +62,7 @@ impl Deposit {
 
     pub fn term(&self) -> Term {
         match &self.content {
-            Content::Submission | Content::Load(_) => Term::Job,
+            Content::Submission | Content::Load(_) | Content::Addition(_) => Term::Job,
             Content::Checkpoint(snapshot) => Term::Checkpoint(snapshot.epoch),
             Content::Results(_) => Term::Results,
         }

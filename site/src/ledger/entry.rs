@@ -9,6 +9,7 @@ use ride_closure::RuleId;
 use ride_overlay::{Member, NodeId, View};
 use serde::{Deserialize, Serialize};
 
+use super::additions::Additions;
 use super::deposit::{Content, Deposit, Results, Snapshot};
 use super::{Head, JobNews, Listing};
 use crate::stock::Term;
@@ -30,6 +31,8 @@ pub(crate) struct Entry {
     pub deposits: BTreeMap<u64, Deposit>,
     /// The deposit of each path that a terminal loaded later.
     pub loads: BTreeMap<String, u64>,
+    #[serde(default)]
+    pub additions: Additions,
     pub generation: Option<Generation>,
     /// Whether it has had a generation.
     pub opened: bool,
@@ -92,7 +95,10 @@ impl Setback {
 impl Entry {
     pub(super) fn new(version: u64, submission: Arc<Submission>) -> Self {
         let deposit = Deposit::new(Content::Submission, submission.blocks().filter_map(Block::stored));
+        let mut additions = Additions::default();
+        additions.is_open = submission.plan.is_open;
         Self {
+            additions,
             token: submission.token,
             file: submission.plan.file.clone(),
             submitted_at: submission.submitted_at,
@@ -166,6 +172,7 @@ impl Entry {
             state: if self.suspended { JobState::Suspended } else { JobState::Running },
             elapsed: Duration::ZERO,
             recoveries: self.recoveries,
+            is_open: self.additions.is_open,
             closures: Default::default(),
             rules: Vec::new(),
             nodes: Vec::new(),
@@ -198,6 +205,9 @@ impl Entry {
     }
 
     pub(super) fn control(&mut self, control: Control) {
+        if control == Control::Close {
+            return self.additions.is_open = false;
+        }
         self.cancelled |= control == Control::Cancel;
         self.suspended = control == Control::Suspend && !self.cancelled;
     }
@@ -214,6 +224,7 @@ impl Entry {
                 *self.differed.entry(rule).or_default() += 1;
                 self.close_generation();
             }
+            JobNews::Judged(number, verdict) => self.judge(number, verdict),
             JobNews::Setback(setback) => self.suffer(setback),
             JobNews::Checkpoint(snapshot) if snapshot.epoch > generation.logged => {
                 generation.logged = snapshot.epoch;
@@ -263,7 +274,12 @@ impl Entry {
             _ if deposit.safe || self.ending.is_some() => {}
             (Content::Checkpoint(_), _) => _ = self.deposits.remove(&number),
             // A node lets go of an upload when it gives up on its request, and the terminal then repeats both.
-            (Content::Submission | Content::Load(_), _) if is_spoilt => _ = self.deposits.remove(&number),
+            (Content::Submission | Content::Load(_) | Content::Addition(_), _) if is_spoilt => {
+                _ = self.deposits.remove(&number)
+            }
+            (Content::Addition(_), _) => {
+                self.judge(number, Err(format!("it cannot be stored: {}", miss.cause())))
+            }
             (Content::Results(_), Some(block)) => self.suffer(Setback { block, miss }),
             // The saves are still where they were made, and worth writing.
             (Content::Results(results), None) => {
@@ -389,7 +405,7 @@ impl Entry {
 
     /// Ends the job without a word from its origin. The review fills in its number.
     fn abort(&mut self, state: JobState, remark: Option<String>) {
-        let status = JobStatus { state, remark, ..self.bare_status(JobId(0)) };
+        let status = JobStatus { state, remark, is_open: false, ..self.bare_status(JobId(0)) };
         self.deposits.clear();
         let (families, saves, kept) = (Vec::new(), Vec::new(), Vec::new());
         self.end(Arc::new(Results { generation: 0, status, families, saves, kept }));
@@ -400,12 +416,12 @@ impl Entry {
         for deposit in self.deposits.values_mut() {
             self.bytes = deposit.blocks.iter().map(|stored| stored.size).fold(0, u64::saturating_add);
         }
-        self.logged_bytes = size(&results);
+        (self.logged_bytes, self.additions.is_open) = (size(&results), false);
         (self.submission, self.generation, self.ending) = (None, None, Some(results));
         (self.loads, self.lost, self.differed, self.setbacks, self.setback_counts) = Default::default();
     }
 }
 
-fn size(value: &impl Serialize) -> u64 {
+pub(super) fn size(value: &impl Serialize) -> u64 {
     codec::encoded_len(value).unwrap_or(codec::MESSAGE_BYTES_MAX) as u64
 }

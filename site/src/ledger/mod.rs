@@ -2,6 +2,7 @@
 //!
 //! Versions, eras, generations, deposits and members' stays are all numbered by the log's index, so none repeats.
 
+mod additions;
 mod deposit;
 mod entry;
 
@@ -15,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::deposit::{Deposit, Results, Snapshot};
 pub(crate) use self::entry::{Entry, Setback};
-use crate::{Block, BlockId, Control, JobId, Miss, Submission};
+use crate::{Addition, Block, BlockId, Control, JobId, Miss, Submission};
 
 /// The voters forget ended jobs that have no result left to give, beyond the latest so many and so large.
 const SPENT_JOBS_MAX: usize = 100;
@@ -107,6 +108,7 @@ pub(crate) enum Command {
         generation: u64,
         news: JobNews,
     },
+    Add(JobId, Arc<Addition>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -118,6 +120,8 @@ pub(crate) enum JobNews {
     Setback(Setback),
     Checkpoint(Arc<Snapshot>),
     Finished(Arc<Results>),
+    /// The addition of this deposit is taken, or why not.
+    Judged(u64, Result<(), String>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -194,6 +198,11 @@ impl Ledger {
             // The node that has the upload was lost meanwhile, so the terminal must send it again.
             Command::Submit(_, submission) if submission.blocks().any(|block| self.has_lost(block)) => {}
             Command::Load { block, .. } if self.has_lost(&block) => {}
+            Command::Add(_, addition) if addition.blocks().into_iter().any(|block| self.has_lost(block)) => {}
+            Command::Add(job, addition) => {
+                let bytes = entry::size(&addition);
+                self.change(job, |entry| entry.add(version, addition, bytes))
+            }
             Command::Lagging(voters) => self.head.lagging = voters,
             Command::Submit(at_least, submission) => {
                 if self.job_of(submission.token).is_none() {

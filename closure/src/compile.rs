@@ -41,3 +41,15 @@ pub fn compile(
         _ => Err(report.finish(source)),
     }
 }
+
+/// Like [`compile`], for an open job or an addition to one: every family is open unless it starts with `_`.
+pub fn compile_open(
+    file: &str,
+    text: &str,
+    sets: &[(String, String)],
+    host: &mut dyn Host,
+) -> Result<Compiled, Diagnostics> {
+    let mut compiled = compile(file, text, sets, host)?;
+    compiled.plan.is_open = true;
+    Ok(compiled)
+}

@@ -8,6 +8,7 @@ mod compile;
 mod cursor;
 mod diagnostic;
 mod expr;
+mod extract;
 mod host;
 mod limits;
 mod lower;
@@ -16,18 +17,19 @@ mod path;
 mod pattern;
 mod places;
 mod plan;
+mod publish;
 mod source;
 mod syntax;
 mod validate;
 mod value;
 mod walk;
 
-pub use compile::{Compiled, compile};
+pub use compile::{Compiled, compile, compile_open};
 pub use cursor::{Cursor, Step};
 pub use diagnostic::{Diagnostic, Diagnostics, Place, Related, Severity};
 pub use expr::{BinaryOp, EvalError, Expr, Op};
 pub use host::{Host, MemoryHost};
-pub use limits::SOURCE_BYTES_MAX;
+pub use limits::{PUBLISHED_BYTES_MAX, SOURCE_BYTES_MAX};
 pub use name::{Family, Name};
 pub use path::{check_save, local_path, normal_path};
 pub use pattern::{Pattern, PatternIndex};
@@ -35,5 +37,6 @@ pub use plan::{
     Binder, Claim, Code, CodeFile, NameError, Options, Output, Param, Piece, Plan, Role, Rule, RuleId,
     Segment, Template, Text,
 };
+pub use publish::{Publisher, publish};
 pub use syntax::parse_name;
 pub use value::{Binding, Value, Values, Variable};

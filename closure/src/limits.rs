@@ -4,6 +4,8 @@ use std::time::Duration;
 
 /// The most bytes that a program may have.
 pub const SOURCE_BYTES_MAX: usize = 64 << 20;
+/// The most bytes that one closure may publish.
+pub const PUBLISHED_BYTES_MAX: usize = 4 << 20;
 /// Parentheses, prefix operators and loops inside each other. The parser recurses this deep.
 pub const NESTING_MAX: usize = 64;
 /// Operands and operators in one expression.

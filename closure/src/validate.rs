@@ -19,6 +19,11 @@ impl Plan {
         })
     }
 
+    /// Like [`Self::validate`], for a plan from [`Self::extract`].
+    pub fn validate_extract(&self) -> Result<(), String> {
+        self.validate()
+    }
+
     fn validate_whole(&self) -> Checked {
         let strata: FxHashSet<_> = self.rules.iter().map(|rule| rule.stratum).collect();
         require(strata.iter().all(|&stratum| stratum < strata.len()), "its strata have gaps")?;

@@ -18,6 +18,7 @@ mod pattern;
 mod places;
 mod plan;
 mod publish;
+mod search;
 mod source;
 mod syntax;
 mod validate;
@@ -38,5 +39,6 @@ pub use plan::{
     Segment, Template, Text,
 };
 pub use publish::{Publisher, publish};
+pub use search::{Card, CardState, Clause, Search, SearchError, TextField, Within};
 pub use syntax::parse_name;
 pub use value::{Binding, Value, Values, Variable};

@@ -12,7 +12,7 @@ pub struct Launch {
     /// The absolute path of the folder that it runs in.
     pub folder: OsString,
     /// Added to the node's environment, less `RIDE_TICKET`. Many launches in a row have the same.
-    pub environment: Vec<(String, String)>,
+    pub environment: Vec<(String, OsString)>,
     /// Environment variables that differ from one launch to the next.
     pub variables: Vec<(String, String)>,
     pub overlay: Option<Overlay>,

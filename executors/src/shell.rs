@@ -4,6 +4,7 @@
 //! A subshell cannot change its parent, so nothing passes from one closure to the next. A resident shell starts
 //! with its launches' [`Launch::environment`], since bash reads some variables only then.
 
+use std::ffi::OsString;
 use std::fmt::Write as _;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -80,7 +81,7 @@ fn quote(bytes: &[u8]) -> Option<String> {
 /// Its process is a child of this one, and [`Tree::kill`](crate::tree::Tree::kill) ends it.
 pub struct Resident {
     pub pid: Pid,
-    pub environment: Vec<(String, String)>,
+    pub environment: Vec<(String, OsString)>,
     pub output: PipeReader,
     /// The end of the pipe that all its subshells share.
     writer: PipeWriter,
@@ -88,7 +89,7 @@ pub struct Resident {
 }
 
 impl Resident {
-    pub fn start(environment: &[(String, String)]) -> io::Result<Self> {
+    pub fn start(environment: &[(String, OsString)]) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         let (output, writer) = io::pipe()?;
         let child = bash()

@@ -30,7 +30,8 @@ pub fn spawn(launch: &Launch) -> Result<(Pid, PipeReader), End> {
     command
         .current_dir(&launch.folder)
         .env("PWD", &launch.folder)
-        .envs(launch.environment.iter().chain(&launch.variables).cloned())
+        .envs(launch.environment.iter().cloned())
+        .envs(launch.variables.iter().cloned())
         // In a group of its own, the code's `kill 0` spares the supervisor.
         .process_group(0)
         .stdin(Stdio::null())

@@ -40,7 +40,7 @@ pub enum ClientError {
 }
 
 /// Cheap to clone. The connection ends with its last clone, and the node then frees the uploads that no
-/// `Submit` or `Loaded` request has claimed.
+/// `Submit`, `Loaded` or `Add` request has claimed.
 #[derive(Clone)]
 pub struct Client {
     mux: Mux,

@@ -184,6 +184,7 @@ impl Session {
                 job.code_files.iter().chain(job.loads.iter().map(|(_, block)| block)).collect()
             }
             Request::Loaded { block: Ok(block), .. } => vec![block],
+            Request::Add(_, addition) => addition.blocks(),
             _ => return,
         };
         let mut uploads = self.uploads();

@@ -16,19 +16,28 @@ use ride_site::{Block, BlockId, INLINE_BYTES_MAX, Made, Task};
 use super::digest::{file_kind, summarise};
 use super::files::{self, Content, Context, invalid, is_executable};
 use super::store::Store;
+use super::workspace::Workspace;
 
-/// `folder` is a canonical path, and `paths` are the results' within it. No process of the code may be left.
-pub fn collect(task: &Task, folder: &Path, paths: &[String], store: &Store) -> io::Result<Vec<Made>> {
-    let mut collector = Collector { task, folder, store, made: Vec::new(), input_files: OnceCell::new() };
+/// `paths` are the results' within the workspace's folder. No process of the code may be left.
+pub fn collect(task: &Task, workspace: &Workspace, paths: &[String], store: &Store) -> io::Result<Vec<Made>> {
+    let (published, labels) = (workspace.publish.read()?, workspace.labels.read()?);
+    let (folder, has_published) = (workspace.folder(), published.is_some());
+    let mut collector =
+        Collector { task, folder, store, has_published, made: Vec::new(), input_files: OnceCell::new() };
     let results = task.plan.rules[task.rule].results.iter().zip(paths);
-    let made: io::Result<_> = results.map(|(result, path)| collector.result(result, path)).collect();
-    made.inspect_err(|_| collector.made.iter().for_each(|&id| store.free(id)))
+    let made: io::Result<Vec<_>> = results.map(|(result, path)| collector.result(result, path)).collect();
+    let mut made = made.inspect_err(|_| collector.made.iter().for_each(|&id| store.free(id)))?;
+    made.extend(published.map(Made::Published).into_iter().chain(labels.map(Made::Labels)));
+    Ok(made)
 }
 
 struct Collector<'a> {
     task: &'a Task,
+    /// A canonical path.
     folder: &'a Path,
     store: &'a Store,
+    /// If so a result may have been handed on, which only the site can tell.
+    has_published: bool,
     made: Vec<BlockId>,
     /// The device and inode of each file of the stored inputs.
     input_files: OnceCell<HashSet<(u64, u64)>>,
@@ -40,7 +49,7 @@ impl Collector<'_> {
         let unusable = || format!("cannot store the result {local}");
         let metadata = match fs::symlink_metadata(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                return match result.optional {
+                return match result.optional || self.has_published {
                     true => Ok(Made::Unwritten),
                     false => Err(invalid(format!("the code did not write {local}"))),
                 };

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ride_closure::{Code, Name, Piece, Segment, Template, Text, Value, local_path};
+use ride_closure::{Code, Name, Piece, Role, Segment, Template, Text, Value, local_path};
 use ride_site::{Block, Input, Task};
 
 use super::archive::{Access, create};
@@ -132,25 +132,22 @@ impl<'a> Layout<'a> {
         entries: &'a [(Name, Block)],
     ) -> Result<(), String> {
         let path = local_path(local, &task.binding)?;
-        let gathered = |position: &usize| !matches!(template.segments[*position], Segment::One(_));
-        let positions: Vec<usize> = (0..template.segments.len()).filter(gathered).collect();
+        let show = |name: &Name| task.plan.show_entry(template, name);
         let entry_name = |name: &Name, widths: &[usize]| {
+            let widths = widths.iter().copied().chain(std::iter::repeat(0));
             let segments =
-                positions.iter().zip(widths).map(|(&at, &width)| padded(&name.segments[at], width));
+                gathered(template, name).zip(widths).map(|(segment, width)| padded(segment, width));
             let entry = segments.collect::<Vec<_>>().join(".");
             match why_no_file_name(&entry) {
                 None => Ok(entry),
-                Some(why) => {
-                    Err(format!("{} cannot be an entry of {path}: its name {why}", task.plan.show(name)))
-                }
+                Some(why) => Err(format!("{} cannot be an entry of {path}: its name {why}", show(name))),
             }
         };
 
         // Only a `*` that the program spells stands for the entry, not one in a variable's text.
         if local.0.iter().any(|piece| matches!(piece, Piece::Literal(text) if text.contains('*'))) {
-            let no_padding = vec![0; positions.len()];
             for (name, block) in entries {
-                let entry = entry_name(name, &no_padding)?;
+                let entry = entry_name(name, &[])?;
                 let fill = |piece: &Piece| match piece {
                     Piece::Literal(text) => Piece::Literal(text.replace('*', &entry)),
                     Piece::Variable(_) => piece.clone(),
@@ -165,15 +162,16 @@ impl<'a> Layout<'a> {
                 .map_or(Ok(()), |(folder, _)| self.add(folder.into(), Item::Folder));
         }
 
-        let width =
-            |&at: &usize| entries.iter().filter_map(|(name, _)| digit_count(&name.segments[at])).max();
-        let widths: Vec<usize> = positions.iter().map(|at| width(at).unwrap_or(0)).collect();
+        let widths = match task.plan.role(template.family) {
+            Role::Find(_) => Vec::new(),
+            _ => widths(template, entries),
+        };
         let mut list = String::new();
         for (name, block) in entries {
             let entry = format!("{path}/{}", entry_name(name, &widths)?);
             list.extend([&entry, "\n"]);
             self.add(entry, Item::Input(block))
-                .map_err(|why| format!("{why}, one of them {}", task.plan.show(name)))?;
+                .map_err(|why| format!("{why}, one of them {}", show(name)))?;
         }
         self.add(format!("{path}.list"), Item::List(list))?;
         self.add_argument(path, Item::Folder)
@@ -216,6 +214,22 @@ fn place(block: &Block, path: &Path, store: &Store, sharing: Sharing) -> io::Res
 
 fn write_file(path: &Path, bytes: &[u8], executable: bool) -> io::Result<()> {
     create(path, executable, Access::ReadOnly)?.write_all(bytes)
+}
+
+/// The segments that name an entry. The one `*` of a `find` or an `@` name stands for any number of them.
+fn gathered<'a>(template: &'a Template, entry: &'a Name) -> impl Iterator<Item = &'a Value> {
+    let is_gathered = |at: usize| !matches!(template.segments.get(at), Some(Segment::One(_)));
+    entry.segments.iter().enumerate().filter_map(move |(at, segment)| is_gathered(at).then_some(segment))
+}
+
+/// The most digits in each gathered segment.
+fn widths(template: &Template, entries: &[(Name, Block)]) -> Vec<usize> {
+    let mut widths = Vec::new();
+    for (at, segment) in entries.iter().flat_map(|(name, _)| gathered(template, name).enumerate()) {
+        widths.resize(widths.len().max(at + 1), 0);
+        widths[at] = widths[at].max(digit_count(segment).unwrap_or(0));
+    }
+    widths
 }
 
 /// The length of a segment that is made only of digits.

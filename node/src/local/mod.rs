@@ -14,6 +14,7 @@ mod layout;
 mod log_file;
 mod logs;
 mod runner;
+mod side_file;
 mod store;
 mod system;
 mod worker;

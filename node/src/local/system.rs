@@ -89,10 +89,11 @@ impl<'a> System<'a> {
 
     fn name(&self, Operand { position, entry, .. }: Operand) -> String {
         let Task { plan, rule, binding, alternative, inputs, .. } = self.task;
+        let template = &plan.rules[*rule].alternatives[*alternative][position];
         match &inputs[position] {
-            Input::Many(entries) => plan.show(&entries[entry].0),
+            Input::Many(entries) => plan.show_entry(template, &entries[entry].0),
             Input::One(_) => {
-                let name = plan.rules[*rule].alternatives[*alternative][position].name(binding);
+                let name = template.name(binding);
                 name.map_or_else(|_| "an input".to_owned(), |name| plan.show(&name))
             }
         }

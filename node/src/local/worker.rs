@@ -99,7 +99,7 @@ impl<'a> Worker<'a> {
         let mut log = machine.logs.begin(task);
 
         let made = self.launch(task, &layout, &mut workspace, &mut log, brake).and_then(|end| match end {
-            End::Exited(0) => collect(task, workspace.folder(), &layout.results, &machine.store),
+            End::Exited(0) => collect(task, &workspace, &layout.results, &machine.store),
             end => Err(io::Error::other(end.to_string())),
         });
         let failure = |error: io::Error| {
@@ -211,7 +211,9 @@ impl Machine {
             ("RIDE_CORES", task.cores.to_string()),
         ];
         let ours = ours.map(|(name, value)| (name.to_owned(), value));
-        let environment = rule.params.iter().cloned().chain(ours).collect();
+        let texts = rule.params.iter().cloned().chain(ours).map(|(name, value)| (name, value.into()));
+        // These stay the same for a worker's closures, so its resident shells have them from their start.
+        let environment = texts.chain([workspace.publish.setting(), workspace.labels.setting()]).collect();
         Launch {
             program,
             folder: workspace.folder().into(),

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use ride_executors::Overlay;
 
 use super::files::{self, Scratch};
+use super::side_file::SideFile;
 
 const INPUTS: &str = "inputs";
 const OVERLAY_SCRATCH: &str = "overlay";
@@ -20,6 +21,8 @@ pub struct Workspace {
     root: Scratch,
     run: PathBuf,
     has_overlay: bool,
+    pub publish: SideFile,
+    pub labels: SideFile,
 }
 
 impl Workspace {
@@ -27,7 +30,10 @@ impl Workspace {
         let root = Scratch::within(work);
         let run = root.path().join("run");
         files::make_private(&run)?;
-        Ok(Self { root, run, has_overlay: false })
+        let (publish, labels) = (SideFile::publish(root.path()), SideFile::labels(root.path()));
+        publish.clear()?;
+        labels.clear()?;
+        Ok(Self { root, run, has_overlay: false, publish, labels })
     }
 
     /// Where the code runs.
@@ -49,8 +55,10 @@ impl Workspace {
         merge(&self.root.path().join(INPUTS), &self.run)
     }
 
-    /// Leaves an empty folder for the next closure, whatever the last one did to it.
+    /// Leaves an empty folder and empty side files for the next closure, whatever the last one did to them.
     pub fn clear(&mut self) -> io::Result<()> {
+        self.publish.clear()?;
+        self.labels.clear()?;
         if std::mem::take(&mut self.has_overlay) {
             files::remove(&self.root.path().join(INPUTS))?;
             files::remove(&self.root.path().join(OVERLAY_SCRATCH))?;

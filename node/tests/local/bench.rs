@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use ride_closure::{
-    Claim, Code, Expr, Family, Name, Options, Output, Piece, Plan, Rule, Segment, Template, Text, Value,
+    Claim, Code, Expr, Family, Name, Options, Output, Piece, Plan, Role, Rule, Segment, Template, Text, Value,
 };
 use ride_node::local::{self, Logs, Runner, Store};
 use ride_overlay::{Member, NodeId};
@@ -232,6 +232,16 @@ impl Closure {
         };
         let entries = entries.iter().map(|(entry, block)| (name(entry), block.clone())).collect();
         self.add_input(template, local, Input::Many(Arc::new(entries)))
+    }
+
+    /// Gathers through the one `*` of a `find` or an `@` name.
+    pub fn gather_as(self, role: Role, local: &str, entries: &[(&str, Block)]) -> Self {
+        let mut closure = self.gather(local, entries);
+        let template = closure.rule().alternatives[0].last_mut().unwrap();
+        template.segments.truncate(1);
+        let family = template.family;
+        Arc::make_mut(&mut closure.0.plan).roles.insert(family, role);
+        closure
     }
 
     pub fn variable(mut self, name: &str, value: &str) -> Self {

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use ride_closure::{BinaryOp, Code, CodeFile, Expr, Op, Piece, Text};
+use ride_closure::{BinaryOp, Code, CodeFile, Expr, Op, Piece, Role, Text};
 use ride_site::{Block, Kind, Made};
 
 use crate::bench::{Bench, Closure, assert_says, code, eventually, inline, shell};
@@ -111,6 +111,20 @@ fn a_gather_is_a_folder_of_padded_entries_and_a_list() {
     let text = bench.text(shell("cat P.list P/* > Out").gather("P", &entries));
     assert_eq!(text, "P/008.x\nP/010.x\nP/011.10\nP/b.02\n8|x010|x11|10b|2");
     assert_eq!(bench.text(shell("ls P | cat - P.list > Out").gather("P", &[])), "");
+}
+
+#[test]
+fn a_publishers_gather_keeps_all_its_segments_and_a_find_has_whole_names() {
+    let bench = Bench::new();
+    let list = |role, names: &[&str]| {
+        let entries: Vec<_> = names.iter().map(|&name| (name, inline(""))).collect();
+        shell("cp P.list Out").gather_as(role, "P", &entries)
+    };
+    assert_eq!(bench.text(list(Role::Input(0), &["9|10", "10|2"])), "P/09.10\nP/10.02\n");
+    let find = || Role::Find("hot".into());
+    let found = bench.text(list(find(), &["A|9", "A|10", "A|10|x", "Soup"]));
+    assert_eq!(found, "P/A.9\nP/A.10\nP/A.10.x\nP/Soup\n");
+    assert_says(&bench.fault(list(find(), &["A|x/y"])).cause, &["A.'x/y' cannot be an entry of P"]);
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod confined;
 mod inputs;
 mod logs;
 mod processes;
+mod side_files;
 
 /// Supervisors are copies of this binary, and the test harness owns its `main`.
 #[used]

@@ -16,6 +16,7 @@ mod embedded;
 mod folder;
 mod janitor;
 pub mod local;
+mod log_merge;
 mod log_reader;
 mod net;
 mod node;

@@ -9,14 +9,15 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::client::{Client, ClientError};
-use crate::local::{LogChunk, LogCursor, LogRequest};
+use crate::local::{LogChunk, LogCursor, LogReply, LogRequest, LogRest};
+use crate::log_merge::Merge;
 
 const FOLLOW_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum LogEvent {
-    /// A piece of one closure's output. `closure` is its results' names.
-    Output { node: NodeId, closure: String, bytes: Vec<u8> },
+    /// A piece of one closure's output.
+    Output { node: NodeId, chunk: LogChunk },
     /// A member's logs could not be read. A whole sentence.
     Missing(String),
 }
@@ -35,6 +36,7 @@ struct Reading {
     following: watch::Receiver<bool>,
     events: mpsc::Sender<Result<LogEvent, ClientError>>,
     cursors: BTreeMap<NodeId, LogCursor>,
+    merge: Merge,
     reported: BTreeSet<NodeId>,
     has_shown: bool,
 }
@@ -43,9 +45,9 @@ impl LogReader {
     pub(crate) fn start(client: Client, job: JobId, name: Option<TypedName>, follow: bool) -> Self {
         let (sender, events) = mpsc::channel(64);
         let ((follow, following), (client, mut clients)) = (watch::channel(follow), watch::channel(client));
-        let (cursors, reported) = Default::default();
+        let (cursors, merge, reported) = Default::default();
         let mut reading =
-            Reading { job, name, following, events: sender, cursors, reported, has_shown: false };
+            Reading { job, name, following, events: sender, cursors, merge, reported, has_shown: false };
         let task = tokio::spawn(async move {
             loop {
                 let client = clients.borrow_and_update().clone();
@@ -79,22 +81,13 @@ impl LogReader {
 impl Reading {
     async fn read(&mut self, client: &Client) -> Result<(), ClientError> {
         loop {
-            // Read before the round, so that the last round begins after the follow has ended.
+            // Read before the pass, so that the last pass begins after the follow has ended.
             let follow = *self.following.borrow_and_update();
-            let mut more = false;
-            for node in client.members().await? {
-                // In a follow, one talkative node must not keep the others from their turn.
-                while self.read_piece(client, node).await? {
-                    more = true;
-                    if follow {
-                        break;
-                    }
-                }
-            }
+            self.pass(client, follow).await?;
             if !follow {
                 break;
             }
-            if !more {
+            if self.merge.is_empty() {
                 tokio::time::timeout(FOLLOW_PAUSE, self.following.changed()).await.ok();
             }
         }
@@ -109,24 +102,42 @@ impl Reading {
         Ok(())
     }
 
-    /// Returns whether the node has more at once.
-    async fn read_piece(&mut self, client: &Client, node: NodeId) -> Result<bool, ClientError> {
-        let cursor = self.cursors.entry(node).or_default().clone();
-        let reply =
-            match client.logs_of(node, LogRequest { job: self.job, name: self.name.clone(), cursor }).await {
-                Ok(reply) => reply,
-                Err(ClientError::Failed(cause)) => {
-                    self.report(node, &cause).await;
-                    return Ok(false);
-                }
-                Err(error) => return Err(error),
-            };
-        self.cursors.insert(node, reply.cursor);
-        for LogChunk { closure, bytes, .. } in reply.chunks {
-            self.has_shown = true;
-            self.events.send(Ok(LogEvent::Output { node, closure, bytes })).await.ok();
+    /// Reads every member to its end, and shows what is known to be next.
+    async fn pass(&mut self, client: &Client, follow: bool) -> Result<(), ClientError> {
+        let mut due = client.members().await?;
+        self.merge.begin_pass(&due);
+        while !due.is_empty() {
+            for node in due {
+                self.read_piece(client, node, follow).await?;
+            }
+            while let Some((node, chunk)) = self.merge.next(follow) {
+                self.has_shown = true;
+                self.events.send(Ok(LogEvent::Output { node, chunk })).await.ok();
+            }
+            due = self.merge.drained();
         }
-        Ok(reply.more)
+        Ok(())
+    }
+
+    async fn read_piece(&mut self, client: &Client, node: NodeId, follow: bool) -> Result<(), ClientError> {
+        if self.merge.holds(node) {
+            return Ok(());
+        }
+        let cursor = self.cursors.entry(node).or_default().clone();
+        match client.logs_of(node, LogRequest { job: self.job, name: self.name.clone(), cursor }).await {
+            Ok(LogReply { chunks, cursor, more }) => {
+                self.cursors.insert(node, cursor);
+                // In a follow, one talkative closure must not keep the others from their turn.
+                let talks = follow && chunks.last().is_some_and(|chunk| chunk.rest == LogRest::Unknown);
+                self.merge.add(node, chunks, more && !talks);
+            }
+            Err(ClientError::Failed(cause)) => {
+                self.merge.add(node, Vec::new(), false);
+                self.report(node, &cause).await;
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
     }
 
     async fn report(&mut self, node: NodeId, cause: &str) {

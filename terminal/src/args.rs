@@ -53,9 +53,36 @@ pub enum Command {
         /// Print the job's id and return; `ride wait` writes what it saves
         #[arg(long, conflicts_with = "dry_run")]
         detach: bool,
+        /// Start an open job, which takes closures and blocks from any terminal until `ride close`
+        #[arg(long, conflicts_with = "dry_run")]
+        open: bool,
+        /// Add the program to this open job, and return once the job has taken it
+        #[arg(long, value_name = "JOB", value_parser = job_id)]
+        #[arg(conflicts_with_all = ["open", "fail_fast", "resume", "dry_run"])]
+        into: Option<JobId>,
+    },
+    /// Add a block to an open job
+    Put {
+        #[arg(value_parser = job_id)]
+        job: JobId,
+        #[arg(value_parser = block_name)]
+        name: TypedName,
+        /// A file, a folder, or - for standard input
+        path: PathBuf,
+    },
+    /// Let an open job end, once nothing more can run
+    Close {
+        #[arg(value_parser = job_id)]
+        job: JobId,
     },
     /// Check a program, and run nothing
-    Check(Source),
+    Check {
+        #[command(flatten)]
+        source: Source,
+        /// Check it as `submit --open` and `submit --into` do, with every family open
+        #[arg(long)]
+        open: bool,
+    },
     /// Attach to a job, and write what it saves relative to the current folder
     Wait {
         #[arg(value_parser = job_id)]
@@ -81,7 +108,7 @@ pub enum Command {
         #[arg(short, long)]
         follow: bool,
     },
-    /// Print a block that is kept or saved
+    /// Print a block that is kept, saved or of an open family
     Get {
         #[arg(value_parser = job_id)]
         job: JobId,
@@ -90,8 +117,11 @@ pub enum Command {
         /// Write it here instead, which a folder needs
         #[arg(short, long, value_name = "PATH")]
         output: Option<PathBuf>,
+        /// Wait until the block exists, or never can
+        #[arg(short, long)]
+        wait: bool,
     },
-    /// Tell how a block was made, or what it waits for
+    /// Tell how a block was made and what holds it, or what it waits for
     Why {
         #[arg(value_parser = job_id)]
         job: JobId,
@@ -168,9 +198,14 @@ pub enum Selection {
 }
 
 fn selection(text: &str) -> Result<Selection, String> {
+    // To a published closure, its publisher's result is a family of its own.
+    let name = |text: &str| match text.starts_with('@') {
+        true => Ok(TypedName { family: text.to_owned(), segments: Default::default() }),
+        false => block_name(text),
+    };
     match text.strip_suffix(".*") {
-        Some(start) => block_name(start).map(Selection::Under),
-        None => block_name(text).map(Selection::One),
+        Some(start) => name(start).map(Selection::Under),
+        None => name(text).map(Selection::One),
     }
 }
 

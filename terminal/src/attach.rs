@@ -29,7 +29,7 @@ pub const TRANSFERS_MAX: usize = 16;
 const QUEUE_MAX: usize = 4096;
 const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
 /// Before each new try of the final saves. Together they outlast the eviction of a keeper that has gone silent.
-const RELIST_PAUSES: [Duration; 5] = [ms(500), ms(1500), ms(3000), ms(5000), ms(6000)];
+pub const RELIST_PAUSES: [Duration; 5] = [ms(500), ms(1500), ms(3000), ms(5000), ms(6000)];
 /// The saves are written by then, so it is not worth a long wait to say so.
 const COLLECT_TIME_MAX: Duration = Duration::from_secs(5);
 

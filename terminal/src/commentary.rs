@@ -12,7 +12,8 @@ use crate::{output, report};
 pub struct Commentary {
     display: Display,
     submitted: Option<Instant>,
-    resume_command: String,
+    /// The option by which the user's other commands would find the job, or nothing.
+    dir: String,
     /// The last status, and when it came.
     latest: Option<(JobStatus, Instant)>,
     /// The results, closures and causes of the failures that were shown. Each generation lists them anew.
@@ -21,12 +22,12 @@ pub struct Commentary {
 }
 
 impl Commentary {
-    pub fn new(Attachment { job, submitted, dir, .. }: &Attachment) -> Self {
+    pub fn new(Attachment { submitted, dir, .. }: &Attachment) -> Self {
         let dir = dir.as_ref().map(|dir| format!(" --dir {}", dir.display())).unwrap_or_default();
         Self {
             display: Display::new(),
             submitted: *submitted,
-            resume_command: format!("ride resume {job}{dir}"),
+            dir,
             latest: None,
             failures: HashSet::new(),
             remark: None,
@@ -40,10 +41,20 @@ impl Commentary {
         if recoveries.is_some_and(|recoveries| status.recoveries > recoveries) {
             output::note(&format!("job {job} has lost a node, and goes on from the results that survive"));
         }
+        match (before.is_some_and(|before| before.is_open), status.is_open) {
+            (false, true) => {
+                output::note(&format!("job {job} is open; `ride close {job}{}` lets it end", self.dir));
+            }
+            (true, false) if !status.state.has_ended() => output::note(&format!("job {job} has been closed")),
+            _ => {}
+        }
         let was_suspended = before.is_some_and(|before| before.state == JobState::Suspended);
         match status.state {
             JobState::Suspended if !was_suspended => {
-                output::note(&format!("job {job} is suspended; `{}` lets it go on", self.resume_command));
+                output::note(&format!(
+                    "job {job} is suspended; `ride resume {job}{}` lets it go on",
+                    self.dir
+                ));
             }
             JobState::Running if was_suspended => output::note(&format!("job {job} goes on")),
             _ => {}

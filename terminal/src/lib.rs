@@ -3,6 +3,7 @@
 //! Results go to standard output; progress and errors go to standard error. Nothing here prints with
 //! `println!` or `eprintln!`, which panic on a closed pipe: see [`output`].
 
+mod additions;
 mod args;
 mod attach;
 mod clean;
@@ -12,6 +13,7 @@ mod control;
 mod disk;
 mod dry_run;
 mod error;
+mod get;
 mod host;
 mod listings;
 mod logs;
@@ -25,6 +27,7 @@ mod saves;
 mod submit;
 mod target;
 mod text;
+mod upload;
 
 use std::process::ExitCode;
 
@@ -55,14 +58,23 @@ pub fn main() -> ExitCode {
 async fn dispatch(Cli { command, place, json }: Cli) -> Result<()> {
     match command {
         Command::Run { job, nodes, slots } => submit::run(&place, &job, nodes, slots, json).await,
-        Command::Submit { job, detach } => submit::submit(&place, &job, detach, json).await,
-        Command::Check(source) => program::check(&source, json),
+        Command::Submit { job: args, into: Some(job), detach, .. } => {
+            additions::submit_into(&place, job, &args.source, detach, json).await
+        }
+        Command::Submit { job, open, detach, .. } => {
+            submit::submit(&place, &job, open.into(), detach, json).await
+        }
+        Command::Put { job, name, path } => additions::put(&place, job, name, &path, json).await,
+        Command::Close { job } => control::control(&place, job, Control::Close, json).await,
+        Command::Check { source, open } => program::check(&source, open.into(), json),
         Command::Wait { job } => control::wait(&place, job, json).await,
         Command::Cancel { job } => control::control(&place, job, Control::Cancel, json).await,
         Command::Suspend { job } => control::control(&place, job, Control::Suspend, json).await,
         Command::Resume { job } => control::control(&place, job, Control::Resume, json).await,
         Command::Clean { jobs, all } => clean::clean(&place, jobs, all, json).await,
-        Command::Get { job, name, output } => control::get(&place, job, name, output.as_deref()).await,
+        Command::Get { job, name, output, wait } => {
+            get::get(&place, job, name, output.as_deref(), wait).await
+        }
         Command::Jobs => listings::jobs(&place, json).await,
         Command::Status { job } => listings::status(&place, job, json).await,
         Command::Nodes => listings::nodes(&place, json).await,

@@ -23,7 +23,7 @@ pub async fn jobs(place: &Place, json: bool) -> Result<()> {
     let row = |status: &JobStatus| {
         [
             status.job.to_string(),
-            report::state(status.state).to_owned(),
+            report::state(status.state).to_owned() + if status.is_open { ",open" } else { "" },
             text::date(status.submitted_at),
             text::duration(status.elapsed),
             status.closures.ran.to_string(),
@@ -152,6 +152,7 @@ fn job_json(status: &JobStatus) -> Value {
     let mut value = json!(report::Outcome::of(status));
     value["closures"] = json!(status.closures);
     value["recoveries"] = json!(status.recoveries);
+    value["open"] = json!(status.is_open);
     value["file"] = json!(status.file);
     value["submitted"] = json!(text::date(status.submitted_at));
     value["remark"] = json!(status.remark);
@@ -162,7 +163,8 @@ fn rule_row(rule: &RuleStatus) -> [String; 11] {
     let counts = rule.closures;
     let cell = |count: u64| if count == 0 { "-".to_owned() } else { count.to_string() };
     [
-        rule.line.to_string(),
+        // The row of the published closures has no line.
+        cell(rule.line.into()),
         rule.title.clone(),
         report::total(rule),
         cell(counts.ran),
@@ -177,16 +179,17 @@ fn rule_row(rule: &RuleStatus) -> [String; 11] {
 }
 
 fn explanation_json(explanation: &Explanation) -> Value {
-    let Explanation { name, state, closures, node, inputs, waits_for, size, elapsed, fault, .. } =
+    let Explanation { name, state, closures, node, inputs, waits_for, size, elapsed, fault, held_by } =
         explanation;
     json!({
         "name": name, "state": state, "closures": closures, "node": node, "inputs": inputs,
         "waits_for": waits_for, "size": size, "seconds": elapsed.map(report::seconds), "fault": fault,
+        "held_by": held_by,
     })
 }
 
-fn explanation_text(explanation: &Explanation, job_ended: bool) -> String {
-    let Explanation { name, state, closures, node, inputs, waits_for, size, elapsed, fault, .. } =
+pub fn explanation_text(explanation: &Explanation, job_ended: bool) -> String {
+    let Explanation { name, state, closures, node, inputs, waits_for, size, elapsed, fault, held_by } =
         explanation;
     let verdict = match state {
         BlockState::Unknown => "is no result of any rule",
@@ -208,6 +211,7 @@ fn explanation_text(explanation: &Explanation, job_ended: bool) -> String {
     field(&mut shown, "node", node.as_deref().unwrap_or_default());
     field(&mut shown, "time", &elapsed.map(text::duration).unwrap_or_default());
     field(&mut shown, "size", &size.map(|size| text::count(size, "byte")).unwrap_or_default());
+    held_by.iter().for_each(|holder| field(&mut shown, "held by", holder));
     if let Some(fault) = fault {
         field(&mut shown, "cause", &fault.cause);
         report::evidence(&mut shown, fault);

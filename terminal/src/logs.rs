@@ -8,6 +8,7 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use ride_node::LogEvent;
+use ride_node::local::LogRest;
 use ride_overlay::NodeId;
 use ride_site::{BlockState, JobId, TypedName};
 use serde_json::json;
@@ -67,9 +68,11 @@ async fn read(
         loop {
             tokio::select! {
                 event = reader.next() => match event? {
-                    Some(LogEvent::Output { node, closure, bytes }) => {
+                    Some(LogEvent::Output { node, chunk }) => {
                         silent = false;
-                        output::print(printer.take(Speaker { closure, node }, &bytes))?;
+                        let (closure, round, log) = (chunk.closure, chunk.turn.round, chunk.log);
+                        let speaker = Speaker { closure, round, node, log };
+                        output::print(printer.take(speaker, &chunk.bytes, chunk.rest == LogRest::Nothing))?;
                     }
                     // A job outlives its nodes, and whoever follows it has had what they printed.
                     Some(LogEvent::Missing(why)) if live => output::note(&why),
@@ -95,7 +98,9 @@ async fn read(
     if silent {
         // A mistake must not pass for a closure that printed nothing.
         target.known(contact, job).await?;
-        if let Some(name) = name
+        if let Some(name) = name.filter(|name| may_be_private(name)) {
+            output::note(&format!("no closure that makes {} has printed anything", text::name(name)));
+        } else if let Some(name) = name
             && explain(contact, job, name.clone()).await?.state == BlockState::Unknown
         {
             return Err(Error::failed(format!("{} is no result of any rule of job {job}", text::name(name))));
@@ -112,19 +117,26 @@ async fn end_of_output(
     name: Option<&TypedName>,
 ) -> Result<()> {
     // A name may be forgotten for a moment, while its job recovers from a loss.
-    use BlockState::{Forgotten, Ready, Running, Waiting};
-    while !target.known(contact, job).await?.state.has_ended() {
-        if let Some(name) = name
-            && !matches!(
-                explain(contact, job, name.clone()).await?.state,
-                Waiting | Ready | Running | Forgotten
-            )
-        {
-            break;
+    use BlockState::{Forgotten, Ready, Running, Unknown, Waiting};
+    loop {
+        let status = target.known(contact, job).await?;
+        if status.state.has_ended() {
+            return Ok(());
+        }
+        if let Some(name) = name.filter(|name| !may_be_private(name)) {
+            match explain(contact, job, name.clone()).await?.state {
+                Waiting | Ready | Running | Forgotten => {}
+                Unknown if status.is_open => {}
+                _ => return Ok(()),
+            }
         }
         tokio::time::sleep(POLL_INTERVAL).await;
     }
-    Ok(())
+}
+
+/// Any number of publications may have a block of such a name, and no site answers for them all.
+fn may_be_private(name: &TypedName) -> bool {
+    name.family.starts_with(['_', '@'])
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -137,7 +149,10 @@ enum Format {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Speaker {
     closure: String,
+    round: Option<i64>,
     node: NodeId,
+    /// Closures in loops and publications share their names.
+    log: u64,
 }
 
 struct Printer {
@@ -150,7 +165,7 @@ struct Printer {
 
 impl Printer {
     /// What to print now.
-    fn take(&mut self, speaker: Speaker, bytes: &[u8]) -> Vec<u8> {
+    fn take(&mut self, speaker: Speaker, bytes: &[u8], is_last: bool) -> Vec<u8> {
         if !speaker.closure.starts_with(&self.start) && !speaker.closure.contains(&format!(" {}", self.start))
         {
             return Vec::new();
@@ -167,8 +182,10 @@ impl Printer {
                 line.clear();
             }
         }
-        if !line.is_empty() {
-            self.unfinished.insert(speaker, line);
+        match line.is_empty() {
+            true => {}
+            false if is_last => self.format.line(&mut out, &speaker, &line),
+            false => _ = self.unfinished.insert(speaker, line),
         }
         out
     }
@@ -181,14 +198,17 @@ impl Printer {
 }
 
 impl Format {
-    fn line(self, out: &mut Vec<u8>, Speaker { closure, node }: &Speaker, line: &[u8]) {
+    fn line(self, out: &mut Vec<u8>, Speaker { closure, round, node, .. }: &Speaker, line: &[u8]) {
         let text = || String::from_utf8_lossy(line.strip_suffix(b"\r").unwrap_or(line));
         if let Self::Lines { labelled: true, .. } = self {
-            out.extend(format!("{} | ", harmless(closure)).bytes());
+            let round = round.map(|round| format!(" in round {round}")).unwrap_or_default();
+            out.extend(format!("{}{round} | ", harmless(closure)).bytes());
         }
         match self {
             Self::Json => out.extend(
-                json!({ "closure": closure, "node": node.to_string(), "line": text() }).to_string().bytes(),
+                json!({ "closure": closure, "round": round, "node": node.to_string(), "line": text() })
+                    .to_string()
+                    .bytes(),
             ),
             Self::Lines { harmless: true, .. } => out.extend(harmless_output(&text()).bytes()),
             Self::Lines { harmless: false, .. } | Self::Bytes => out.extend(line),
@@ -207,9 +227,10 @@ mod tests {
         let mut printer = Printer { format, start: String::new(), unfinished: BTreeMap::new() };
         let pieces: [(_, &[u8]); 4] =
             [("A", b"caf\xc3"), ("B", b"b\x07\r\n\nend"), ("A", b"\xa9"), ("A", b"\n")];
-        let speaker = |closure: &str| Speaker { closure: closure.to_owned(), node: NodeId(1) };
+        let speaker =
+            |closure: &str| Speaker { closure: closure.to_owned(), round: None, node: NodeId(1), log: 0 };
         let mut out: Vec<_> =
-            pieces.iter().flat_map(|(closure, bytes)| printer.take(speaker(closure), bytes)).collect();
+            pieces.iter().flat_map(|(closure, bytes)| printer.take(speaker(closure), bytes, false)).collect();
         out.extend(printer.finish());
         assert_eq!(String::from_utf8(out).unwrap(), "B | b\\u{7}\nB | \nA | café\nB | end\n");
     }

@@ -18,23 +18,36 @@ pub struct Program {
     pub folder: PathBuf,
 }
 
+/// Whether a program is for an open job.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Openness {
+    Closed,
+    Open,
+}
+
+impl From<bool> for Openness {
+    fn from(is_open: bool) -> Self {
+        if is_open { Self::Open } else { Self::Closed }
+    }
+}
+
 impl Program {
     /// Shows the errors and warnings on standard error.
-    pub fn read(source: &Source) -> Result<Self> {
-        let program = compile(source)?;
+    pub fn read(source: &Source, openness: Openness) -> Result<Self> {
+        let program = compile(source, openness)?;
         output::say(&diagnostics(&program).render(console::colors_enabled_stderr()));
         program.map_err(|_| Error::silent(Exit::Refused))
     }
 }
 
-pub fn check(source: &Source, json: bool) -> Result<()> {
+pub fn check(source: &Source, openness: Openness, json: bool) -> Result<()> {
     if json {
-        let program = compile(source)?;
+        let program = compile(source, openness)?;
         let printed = output::print_json(diagnostics(&program));
         return program.map_err(|_| Error::silent(Exit::Refused)).and(printed);
     }
-    let plan = Program::read(source)?.compiled.plan;
-    let rules = text::count(plan.rules.len() as u64, "rule");
+    let plan = Program::read(source, openness)?.compiled.plan;
+    let rules = text::count(plan.rules.iter().filter(|rule| !rule.hidden).count() as u64, "rule");
     output::print(format!("{}: {rules}, no errors\n", text::harmless(&plan.file)))
 }
 
@@ -44,7 +57,7 @@ fn diagnostics(verdict: &Verdict) -> &Diagnostics {
     verdict.as_ref().map_or_else(|errors| errors, |program| &program.compiled.warnings)
 }
 
-fn compile(source: &Source) -> Result<Verdict> {
+fn compile(source: &Source, openness: Openness) -> Result<Verdict> {
     let (name, bytes) = if source.file == Path::new("-") {
         ("<stdin>".into(), read_bounded(io::stdin()))
     } else {
@@ -53,7 +66,11 @@ fn compile(source: &Source) -> Result<Verdict> {
     let bytes = bytes.map_err(|error| Error::refused(format!("cannot read {name}: {error}")))?;
     let text = decode(&bytes).map_err(|why| Error::refused(format!("{name} {why}; save it as UTF-8")))?;
     let mut disk = Disk { program_folder: source.file.parent().unwrap_or(Path::new("")).to_owned() };
-    let compiled = ride_closure::compile(&name, text, &source.sets, &mut disk);
+    let compile = match openness {
+        Openness::Closed => ride_closure::compile,
+        Openness::Open => ride_closure::compile_open,
+    };
+    let compiled = compile(&name, text, &source.sets, &mut disk);
     Ok(compiled.map(|compiled| Program { compiled, folder: disk.program_folder }))
 }
 

@@ -82,7 +82,7 @@ fn most_active(rules: &[RuleStatus]) -> Vec<&RuleStatus> {
 fn draw(bar: &ProgressBar, rule: &RuleStatus, title_width: usize) {
     let counts = &rule.closures;
     let ended = counts.ran + counts.reused + counts.failed + counts.skipped;
-    // A standing query's total is unknown until it is complete, so its bar is of the closures seen so far.
+    // While the total is unknown, the bar is of the closures seen so far.
     let seen = ended + counts.running + counts.ready + counts.waiting + u64::from(!rule.complete);
     bar.update(|state| {
         state.set_len(rule.total.unwrap_or(seen));

@@ -63,7 +63,7 @@ pub fn state(state: JobState) -> &'static str {
     }
 }
 
-/// A standing query's is not known until it is complete.
+/// That of a standing query, of a rule in a loop and of the published closures is not known until they are complete.
 pub fn total(rule: &RuleStatus) -> String {
     rule.total.map_or("?".to_owned(), |total| total.to_string())
 }
@@ -81,7 +81,8 @@ pub fn headline(status: &JobStatus) -> String {
         parts.push(format!("on {} nodes", status.nodes.len()));
     }
     let (state, elapsed) = (state(status.state), text::duration(status.elapsed));
-    format!("job {} {state} {preposition} {elapsed}: {}", status.job, parts.join(", "))
+    let open = if status.is_open { " and open" } else { "" };
+    format!("job {} {state}{open} {preposition} {elapsed}: {}", status.job, parts.join(", "))
 }
 
 /// Each count that is not zero, but for `ran`: `2 running`, `1 failed`.

@@ -3,33 +3,31 @@
 use std::cell::Cell;
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
-use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use futures::{StreamExt, TryStreamExt};
-use ride_closure::{Compiled, Plan};
-use ride_node::{Client, ClientError};
-use ride_site::{Block, Control, JobId, Reply, Request, Submission};
+use ride_closure::Plan;
+use ride_node::Client;
+use ride_site::{Control, JobId, Reply, Request, Submission};
 use tokio::signal::unix::SignalKind;
 
 use crate::args::{JobArgs, Place};
-use crate::attach::{Attachment, Ending, Interrupts, TRANSFERS_MAX, attach};
+use crate::attach::{Attachment, Ending, Interrupts, attach};
 use crate::contact::{Contact, Patience, ask};
 use crate::error::{Error, Exit, Result};
 use crate::host::Host;
-use crate::program::Program;
+use crate::program::{Openness, Program};
 use crate::runs::{HALT_TIME_MAX, Inheritance, Record, Run, Runs};
 use crate::target::slowly;
+use crate::upload::Files;
 use crate::{dry_run, output, target, text};
 
 /// A job that is about to be submitted.
 struct Draft<'a> {
     args: &'a JobArgs,
     plan: Arc<Plan>,
-    code_files: Vec<PathBuf>,
-    loads: Vec<String>,
+    files: Files,
     interrupts: Interrupts,
 }
 
@@ -44,8 +42,11 @@ pub async fn run(
         return Err(Error::refused("`ride run` starts its own nodes; `ride submit` takes a ticket"));
     }
     // The nodes end with this process, so a polite kill had better leave a record of the job.
-    let mut draft =
-        Draft::new(args, Program::read(&args.source)?, &[SignalKind::interrupt(), SignalKind::terminate()])?;
+    let mut draft = Draft::new(
+        args,
+        Program::read(&args.source, Openness::Closed)?,
+        &[SignalKind::interrupt(), SignalKind::terminate()],
+    )?;
     let (runs, slots) = (Runs::at(place), slots.unwrap_or_else(ride_node::default_slots));
     if args.dry_run {
         return run_dry(&runs, draft, slots, json).await;
@@ -84,17 +85,20 @@ async fn run_dry(runs: &Runs, mut draft: Draft<'_>, slots: u32, json: bool) -> R
     dry_run::report(&ending?.status, json)
 }
 
-pub async fn submit(place: &Place, args: &JobArgs, detach: bool, json: bool) -> Result<()> {
-    let program = Program::read(&args.source)?;
+pub async fn submit(
+    place: &Place,
+    args: &JobArgs,
+    openness: Openness,
+    detach: bool,
+    json: bool,
+) -> Result<()> {
+    let program = Program::read(&args.source, openness)?;
     let contact = target::node(place).await?.with(Patience::ForNode).await;
     let mut draft = Draft::new(args, program, &[SignalKind::interrupt()])?;
     let submitted = Some(Instant::now());
     let job = draft.admit(&contact).await?;
     if detach {
-        return match json {
-            true => output::print_json(&serde_json::json!({ "job": job.to_string() })),
-            false => output::print(format!("{job}\n")),
-        };
+        return print_id(job, json);
     }
     if !args.dry_run {
         output::say(&format!("job {job} runs {}\n", text::harmless(&draft.plan.file)));
@@ -118,9 +122,8 @@ pub async fn submit(place: &Place, args: &JobArgs, detach: bool, json: bool) -> 
 
 impl<'a> Draft<'a> {
     fn new(args: &'a JobArgs, program: Program, signals: &[SignalKind]) -> Result<Self> {
-        let Compiled { plan, loads, .. } = program.compiled;
-        let code_files = plan.code_files.iter().map(|file| program.folder.join(&file.path)).collect();
-        Ok(Self { args, plan: Arc::new(plan), code_files, loads, interrupts: Interrupts::on(signals)? })
+        let (files, plan) = (Files::of(&program), Arc::new(program.compiled.plan));
+        Ok(Self { args, plan, files, interrupts: Interrupts::on(signals)? })
     }
 
     async fn start(&mut self, runs: &Runs, run: &mut Run, lock: File, slots: u32) -> Result<Host> {
@@ -152,13 +155,11 @@ impl<'a> Draft<'a> {
 
     /// An interrupt during admission cancels the job as soon as it has an id.
     async fn admit(&mut self, contact: &Contact) -> Result<JobId> {
-        let Self { args, plan, code_files, loads, interrupts } = self;
-        let (token, submitted_at) = (RandomState::new().hash_one(()), now());
+        let Self { args, plan, files, interrupts } = self;
+        let (token, submitted_at) = (token(), now());
         let is_sent = Cell::new(false);
         let submit = async |client: &Client| {
-            let code_files = upload(client, code_files.iter().cloned()).await?;
-            let blocks = upload(client, loads.iter().map(PathBuf::from)).await?;
-            let loads = loads.iter().cloned().zip(blocks).collect();
+            let (code_files, loads) = files.upload(client).await?;
             let (plan, fail_fast, reuse) = (plan.clone(), args.fail_fast, args.reuse());
             let submission = Submission { token, plan, code_files, loads, fail_fast, reuse, submitted_at };
             is_sent.set(true);
@@ -194,12 +195,16 @@ impl<'a> Draft<'a> {
     }
 }
 
-async fn upload(client: &Client, paths: impl Iterator<Item = PathBuf>) -> Result<Vec<Block>> {
-    let uploads = futures::stream::iter(paths).map(|path| async move { client.upload(&path).await });
-    uploads.buffered(TRANSFERS_MAX).try_collect().await.map_err(|error| match error {
-        ClientError::Failed(why) => Error::refused(why),
-        other => other.into(),
-    })
+pub fn print_id(job: JobId, json: bool) -> Result<()> {
+    match json {
+        true => output::print_json(&serde_json::json!({ "job": job.to_string() })),
+        false => output::print(format!("{job}\n")),
+    }
+}
+
+/// A random number, by which the voters know a request that is repeated.
+pub fn token() -> u64 {
+    RandomState::new().hash_one(())
 }
 
 fn now() -> u64 {

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::files::{self, Context};
 use super::lock;
 use super::log_file::LogFile;
+use super::turn::Turn;
 
 /// Once a job's logs on this node take this much, no further try gets one.
 const JOB_BYTES_MAX: u64 = 256 << 20;
@@ -61,8 +62,22 @@ pub struct LogChunk {
     pub closure: String,
     /// Counts from 0.
     pub try_number: u32,
-    /// Output as the code wrote it, or a line that says how much was dropped.
+    /// Tells this try's log from the others on its node.
+    pub log: u64,
+    pub turn: Turn,
+    /// Output as the code wrote it, or a line that says how much was dropped. Only a log's last chunk may be empty.
     pub bytes: Vec<u8>,
+    pub rest: LogRest,
+}
+
+/// What a log has after a chunk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LogRest {
+    Nothing,
+    /// More, which did not fit in the reply.
+    Written,
+    /// Its closure is running.
+    Unknown,
 }
 
 pub struct Logs {
@@ -84,6 +99,8 @@ struct Ledger {
 struct Heading {
     closure: String,
     try_number: u32,
+    #[serde(default)]
+    turn: Turn,
     /// The family and segments of each result. `None` for the notice of the job's cap, which every reader gets.
     results: Option<Vec<(String, Binding)>>,
 }
@@ -221,7 +238,8 @@ impl Log<'_> {
         let mut ledger = lock(&shared);
         if ledger.bytes >= self.logs.job_bytes_max {
             if !std::mem::replace(&mut ledger.closed, true) {
-                let heading = Heading { closure: "later closures".to_owned(), try_number: 0, results: None };
+                let closure = "later closures".to_owned();
+                let heading = Heading { closure, try_number: 0, turn: Turn::now(), results: None };
                 let cap = self.logs.job_bytes_max;
                 let notice = format!(
                     "[ride: output dropped, since the job's logs on this node reached {cap} bytes]\n"
@@ -235,8 +253,12 @@ impl Log<'_> {
             Some((plan.families.get(pattern.family.0 as usize)?.clone(), pattern.segments))
         };
         let results = Some(plan.rules[*rule].results.iter().filter_map(pattern).collect());
-        let heading =
-            Heading { closure: plan.show_results(*rule, binding), try_number: *try_number, results };
+        let heading = Heading {
+            closure: plan.show_results(*rule, binding),
+            try_number: *try_number,
+            turn: Turn::of(self.task),
+            results,
+        };
         let (id, file) = self.logs.add(*job, &heading, bytes)?;
         ledger.bytes += FILE_BYTES + file.held();
         ledger.running.insert(id);
@@ -309,23 +331,29 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn read_log(&mut self, id: u64, Heading { closure, try_number, .. }: Heading, mut offset: u64) {
+    fn read_log(&mut self, id: u64, Heading { closure, try_number, turn, .. }: Heading, mut offset: u64) {
         let ledger = lock(&self.logs.ledgers).get(&self.job).cloned();
         let ledger = ledger.as_deref().map(lock);
         let path = self.logs.logs_of(self.job).join(id.to_string());
         let read = LogFile::open(&path).and_then(|file| {
             let bytes = file.read(&mut offset, self.room)?;
-            if offset < file.total() || ledger.is_some_and(|ledger| ledger.running.contains(&id)) {
-                self.cursor.unfinished.push((id, offset));
-            }
-            Ok(bytes)
+            let rest = match ledger.is_some_and(|ledger| ledger.running.contains(&id)) {
+                true => LogRest::Unknown,
+                false if offset < file.total() => LogRest::Written,
+                false => LogRest::Nothing,
+            };
+            Ok((bytes, rest))
         });
         // One damaged log must not hide the others.
-        let bytes =
-            read.unwrap_or_else(|error| format!("[ride: cannot read {}: {error}]\n", path.display()).into());
-        if !bytes.is_empty() {
-            self.room = self.room.saturating_sub(closure.len() + bytes.len());
-            self.chunks.push(LogChunk { closure, try_number, bytes });
+        let (bytes, rest) = read.unwrap_or_else(|error| {
+            (format!("[ride: cannot read {}: {error}]\n", path.display()).into(), LogRest::Nothing)
+        });
+        if rest != LogRest::Nothing {
+            self.cursor.unfinished.push((id, offset));
+        }
+        if !bytes.is_empty() || rest == LogRest::Nothing {
+            self.room = self.room.saturating_sub(size_of::<LogChunk>() + closure.len() + bytes.len());
+            self.chunks.push(LogChunk { closure, try_number, log: id, turn, bytes, rest });
         }
     }
 }

@@ -17,6 +17,7 @@ mod runner;
 mod side_file;
 mod store;
 mod system;
+mod turn;
 mod worker;
 mod workspace;
 
@@ -25,10 +26,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use archive::{pack, unpack, unpack_inline, unpack_to_writer};
 pub(crate) use files::is_disk_full;
 pub use files::remove;
-pub use logs::{LogChunk, LogCursor, LogReply, LogRequest, Logs};
+pub use logs::{LogChunk, LogCursor, LogReply, LogRequest, LogRest, Logs};
 pub use ride_executors::supervise_if_asked;
 pub use runner::Runner;
 pub use store::Store;
+pub use turn::Turn;
 
 /// A panic fails one closure. What it had locked stays sound, so the others carry on.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

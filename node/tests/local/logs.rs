@@ -15,7 +15,7 @@ fn read(logs: &Logs, name: Option<&str>, cursor: &mut LogCursor) -> String {
     let (mut text, mut heading) = (String::new(), String::new());
     for _ in 0..100 {
         let reply = logs.read(&LogRequest { job: JOB, name: name.clone(), cursor: cursor.clone() }).unwrap();
-        for chunk in reply.chunks {
+        for chunk in reply.chunks.into_iter().filter(|chunk| !chunk.bytes.is_empty()) {
             let next = format!("<{} {}>", chunk.closure, chunk.try_number);
             if next != heading {
                 text += &next;

@@ -7,6 +7,7 @@
 //!
 //! The crate knows nothing of nodes, and treats blocks as opaque.
 
+pub mod catalog;
 mod census;
 mod entry;
 mod holes;

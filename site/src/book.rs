@@ -4,12 +4,13 @@
 //! Damage costs only the records that it touches.
 
 use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{JobId, codec};
+use crate::{JobId, Tier, codec};
 
 const MARK: [u8; 2] = *b"Ri";
 const HEAD_BYTES: usize = 12;
@@ -27,6 +28,8 @@ pub enum Book {
     Record(JobId),
     /// A job's receipts since the checkpoint of this epoch.
     Receipts(JobId, u64),
+    /// The blocks of a job that were listed for the catalog.
+    Names(JobId, Tier),
 }
 
 /// The sound part of a book.
@@ -41,14 +44,14 @@ impl Book {
     /// a migration.
     const VERSION: u16 = 1;
 
-    /// Receipts are many, so they are compact. The rest name their fields, so that they can gain some.
+    /// Receipts and names are many, so they are compact. The rest name their fields, so that they can gain some.
     fn is_compact(self) -> bool {
-        matches!(self, Self::Receipts(..))
+        matches!(self, Self::Receipts(..) | Self::Names(..))
     }
 
     pub(crate) fn job(self) -> Option<JobId> {
         match self {
-            Self::Record(job) | Self::Receipts(job, _) => Some(job),
+            Self::Record(job) | Self::Receipts(job, _) | Self::Names(job, _) => Some(job),
             Self::Council | Self::View | Self::Stock => None,
         }
     }
@@ -69,6 +72,17 @@ impl Book {
         let mut bytes = Vec::new();
         self.write(value, &mut bytes);
         bytes
+    }
+
+    /// The values of the sound records of this version, each with where its record lies.
+    pub(crate) fn records(bytes: &[u8]) -> impl Iterator<Item = (Range<usize>, &[u8])> {
+        let mut from = 0;
+        let all = std::iter::from_fn(move || {
+            let (at, (version, value)) = (from..bytes.len()).find_map(|at| Some((at, record(&bytes[at..])?)))?;
+            from = at + HEAD_BYTES + value.len();
+            Some((version == Self::VERSION).then_some((at..from, value)))
+        });
+        all.flatten()
     }
 
     /// Fails only if a later version of the program wrote the book.
@@ -124,6 +138,8 @@ impl fmt::Display for Book {
             Self::Stock => f.write_str("stock"),
             Self::Record(job) => write!(f, "record-{job}"),
             Self::Receipts(job, epoch) => write!(f, "receipts-{job}-{epoch}"),
+            Self::Names(job, Tier::Plain) => write!(f, "names-{job}"),
+            Self::Names(job, Tier::Prized) => write!(f, "names-{job}-prized"),
         }
     }
 }
@@ -139,6 +155,8 @@ impl FromStr for Book {
             ["stock"] => Ok(Self::Stock),
             ["record", job] => Ok(Self::Record(JobId(number(job)?))),
             ["receipts", job, epoch] => Ok(Self::Receipts(JobId(number(job)?), number(epoch)?)),
+            ["names", job] => Ok(Self::Names(JobId(number(job)?), Tier::Plain)),
+            ["names", job, "prized"] => Ok(Self::Names(JobId(number(job)?), Tier::Prized)),
             _ => Err(()),
         }
     }
@@ -197,9 +215,9 @@ mod tests {
 
     #[test]
     fn names_are_read_back() {
-        for book in
-            [Book::Council, Book::View, Book::Stock, Book::Record(JobId(7)), Book::Receipts(JobId(7), 9)]
-        {
+        let names = [Tier::Plain, Tier::Prized].map(|tier| Book::Names(JobId(7), tier));
+        let others = [Book::Council, Book::View, Book::Stock, Book::Record(JobId(7)), Book::Receipts(JobId(7), 9)];
+        for book in others.into_iter().chain(names) {
             assert_eq!(book.to_string().parse(), Ok(book));
         }
         assert_eq!("council.damaged".parse::<Book>(), Err(()));

@@ -48,6 +48,7 @@ impl Site {
         let nothing = Answer { rank: 0, reply: Reply::Done };
         let answer = match request {
             Request::Watch { job, seen } => return self.counter.watchers.push((asker, job, seen)),
+            Request::Find(find) => return self.inquire(now, asker, find, out),
             Request::Jobs(only) => {
                 let jobs = self.jobs.iter().filter(|(id, _)| only.is_none_or(|only| only == **id));
                 let jobs = jobs.filter(|(id, job)| self.core.docket.runs(**id, job.tag().generation));
@@ -233,6 +234,10 @@ impl Site {
                         block.map_or_else(|| Some(not_held(&name).into()), |block| last(Reply::Block(block)))
                     }
                 })
+            }
+            Request::Find(find) => {
+                find.job.map(entry).transpose()?;
+                Err(ranked(0, Reply::Done))
             }
             Request::Why { job, .. } => {
                 entry(job)?;

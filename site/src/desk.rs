@@ -130,6 +130,8 @@ impl Site {
     }
 
     pub(crate) fn ask_again(&mut self) {
+        self.inquiries.clear();
+        self.relays.enter_era(self.core.view.era());
         mem::take(&mut self.desk.open).into_values().for_each(|open| self.send_out(open));
     }
 
@@ -205,6 +207,7 @@ impl Site {
             let sites = view.members().iter().map(|member| member.id).filter(|&id| match request {
                 Request::Jobs(_) => view.holds_log(id),
                 Request::Get { .. } | Request::Why { .. } => true,
+                Request::Find(_) => id == asker.node,
                 _ => false,
             });
             asked.extend(sites.map(|id| (id, Ask::Site(request.clone()))));

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::catalog::Ticket;
 use crate::message::Tag;
-use crate::{AttemptId, Book, DiskId, Effect, Stored};
+use crate::{AttemptId, Book, DiskId, Effect, JobId, Lookup, Stored};
 
 #[derive(Default)]
 pub(crate) struct Chores {
@@ -24,6 +25,9 @@ pub(crate) enum Wait {
     Start(AttemptId),
     /// The receipts that a leaver hands over.
     Bequest,
+    /// This node's kept and labelled names, to which a leaver's are to be added.
+    Names(JobId),
+    Search(Ticket),
 }
 
 impl Chores {
@@ -33,6 +37,10 @@ impl Chores {
 
     pub fn read(&mut self, wait: Wait, books: Vec<Book>, inherited: bool, out: &mut Vec<Effect>) {
         out.push(Effect::Read { id: self.open(wait), books, inherited });
+    }
+
+    pub fn search(&mut self, wait: Wait, books: Vec<Book>, lookup: Arc<Lookup>, out: &mut Vec<Effect>) {
+        out.push(Effect::Search { id: self.open(wait), books, lookup });
     }
 
     pub fn close(&mut self, id: DiskId) -> Option<Wait> {

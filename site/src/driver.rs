@@ -6,7 +6,7 @@ use std::time::Duration;
 use ride_closure::{Binding, Name, Pattern, Plan, RuleId};
 use ride_overlay::{Member, NodeId, View};
 
-use crate::{Block, BlockId, Book, JobId, Packet, Reply, Request, Stored};
+use crate::{Block, BlockId, Book, Findings, JobId, Lookup, Packet, Reply, Request, Stored};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -68,9 +68,9 @@ pub enum PlantedBug {
 /// What a node finds in its folder when it starts.
 #[derive(Debug, Default)]
 pub struct Disk {
-    /// The bytes of every book but those of receipts.
+    /// The bytes of every book but those of receipts and names.
     pub books: Vec<(Book, Vec<u8>)>,
-    /// The books of receipts, with their sizes.
+    /// The books of receipts and of names, with their sizes.
     pub receipts: Vec<(Book, u64)>,
     /// What is in the store. The site frees what it has no use for.
     pub blocks: Vec<BlockId>,
@@ -106,6 +106,8 @@ pub enum Event {
     Synced { id: DiskId, result: Result<(), Miss> },
     /// The end of an [`Effect::Read`]: the bytes of each book that could be read.
     Read { id: DiskId, books: Vec<(Book, Vec<u8>)> },
+    /// The end of an [`Effect::Search`].
+    Searched { id: DiskId, findings: Findings },
     /// A terminal's request. It gets one [`Effect::Reply`], perhaps much later.
     Request { id: RequestId, request: Request },
 }
@@ -165,6 +167,13 @@ pub enum Effect {
         id: DiskId,
         books: Vec<Book>,
         inherited: bool,
+    },
+    /// Answer from these books of names, with all that has been appended to them. They are in the order of their
+    /// jobs. [`scan_books`](crate::scan_books) does that without an index.
+    Search {
+        id: DiskId,
+        books: Vec<Book>,
+        lookup: Arc<Lookup>,
     },
     Remove(Book),
     /// Keep a copy of a damaged book for the operator, before the site replaces it.

@@ -150,6 +150,7 @@ impl Site {
         let docket = &self.core.docket;
         self.core.stock.follow(docket, |job| self.jobs.contains_key(&job));
         self.core.journal.flush(self.core.config.me.id, &mut self.core.outbox, out);
+        self.core.catalog.follow(docket, out);
         let mut forgotten = self.core.journal.follow(docket, out);
         for (job, _) in self.records.extract_if(.., |&job, _| docket.is_forgotten(job)) {
             out.push(Effect::Remove(Book::Record(job)));

@@ -1,4 +1,4 @@
-//! Leaving in good order. The node stops its closures, gives its receipts and blocks to an heir, and asks the leader
+//! Leaving in good order. The node stops its closures, gives its receipts, names and blocks to an heir, and asks the leader
 //! to let it go, which the leader does once its vote and deposits are with others. The last node of cluster-0 keeps
 //! everything, and stays in the view.
 
@@ -8,13 +8,14 @@ use std::time::Duration;
 use ride_overlay::Time;
 
 use crate::block::Custody;
+use crate::catalog::Catalog;
 use crate::desk::Ask;
 use crate::disk::Wait;
 use crate::keeper::{Errand, Keeping};
 use crate::ledger::{Command, Listing};
 use crate::message::Message;
 use crate::receipt::Verdict;
-use crate::{Book, Effect, Miss, Site, journal};
+use crate::{Book, Effect, Miss, Site, Tier, journal};
 
 /// An heir that cannot be reached is tried so many times, this far apart.
 const TRIES_MAX: u32 = 30;
@@ -88,9 +89,11 @@ impl Site {
                 leave.stage = Stage::Reading;
                 self.core.journal.flush(me, &mut self.core.outbox, out);
                 let listed = |job| self.core.docket.jobs.get(&job);
-                let books = self.core.journal.books(
+                let mut books = self.core.journal.books(
                     |job, of| matches!(listed(job), Some(Listing::Open { epoch, .. }) if of >= *epoch),
                 );
+                self.core.catalog.flush(now, true, &mut self.core.outbox, out);
+                books.extend(self.core.catalog.books(|_, tier| tier == Tier::Prized));
                 self.core.chores.read(Wait::Bequest, books, false, out);
             }
             // It was the last when it asked, and another has joined since.
@@ -118,6 +121,9 @@ impl Site {
             return leave.stage = Stage::Bequeathed;
         };
         for (book, bytes) in books {
+            if let Book::Names(job, _) = book {
+                Catalog::bequeath(job, &bytes, heir, &mut self.core.outbox);
+            }
             let Book::Receipts(job, epoch) = book else { continue };
             // Nodes that leave and return in turn would otherwise double each other's books.
             let receipts = journal::decode(book, &bytes, out).into_iter();

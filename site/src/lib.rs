@@ -5,6 +5,7 @@
 
 mod block;
 mod book;
+mod catalog;
 pub mod codec;
 mod council;
 mod counter;
@@ -31,7 +32,9 @@ mod watchers;
 
 pub use block::*;
 pub use book::Book;
+pub use catalog::{PLAIN_NAMES_MAX, Tier, pages, scan_books};
 pub use driver::*;
 pub use message::Packet;
 pub use request::*;
+pub use ride_index::catalog::{Findings, Lookup};
 pub use site::Site;

@@ -10,6 +10,7 @@ use ride_overlay::{Member, NodeId, View, links};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use crate::catalog::{Question, Returns, Ticket};
 use crate::council::Ballot;
 use crate::desk::{Answer, Ask, Asker};
 use crate::job::{
@@ -72,6 +73,15 @@ pub(crate) enum Message {
         ask: u64,
         answer: Box<Answer>,
     },
+    /// Records for a book of kept and labelled names.
+    Names {
+        job: JobId,
+        bytes: ByteBuf,
+        is_bequest: bool,
+    },
+    /// Goes down the tree of a search, and [`Message::Returns`] comes up.
+    Question(Arc<Question>),
+    Returns(Ticket, Box<Returns>),
 }
 
 /// One generation of one job. The messages of any other are ignored.

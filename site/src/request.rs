@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ride_closure::{Plan, Values};
+use ride_closure::{Card, Plan, Search, Values};
 use ride_overlay::{NodeId, View};
 use serde::{Deserialize, Serialize};
 
@@ -47,6 +47,34 @@ pub enum Request {
     Get { job: JobId, name: TypedName },
     /// Gets [`Reply::Why`].
     Why { job: JobId, name: TypedName },
+    /// Gets [`Reply::Found`], which covers all that had finished when it was asked.
+    Find(Find),
+}
+
+/// A longer list takes several requests, so that no site is held up by it.
+pub const CARDS_PER_REPLY_MAX: usize = 20_000;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Find {
+    pub search: Search,
+    pub job: Option<JobId>,
+    /// More than [`CARDS_PER_REPLY_MAX`] counts as that.
+    pub limit: usize,
+    /// To go on with a list: its last card, and how many cards it has had.
+    pub after: Option<Box<Card>>,
+    pub passed: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Found {
+    /// By job and in name order. Each name comes once, with its latest value.
+    pub cards: Vec<Card>,
+    /// Whether the limit has left some out.
+    pub more: bool,
+    /// The jobs of which a node made more blocks than it lists.
+    pub cut: Vec<JobId>,
+    /// Whole sentences, on books that could not be read in full.
+    pub faults: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,6 +97,7 @@ pub enum Reply {
     Progress(Box<Progress>),
     Block(Block),
     Why(Explanation),
+    Found(Found),
     Cleaned {
         removed: Vec<JobId>,
         /// The jobs that have ended and stay, for their results.

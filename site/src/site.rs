@@ -7,6 +7,7 @@ use std::sync::Arc;
 use ride_overlay::links::Links;
 use ride_overlay::{NodeId, Outbox, Roll, Time, View};
 
+use crate::catalog::{Catalog, Inquiries, Relays, Returns};
 use crate::council::Council;
 use crate::counter::Counter;
 use crate::desk::{Ask, Desk};
@@ -23,7 +24,7 @@ use crate::message::{Loose, Message};
 use crate::steward::Steward;
 use crate::stock::Stock;
 use crate::watch::Watch;
-use crate::{Book, Config, Disk, DiskId, Effect, Event, JobId, Miss, Note, Packet};
+use crate::{Book, Config, Disk, DiskId, Effect, Event, JobId, Miss, Note, Packet, Tier};
 
 pub struct Site {
     pub(crate) core: Core,
@@ -41,6 +42,8 @@ pub struct Site {
     pub(crate) slots: Slots,
     pub(crate) desk: Desk,
     pub(crate) counter: Counter,
+    pub(crate) inquiries: Inquiries,
+    pub(crate) relays: Relays,
     /// The effects of opening the books.
     first_effects: Vec<Effect>,
     driver_is_congested: bool,
@@ -56,6 +59,7 @@ pub(crate) struct Core {
     pub outbox: Outbox<Message>,
     pub stock: Stock,
     pub journal: Journal,
+    pub catalog: Catalog,
     pub chores: Chores,
     /// What jobs have for the voters' log.
     pub proposals: Vec<Command>,
@@ -112,6 +116,7 @@ impl Site {
             }
         }
         let books = disk.books.iter().map(|book| book.0).chain(disk.receipts.iter().map(|book| book.0));
+        let catalog = Catalog::open(config.me.id, books.clone());
         let after = books.filter_map(Book::job).map(|job| JobId(job.0.saturating_add(1)));
         let next_job = after.fold(config.first_job, Ord::max);
         let remembered: Option<Arc<View>> = last_value(Book::View, bytes(Book::View), &mut out)?;
@@ -155,12 +160,15 @@ impl Site {
             slots: Slots::default(),
             desk: Desk::new(config.me.boot),
             counter: Counter::default(),
+            inquiries: Inquiries::default(),
+            relays: Relays::default(),
             core: Core {
                 view,
                 docket: Arc::default(),
                 outbox: Outbox::new(config.me.id),
                 stock,
                 journal: Journal::open(&disk.receipts),
+                catalog,
                 chores: Chores::default(),
                 proposals: Vec::new(),
                 congested: false,
@@ -212,8 +220,14 @@ impl Site {
                     }
                 }
                 Some(Wait::Bequest) => self.bequeath(books, out),
+                Some(Wait::Names(job)) => self.core.catalog.take_bequest(job, &books, out),
                 _ => {}
             },
+            Event::Searched { id, findings } => {
+                if let Some(Wait::Search(ticket)) = self.core.chores.close(id) {
+                    self.take_returns(now, ticket, Returns { findings, ..Returns::default() }, out);
+                }
+            }
             Event::Request { id, request } => self.take_request(now, id, request, out),
         }
     }
@@ -239,10 +253,11 @@ impl Site {
             self.refuse_stalled_requests(now, out);
             self.tell_standing(now, out);
         }
-        let Core { config, journal, outbox, stock, .. } = &mut self.core;
+        let Core { config, journal, catalog, outbox, stock, .. } = &mut self.core;
         if self.membership.is_gone() || journal.due.is_some_and(|due| due <= now) {
             journal.flush(config.me.id, outbox, out);
         }
+        catalog.flush(now, self.membership.is_gone() || self.jobs.values().any(Job::is_ending), outbox, out);
         stock.flush(out);
         self.send(now, out);
 
@@ -251,6 +266,7 @@ impl Site {
             pending.then_some(now),
             jobs_deadline,
             self.core.journal.due,
+            self.core.catalog.due,
             self.links.next_deadline(),
             self.membership.next_deadline(),
             self.watch_deadline(),
@@ -330,6 +346,13 @@ impl Site {
             }
             Message::Ask(asker, ask) => self.answer(now, asker, *ask, out),
             Message::Answer { ask, answer } => self.take_answer(ask, *answer, out),
+            Message::Names { job, .. } if self.core.docket.is_forgotten(job) => {}
+            Message::Names { job, bytes, is_bequest: true } => {
+                self.core.catalog.inherit(job, &bytes, &mut self.core.chores, out)
+            }
+            Message::Names { job, bytes, .. } => self.core.catalog.append(job, Tier::Prized, bytes.into_vec(), out),
+            Message::Question(question) => self.relay(now, question, out),
+            Message::Returns(ticket, returns) => self.take_returns(now, ticket, *returns, out),
         }
     }
 

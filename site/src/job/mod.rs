@@ -31,6 +31,7 @@ mod status;
 mod stealing;
 mod supply;
 mod tally;
+mod waiting;
 mod waves;
 mod work;
 
@@ -48,6 +49,7 @@ pub(crate) use self::holdings::Hold;
 pub(crate) use self::rounds::{Call, Sum};
 pub(crate) use self::stealing::Need;
 pub(crate) use self::tally::{News, Report};
+pub(crate) use self::waiting::WaitingPart;
 pub(crate) use self::work::{Closure, Range, Weight, Work};
 use crate::ledger::{Command, JobNews};
 use crate::memory::Memory;

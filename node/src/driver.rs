@@ -196,6 +196,17 @@ impl Driver {
             Effect::Replace { book, bytes } => books.replace(book, bytes),
             Effect::Sync { id, book, blocks } => books.sync(id, book, blocks),
             Effect::Read { id, books: wanted, inherited } => books.read(id, &wanted, inherited),
+            Effect::Search { id, books: wanted, lookup } => {
+                let (folder, mailbox) = (folder.path().join(crate::books::FOLDER), services.mailbox.clone());
+                books.after_names(move || {
+                    let read = |book: ride_site::Book| {
+                        Some((book, std::fs::read(folder.join(book.to_string())).ok()?))
+                    };
+                    let findings =
+                        ride_site::scan_books(&lookup, &Vec::from_iter(wanted.into_iter().filter_map(read)));
+                    mailbox.send(Mail::Event(Event::Searched { id, findings })).ok();
+                });
+            }
             Effect::Remove(book) => books.remove(book),
             Effect::SetAside(book) => books.set_aside(book),
             Effect::Forget(job) => janitor.forget(job),

@@ -78,7 +78,8 @@ impl Book {
     pub(crate) fn records(bytes: &[u8]) -> impl Iterator<Item = (Range<usize>, &[u8])> {
         let mut from = 0;
         let all = std::iter::from_fn(move || {
-            let (at, (version, value)) = (from..bytes.len()).find_map(|at| Some((at, record(&bytes[at..])?)))?;
+            let (at, (version, value)) =
+                (from..bytes.len()).find_map(|at| Some((at, record(&bytes[at..])?)))?;
             from = at + HEAD_BYTES + value.len();
             Some((version == Self::VERSION).then_some((at..from, value)))
         });
@@ -216,7 +217,8 @@ mod tests {
     #[test]
     fn names_are_read_back() {
         let names = [Tier::Plain, Tier::Prized].map(|tier| Book::Names(JobId(7), tier));
-        let others = [Book::Council, Book::View, Book::Stock, Book::Record(JobId(7)), Book::Receipts(JobId(7), 9)];
+        let others =
+            [Book::Council, Book::View, Book::Stock, Book::Record(JobId(7)), Book::Receipts(JobId(7), 9)];
         for book in others.into_iter().chain(names) {
             assert_eq!(book.to_string().parse(), Ok(book));
         }

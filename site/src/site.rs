@@ -350,7 +350,9 @@ impl Site {
             Message::Names { job, bytes, is_bequest: true } => {
                 self.core.catalog.inherit(job, &bytes, &mut self.core.chores, out)
             }
-            Message::Names { job, bytes, .. } => self.core.catalog.append(job, Tier::Prized, bytes.into_vec(), out),
+            Message::Names { job, bytes, .. } => {
+                self.core.catalog.append(job, Tier::Prized, bytes.into_vec(), out)
+            }
             Message::Question(question) => self.relay(now, question, out),
             Message::Returns(ticket, returns) => self.take_returns(now, ticket, *returns, out),
         }

@@ -82,7 +82,9 @@ impl Findings {
         let mut findings = Self::default();
         for page in pages {
             findings.note(job, page.latest(), page.is_cut);
-            findings.hits.extend(page.rows.iter().map(|row| page.hit(job, row)).filter(|hit| lookup.takes(hit)));
+            findings
+                .hits
+                .extend(page.rows.iter().map(|row| page.hit(job, row)).filter(|hit| lookup.takes(hit)));
             if findings.hits.len() / 2 > lookup.limit() {
                 findings.keep_first(lookup.limit());
             }

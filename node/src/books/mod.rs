@@ -55,6 +55,7 @@ enum Order {
     Read { books: Vec<Book>, inherited: bool, reading: Arc<Reading> },
     Remove(Book),
     SetAside(Book),
+    Then(Box<dyn FnOnce() + Send>),
 }
 
 /// Gathers what the desks read, and reports when the last of them lets go.
@@ -75,7 +76,7 @@ pub fn load(dir: &Path, inherit: &[PathBuf]) -> anyhow::Result<Disk> {
         // Starting without a book would drop the votes and results in it.
         let unreadable = || format!("cannot read {}", path.display());
         match book_at(&path) {
-            Some(book @ Book::Receipts(..)) => {
+            Some(book @ (Book::Receipts(..) | Book::Names(..))) => {
                 disk.receipts.push((book, path.metadata().with_context(unreadable)?.len()));
             }
             Some(book) => disk.books.push((book, fs::read(&path).with_context(unreadable)?)),
@@ -145,6 +146,11 @@ impl Books {
         self.order(desk_of(book), Order::SetAside(book));
     }
 
+    /// Calls `then` on a desk's thread, once the files of names have all that was appended to them.
+    pub fn after_names(&self, then: impl FnOnce() + Send + 'static) {
+        self.order(RECEIPTS_DESK, Order::Then(Box::new(then)));
+    }
+
     fn order(&self, desk: usize, order: Order) {
         self.desks[desk].send(order).ok();
     }
@@ -185,7 +191,7 @@ impl Drop for Reading {
 fn desk_of(book: Book) -> usize {
     match book {
         Book::Council => 0,
-        Book::Receipts(..) => RECEIPTS_DESK,
+        Book::Receipts(..) | Book::Names(..) => RECEIPTS_DESK,
         Book::View | Book::Stock | Book::Record(_) => 2,
     }
 }

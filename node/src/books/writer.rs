@@ -51,11 +51,15 @@ impl Writer {
                 .chain(orders.try_iter())
                 .take(ORDERS_PER_ROUND_MAX)
                 .for_each(|o| self.take(o));
-            // Appends go first, since a replacement waits for the disk.
-            let mut books: Vec<_> = self.drafts.iter().map(|(&book, draft)| (draft.replaces, book)).collect();
-            books.sort();
-            books.into_iter().for_each(|(_, book)| self.write(book));
+            self.write_all();
         }
+    }
+
+    fn write_all(&mut self) {
+        // Appends go first, since a replacement waits for the disk.
+        let mut books: Vec<_> = self.drafts.iter().map(|(&book, draft)| (draft.replaces, book)).collect();
+        books.sort();
+        books.into_iter().for_each(|(_, book)| self.write(book));
     }
 
     fn take(&mut self, order: Order) {
@@ -79,13 +83,20 @@ impl Writer {
             }
             Order::Remove(book) => self.remove(book),
             Order::SetAside(book) => self.set_aside(book),
+            Order::Then(then) => {
+                self.write_all();
+                then();
+            }
         }
     }
 
     fn write(&mut self, book: Book) {
         let Some(Draft { replaces, bytes }) = self.drafts.remove(&book) else { return };
-        // A receipt stands alone. In any other book, what follows a gap would be misread.
-        if !replaces && !matches!(book, Book::Receipts(..)) && self.shared.fault(book).is_some() {
+        // Receipts and pages of names stand alone. In any other book, what follows a gap would be misread.
+        if !replaces
+            && !matches!(book, Book::Receipts(..) | Book::Names(..))
+            && self.shared.fault(book).is_some()
+        {
             return;
         }
         let shared = self.shared.clone();

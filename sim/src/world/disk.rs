@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use ride_site::{BlockId, Book, DiskId, Event, Miss, Stored};
+use ride_site::{BlockId, Book, DiskId, Event, Lookup, Miss, Stored, scan_books};
 use tracing::{debug, trace};
 
 use super::{Act, World};
@@ -60,6 +60,8 @@ pub struct Queues {
 struct Reading {
     books_left: usize,
     books: Vec<(Book, Vec<u8>)>,
+    /// If the books are read for a search.
+    lookup: Option<Arc<Lookup>>,
 }
 
 impl Queues {
@@ -91,7 +93,7 @@ impl Disk {
             ride_site::Disk { blocks: self.blocks.keys().copied().collect(), ..Default::default() };
         for (book, bytes) in self.books() {
             match book {
-                Book::Receipts(..) => disk.receipts.push((book, bytes.len() as u64)),
+                Book::Receipts(..) | Book::Names(..) => disk.receipts.push((book, bytes.len() as u64)),
                 _ => disk.books.push((book, bytes.clone())),
             }
         }
@@ -179,7 +181,7 @@ impl World<'_> {
         }
     }
 
-    pub(super) fn read(&mut self, node: usize, id: DiskId, books: Vec<Book>) {
+    pub(super) fn read(&mut self, node: usize, id: DiskId, books: Vec<Book>, lookup: Option<Arc<Lookup>>) {
         if books.is_empty() {
             return self.post(node, Event::Read { id, books: Vec::new() });
         }
@@ -187,7 +189,7 @@ impl World<'_> {
             .process
             .queues
             .reads
-            .insert(id, Reading { books_left: books.len(), books: Vec::new() });
+            .insert(id, Reading { books_left: books.len(), books: Vec::new(), lookup });
         books.into_iter().for_each(|book| self.queue(node, book, Write::Read(id)));
     }
 
@@ -228,7 +230,12 @@ impl World<'_> {
                     reading.books.extend(node.disk.book(book).map(|bytes| (book, bytes.clone())));
                     reading.books_left -= 1;
                     if reading.books_left == 0 {
-                        event = Some(Event::Read { id, books: reading.books });
+                        event = Some(match reading.lookup {
+                            Some(lookup) => {
+                                Event::Searched { id, findings: scan_books(&lookup, &reading.books) }
+                            }
+                            None => Event::Read { id, books: reading.books },
+                        });
                     } else {
                         node.process.queues.reads.insert(id, reading);
                     }

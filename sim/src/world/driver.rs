@@ -31,7 +31,8 @@ impl World<'_> {
                 }
                 self.queue(node, book, Write::Sync { id, blocks });
             }
-            Effect::Read { id, books, .. } => self.read(node, id, books),
+            Effect::Read { id, books, .. } => self.read(node, id, books, None),
+            Effect::Search { id, books, lookup } => self.read(node, id, books, Some(lookup)),
             Effect::SetAside(book) => info!("sets the book {book} aside"),
             Effect::Forget(job) => debug!("forgets job {job}"),
             Effect::Reply { id, reply } => self.reply(node, id, reply),

@@ -53,7 +53,13 @@ impl Site {
         self.put_question(now, inquiry, lookup, waiting, out);
     }
 
-    pub(super) fn go_on_inquiring(&mut self, now: Time, question: &Question, returns: Returns, out: &mut Vec<Effect>) {
+    pub(super) fn go_on_inquiring(
+        &mut self,
+        now: Time,
+        question: &Question,
+        returns: Returns,
+        out: &mut Vec<Effect>,
+    ) {
         let Some(mut inquiry) = self.inquiries.0.remove(&question.ticket.1) else { return };
         let Returns { mut findings, waiting, parts } = returns;
         inquiry.waiting.extend(waiting);
@@ -67,7 +73,8 @@ impl Site {
         let later = match *question.lookup {
             Lookup::Later(_) => findings.hits,
             Lookup::Matches { .. } => {
-                let doubted = Vec::from_iter(findings.hits.iter().filter(|hit| findings.doubts(hit)).cloned());
+                let doubted =
+                    Vec::from_iter(findings.hits.iter().filter(|hit| findings.doubts(hit)).cloned());
                 inquiry.hits = findings.hits;
                 if !doubted.is_empty() {
                     return self.put_question(now, inquiry, Lookup::Later(doubted), 0, out);
@@ -81,7 +88,14 @@ impl Site {
         }
     }
 
-    fn put_question(&mut self, now: Time, inquiry: Inquiry, lookup: Lookup, waiting: usize, out: &mut Vec<Effect>) {
+    fn put_question(
+        &mut self,
+        now: Time,
+        inquiry: Inquiry,
+        lookup: Lookup,
+        waiting: usize,
+        out: &mut Vec<Effect>,
+    ) {
         let (number, view) = (self.desk.number(), &self.core.view);
         let question = Question {
             ticket: (self.core.me(), number),
@@ -108,7 +122,11 @@ impl Inquiry {
         }
         let last = last.filter(|_| self.cards.len() <= self.find.limit)?;
         self.asked = (self.asked * 4).min(CARDS_PER_REPLY_MAX + 1);
-        Some(Lookup::Matches { search: self.find.search.clone(), after: Some(last.into()), limit: self.asked })
+        Some(Lookup::Matches {
+            search: self.find.search.clone(),
+            after: Some(last.into()),
+            limit: self.asked,
+        })
     }
 
     fn conclude(self) -> Found {

@@ -56,6 +56,7 @@ pub(crate) struct Listed<'a> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(dead_code)]
 pub(crate) enum Maker {
     Rule(RuleId),
     Place(Arc<str>),

@@ -91,7 +91,8 @@ impl Site {
 
         let core = &mut self.core;
         core.catalog.flush(now, true, &mut core.outbox, out);
-        let books = core.catalog.books(|job, _| question.has_job(job, core) && question.lookup.concerns(job.0));
+        let books =
+            core.catalog.books(|job, _| question.has_job(job, core) && question.lookup.concerns(job.0));
         let (ticket, has_books) = (question.ticket, !books.is_empty());
         if has_books {
             core.chores.search(Wait::Search(ticket), books, question.lookup.clone(), out);
@@ -107,7 +108,13 @@ impl Site {
         self.take_returns(now, ticket, returns, out);
     }
 
-    pub(crate) fn take_returns(&mut self, now: Time, ticket: Ticket, returns: Returns, out: &mut Vec<Effect>) {
+    pub(crate) fn take_returns(
+        &mut self,
+        now: Time,
+        ticket: Ticket,
+        returns: Returns,
+        out: &mut Vec<Effect>,
+    ) {
         let Some(mut relay) = self.relays.0.remove(&ticket) else { return };
         relay.returns.merge(returns, relay.question.lookup.limit());
         relay.awaited -= 1;
@@ -128,10 +135,13 @@ impl Site {
         for (&id, job) in self.jobs.iter().filter(|(id, _)| wanted(**id)) {
             returns.parts.insert((id, job.tag().generation), job.waiting_part(search));
         }
-        for (&id, record) in self.records.iter().filter(|(id, _)| wanted(**id) && !self.jobs.contains_key(id)) {
+        for (&id, record) in self.records.iter().filter(|(id, _)| wanted(**id) && !self.jobs.contains_key(id))
+        {
             if returns.waiting.len() < question.lookup.limit() {
                 let cards = record.waiting_cards(id, search, question.waiting).into_iter();
-                returns.waiting.extend(cards.filter(|card| after.is_none_or(|after| after.order(card).is_lt())));
+                returns
+                    .waiting
+                    .extend(cards.filter(|card| after.is_none_or(|after| after.order(card).is_lt())));
             }
         }
         returns

@@ -1,12 +1,15 @@
 //! Times RiDE beside its peers, in turn and in one run, on two slots: `cargo bench -- --peers DIR`. Then it times
-//! receipts and recovery. Name sections to run only those: `cargo bench --bench speed -- receipts recovery`.
+//! receipts, recovery, loops, publishing and `ride find`. Name sections to run only those:
+//! `cargo bench --bench speed -- receipts find`.
 //!
 //! Every clock is outside the product, every network is started beforehand, and every result is checked.
 
+mod growth;
 mod network;
+mod search;
 mod survival;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -28,7 +31,7 @@ struct Args {
     /// Timed runs of each workload; the median counts.
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     repeat: u16,
-    /// Makes the jobs of `receipts` and `recovery` this many times smaller, to try the benchmark out.
+    /// Makes the jobs of all sections but `speed` this many times smaller, to try the benchmark out.
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=100))]
     shrink: u64,
     /// Cargo passes this.
@@ -41,6 +44,9 @@ enum Section {
     Speed,
     Receipts,
     Recovery,
+    Loops,
+    Publishing,
+    Find,
 }
 
 fn main() -> Result<()> {
@@ -50,6 +56,9 @@ fn main() -> Result<()> {
             Section::Speed => speed(&args)?,
             Section::Receipts => survival::receipts(&args)?,
             Section::Recovery => survival::recovery(&args)?,
+            Section::Loops => growth::loops(&args)?,
+            Section::Publishing => growth::publishing(&args)?,
+            Section::Find => search::find(&args)?,
         }
         println!();
     }
@@ -174,23 +183,6 @@ fn room(network: &Network) -> Result<u64> {
                    Size.i = Big.i : 'wc -c < Big > Size';
                    Sum = Size.* : system.sum;
                    () = Sum : home.'save out';";
-    let before = bytes_under(network.dir(0));
-    std::thread::scope(|scope| {
-        let job = scope.spawn(|| network.time(program, "10000000000\n"));
-        let mut most = before;
-        while !job.is_finished() {
-            most = most.max(bytes_under(network.dir(0)));
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        job.join().ok().context("the job's thread panicked")?.map(|_| most - before)
-    })
-}
-
-/// Files vanish while this walks, and count as nothing. A file with several links counts for each.
-fn bytes_under(folder: &Path) -> u64 {
-    let size = |entry: std::fs::DirEntry| match entry.metadata() {
-        Ok(metadata) if metadata.is_dir() => bytes_under(&entry.path()),
-        metadata => metadata.map_or(0, |metadata| metadata.len()),
-    };
-    folder.read_dir().into_iter().flatten().flatten().map(size).sum()
+    let before = network.disk();
+    Ok(network.peak_disk(|| network.time(program, "10000000000\n"))?.saturating_sub(before))
 }

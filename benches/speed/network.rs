@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 pub struct Network {
@@ -39,6 +39,33 @@ impl Network {
 
     pub fn dir(&self, node: usize) -> &Path {
         &self.nodes[node].1
+    }
+
+    /// The bytes in the live nodes' folders.
+    pub fn disk(&self) -> u64 {
+        self.nodes.iter().map(|(_, dir)| bytes_under(dir)).sum()
+    }
+
+    /// The most of [`Network::disk`] that is seen while `work` lasts.
+    pub fn peak_disk(&self, work: impl FnOnce() -> Result<Duration> + Send) -> Result<u64> {
+        std::thread::scope(|scope| {
+            let (work, mut most) = (scope.spawn(work), 0);
+            while !work.is_finished() {
+                most = most.max(self.disk());
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            work.join().ok().context("the job's thread panicked")?.map(|_| most.max(self.disk()))
+        })
+    }
+
+    /// The sum of the most resident bytes that each live node has had, by the kernel's count.
+    pub fn peak_memory(&self) -> Result<u64> {
+        let peak = |(process, _): &(Child, PathBuf)| {
+            let status = fs::read_to_string(format!("/proc/{}/status", process.id()))?;
+            let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+            Ok(kib.context("the kernel tells no peak of memory")?.trim().parse::<u64>()? << 10)
+        };
+        self.nodes.iter().map(peak).sum()
     }
 
     /// Sends SIGKILL.
@@ -94,4 +121,13 @@ pub fn wait_until(what: &str, ready: impl Fn() -> bool) -> Result<()> {
         std::thread::sleep(Duration::from_millis(1));
     }
     Ok(())
+}
+
+/// Files vanish while this walks, and count as nothing. A file with several links counts for each.
+fn bytes_under(folder: &Path) -> u64 {
+    let size = |entry: fs::DirEntry| match entry.metadata() {
+        Ok(metadata) if metadata.is_dir() => bytes_under(&entry.path()),
+        metadata => metadata.map_or(0, |metadata| metadata.len()),
+    };
+    folder.read_dir().into_iter().flatten().flatten().map(size).sum()
 }

@@ -47,7 +47,7 @@ fn ran(desk: &Desk) -> Vec<String> {
 
 /// Runs `ride` to a good end, and gives what really ran.
 #[track_caller]
-fn runs(desk: &Desk, args: &str) -> Vec<String> {
+pub fn runs(desk: &Desk, args: &str) -> Vec<String> {
     desk.ride(args).exits(0);
     ran(desk)
 }
@@ -58,7 +58,7 @@ fn jobs(desk: &Desk, place: &str) -> Vec<String> {
 }
 
 /// Tells a story with `run` and with `submit`, on so many nodes. It gets the command, and where to ask.
-fn each_way(nodes: usize, make_desk: impl Fn() -> Desk, story: impl Fn(&Desk, &str, &str)) {
+pub fn each_way(nodes: usize, make_desk: impl Fn() -> Desk, story: impl Fn(&Desk, &str, &str)) {
     let option = if nodes > 1 { format!("--nodes {nodes}") } else { String::new() };
     story(&make_desk(), &format!("run main.ride --slots 1 {option}"), "");
     let desk = make_desk();

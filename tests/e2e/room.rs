@@ -3,7 +3,7 @@
 use crate::support::{Desk, skip};
 
 /// What a node keeps of a job's freed blocks, for recovery and `--resume`.
-const CACHE_KIB: u64 = 64 << 10;
+pub const CACHE_KIB: u64 = 64 << 10;
 
 #[test]
 fn blocks_that_are_reduced_at_once_need_room_for_the_slots_and_the_cache_only() {

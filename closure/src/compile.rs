@@ -1,8 +1,10 @@
 //! The compiler's passes in order: parse, lower, check. Each runs whatever the earlier ones found, so that all
 //! errors come at once.
 
+use crate::budget::Budget;
 use crate::diagnostic::{Diagnostics, Problem, Report};
 use crate::limits::SOURCE_BYTES_MAX;
+use crate::lower::Origin;
 use crate::source::Source;
 use crate::{Host, Plan, check, lower, syntax};
 
@@ -11,7 +13,7 @@ use crate::{Host, Plan, check, lower, syntax};
 pub struct Compiled {
     pub plan: Plan,
     /// The distinct paths, sorted and as [`Text::render`](crate::Text::render) gives them, loaded by rules that
-    /// are no standing queries.
+    /// are no standing queries and whose paths do not depend on `round`.
     pub loads: Vec<String>,
     pub warnings: Diagnostics,
 }
@@ -24,22 +26,7 @@ pub fn compile(
     sets: &[(String, String)],
     host: &mut dyn Host,
 ) -> Result<Compiled, Diagnostics> {
-    let mut report = Report::default();
-    if text.len() > SOURCE_BYTES_MAX {
-        let problem = Problem::new(None, format!("{file} is larger than {} MiB", SOURCE_BYTES_MAX >> 20));
-        report
-            .error(problem.help("write alike statements as one rule with `for`, and `load` data from files"));
-        return Err(report.finish(Source::default()));
-    }
-    let source = Source::new(file, text);
-    let program = syntax::parse(&source.text, &mut report);
-    let mut lowered = lower::lower(&source, program, sets, host, &mut report);
-    check::check(&mut lowered, &mut report);
-    let lower::Lowered { plan, loads, .. } = lowered;
-    match report.error_count() {
-        0 => Ok(Compiled { plan, loads, warnings: report.finish(source) }),
-        _ => Err(report.finish(source)),
-    }
+    compile_as(Origin::Program, file, text, sets, host)
 }
 
 /// Like [`compile`], for an open job or an addition to one: every family is open unless it starts with `_`.
@@ -49,7 +36,30 @@ pub fn compile_open(
     sets: &[(String, String)],
     host: &mut dyn Host,
 ) -> Result<Compiled, Diagnostics> {
-    let mut compiled = compile(file, text, sets, host)?;
-    compiled.plan.is_open = true;
-    Ok(compiled)
+    compile_as(Origin::OpenProgram, file, text, sets, host)
+}
+
+fn compile_as(
+    origin: Origin,
+    file: &str,
+    text: &str,
+    sets: &[(String, String)],
+    host: &mut dyn Host,
+) -> Result<Compiled, Diagnostics> {
+    let (mut report, budget) = (Report::default(), Budget::for_program());
+    if text.len() > SOURCE_BYTES_MAX {
+        let problem = Problem::new(None, format!("{file} is larger than {} MiB", SOURCE_BYTES_MAX >> 20));
+        report
+            .error(problem.help("write alike statements as one rule with `for`, and `load` data from files"));
+        return Err(report.finish(Source::default()));
+    }
+    let source = Source::new(file, text);
+    let program = syntax::parse(&source.text, &mut report);
+    let mut lowered = lower::lower(&source, program, origin, (sets, host), &budget, &mut report);
+    check::check(&mut lowered, &budget, &mut report);
+    let lower::Lowered { plan, loads, .. } = lowered;
+    match report.error_count() {
+        0 => Ok(Compiled { plan, loads, warnings: report.finish(source) }),
+        _ => Err(report.finish(source)),
+    }
 }

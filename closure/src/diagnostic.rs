@@ -157,14 +157,26 @@ impl Problem {
 }
 
 /// The problems found so far. It keeps the first [`DIAGNOSTICS_MAX`] of each severity, and counts all errors.
-#[derive(Default)]
 pub(crate) struct Report {
     errors: Vec<Problem>,
     warnings: Vec<Problem>,
     error_count: usize,
+    errors_max: usize,
+    warnings_max: usize,
+}
+
+impl Default for Report {
+    fn default() -> Self {
+        Self { warnings_max: DIAGNOSTICS_MAX, ..Self::brief(DIAGNOSTICS_MAX) }
+    }
 }
 
 impl Report {
+    /// Keeps only so many errors, and no warning.
+    pub fn brief(errors_max: usize) -> Self {
+        Self { errors: Vec::new(), warnings: Vec::new(), error_count: 0, errors_max, warnings_max: 0 }
+    }
+
     pub fn error(&mut self, problem: Problem) {
         self.error_with(|| problem);
     }
@@ -178,9 +190,13 @@ impl Report {
     }
 
     pub fn warn(&mut self, problem: Problem) {
-        if self.warnings.len() < DIAGNOSTICS_MAX {
+        if self.takes_warnings() {
             self.warnings.push(problem);
         }
+    }
+
+    pub fn takes_warnings(&self) -> bool {
+        self.warnings.len() < self.warnings_max
     }
 
     /// The value, or else nothing, with the error recorded.
@@ -193,7 +209,36 @@ impl Report {
     }
 
     pub fn is_full(&self) -> bool {
-        self.errors.len() >= DIAGNOSTICS_MAX
+        self.errors.len() >= self.errors_max
+    }
+
+    /// The errors as plain text of a bounded size, for a source that the user cannot open.
+    pub fn summary(mut self, source: &Source) -> String {
+        const CHARS_MAX: usize = 300;
+        const BYTES_AROUND: usize = 60;
+        let clip = |text: &str| match text.char_indices().nth(CHARS_MAX) {
+            Some((end, _)) => printable(&text[..end]) + "…",
+            None => printable(text),
+        };
+        self.errors.sort_by_key(|problem| problem.span.map(Span::start));
+        let mut lines = Vec::new();
+        for Problem { message, span, help, .. } in &self.errors {
+            if let Some(at) = span.map(Span::start) {
+                let line = source.line_around(at);
+                let start = source.text.ceil_char_boundary(at.saturating_sub(BYTES_AROUND).max(line.start));
+                let end = source.text.floor_char_boundary(line.end.min(at + BYTES_AROUND));
+                let dots = |is_cut: bool| if is_cut { "…" } else { "" };
+                let text = clip(source.text[start..end].trim());
+                lines.push(format!("line {}: {}", source.line(at), clip(message)));
+                lines.push(format!("  | {}{text}{}", dots(start > line.start), dots(end < line.end)));
+            } else {
+                lines.push(clip(message));
+            }
+            lines.extend(help.iter().map(|help| format!("  help: {}", clip(help))));
+        }
+        let left_out = self.error_count - self.errors.len();
+        lines.extend((left_out > 0).then(|| format!("and {}", count(left_out, "more error"))));
+        lines.join("\n")
     }
 
     pub fn finish(self, source: Source) -> Diagnostics {

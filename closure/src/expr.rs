@@ -61,6 +61,23 @@ impl Expr {
         Self(vec![Op::Variable(variable)])
     }
 
+    pub(crate) fn truth(holds: bool) -> Self {
+        Self::constant(truth(holds))
+    }
+
+    pub(crate) fn join(mut self, op: BinaryOp, right: &Self) -> Self {
+        self.0.extend(right.0.iter().cloned().chain([Op::Binary(op)]));
+        self
+    }
+
+    /// `first && second`, or only the second.
+    pub(crate) fn both(first: Option<Self>, second: Self) -> Self {
+        match first {
+            Some(first) => first.join(BinaryOp::And, &second),
+            None => second,
+        }
+    }
+
     pub fn as_constant(&self) -> Option<&Value> {
         match &self.0[..] {
             [Op::Constant(value)] => Some(value),

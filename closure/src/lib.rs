@@ -3,6 +3,7 @@
 //! [`compile`] turns a program's text into a [`Plan`]. The crate is pure: it reads no file and no clock, and
 //! learns of the terminal's disk through a [`Host`].
 
+mod budget;
 mod check;
 mod compile;
 mod cursor;

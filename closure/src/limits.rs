@@ -6,6 +6,16 @@ use std::time::Duration;
 pub const SOURCE_BYTES_MAX: usize = 64 << 20;
 /// The most bytes that one closure may publish.
 pub const PUBLISHED_BYTES_MAX: usize = 4 << 20;
+/// Statements in one published text, those inside others included.
+pub const PUBLISHED_STATEMENTS_MAX: usize = 20_000;
+/// Inputs and results in one published text.
+pub const PUBLISHED_NAMES_MAX: usize = 200_000;
+/// Work on one published text that cannot be left to run time. See [`Budget`](crate::budget::Budget).
+pub const PUBLISHED_WORK_MAX: usize = 3_000_000;
+/// Errors that are shown for a published text.
+pub const PUBLISHED_ERRORS_MAX: usize = 5;
+/// Bindings of the `for` variables in the inputs of a rule that one site matches alone.
+pub const SCOPE_BINDINGS_MAX: u64 = 10_000_000;
 /// Parentheses, prefix operators and loops inside each other. The parser recurses this deep.
 pub const NESTING_MAX: usize = 64;
 /// Operands and operators in one expression.
@@ -31,3 +41,7 @@ pub const CLAIMED_NAMES_MAX: usize = 10_000_000;
 pub const SAVE_PATHS_MAX: usize = 1_000_000;
 /// Steps of one check over the bindings of all rules. Bindings that `where` drops take steps too.
 pub const STEPS_MAX: usize = 40_000_000;
+/// The same for a published text.
+pub const PUBLISHED_STEPS_MAX: usize = 100_000;
+/// Unlinked names that are compared.
+pub const UNLINKED_NAMES_MAX: usize = 1_000_000;

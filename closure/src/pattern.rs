@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::{Binding, Family, Name, Value};
 
@@ -95,6 +96,32 @@ impl<T> PatternIndex<T> {
             visit(entry);
             false
         });
+    }
+
+    /// Like [`Self::overlapping`], but it asks `go_on` before each fork and entry, and stops when that says no.
+    pub(crate) fn overlapping_while<'a>(
+        &'a self,
+        pattern: &Pattern,
+        mut go_on: impl FnMut() -> bool,
+        mut visit: impl FnMut(&'a T),
+    ) {
+        let root = self.roots.get(&(pattern.family, pattern.segments.len()));
+        let mut pending: SmallVec<[_; 8]> = root.map(|&root| (root, 0)).into_iter().collect();
+        while let Some((at, depth)) = pending.pop() {
+            let fork = &self.forks[at];
+            let literals = match pattern.segments.get(depth) {
+                None => {
+                    fork.entries.iter().take_while(|_| go_on()).for_each(&mut visit);
+                    &[][..]
+                }
+                Some(Some(value)) => {
+                    self.branches.get(&(at, value.clone())).map_or(&[][..], std::slice::from_ref)
+                }
+                Some(None) => &fork.literals,
+            };
+            let children = fork.open.iter().chain(literals.iter().rev()).take_while(|_| go_on());
+            pending.extend(children.map(|&child| (child, depth + 1)));
+        }
     }
 
     pub fn any_overlaps(&self, pattern: &Pattern) -> bool {

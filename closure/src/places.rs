@@ -2,7 +2,7 @@
 
 use crate::diagnostic::Problem;
 use crate::source::Span;
-use crate::{Binder, Binding, EvalError, Rule, Value};
+use crate::{Binder, Binding, EvalError, Rule, RuleId, Value};
 
 /// Each list runs parallel to the rule's own.
 #[derive(Default)]
@@ -20,9 +20,16 @@ pub struct Places {
     /// Whether the rule is free of errors so far. If not, only its names' patterns can be trusted, and an
     /// expression that could not be lowered is empty.
     pub sound: bool,
+    /// The `unlink` whose clauses the rule has taken over.
+    pub unlink: Option<RuleId>,
 }
 
 impl Places {
+    /// For a rule that the compiler adds to pass on the name at `span`.
+    pub fn of_relay(span: Span, sound: bool) -> Self {
+        Self { results: vec![span], inputs: vec![span], code: span, sound, ..Self::default() }
+    }
+
     /// The error for a binding under which a bound or the `where` cannot be evaluated.
     pub fn clause_fault(&self, rule: &Rule, binding: &[Option<Value>], error: &EvalError) -> Problem {
         let fails = |binder: &Binder| match binder {

@@ -104,10 +104,11 @@ pub struct Rule {
     #[serde(default)]
     pub within: Option<RuleId>,
     /// Whether it follows an `unlink`. The last input of each group is then that closure's hidden result, which has
-    /// its variables as segments.
+    /// a segment for each of its variables but `round`. In a loop that follows one, only the condition has the gate.
     #[serde(default)]
     pub gate: bool,
-    /// Whether the compiler added it, so that its closures are neither counted nor shown.
+    /// Whether the compiler added it, so that its closures are neither counted nor shown, and never stuck: the rule
+    /// that it serves is. It is a [`Code::Link`] to or from a [`Role::Hidden`] family, and may have no feeder.
     #[serde(default)]
     pub hidden: bool,
 }
@@ -246,6 +247,9 @@ impl Plan {
 
     /// A template with what the binding tells filled in: `Part.3.(0..8)`.
     pub fn show_template(&self, template: &Template, binding: &[Option<Value>]) -> String {
+        if matches!(self.role(template.family), Role::Find(_)) {
+            return self.spell(template.family, std::iter::empty());
+        }
         let show = |expr: &Expr| match expr.eval(binding) {
             Ok(Value::Int(number)) if number < 0 => format!("({number})"),
             Ok(value) => value.quoted(),
@@ -284,10 +288,16 @@ impl Plan {
         {
             return format!("save {path}");
         }
+        if let (Code::Unlink(positions), [inputs]) = (&rule.code, &rule.alternatives[..]) {
+            let names =
+                positions.iter().take(8).map(|&position| self.show_template(&inputs[position], binding));
+            let more = if positions.len() > 8 { " …" } else { "" };
+            return format!("unlink {}{more}", names.collect::<Vec<_>>().join(" "));
+        }
         let show =
             |result: &Output| result.template.pattern(binding).map(|pattern| self.show_pattern(&pattern));
         match rule.results.iter().map(show).collect::<Result<Vec<_>, _>>() {
-            Ok(names) if !names.is_empty() => names.join(" "),
+            Ok(names) if !names.is_empty() && !matches!(rule.code, Code::Unlink(_)) => names.join(" "),
             _ => rule.title.clone(),
         }
     }
@@ -315,6 +325,14 @@ impl Rule {
         let mut binding = self.unbound();
         self.round().into_iter().for_each(|variable| binding[variable] = Some(Value::Int(round)));
         binding
+    }
+
+    /// Whether its bindings may differ from round to round.
+    pub(crate) fn depends_on_round(&self) -> bool {
+        let filter = self.filter.iter().flat_map(Expr::variables);
+        self.round().is_some_and(|round| {
+            self.binders.iter().flat_map(Binder::reads).chain(filter).any(|read| read == round)
+        })
     }
 
     pub fn is_standing(&self) -> bool {

@@ -1,6 +1,18 @@
-//! Closures that code publishes at run time.
+//! Closures that code publishes at run time. They pass through the same compiler as a program, on a small
+//! [`Budget`], and nothing here looks at the rules of the job's program.
 
-use crate::{Plan, RuleId, Value};
+use crate::budget::Budget;
+use crate::diagnostic::Report;
+use crate::limits::{
+    PUBLISHED_BYTES_MAX, PUBLISHED_ERRORS_MAX, PUBLISHED_NAMES_MAX, PUBLISHED_STATEMENTS_MAX,
+};
+use crate::lower::{self, Origin};
+use crate::source::Source;
+use crate::syntax::{self, Closure, Statement};
+use crate::{MemoryHost, Plan, RuleId, Value, check};
+
+/// Starts the [`Plan::file`] of published text.
+const MARK: &str = "<published by ";
 
 /// The closure that published a text.
 pub struct Publisher<'a> {
@@ -16,7 +28,40 @@ pub struct Publisher<'a> {
     pub is_closed: &'a dyn Fn(&str) -> bool,
 }
 
-/// Checks a published text and makes its plan.
-pub fn publish(_text: &str, _publisher: &Publisher<'_>) -> Result<Plan, String> {
-    Err("this version does not support published closures".to_owned())
+/// Checks a published text and makes its plan. The error has the first few problems, each with its line.
+pub fn publish(text: &str, publisher: &Publisher<'_>) -> Result<Plan, String> {
+    const ADVICE: &str = "a rule with `for` stands for any number of closures";
+    if text.len() > PUBLISHED_BYTES_MAX {
+        return Err(format!("the text is larger than {} MiB; {ADVICE}", PUBLISHED_BYTES_MAX >> 20));
+    }
+    // Text published by published text is named after the line of the program where it all began.
+    let file = match &publisher.plan.file {
+        file if file.starts_with(MARK) => file.clone(),
+        file => format!("{MARK}{file}:{}>", publisher.plan.rules[publisher.rule].line),
+    };
+    let (source, budget) = (Source::new(&file, text), Budget::for_publication());
+    let mut report = Report::brief(PUBLISHED_ERRORS_MAX);
+    let program = syntax::parse(&source.text, &mut report);
+
+    let statements = syntax::flatten(&program.statements);
+    if statements.len() > PUBLISHED_STATEMENTS_MAX {
+        return Err(format!("the text has more than {PUBLISHED_STATEMENTS_MAX} statements; {ADVICE}"));
+    }
+    let names =
+        |closure: &Closure| closure.results.len() + closure.alternatives.iter().map(Vec::len).sum::<usize>();
+    if statements.into_iter().filter_map(Statement::closure).map(names).sum::<usize>() > PUBLISHED_NAMES_MAX {
+        return Err(format!("the text has more than {PUBLISHED_NAMES_MAX} inputs and results; {ADVICE}"));
+    }
+
+    let (origin, host) = (Origin::Publication(publisher), &mut MemoryHost::default());
+    let mut lowered = lower::lower(&source, program, origin, (&[], host), &budget, &mut report);
+    if !budget.is_spent() {
+        check::check(&mut lowered, &budget, &mut report);
+    }
+    if budget.is_spent() {
+        // A pass that stopped short may have found faults that are none.
+        report = Report::brief(1);
+        report.error(Budget::refusal(None));
+    }
+    if report.error_count() == 0 { Ok(lowered.plan) } else { Err(report.summary(&source)) }
 }

@@ -1,9 +1,9 @@
 //! Checking a plan that came from a peer, in time linear in its size.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::limits::{NAMES_MAX, SEGMENTS_MAX, TIME_MAX, VARIABLES_MAX};
-use crate::{Binder, Code, Expr, Op, Piece, Plan, Rule, Segment, Template, Text};
+use crate::limits::{NAMES_MAX, NESTING_MAX, SEGMENTS_MAX, TIME_MAX, VARIABLES_MAX};
+use crate::{Binder, Code, Expr, Op, Piece, Plan, Role, Rule, Segment, Template, Text};
 
 type Checked = Result<(), &'static str>;
 
@@ -11,22 +11,63 @@ impl Plan {
     /// Checks the indices, lengths and shapes that the plan's types promise, so that code which relies on them
     /// cannot panic. It does not prove again what the compiler proved about names.
     pub fn validate(&self) -> Result<(), String> {
+        self.validate_with(self.validate_levels())
+    }
+
+    /// Like [`Self::validate`], for a plan from [`Self::extract`].
+    pub fn validate_extract(&self) -> Result<(), String> {
+        let is_alone = |rule: &Rule| {
+            matches!(rule.within, None | Some(0))
+                && !matches!(rule.code, Code::Loop { .. })
+                && rule.stratum == 0
+                && rule.feeders.iter().all(Vec::is_empty)
+        };
+        self.validate_with(require(
+            matches!(&self.rules[..], [rule] if is_alone(rule)),
+            "it is not one rule alone",
+        ))
+    }
+
+    fn validate_with(&self, levels: Checked) -> Result<(), String> {
         let malformed = |why| format!("the plan is malformed: {why}");
-        self.validate_whole().map_err(|why| malformed(why.to_owned()))?;
+        levels.and_then(|()| self.validate_whole()).map_err(|why| malformed(why.to_owned()))?;
         self.rules.iter().try_for_each(|rule| {
             self.validate_rule(rule)
                 .map_err(|why| malformed(format!("in the rule of line {}, {why}", rule.line)))
         })
     }
 
-    /// Like [`Self::validate`], for a plan from [`Self::extract`].
-    pub fn validate_extract(&self) -> Result<(), String> {
-        self.validate()
+    fn validate_levels(&self) -> Checked {
+        // The loops around the rule, each with its end.
+        let (mut around, mut strata) = (Vec::new(), FxHashMap::<_, FxHashSet<_>>::default());
+        for (id, rule) in self.rules.iter().enumerate() {
+            while around.pop_if(|(_, end)| *end == id).is_some() {}
+            require(rule.within == around.last().map(|(level, _)| *level), "a rule is not within its loop")?;
+            strata.entry(rule.within).or_default().insert(rule.stratum);
+            if let Code::Loop { end } = rule.code {
+                let outer_end = around.last().map_or(self.rules.len(), |(_, end)| *end);
+                require((id + 2..=outer_end).contains(&end), "a loop ends in the wrong place")?;
+                require(around.len() < NESTING_MAX, "loops are nested too deep")?;
+                let condition = &self.rules[id + 1];
+                let is_one_closure = condition.binders.is_empty() && condition.filter.is_none();
+                let is_condition = is_one_closure
+                    && condition.results.len() == 1
+                    && !matches!(condition.code, Code::Unlink(_));
+                require(is_condition, "a loop has no condition")?;
+                around.push((id, end));
+            }
+        }
+        let has_no_gaps = |strata: &FxHashSet<usize>| strata.iter().all(|&stratum| stratum < strata.len());
+        require(strata.values().all(has_no_gaps), "its strata have gaps")
     }
 
     fn validate_whole(&self) -> Checked {
-        let strata: FxHashSet<_> = self.rules.iter().map(|rule| rule.stratum).collect();
-        require(strata.iter().all(|&stratum| stratum < strata.len()), "its strata have gaps")?;
+        require(
+            self.roles.keys().all(|family| (family.0 as usize) < self.families.len()),
+            "a role has no family",
+        )?;
+        let mut params = self.code_files.iter().flat_map(|file| &file.params);
+        require(params.all(|&param| param < self.params.len()), "a code file's param is unknown")?;
         let mut names = FxHashSet::default();
         self.code_files.iter().try_for_each(|file| {
             let is_base_name =
@@ -42,8 +83,9 @@ impl Plan {
         require(rule.options.time.iter().all(|time| *time <= TIME_MAX), "a time limit is too long")?;
         require(rule.options.retries < u32::MAX, "there are too many retries")?;
         rule.filter.iter().try_for_each(|filter| expr(filter, variables))?;
+        rule.options.label.iter().try_for_each(|label| text(label, variables))?;
 
-        let width = rule.input_locals.len();
+        let width = rule.input_locals.len() + usize::from(rule.gate);
         let groups_fit = rule.alternatives.iter().all(|group| group.len() == width);
         require(
             groups_fit && rule.alternatives.is_empty() == (width == 0),
@@ -59,6 +101,7 @@ impl Plan {
             require(fixed.iter().all(|segment| matches!(segment, Segment::One(_))), "a result is a gather")?;
         }
         binders(rule)?;
+        self.validate_roles(rule)?;
         self.validate_code(rule)?;
         self.validate_feeders(rule)
     }
@@ -69,11 +112,40 @@ impl Plan {
         template.segments.iter().flat_map(Segment::exprs).try_for_each(|segment| expr(segment, variables))
     }
 
+    fn validate_roles(&self, rule: &Rule) -> Checked {
+        let results = || rule.results.iter().map(|result| &result.template);
+        let fits_role = |name: &Template| match self.role(name.family) {
+            Role::Find(_) => name.segments == [Segment::Star],
+            Role::Input(_) | Role::Result(_) => matches!(name.segments[..], [] | [Segment::Star]),
+            Role::Closed | Role::Open | Role::Hidden => true,
+        };
+        require(rule.inputs().chain(results()).all(fits_role), "a name does not fit its family's role")?;
+        let can_be_made = |name: &Template| match self.role(name.family) {
+            Role::Find(_) | Role::Input(_) => false,
+            Role::Result(_) => rule.variables.is_empty(),
+            Role::Closed | Role::Open | Role::Hidden => true,
+        };
+        require(results().all(can_be_made), "a result is of a family that cannot be made here")?;
+        let ends_in_gate = |group: &Vec<Template>| group.last().is_some_and(|last| self.is_gate(last));
+        require(!rule.gate || rule.alternatives.iter().all(ends_in_gate), "a gate is missing")?;
+        require(!rule.hidden || rule.code == Code::Link, "a hidden rule is no link")?;
+        if rule.within.is_some() && !matches!(rule.code, Code::Loop { .. }) {
+            require(rule.round().is_some() && !rule.is_standing(), "its variables do not fit a loop")?;
+            require(!rule.inputs().chain(results()).any(Template::has_star), "a `*` stands in a loop")?;
+        }
+        Ok(())
+    }
+
+    fn is_gate(&self, name: &Template) -> bool {
+        *self.role(name.family) == Role::Hidden && !name.is_many()
+    }
+
     fn validate_code(&self, rule: &Rule) -> Checked {
         let (variables, width) = (rule.variables.len(), rule.input_locals.len());
         let one_result = matches!(&rule.results[..], [result] if !result.template.is_many());
         let mut is_gather = vec![false; width];
-        for (position, input) in rule.alternatives.iter().flat_map(|group| group.iter().enumerate()) {
+        for (position, input) in rule.alternatives.iter().flat_map(|group| group[..width].iter().enumerate())
+        {
             is_gather[position] |= input.is_many();
         }
         let fits = match &rule.code {
@@ -90,7 +162,13 @@ impl Plan {
                         .filter_map(|read| read.checked_sub(variables))
                         .all(|input| !is_gather[input])
             }
-            Code::Unlink(_) | Code::Loop { .. } => false,
+            Code::Unlink(positions) => {
+                positions.is_sorted_by(|a, b| a < b)
+                    && positions.last().is_some_and(|&last| last < width)
+                    && rule.results.len() <= 1
+                    && rule.results.iter().all(|result| self.is_gate(&result.template))
+            }
+            Code::Loop { .. } => variables == 0 && rule.alternatives.is_empty() && rule.results.is_empty(),
             Code::Load(path) => text(path, variables).map(|()| one_result)?,
             Code::Save(path) => {
                 text(path, variables).map(|()| rule.results.is_empty() && is_gather == [false])?
@@ -100,16 +178,15 @@ impl Plan {
     }
 
     fn validate_feeders(&self, rule: &Rule) -> Checked {
-        require(rule.feeders.len() == rule.inputs().count(), "the feeders do not fit the inputs")?;
+        let lists = if let Code::Loop { .. } = rule.code { 1 } else { rule.inputs().count() };
+        require(rule.feeders.len() == lists, "the feeders do not fit the inputs")?;
         let mut recursive = false;
-        for (input, feeders) in rule.inputs().zip(&rule.feeders) {
+        for (has_star, feeders) in rule.inputs().map(Template::has_star).chain([false]).zip(&rule.feeders) {
             require(feeders.is_sorted_by(|a, b| a < b), "feeders are out of order")?;
             for &feeder in feeders {
-                let stratum = self.rules.get(feeder).ok_or("a feeder is unknown")?.stratum;
-                require(
-                    stratum + usize::from(input.has_star()) <= rule.stratum,
-                    "a feeder's stratum is too high",
-                )?;
+                let Rule { stratum, within, .. } = *self.rules.get(feeder).ok_or("a feeder is unknown")?;
+                require(within == rule.within, "a feeder is of another level")?;
+                require(stratum + usize::from(has_star) <= rule.stratum, "a feeder's stratum is too high")?;
                 recursive |= stratum == rule.stratum;
             }
         }
@@ -140,6 +217,13 @@ fn binders(rule: &Rule) -> Checked {
             !rule.alternatives.is_empty() && rule.alternatives.iter().all(binds),
             "nothing binds a variable",
         )?;
+    }
+    if let Some(round) = rule.round() {
+        require(
+            rule.binders.iter().all(|binder| !binder.variables().contains(&round)),
+            "`round` has a binder",
+        )?;
+        bound[round] = true;
     }
     for binder in &rule.binders {
         match binder {

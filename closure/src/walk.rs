@@ -2,7 +2,8 @@
 
 use std::ops::ControlFlow;
 
-use crate::{Binding, Cursor, EvalError, Rule, Step};
+use crate::budget::{size_of_clauses, weight_of, weight_of_value};
+use crate::{Binder, Binding, Cursor, EvalError, Rule, Step};
 
 pub enum Walked<T> {
     All,
@@ -14,20 +15,34 @@ pub enum Walked<T> {
     Fault(Binding, EvalError),
 }
 
-/// Shows `visit` each binding that `where` keeps. Every step takes `cost` from `budget`.
+/// Shows `visit` each binding that `where` keeps; in a loop, those of round 0. Every step takes `cost` from
+/// `budget`, or more if the rule's clauses are long.
 pub fn walk<T>(
     rule: &Rule,
     budget: &mut usize,
     cost: usize,
     mut visit: impl FnMut(&Binding) -> ControlFlow<T>,
 ) -> Walked<T> {
-    // A step with a short `where` counts as one, so that the budget is a number that users can be told.
-    let cost = cost + rule.filter.as_ref().map_or(0, |filter| filter.0.len() / 16);
-    let mut cursor = Cursor::over(rule);
+    // Short clauses count as nothing, so that the budget is a number that users can be told.
+    let Some(left) = budget.checked_sub(size_of_clauses(rule) / 16) else {
+        *budget = 0;
+        return Walked::Part;
+    };
+    *budget = left;
+    let weight = |binder: &Binder| match binder {
+        Binder::Range { start, end, .. } => weight_of(start) + weight_of(end),
+        Binder::Rows { rows, .. } => rows.iter().flatten().map(weight_of_value).max().unwrap_or(0) / 4,
+    };
+    let clauses = rule.filter.as_ref().map_or(0, weight_of) + rule.binders.iter().map(weight).sum::<usize>();
+    let cost = cost + clauses + rule.variables.len() / 16;
+    let mut cursor = Cursor::new(rule.in_round(0), 0..rule.binders.len());
     while let Some(step) = cursor.step(rule) {
         // A single closure costs no more than its text did to parse.
-        if !rule.binders.is_empty() {
-            let Some(left) = budget.checked_sub(cost) else { return Walked::Part };
+        if !rule.binders.is_empty() || clauses > 0 {
+            let Some(left) = budget.checked_sub(cost) else {
+                *budget = 0;
+                return Walked::Part;
+            };
             *budget = left;
         }
         match step {

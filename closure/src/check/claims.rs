@@ -3,6 +3,9 @@
 //! A result is cleared if it is one-to-one and its segments' domains keep it apart from every other. The names
 //! of the remaining suspects are listed and compared, if they can be. A suspect that could not be listed, and
 //! every result that might meet it, is left to claim name by name.
+//!
+//! Each level is judged apart from the others. In a loop, listing tries round 0, which shows a clash that is certain,
+//! but clears only a result that is the same in every round.
 
 use std::collections::hash_map::Entry;
 use std::ops::ControlFlow;
@@ -12,15 +15,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::domain::{Domain, Domains};
 use super::one_to_one::is_one_to_one;
 use super::{forgotten, pattern};
+use crate::budget::{Budget, weight_of_template};
 use crate::diagnostic::{Problem, Report};
-use crate::limits::{CLAIMED_NAMES_MAX, STEPS_MAX};
 use crate::places::Places;
 use crate::source::Span;
 use crate::walk::{Walked, walk};
-use crate::{Binding, Claim, Family, Pattern, PatternIndex, Plan, Rule, RuleId, Template, Value};
-
-/// Pairs of results whose domains are compared. Past it, results count as meeting.
-const PAIRS_MAX: usize = 10_000_000;
+use crate::{Binding, Claim, Family, Pattern, PatternIndex, Plan, Role, Rule, RuleId, Template, Value};
 
 /// One result of a sound rule.
 struct Maker<'a> {
@@ -34,21 +34,24 @@ struct Maker<'a> {
     one_to_one: bool,
 }
 
-pub fn decide(plan: &mut Plan, places: &[Places], report: &mut Report) {
-    let makers = makers(plan, places, report);
-    let mut index = PatternIndex::default();
-    makers.iter().enumerate().for_each(|(position, maker)| index.insert(&pattern(maker.template), position));
+pub fn decide(plan: &mut Plan, places: &[Places], domains: &[Domains], budget: &Budget, report: &mut Report) {
+    let makers = makers(plan, places, domains, budget, report);
+    let mut indices = FxHashMap::<_, PatternIndex<_>>::default();
+    for (position, maker) in makers.iter().enumerate() {
+        indices.entry(maker.rule.within).or_default().insert(&pattern(maker.template), position);
+    }
     // The others that a result might meet, or nothing once too many pairs have been compared.
     let rivals = |position: usize, pairs: &mut usize| {
         let (maker, mut rivals) = (&makers[position], Vec::new());
-        (*pairs <= PAIRS_MAX).then(|| {
-            index.overlapping(&pattern(maker.template), |&other| {
-                *pairs += 1;
-                let meets = maker.segments.iter().zip(&makers[other].segments).all(|(a, b)| a.meets(*b));
-                rivals.extend((other != position && meets).then_some(other));
-            });
-            rivals
-        })
+        let go_on = || {
+            *pairs += 1 + maker.segments.len() / 8;
+            *pairs <= budget.pairs
+        };
+        indices[&maker.rule.within].overlapping_while(&pattern(maker.template), go_on, |&other| {
+            let meets = maker.segments.iter().zip(&makers[other].segments).all(|(a, b)| a.meets(*b));
+            rivals.extend((other != position && meets).then_some(other));
+        });
+        (*pairs <= budget.pairs).then_some(rivals)
     };
 
     let mut pairs = 0;
@@ -60,7 +63,7 @@ pub fn decide(plan: &mut Plan, places: &[Places], report: &mut Report) {
     // Small rules go first, so that one huge rule does not use up the budget of all.
     suspects.sort_by_key(|&position| makers[position].bindings);
 
-    let mut listing = Listing::new(plan, &makers, &suspects);
+    let mut listing = Listing::new(plan, &makers, &suspects, budget);
     let unlisted: Vec<_> =
         suspects.iter().copied().filter(|&position| !listing.add(position, report)).collect();
     let mut by_name: FxHashSet<_> = unlisted.iter().map(|&position| makers[position].id).collect();
@@ -72,18 +75,34 @@ pub fn decide(plan: &mut Plan, places: &[Places], report: &mut Report) {
         };
         by_name.extend(rivals.into_iter().map(|rival| makers[rival].id));
     }
+    // Any closure of the job may make an open name.
+    let is_open =
+        |maker: &&Maker| maker.rule.within.is_none() && *plan.role(maker.template.family) == Role::Open;
+    by_name.extend(makers.iter().filter(is_open).map(|maker| maker.id));
     for (id, rule) in plan.rules.iter_mut().enumerate() {
         rule.claim = if by_name.contains(&id) { Claim::Names } else { Claim::Pattern };
     }
 }
 
-fn makers<'a>(plan: &'a Plan, places: &[Places], report: &mut Report) -> Vec<Maker<'a>> {
-    let mut makers = Vec::new();
+fn makers<'a>(
+    plan: &'a Plan,
+    places: &[Places],
+    domains: &[Domains],
+    budget: &Budget,
+    report: &mut Report,
+) -> Vec<Maker<'a>> {
+    let (mut makers, mut steps) = (Vec::new(), budget.steps);
     for (id, rule) in plan.rules.iter().enumerate().filter(|(id, _)| places[*id].sound) {
-        let domains = Domains::new(rule);
+        let domains = &domains[id];
         for (result, &span) in rule.results.iter().zip(&places[id].results) {
             let template = &result.template;
-            if let Some(name) = forgotten(rule, template.variables()) {
+            // The compiler's own names tell their closures.
+            if *plan.role(template.family) == Role::Hidden {
+                continue;
+            }
+            if report.takes_warnings()
+                && let Some(name) = forgotten(rule, template.variables())
+            {
                 let problem = Problem::new(
                     span,
                     format!("this result is the same for every `{name}`, so two would clash"),
@@ -94,7 +113,7 @@ fn makers<'a>(plan: &'a Plan, places: &[Places], report: &mut Report) -> Vec<Mak
                 report.warn(problem.help(help));
             }
             let segments = template.segments.iter().map(|segment| domains.of_segment(segment)).collect();
-            let one_to_one = is_one_to_one(rule, &domains, template);
+            let one_to_one = is_one_to_one(rule, domains, template, &mut steps);
             makers.push(Maker { id, rule, template, span, segments, bindings: domains.bindings, one_to_one });
         }
     }
@@ -121,10 +140,11 @@ struct Listing<'a> {
     clashing: FxHashSet<RuleId>,
     names_left: usize,
     steps_left: usize,
+    steps_max: usize,
 }
 
 impl<'a> Listing<'a> {
-    fn new(plan: &'a Plan, makers: &'a [Maker<'a>], suspects: &[usize]) -> Self {
+    fn new(plan: &'a Plan, makers: &'a [Maker<'a>], suspects: &[usize], budget: &Budget) -> Self {
         let scatters =
             suspects.iter().map(|&position| makers[position].template).filter(|template| template.has_star());
         Self {
@@ -133,8 +153,9 @@ impl<'a> Listing<'a> {
             seen: FxHashMap::default(),
             scattered: scatters.map(|template| (template.family, template.segments.len())).collect(),
             clashing: FxHashSet::default(),
-            names_left: CLAIMED_NAMES_MAX,
-            steps_left: STEPS_MAX,
+            names_left: budget.names,
+            steps_left: budget.steps,
+            steps_max: budget.steps,
         }
     }
 
@@ -145,7 +166,7 @@ impl<'a> Listing<'a> {
             return false;
         }
         let mut steps_left = self.steps_left;
-        let walked = walk(maker.rule, &mut steps_left, 1, |binding| {
+        let walked = walk(maker.rule, &mut steps_left, 1 + weight_of_template(maker.template), |binding| {
             let (Some(left), Ok(values)) = (self.names_left.checked_sub(1), maker.template.fixed(binding))
             else {
                 return ControlFlow::Break(None);
@@ -163,15 +184,17 @@ impl<'a> Listing<'a> {
             self.clashing.insert(maker.id);
             report.error(problem);
         }
-        matches!(walked, Walked::All)
+        let has_round = maker.template.variables().any(|variable| Some(variable) == maker.rule.round());
+        matches!(walked, Walked::All) && !has_round && !maker.rule.depends_on_round()
     }
 
     /// Records a name, or a scatter without its last segment. Gives the maker that seems to have it already.
     fn insert(&mut self, position: usize, values: &[Value]) -> Option<usize> {
-        let template = self.makers[position].template;
+        let Maker { template, rule, .. } = self.makers[position];
+        let level = Value::Int(rule.within.map_or(-1, |level| level as i64));
         let hash = |key: Key, values: &[Value]| {
             let start = u64::from(template.family.0) << 32 | (values.len() as u64) << 2 | key as u64;
-            let hash = values.iter().fold(Value::Int(0).mix_into(start), |hash, value| value.mix_into(hash));
+            let hash = values.iter().fold(level.mix_into(start), |hash, value| value.mix_into(hash));
             [hash as u32, (hash >> 32) as u32]
         };
         let (own, covering) = if template.has_star() {
@@ -199,16 +222,19 @@ impl<'a> Listing<'a> {
     fn clash(&self, position: usize, binding: &Binding, rival: usize) -> Option<Problem> {
         let (maker, other) = (&self.makers[position], &self.makers[rival]);
         let names = maker.template.pattern(binding).ok()?;
-        let walked = walk(other.rule, &mut { STEPS_MAX }, 1, |other_binding| {
-            match other.template.pattern(other_binding) {
+        let walked = walk(
+            other.rule,
+            &mut { self.steps_max },
+            1 + weight_of_template(other.template),
+            |other_binding| match other.template.pattern(other_binding) {
                 Ok(other_names) if other_names.overlaps(&names) => {
                     ControlFlow::Break((other_binding.clone(), other_names))
                 }
                 _ => ControlFlow::Continue(()),
-            }
-        });
+            },
+        );
         let Walked::Stopped((other_binding, other_names)) = walked else { return None };
-        if rival == position && other_binding == *binding {
+        if rival == position && other_binding == *binding || maker.rule.within != other.rule.within {
             return None;
         }
 

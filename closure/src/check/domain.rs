@@ -23,6 +23,8 @@ impl Domain {
     const NOTHING: Self = Self { low: 1, high: 0, step: 0, text: false, may_fail: false };
     /// What a name's segment can be, and so a variable that an input binds.
     const SEGMENT: Self = Self { low: 0, high: MAX, step: 1, text: true, may_fail: false };
+    /// No loop lives to see more rounds, and arithmetic on these seldom overflows.
+    const ROUND: Self = Self { low: 0, high: 1 << 40, step: 1, text: false, may_fail: false };
     const UNKNOWN: Self = Self { low: MIN, high: MAX, step: 1, text: true, may_fail: true };
 
     fn integers(low: i128, high: i128, step: i128) -> Self {
@@ -148,7 +150,8 @@ pub struct Domains {
 
 impl Domains {
     pub fn new(rule: &Rule) -> Self {
-        let variables = vec![Domain::SEGMENT; rule.variables.len()];
+        let mut variables = vec![Domain::SEGMENT; rule.variables.len()];
+        rule.round().into_iter().for_each(|round| variables[round] = Domain::ROUND);
         let mut domains = Self { variables, clauses_may_fail: false, bindings: 1 };
         for binder in &rule.binders {
             let positions = match binder {
@@ -194,6 +197,14 @@ impl Domains {
         match segment {
             Segment::One(expr) => self.of(expr),
             Segment::Range(..) | Segment::Star => Domain::SEGMENT,
+        }
+    }
+
+    /// Like [`Self::of_segment`], but a range has only the numbers between its bounds.
+    pub fn of_entries(&self, segment: &Segment) -> Domain {
+        match segment {
+            Segment::Range(start, end) => Domain::integers(self.of(start).low, self.of(end).high - 1, 1),
+            _ => self.of_segment(segment),
         }
     }
 

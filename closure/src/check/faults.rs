@@ -4,6 +4,7 @@
 use std::ops::ControlFlow;
 
 use super::domain::Domains;
+use crate::budget::weight_of_template;
 use crate::diagnostic::Problem;
 use crate::places::{Places, eval_fault, with_binding};
 use crate::source::Span;
@@ -11,7 +12,13 @@ use crate::walk::{Walked, walk};
 use crate::{EvalError, NameError, Plan, Rule, Segment, Template, Value};
 
 /// The rule's first fault, if it has one.
-pub fn check(plan: &Plan, rule: &Rule, places: &Places, budget: &mut usize) -> Result<(), Problem> {
+pub fn check(
+    plan: &Plan,
+    rule: &Rule,
+    domains: &Domains,
+    places: &Places,
+    budget: &mut usize,
+) -> Result<(), Problem> {
     let results = rule.results.iter().map(|result| &result.template).zip(&places.results);
     let problem = |template: &Template, span: Span, error: NameError, binding: &[Option<Value>]| {
         let with = with_binding(rule, binding);
@@ -32,16 +39,16 @@ pub fn check(plan: &Plan, rule: &Rule, places: &Places, budget: &mut usize) -> R
         });
     }
 
-    let domains = Domains::new(rule);
     let names = results.chain(rule.inputs().zip(&places.inputs));
     let doubtful: Vec<_> = names
-        .filter(|(template, _)| !template.segments.iter().all(|segment| is_safe(segment, &domains)))
+        .filter(|(template, _)| !template.segments.iter().all(|segment| is_safe(segment, domains)))
         .collect();
     if doubtful.is_empty() && !domains.clauses_may_fail {
         return Ok(());
     }
     // A step here costs more than in other walks, and a fault that it misses is still found at run time.
-    let cost = 4 * doubtful.len().max(1);
+    let cost =
+        4 * doubtful.iter().map(|(template, _)| 1 + weight_of_template(template)).sum::<usize>().max(1);
     let walked = walk(rule, budget, cost, |binding| {
         for (template, span) in &doubtful {
             if let Err(error) = template.segments.iter().try_for_each(|segment| evaluate(segment, binding)) {

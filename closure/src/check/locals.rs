@@ -19,16 +19,19 @@ struct Item {
     what: &'static str,
 }
 
-pub fn check(plan: &Plan, rule: &Rule, places: &Places, budget: &mut usize) -> Result<(), Problem> {
+pub fn check(
+    plan: &Plan,
+    rule: &Rule,
+    domains: &Domains,
+    places: &Places,
+    budget: Option<&mut usize>,
+) -> Result<(), Problem> {
     let items = items(plan, rule, places);
     lay_out(&items, &stand_ins(rule), String::new, |path| path)?;
 
     let variables: Vec<_> = items.iter().flat_map(|item| mentions(&item.local)).collect();
-    if variables.is_empty() || rule.is_standing() {
-        return Ok(());
-    }
+    let Some(budget) = budget.filter(|_| !variables.is_empty() && !rule.is_standing()) else { return Ok(()) };
     // Numbers cannot make paths meet that differ in more than their digits and signs.
-    let domains = Domains::new(rule);
     let zeros: Binding = rule.variables.iter().map(|_| Some(Value::Int(0))).collect();
     let without_numbers = |path: String| path.replace(|c: char| c.is_ascii_digit() || c == '-', "");
     if variables.iter().all(|&variable| !domains.variables[variable].text)

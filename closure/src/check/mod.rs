@@ -8,32 +8,61 @@ mod domain;
 mod faults;
 mod graph;
 mod locals;
+mod loops;
+mod makers;
 mod one_to_one;
 mod saves;
+mod strata;
+mod unfed;
+mod unlinks;
 
+pub use self::domain::Domains;
+use self::makers::Makers;
+use crate::budget::Budget;
 use crate::diagnostic::Report;
-use crate::limits::STEPS_MAX;
 use crate::lower::Lowered;
 use crate::{Pattern, Rule, Segment, Template, Value, Variable};
 
 /// Checks the rules, and fills in their feeders, strata and claims.
-pub fn check(lowered: &mut Lowered, report: &mut Report) {
-    let Lowered { plan, places, excused, .. } = lowered;
-    graph::link(plan, places, excused, report);
-    let mut budget = STEPS_MAX;
-    for (rule, places) in plan.rules.iter().zip(places.iter_mut()).filter(|(_, places)| places.sound) {
-        places.sound = report.take(faults::check(plan, rule, places, &mut budget)).is_some();
+pub fn check(lowered: &mut Lowered, budget: &Budget, report: &mut Report) {
+    let domains: Vec<_> = lowered.plan.rules.iter().map(Domains::new).collect();
+    let makers = Makers::new(&lowered.plan, &lowered.places, &domains, budget);
+    let feeders = graph::feeders(&makers, lowered, report);
+    loops::check_results(&makers, &lowered.places, report);
+    if budget.is_spent() {
+        return;
+    }
+    let Lowered { plan, places, is_publication, .. } = lowered;
+    if let Some(feeders) = report.take(feeders) {
+        graph::link(plan, feeders, places, report);
+    }
+
+    let mut steps = budget.steps;
+    for (id, rule) in plan.rules.iter().enumerate() {
+        // A relay has the clauses of the rule that it serves, and a statement those of its `unlink`.
+        places[id].sound &= places[id].unlink.is_none_or(|unlink| places[unlink].sound);
+        let (places, domains) = (&mut places[id], &domains[id]);
+        if !places.sound || rule.hidden {
+            continue;
+        }
+        places.sound = report.take(faults::check(plan, rule, domains, places, &mut steps)).is_some();
+        if places.sound && (*is_publication || plan.is_open || rule.within.is_some()) {
+            places.sound = report.take(loops::check_size(rule, domains, places)).is_some();
+        }
         if places.sound && places.has_folder {
-            report.take(locals::check(plan, rule, places, &mut budget));
+            // What a variable's text does to a published closure's paths can wait until it runs.
+            let steps = if *is_publication { None } else { Some(&mut steps) };
+            report.take(locals::check(plan, rule, domains, places, steps));
         }
     }
     saves::check(plan, places, report);
-    claims::decide(plan, places, report);
+    unlinks::check(plan, places, &domains, budget, report);
+    claims::decide(plan, places, &domains, budget, report);
 }
 
 /// The template with only its constants filled in. A negative one is left open: it is a fault of its own, or
 /// it rules out an alternative.
-fn pattern(template: &Template) -> Pattern {
+pub fn pattern(template: &Template) -> Pattern {
     let constant = |segment: &Segment| match segment {
         Segment::One(expr) => expr.as_constant().filter(|value| !matches!(value, Value::Int(..0))).cloned(),
         _ => None,

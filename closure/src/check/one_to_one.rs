@@ -3,12 +3,19 @@
 use rustc_hash::FxHashSet;
 
 use super::domain::Domains;
+use crate::budget::{size_of_clauses, weight_of_template};
 use crate::{BinaryOp, Binder, Expr, Op, Rule, Segment, Template, Variable};
 
-pub fn is_one_to_one(rule: &Rule, domains: &Domains, result: &Template) -> bool {
+/// In a loop it is judged within one round. The proof takes its steps from `budget`, and fails without them.
+pub fn is_one_to_one(rule: &Rule, domains: &Domains, result: &Template, budget: &mut usize) -> bool {
     // For each variable, whether the name is known to tell its value.
     let mut told: Vec<_> = domains.variables.iter().map(|domain| domain.is_one_number()).collect();
+    rule.round().into_iter().for_each(|round| told[round] = true);
     while told.contains(&false) {
+        *budget = budget.saturating_sub(1 + size_of_clauses(rule) / 16 + 8 * weight_of_template(result));
+        if *budget == 0 {
+            return false;
+        }
         let before = told.clone();
         for expr in result.segments.iter().flat_map(Segment::exprs) {
             told_by_segment(expr, domains, &told).into_iter().for_each(|variable| told[variable] = true);

@@ -9,8 +9,9 @@ use crate::diagnostic::{Problem, Report};
 use crate::limits::{SAVE_PATHS_MAX, STEPS_MAX};
 use crate::path::{folders, mentions};
 use crate::places::{Places, stand_ins, with_binding};
+use crate::source::Span;
 use crate::walk::{Walked, walk};
-use crate::{Binding, Code, Plan, RuleId, Text, check_save, normal_path};
+use crate::{Binding, Code, Plan, Rule, RuleId, Text, check_save, normal_path};
 
 type Closure = (RuleId, Binding);
 
@@ -43,6 +44,9 @@ pub fn check(plan: &Plan, places: &[Places], report: &mut Report) {
             }
             continue;
         }
+        if let Some(problem) = repeats_itself(plan, rule, path, places[id].code) {
+            report.warn(problem);
+        }
         let walked = walk(rule, &mut budget, STEPS_MAX / SAVE_PATHS_MAX, |binding| {
             saves.add(path, (id, binding.clone())).map_or_else(ControlFlow::Break, ControlFlow::Continue)
         });
@@ -50,6 +54,19 @@ pub fn check(plan: &Plan, places: &[Places], report: &mut Report) {
             report.error(problem);
         }
     }
+}
+
+/// The warning for a save that a loop would do to one path twice.
+fn repeats_itself(plan: &Plan, rule: &Rule, path: &Text, span: Span) -> Option<Problem> {
+    let level = &plan.rules[rule.within?];
+    if !rule.depends_on_round() && !mentions(path).any(|variable| Some(variable) == rule.round()) {
+        let problem = Problem::new(span, "this path is the same in every round, so two saves would clash");
+        return Some(problem.help("put `${round}` in it, or save the last value below the loop"));
+    }
+    level.within.map(|_| {
+        Problem::new(span, "this path is the same in every round of the outer loop, so two saves would clash")
+            .help("`round` is that of the innermost loop; save below this one")
+    })
 }
 
 impl Saves<'_> {

@@ -1,5 +1,5 @@
-//! What binds a rule's variables. They are numbered in the order in which they get values: those that only
-//! inputs bind, those of `for`, and those that only the path of a load binds.
+//! What binds a rule's variables. They are numbered in the order in which they get values: `round`, those of an
+//! enclosing `unlink`, those that only inputs bind, those of `for`, and those that only the path of a load binds.
 
 use std::ops::ControlFlow;
 
@@ -7,16 +7,24 @@ use rustc_hash::FxHashSet;
 
 use super::params::has_capital;
 use super::scope::Scope;
+use crate::budget::{Budget, weight_of};
 use crate::diagnostic::Problem;
-use crate::limits::{ROWS_MAX, STEPS_MAX};
+use crate::limits::ROWS_MAX;
 use crate::places::{Places, eval_fault, with_binding};
 use crate::source::Span;
 use crate::syntax::{self, Closure, Over, Word};
 use crate::walk::{Walked, walk};
-use crate::{Binder, Expr, Rule, Value, Values, Variable};
+use crate::{Binder, Binding, Expr, Rule, Value, Values, Variable};
 
-/// Declares all the closure's variables, and tells how many of them only inputs bind.
-pub fn declare<'s>(closure: &Closure<'s>, in_path: &[Word<'s>], scope: &mut Scope<'_, 's>) -> usize {
+/// Declares the closure's own variables, and tells whether it is a standing query. It is one in any case if it
+/// `follows_standing`: it stands among the statements of an `unlink` that is one.
+pub fn declare<'s>(
+    closure: &Closure<'s>,
+    in_path: &[Word<'s>],
+    follows_standing: bool,
+    scope: &mut Scope<'_, 's>,
+) -> bool {
+    let inherited = scope.variables.len();
     let of_for = || closure.binders.iter().flat_map(|binder| &binder.variables);
     let bound_by_for: FxHashSet<_> = of_for().map(|word| word.text).collect();
     let bare = |group: &[syntax::Name<'s>]| -> Vec<_> {
@@ -24,14 +32,15 @@ pub fn declare<'s>(closure: &Closure<'s>, in_path: &[Word<'s>], scope: &mut Scop
     };
     let groups: Vec<_> = closure.alternatives.iter().map(|group| bare(group)).collect();
     for word in groups.iter().flatten() {
-        if scope.can_be_variable(word.text) && !bound_by_for.contains(word.text) {
+        if !scope.in_loop && scope.can_be_variable(word.text) && !bound_by_for.contains(word.text) {
             scope.bind(*word);
         }
     }
-    let standing = scope.variables.len();
+    let is_standing = follows_standing || scope.variables.len() > inherited;
     for (group, words) in closure.alternatives.iter().zip(&groups) {
-        let missing =
-            scope.variables.iter().find(|variable| words.iter().all(|word| word.text != **variable));
+        let missing = scope.variables[inherited..]
+            .iter()
+            .find(|variable| words.iter().all(|word| word.text != **variable));
         if let Some(variable) = missing {
             let span = group[0].span.to(group[group.len() - 1].span);
             let problem =
@@ -49,17 +58,27 @@ pub fn declare<'s>(closure: &Closure<'s>, in_path: &[Word<'s>], scope: &mut Scop
             let problem = Problem::new(word.span, format!("the variable `{name}` has a capital letter"));
             scope
                 .error(problem.help(format!("names with one are params; call it `{}`", name.to_lowercase())));
-        } else if scope.variable(name).is_some() {
-            let first = of_for().find(|first| first.text == name).unwrap_or(word);
-            let problem = Problem::new(word.span, format!("the variable `{name}` is bound twice"));
-            scope.error(problem.related(first.span, "first bound here").help("rename one of them"));
+        } else if let Some(variable) = scope.variable(name) {
+            scope.sound = false;
+            let is_round = scope.in_loop && variable == 0;
+            scope.report.error_with(|| {
+                let problem = Problem::new(word.span, format!("the variable `{name}` is bound twice"));
+                if is_round {
+                    return problem.help("inside a loop it counts the rounds; choose another name");
+                } else if variable < inherited {
+                    return problem
+                        .help("the statements of an `unlink` have its variables; choose another name");
+                }
+                let first = of_for().find(|first| first.text == name).unwrap_or(word);
+                problem.related(first.span, "first bound here").help("rename one of them")
+            });
         }
         scope.bind(*word);
     }
 
     for word in in_path {
-        if scope.can_be_variable(word.text) && scope.variable(word.text).is_none() {
-            if standing > 0 && scope.sound {
+        if !scope.in_loop && scope.can_be_variable(word.text) && scope.variable(word.text).is_none() {
+            if is_standing && scope.sound {
                 let what = format!("a load that matches `{}` against files in a standing query", word.text);
                 scope.error(
                     Problem::unsupported(word.span, &what)
@@ -69,17 +88,11 @@ pub fn declare<'s>(closure: &Closure<'s>, in_path: &[Word<'s>], scope: &mut Scop
             scope.bind(*word);
         }
     }
-    standing
+    is_standing
 }
 
 /// Adds the binders of the `for` clauses to a rule that has no `where` yet.
-pub fn lower<'s>(
-    closure: &Closure<'s>,
-    standing: usize,
-    rule: &mut Rule,
-    places: &mut Places,
-    scope: &mut Scope<'_, 's>,
-) {
+pub fn lower<'s>(closure: &Closure<'s>, rule: &mut Rule, places: &mut Places, scope: &mut Scope<'_, 's>) {
     for binder in &closure.binders {
         let Some(variable) = scope.variable(binder.variables[0].text) else { continue };
         scope.visible = variable;
@@ -96,7 +109,7 @@ pub fn lower<'s>(
                         .map(|values| values.into_iter().map(|value| Values::from_iter([value])));
                     rows.map(|rows| Binder::Rows { variables: vec![variable], rows: rows.collect() })
                 }
-                items => write_out(&items, list.span, standing..variable + 1, rule, places),
+                items => write_out(&items, list.span, variable, rule, places, scope.budget),
             },
         };
         match lowered {
@@ -128,33 +141,37 @@ fn values(items: &[Expr], span: Span, rule: &Rule, binding: &[Option<Value>]) ->
 }
 
 /// Rows hold constants, so a list that uses earlier variables takes the place of all the binders so far, with
-/// a row for each of their bindings and each of its values. The list's variable is the last of `variables`.
+/// a row for each of their bindings and each of its values.
 fn write_out(
     items: &[Expr],
     span: Span,
-    variables: std::ops::Range<Variable>,
+    variable: Variable,
     rule: &mut Rule,
     places: &mut Places,
+    budget: &Budget,
 ) -> Result<Binder, Problem> {
+    let mut variables: Vec<_> = rule.binders.iter().flat_map(Binder::variables).copied().collect();
     let mut reads = rule.binders.iter().flat_map(Binder::reads).chain(items.iter().flat_map(Expr::variables));
-    if reads.any(|variable| variable < variables.start) {
-        let problem = Problem::unsupported(span, "a list that depends on a variable that only inputs bind");
+    if let Some(read) = reads.find(|read| !variables.contains(read)) {
+        let cause = if Some(read) == rule.round() { "`round`" } else { "a variable that only inputs bind" };
+        let problem = Problem::unsupported(span, &format!("a list that depends on {cause}"));
         return Err(problem.help("use a range, or a list of constant offsets"));
     }
+    let work = items.iter().map(|item| 2 + variables.len() + weight_of(item)).sum();
     let too_many =
         || Problem::new(span, format!("a list with variables in it may make at most {ROWS_MAX} bindings"));
     let mut rows = Vec::new();
-    let walked = walk(rule, &mut { STEPS_MAX }, 1, |binding| match values(items, span, rule, binding) {
+    let mut visit = |binding: &Binding| match values(items, span, rule, binding) {
+        Ok(_) if !budget.spend(work) => ControlFlow::Break(Budget::refusal(Some(span))),
         Ok(_) if rows.len() + items.len() > ROWS_MAX => ControlFlow::Break(too_many()),
         Ok(values) => {
-            rows.extend(
-                values.into_iter().map(|value| binding.iter().flatten().cloned().chain([value]).collect()),
-            );
+            let earlier = || variables.iter().filter_map(|&variable| binding[variable].clone());
+            rows.extend(values.into_iter().map(|value| earlier().chain([value]).collect()));
             ControlFlow::Continue(())
         }
         Err(problem) => ControlFlow::Break(problem),
-    });
-    match walked {
+    };
+    match budget.lend(|steps| walk(rule, steps, 1, &mut visit)) {
         Walked::All => {}
         Walked::Part => return Err(too_many()),
         Walked::Stopped(problem) => return Err(problem),
@@ -162,5 +179,6 @@ fn write_out(
     }
     rule.binders.clear();
     places.binders.clear();
-    Ok(Binder::Rows { variables: variables.collect(), rows })
+    variables.push(variable);
+    Ok(Binder::Rows { variables, rows })
 }

@@ -2,15 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use super::Globals;
+use rustc_hash::FxHashMap;
+
 use super::scope::{Part, Position, Scope, parts, push_literal};
+use super::{Globals, Origin, unlink};
 use crate::diagnostic::{Problem, closest, count, excerpt};
 use crate::source::Span;
 use crate::syntax::{self, Closure, Word, parse_calc};
 use crate::{Code, Expr, Op, Piece, Rule, Segment, Template, Text};
 
 const EXECUTORS: [&str; 6] = ["linux", "system", "home", "c", "python", "opencl"];
-const SYSTEM_ACTIONS: [&str; 4] = ["link", "cat", "sum", "calc"];
+const SYSTEM_ACTIONS: [&str; 5] = ["link", "cat", "sum", "calc", "unlink"];
 const HOME_ACTIONS: [&str; 2] = ["load", "save"];
 
 /// A code that has been recognised, before the rule's variables are known.
@@ -25,6 +27,7 @@ pub enum Action<'s> {
     /// With its path, unless that is the block's name.
     Load(Option<Word<'s>>),
     Save(Option<Word<'s>>),
+    Unlink,
 }
 
 enum Refusal {
@@ -33,9 +36,22 @@ enum Refusal {
 }
 
 /// The codes that this version can run, in order. One that it cannot run is an error only if it can run none.
-pub fn recognise<'s>(closure: &Closure<'s>, scope: &mut Scope<'_, 's>) -> Vec<(Action<'s>, Span)> {
+pub fn recognise<'s>(
+    closure: &Closure<'s>,
+    origin: Origin,
+    scope: &mut Scope<'_, 's>,
+) -> Vec<(Action<'s>, Span)> {
     let (mut actions, mut unsupported) = (Vec::new(), Vec::new());
     for code in &closure.codes {
+        if let (Origin::Publication(_), Some(Word { text: "home", span })) = (origin, code.executor) {
+            let problem = Problem::new(span, "a published closure cannot reach `home`");
+            scope.error(problem.help("hand the block to the program, which can load and save"));
+            continue;
+        }
+        if closure.unlink.as_ref().is_some_and(|unlink| code.span.range().contains(&unlink.verb.start())) {
+            actions.insert(0, (Action::Unlink, code.span));
+            continue;
+        }
         match action(code) {
             Ok(action) => actions.push((action, code.span)),
             Err(Refusal::Wrong(problem)) => scope.error(problem),
@@ -84,9 +100,7 @@ fn action<'s>(code: &syntax::Code<'s>) -> Result<Action<'s>, Refusal> {
         ("system", "calc", Some(rest)) => return Ok(Action::Calc(rest.span)),
         ("home", "load", path) => return Ok(Action::Load(path)),
         ("home", "save", path) => return Ok(Action::Save(path)),
-        ("system", "unlink", _) => {
-            return Err(Refusal::Unsupported(Problem::unsupported(verb.span, "`unlink`")));
-        }
+        ("system", "unlink", _) => return Ok(Action::Unlink),
         ("home", "link", _) => {
             let problem = Problem::unsupported(verb.span, "`home.link`");
             return Err(Refusal::Unsupported(problem.help("`load` copies the data instead")));
@@ -142,6 +156,7 @@ pub fn lower<'s>(
         Action::Link => Code::Link,
         Action::Cat => Code::Cat,
         Action::Sum => Code::Sum,
+        Action::Unlink => Code::Unlink(unlink::listed(closure, rule, globals.source, scope)),
         Action::Load(text) => Code::Load(path(
             text,
             closure.results.first().zip(rule.results.first().map(|result| &result.template)),
@@ -151,7 +166,7 @@ pub fn lower<'s>(
         }
         Action::Calc(part) => Code::Calc(calc(part, rule, globals, scope)),
         Action::Shell(text) => {
-            let files = globals.code_files.occurring_in(text);
+            let files = globals.code_files.occurring_in(text, globals.budget);
             let verb = text.split_whitespace().next().unwrap_or_default();
             if HOME_ACTIONS.contains(&verb) || verb == "calc" {
                 warn_of_missing_executor(verb, span, closure, globals, scope);
@@ -174,8 +189,8 @@ pub fn environment(code: &Code, globals: &Globals) -> Vec<(String, String)> {
     if let Code::Shell { text, .. } | Code::Program { name: text, .. } = code {
         globals.params.find_in(text, &mut found);
     }
-    found.extend(code.files().iter().flat_map(|&file| &globals.code_files.params[file]));
-    globals.params.environment(&found)
+    found.extend(code.files().iter().flat_map(|&file| &globals.code_files.files[file].params));
+    globals.params.environment(&found, globals.budget)
 }
 
 fn warn_of_missing_executor(verb: &str, span: Span, closure: &Closure, globals: &Globals, scope: &mut Scope) {
@@ -191,7 +206,7 @@ fn warn_of_missing_executor(verb: &str, span: Span, closure: &Closure, globals: 
 
 fn check_shape(action: Action, span: Span, closure: &Closure, rule: &Rule, scope: &mut Scope) {
     let (verb, one_input, results) = match action {
-        Action::Shell(_) | Action::Program(_) => return,
+        Action::Shell(_) | Action::Program(_) | Action::Unlink => return,
         Action::Link => ("link", true, 1),
         Action::Cat => ("cat", false, 1),
         Action::Sum => ("sum", false, 1),
@@ -263,21 +278,31 @@ fn name_as_path(name: &syntax::Name, template: &Template, scope: &mut Scope) -> 
 
 /// It is not folded: a fault in it fails the closure, like a fault in any other code.
 fn calc<'s>(part: Span, rule: &Rule, globals: &Globals<'_, 's>, scope: &mut Scope<'_, 's>) -> Expr {
+    // Each of several equivalent codes goes over the inputs again.
+    if !globals.budget.spend(2 * rule.alternatives.len() * rule.input_locals.len()) {
+        return Expr(Vec::new());
+    }
     let Some(expr) = parse_calc(&globals.source.text, part, scope.report) else { return Expr(Vec::new()) };
     let locals: Vec<_> =
         rule.input_locals.iter().map(|local| local.render(&[]).unwrap_or_default()).collect();
+    let mut positions = FxHashMap::<_, Vec<_>>::default();
+    locals
+        .iter()
+        .enumerate()
+        .for_each(|(input, local)| positions.entry(local.as_str()).or_default().push(input));
+    let mut is_gather = vec![false; locals.len()];
+    for group in &rule.alternatives {
+        is_gather.iter_mut().zip(group).for_each(|(is_gather, input)| *is_gather |= input.is_many());
+    }
     let mut reported = BTreeSet::new();
     scope.unfolded(&expr, |scope, word| {
         let name = word.text;
-        let mut inputs = (0..locals.len()).filter(|&input| locals[input] == name);
+        let mut inputs = positions.get(name).into_iter().flatten().copied();
         let has_other_meaning = scope.variable(name).is_some() || scope.is_param(name);
-        let is_gather = |input: usize| {
-            rule.alternatives.iter().filter_map(|group| group.get(input)).any(Template::is_many)
-        };
         let problem = match (inputs.next(), inputs.next()) {
             (Some(_), Some(_)) => Problem::new(word.span, format!("several inputs are called `{name}`"))
                 .help("give them local names after the code, as in `system.'calc a + b' a b`"),
-            (Some(input), None) if is_gather(input) => {
+            (Some(input), None) if is_gather[input] => {
                 Problem::new(word.span, format!("`{name}` is a gather, where one number is needed"))
                     .help("`system.sum` adds up a gather")
             }
@@ -293,6 +318,10 @@ fn calc<'s>(part: Span, rule: &Rule, globals: &Globals<'_, 's>, scope: &mut Scop
             }
             _ if has_other_meaning || locals.is_empty() || globals.excused.contains(name) => {
                 return scope.resolve(word, Position::Expression);
+            }
+            _ if reported.contains(name) || scope.report.is_full() => {
+                scope.sound = false;
+                return None;
             }
             _ => {
                 let known = locals.iter().map(String::as_str).chain(scope.variables.iter().copied());

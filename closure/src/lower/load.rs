@@ -28,6 +28,9 @@ impl<'h> Loads<'h> {
     /// If the rule loads, finds its files, and adds the binder for the variables that only its path binds.
     pub fn resolve(&mut self, rule: &mut Rule, places: &mut Places) -> Result<(), Problem> {
         let Code::Load(path) = rule.code.clone() else { return Ok(()) };
+        if rule.within.is_some() {
+            return self.resolve_in_loop(rule, places, &path);
+        }
         let of_for = rule.binders.iter().map(|binder| binder.variables().len()).sum();
         let depends_on_for = mentions(&path).any(|variable| variable < of_for);
 
@@ -50,6 +53,19 @@ impl<'h> Loads<'h> {
         rule.binders.push(Binder::Rows { variables: (first..rule.variables.len()).collect(), rows });
         places.binders.push(places.code);
         Ok(())
+    }
+
+    /// There a path binds nothing, and one that may differ from round to round is left to run time.
+    fn resolve_in_loop(&mut self, rule: &Rule, places: &Places, path: &Text) -> Result<(), Problem> {
+        let has_variables = mentions(path).next().is_some();
+        let ranges_vary = rule.binders.iter().flat_map(Binder::reads).any(|read| Some(read) == rule.round());
+        if mentions(path).any(|variable| Some(variable) == rule.round()) || has_variables && ranges_vary {
+            return Ok(());
+        }
+        let binders = if ranges_vary { Vec::new() } else { rule.binders.clone() };
+        // Outside its loop the rule is walked without a round, so that a `where` on that drops nothing.
+        let any_round = Rule { variables: rule.variables.clone(), binders, ..Rule::default() };
+        self.rows(&any_round, places, path, rule.filter.as_ref(), has_variables).map(drop)
     }
 
     /// For each match, the values of the path's variables; and of all others, if the path depends on any.

@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use super::scope::Scope;
+use super::scope::{Position, Scope, push_literal};
+use crate::budget::weight_of_value;
 use crate::diagnostic::Problem;
 use crate::limits::TIME_MAX;
 use crate::source::Span;
-use crate::syntax::{List, Word};
-use crate::{Options, Value};
+use crate::syntax::{List, Term, Word};
+use crate::{Op, Options, Piece, Text, Value};
 
-const KEYS: [&str; 5] = ["retries", "time", "cores", "keep", "partial"];
-const UNSUPPORTED_KEYS: [&str; 10] =
-    ["memory", "gpus", "tolerate", "via", "on", "label", "fanin", "flags", "size", "global"];
+const KEYS: [&str; 6] = ["retries", "time", "cores", "keep", "partial", "label"];
+const UNSUPPORTED_KEYS: [&str; 9] =
+    ["memory", "gpus", "tolerate", "via", "on", "fanin", "flags", "size", "global"];
 
 pub fn lower<'s>(written: &[(Word<'s>, Option<List<'s>>)], scope: &mut Scope<'_, 's>) -> Options {
     let mut options = Options::default();
@@ -19,12 +20,16 @@ pub fn lower<'s>(written: &[(Word<'s>, Option<List<'s>>)], scope: &mut Scope<'_,
     for (key, list) in written {
         // A fault here says nothing about the rule's names, so the rule stays sound for further checks.
         let Some(position) = KEYS.iter().position(|known| *known == key.text) else {
-            scope.report.error(unknown(*key));
+            scope.report.error_with(|| unknown(*key));
             continue;
         };
         if let Some(first) = given[position].replace(key.span) {
             let problem = Problem::new(key.span, format!("`{}` is given twice", key.text));
             scope.report.error(problem.related(first, "first given here").help("remove one of them"));
+        }
+        if key.text == "label" {
+            options.label = label(*key, list.as_ref(), scope);
+            continue;
         }
         let (span, values) = match list.as_ref().map(|list| (list.span, scope.constants(list))) {
             Some((_, None)) => continue,
@@ -33,6 +38,43 @@ pub fn lower<'s>(written: &[(Word<'s>, Option<List<'s>>)], scope: &mut Scope<'_,
         scope.report.take(set(&mut options, key.text, values.as_deref(), span));
     }
     options
+}
+
+/// The items with spaces between. A string may hold variables and params, as a path does.
+fn label<'s>(key: Word, list: Option<&List<'s>>, scope: &mut Scope<'_, 's>) -> Option<Text> {
+    let refuse = |span, scope: &mut Scope| {
+        let problem = Problem::new(span, "`label` takes words in quotes");
+        scope.report.error(problem.help("write `with label = 'frame step $t'`"));
+        None
+    };
+    let Some(list) = list else { return refuse(key.span, scope) };
+    let items = match list.as_identifier() {
+        Some(_) => scope.list(list).into_iter().map(Err).collect(),
+        None => Vec::from_iter(list.items.iter().map(|item| match item.terms[..] {
+            [Term::String(word)] => Ok(scope.text(word)),
+            _ => Err(scope.expr(item, Position::Expression)),
+        })),
+    };
+    let mut label = Text(Vec::new());
+    for (position, item) in items.into_iter().enumerate() {
+        push_literal(&mut label, if position == 0 { "" } else { " " });
+        let pieces = match item.as_ref().map_err(|expr| &expr.0[..]) {
+            Ok(text) => text.0.clone(),
+            Err([]) => Vec::new(),
+            Err([Op::Variable(variable)]) => vec![Piece::Variable(*variable)],
+            Err([Op::Constant(value)]) if scope.budget.spend(4 * weight_of_value(value)) => {
+                vec![Piece::Literal(value.to_string())]
+            }
+            Err(_) => return refuse(list.span, scope),
+        };
+        for piece in pieces {
+            match piece {
+                Piece::Literal(literal) => push_literal(&mut label, &literal),
+                variable => label.0.push(variable),
+            }
+        }
+    }
+    Some(label)
 }
 
 fn unknown(key: Word) -> Problem {

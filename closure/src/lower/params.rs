@@ -1,14 +1,16 @@
 //! Params and `--set`. A default sees the params above it; rules see them all.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::scope::Scope;
-use crate::Value;
+use crate::budget::{Budget, weight_of_value};
 use crate::diagnostic::{Problem, Report};
 use crate::source::Span;
 use crate::syntax::{Over, Statement, is_word_char};
+use crate::{Plan, Value};
 
 #[derive(Default)]
 pub struct Params<'s> {
@@ -21,7 +23,7 @@ pub struct Params<'s> {
 pub struct Param<'s> {
     name: &'s str,
     /// Absent if its default has an error.
-    pub values: Option<Vec<Value>>,
+    pub values: Option<Cow<'s, [Value]>>,
     is_list: bool,
 }
 
@@ -32,9 +34,10 @@ pub fn has_capital(name: &str) -> bool {
 
 impl<'s> Params<'s> {
     pub fn new(
-        statements: &[Statement<'s>],
+        statements: &[&Statement<'s>],
         sets: &[(String, String)],
         excused: &FxHashSet<&'s str>,
+        budget: &Budget,
         report: &mut Report,
     ) -> Self {
         let (mut params, mut declarations, mut run_over) =
@@ -73,14 +76,14 @@ impl<'s> Params<'s> {
             let copies_list =
                 default.as_identifier().and_then(|word| params.get(word.text)).is_some_and(|p| p.is_list);
             let is_list = default.items.len() > 1 || copies_list || run_over.contains(name.text);
-            let default = Scope::new(&params, excused, report).constants(default);
+            let default = Scope::new(&params, excused, budget, report).constants(default);
             let set = sets.iter().rfind(|(id, _)| id == name.text).map(|(_, text)| match text.as_str() {
                 "" if is_list => Vec::new(),
                 _ if is_list => text.split(',').map(set_value).collect(),
                 _ => vec![set_value(text)],
             });
             params.positions.insert(name.text, params.list.len());
-            params.list.push(Param { name: name.text, values: set.or(default), is_list });
+            params.list.push(Param { name: name.text, values: set.or(default).map(Cow::Owned), is_list });
         }
 
         for (id, _) in sets {
@@ -94,6 +97,25 @@ impl<'s> Params<'s> {
             }
         }
         params
+    }
+
+    /// Those of a program that has been compiled.
+    pub fn of(plan: &'s Plan) -> Self {
+        let mut params = Self::default();
+        for crate::Param { name, values } in &plan.params {
+            params.positions.insert(name, params.list.len());
+            params.declared.insert(name, Span::default());
+            params.list.push(Param { name, values: Some(Cow::Borrowed(values)), is_list: values.len() != 1 });
+        }
+        params
+    }
+
+    pub fn finish(self) -> Vec<crate::Param> {
+        let param = |param: Param| crate::Param {
+            name: param.name.to_owned(),
+            values: param.values.unwrap_or_default().into_owned(),
+        };
+        self.list.into_iter().map(param).collect()
     }
 
     pub fn get(&self, name: &str) -> Option<&Param<'s>> {
@@ -112,10 +134,11 @@ impl<'s> Params<'s> {
     }
 
     /// The params at these positions as environment variables. A list has commas between its values.
-    pub fn environment(&self, positions: &BTreeSet<usize>) -> Vec<(String, String)> {
+    pub fn environment(&self, positions: &BTreeSet<usize>, budget: &Budget) -> Vec<(String, String)> {
         let entry = |param: &Param| {
-            let values: Vec<_> = param.values.iter().flatten().map(Value::to_string).collect();
-            (param.name.to_owned(), values.join(","))
+            let values = param.values.as_deref().unwrap_or_default().iter();
+            let values = values.take_while(|value| budget.spend(1 + weight_of_value(value)));
+            (param.name.to_owned(), values.map(Value::to_string).collect::<Vec<_>>().join(","))
         };
         positions.iter().map(|&position| entry(&self.list[position])).collect()
     }

@@ -1,109 +1,147 @@
 //! One closure, lowered to a rule.
 
 use super::code::{self, Action};
-use super::load::Loads;
+use super::families::{Families, Usage};
 use super::scope::{Position, Scope};
-use super::{Families, Globals, binders, options};
-use crate::diagnostic::{Problem, Report, count, excerpt};
+use super::{Lowering, binders, options};
+use crate::budget::size_of_clauses;
+use crate::diagnostic::{Problem, count, excerpt};
 use crate::places::Places;
 use crate::source::Span;
 use crate::syntax::{self, Closure, NameKind, Word, misspelt_clause};
-use crate::{BinaryOp, Claim, Code, Expr, Op, Output, Piece, Rule, Segment, Template, Text};
+use crate::{Code, Expr, Output, Piece, Rule, Segment, Template, Text};
 
-pub fn lower<'s>(
-    closure: &Closure<'s>,
-    globals: &Globals<'_, 's>,
-    families: &mut Families<'s>,
-    loads: &mut Loads,
-    report: &mut Report,
-) -> (Rule, Places) {
-    let scope = &mut Scope::new(&globals.params, globals.excused, report);
-    let actions = code::recognise(closure, scope);
-    let in_path = code::path_identifiers(closure, actions.first().map(|(action, _)| *action));
-    let standing = binders::declare(closure, &in_path, scope);
+impl<'s> Lowering<'_, 's> {
+    /// The rule with the families that the text names, and its variables. What an enclosing `unlink` does to names is
+    /// still to come.
+    pub(super) fn rule(&mut self, closure: &Closure<'s>) -> (Rule, Places, Vec<&'s str>) {
+        let globals = self.globals;
+        let (inherited, unlink) = match self.unlink_of_this_level() {
+            Some(unlink) => (unlink.variables.clone(), Some(unlink.rule)),
+            None => (Vec::from_iter(self.within.map(|_| "round")), None),
+        };
+        let outer = unlink.map(|id| (&self.rules[id], &self.places[id]));
+        let families = &mut self.families;
+        let scope = &mut Scope::new(&globals.params, globals.excused, globals.budget, self.report);
+        (scope.variables, scope.in_loop) = (inherited, self.within.is_some());
+        let actions = code::recognise(closure, globals.origin, scope);
+        let in_path = code::path_identifiers(closure, actions.first().map(|(action, _)| *action));
+        let is_standing =
+            binders::declare(closure, &in_path, outer.is_some_and(|(rule, _)| rule.is_standing()), scope);
 
-    let first_group = closure.alternatives.first().map_or(&[][..], Vec::as_slice);
-    let alternatives = alternatives(closure, families, scope);
-    let results: Vec<_> = closure.results.iter().map(|name| result(name, families, scope)).collect();
-    let (result_locals, result_local_spans) =
-        locals(&closure.result_locals, &closure.results, "result", scope);
-    let (input_locals, input_local_spans) = locals(&closure.input_locals, first_group, "input", scope);
-    let output =
-        |((template, local), name): (_, &syntax::Name)| Output { template, optional: name.optional, local };
-    let mut rule = Rule {
-        line: globals.source.line(closure.span.start()) as u32,
-        title: excerpt(match (closure.results.first(), closure.results.last()) {
-            (Some(first), Some(last)) => globals.source.slice(first.span.to(last.span)),
-            _ => closure.codes[0].text.text,
-        }),
-        variables: scope.variables.iter().map(|name| (*name).to_owned()).collect(),
-        binders: Vec::new(),
-        filter: None,
-        results: results.into_iter().zip(result_locals).zip(&closure.results).map(output).collect(),
-        alternatives,
-        input_locals,
-        code: Code::Cat,
-        params: Vec::new(),
-        options: options::lower(&closure.options, scope),
-        claim: Claim::Pattern,
-        feeders: Vec::new(),
-        stratum: 0,
-        ..Rule::default()
-    };
-    let mut places = Places {
-        results: closure.results.iter().map(|name| name.span).collect(),
-        inputs: closure.alternatives.iter().flatten().map(|name| name.span).collect(),
-        result_locals: result_local_spans,
-        input_locals: input_local_spans,
-        filter: closure.filters.iter().map(|filter| filter.span).reduce(Span::to).unwrap_or_default(),
-        has_folder: actions.iter().any(|(action, _)| matches!(action, Action::Shell(_) | Action::Program(_))),
-        ..Places::default()
-    };
-    binders::lower(closure, standing, &mut rule, &mut places, scope);
-    rule.filter = closure.filters.iter().map(|filter| scope.number(filter)).reduce(both);
-
-    // Going backwards checks every code and leaves the first in the rule.
-    for action in actions.into_iter().rev() {
-        rule.code = code::lower(action, closure, &rule, globals, scope);
-        places.code = action.1;
-    }
-    rule.params = code::environment(&rule.code, globals);
-
-    if scope.sound
-        && standing == 0
-        && let Err(problem) = loads.resolve(&mut rule, &mut places)
-    {
-        scope.error(problem);
-    }
-    places.sound = scope.sound;
-    (rule, places)
-}
-
-fn both(mut first: Expr, second: Expr) -> Expr {
-    first.0.extend(second.0);
-    first.0.push(Op::Binary(BinaryOp::And));
-    first
-}
-
-fn template<'s>(name: &syntax::Name<'s>, families: &mut Families<'s>, scope: &mut Scope<'_, 's>) -> Template {
-    let family = match name.kind {
-        NameKind::Family => name.family.text,
-        NameKind::Publisher | NameKind::Find => {
-            let what = if name.kind == NameKind::Find { "`find` inputs" } else { "`@` names" };
-            scope.error(Problem::unsupported(name.span, what));
-            // No identifier is empty, so the checks know to pass over this family.
-            ""
+        let first_group = closure.alternatives.first().map_or(&[][..], Vec::as_slice);
+        let alternatives = alternatives(closure, families, scope);
+        let results: Vec<_> = closure.results.iter().map(|name| result(name, families, scope)).collect();
+        let (result_locals, result_local_spans) =
+            locals(&closure.result_locals, &closure.results, "result", scope);
+        let (input_locals, input_local_spans) = locals(&closure.input_locals, first_group, "input", scope);
+        let output = |((template, local), name): (_, &syntax::Name)| Output {
+            template,
+            optional: name.optional,
+            local,
+        };
+        let mut rule = Rule {
+            line: globals.source.line(closure.span.start()) as u32,
+            title: excerpt(match (closure.results.first(), closure.results.last()) {
+                (Some(first), Some(last)) => globals.source.slice(first.span.to(last.span)),
+                _ if closure.unlink.is_some() => {
+                    closure.codes[0].text.text.split(';').next().unwrap_or_default()
+                }
+                _ => closure.codes[0].text.text,
+            }),
+            variables: scope.variables.iter().map(|name| (*name).to_owned()).collect(),
+            results: results.into_iter().zip(result_locals).zip(&closure.results).map(output).collect(),
+            alternatives,
+            input_locals,
+            options: options::lower(&closure.options, scope),
+            within: self.within,
+            ..Rule::default()
+        };
+        let mut places = Places {
+            results: closure.results.iter().map(|name| name.span).collect(),
+            inputs: closure.alternatives.iter().flatten().map(|name| name.span).collect(),
+            result_locals: result_local_spans,
+            input_locals: input_local_spans,
+            filter: closure.filters.iter().map(|filter| filter.span).reduce(Span::to).unwrap_or_default(),
+            has_folder: actions
+                .iter()
+                .any(|(action, _)| matches!(action, Action::Shell(_) | Action::Program(_))),
+            ..Places::default()
+        };
+        if let Some((outer, outer_places)) = outer {
+            globals.budget.spend(size_of_clauses(outer));
+            (rule.binders, places.binders) = (outer.binders.clone(), outer_places.binders.clone());
+            places.unlink = unlink;
+            scope.sound &= outer_places.sound;
         }
-    };
-    let segment = |segment: &syntax::Segment<'s>| match segment {
-        syntax::Segment::One(expr) => Segment::One(scope.expr(expr, Position::Arithmetic)),
-        syntax::Segment::Range(start, end) => Segment::Range(scope.number(start), scope.number(end)),
-        syntax::Segment::Star(_) => Segment::Star,
-    };
-    Template { family: families.intern(family), segments: name.segments.iter().map(segment).collect() }
+        binders::lower(closure, &mut rule, &mut places, scope);
+        let filters = closure.filters.iter().map(|filter| scope.number(filter));
+        rule.filter = filters
+            .fold(outer.and_then(|(rule, _)| rule.filter.clone()), |all, next| Some(Expr::both(all, next)));
+        if let (Some((_, outer_places)), []) = (outer, &closure.filters[..]) {
+            places.filter = outer_places.filter;
+        }
+
+        // Going backwards checks every code and leaves the first in the rule.
+        for action in
+            actions.into_iter().rev().take_while(|_| globals.budget.spend(1 + places.inputs.len() / 16))
+        {
+            rule.code = code::lower(action, closure, &rule, globals, scope);
+            places.code = action.1;
+        }
+        rule.params = code::environment(&rule.code, globals);
+
+        if matches!(rule.code, Code::Unlink(_)) {
+            // These would act on its gate.
+            (rule.options.keep, rule.options.label) = (false, None);
+        }
+
+        if scope.sound
+            && !is_standing
+            && let Err(problem) = self.loads.resolve(&mut rule, &mut places)
+        {
+            scope.error(problem);
+        }
+        places.sound = scope.sound;
+        (rule, places, std::mem::take(&mut scope.variables))
+    }
 }
 
-fn result<'s>(name: &syntax::Name<'s>, families: &mut Families<'s>, scope: &mut Scope<'_, 's>) -> Template {
+fn template<'s>(
+    name: &syntax::Name<'s>,
+    usage: Usage,
+    families: &mut Families<'_, 's>,
+    scope: &mut Scope<'_, 's>,
+) -> Template {
+    let template = if name.kind == NameKind::Family {
+        let segment = |segment: &syntax::Segment<'s>| match segment {
+            syntax::Segment::One(expr) => Segment::One(scope.expr(expr, Position::Arithmetic)),
+            syntax::Segment::Range(start, end) => Segment::Range(scope.number(start), scope.number(end)),
+            syntax::Segment::Star(_) => Segment::Star,
+        };
+        let segments = name.segments.iter().map(segment).collect();
+        Template { family: families.named(name.family, scope.report), segments }
+    } else {
+        let (family, is_many) = families.special(name, usage, scope);
+        Template { family, segments: Vec::from_iter(is_many.then_some(Segment::Star)) }
+    };
+    if scope.in_loop && template.has_star() {
+        let (what, help) = match (name.kind, usage) {
+            (NameKind::Find, _) => ("`find`", "search above or below the loop"),
+            (NameKind::Publisher, _) => ("a gather of the publisher", "join its blocks above the loop"),
+            (_, Usage::Reads) => ("`*`", "gather a range, as in `Part.(0..N)`, or gather above the loop"),
+            (_, Usage::Makes) => ("a scatter", "make each name with a `for`, or one block that is a folder"),
+        };
+        scope.error(Problem::new(name.span, format!("{what} is not allowed inside a loop")).help(help));
+    }
+    template
+}
+
+fn result<'s>(
+    name: &syntax::Name<'s>,
+    families: &mut Families<'_, 's>,
+    scope: &mut Scope<'_, 's>,
+) -> Template {
     for (position, segment) in name.segments.iter().enumerate() {
         match segment {
             syntax::Segment::Range(start, end) => {
@@ -118,12 +156,12 @@ fn result<'s>(name: &syntax::Name<'s>, families: &mut Families<'s>, scope: &mut 
             _ => {}
         }
     }
-    template(name, families, scope)
+    template(name, Usage::Makes, families, scope)
 }
 
 fn alternatives<'s>(
     closure: &Closure<'s>,
-    families: &mut Families<'s>,
+    families: &mut Families<'_, 's>,
     scope: &mut Scope<'_, 's>,
 ) -> Vec<Vec<Template>> {
     let span = |group: &[syntax::Name]| group[0].span.to(group[group.len() - 1].span);
@@ -138,7 +176,7 @@ fn alternatives<'s>(
             let help = "the code sees every alternative under the same local names, so all have one length";
             scope.error(Problem::new(span(group), message).related(span(first), "the first").help(help));
         }
-        group.iter().map(|name| template(name, families, scope)).collect()
+        group.iter().map(|name| template(name, Usage::Reads, families, scope)).collect()
     };
     closure.alternatives.iter().map(group).collect()
 }

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::params::{Params, has_capital};
+use crate::budget::{Budget, weight_of_value};
 use crate::diagnostic::{Problem, Report, closest, count};
 use crate::limits::VARIABLES_MAX;
 use crate::places::eval_fault;
@@ -12,7 +13,10 @@ use crate::{Expr, Op, Piece, Text, Value, Variable};
 pub struct Scope<'a, 's> {
     params: &'a Params<'s>,
     excused: &'a FxHashSet<&'s str>,
+    pub budget: &'a Budget,
     pub report: &'a mut Report,
+    /// Whether the statement stands in a loop. Its first variable is then `round`.
+    pub in_loop: bool,
     pub variables: Vec<&'s str>,
     /// How many of the variables are bound at the place that is being lowered.
     pub visible: usize,
@@ -40,9 +44,24 @@ pub enum Part<'s> {
 }
 
 impl<'a, 's> Scope<'a, 's> {
-    pub fn new(params: &'a Params<'s>, excused: &'a FxHashSet<&'s str>, report: &'a mut Report) -> Self {
+    pub fn new(
+        params: &'a Params<'s>,
+        excused: &'a FxHashSet<&'s str>,
+        budget: &'a Budget,
+        report: &'a mut Report,
+    ) -> Self {
         let (variables, reported) = (Vec::new(), FxHashSet::default());
-        Self { params, excused, report, variables, visible: usize::MAX, sound: true, reported }
+        Self {
+            params,
+            excused,
+            budget,
+            report,
+            in_loop: false,
+            variables,
+            visible: usize::MAX,
+            sound: true,
+            reported,
+        }
     }
 
     pub fn error(&mut self, problem: Problem) {
@@ -128,7 +147,8 @@ impl<'a, 's> Scope<'a, 's> {
             (_, Some(rest)) if position != Position::Text && rest.starts_with('_') => Some((name, rest)),
             _ => None,
         });
-        let help = match (run_on, closest(name, known())) {
+        let is_bare_in_loop = self.in_loop && position == Position::Alone && !has_capital(name);
+        let help = match (run_on, closest(name, known()).filter(|_| !is_bare_in_loop || name.len() > 2)) {
             (Some((start, rest)), _) => {
                 format!("`${start}{rest}` is one name; did you mean `${{{start}}}{rest}`?")
             }
@@ -138,6 +158,10 @@ impl<'a, 's> Scope<'a, 's> {
             }
             _ if has_capital(name) => {
                 format!("declare it with `param {name} = …;`, or write text in quotes: `'{name}'`")
+            }
+            _ if name == "round" => "`round` counts the rounds only inside a `while`".to_owned(),
+            _ if self.in_loop => {
+                format!("in a loop every variable but `round` needs a `for`, as in `for {name} in 0..N`")
             }
             _ if position == Position::Arithmetic => {
                 format!("use `for`, or let it stand bare in an input, as in `Y.({name}+1) = X.{name}`")
@@ -161,7 +185,7 @@ impl<'a, 's> Scope<'a, 's> {
     ) -> Expr {
         let op = |term: &Term<'s>| match *term {
             Term::Number(number) => Some(Op::Constant(Value::Int(number))),
-            Term::String(text) => Some(Op::Constant(Value::text(text))),
+            Term::String(word) => Some(Op::Constant(Value::text(word.text))),
             Term::Identifier(word) => resolve(self, word),
             Term::Negate => Some(Op::Negate),
             Term::Not => Some(Op::Not),
@@ -198,6 +222,7 @@ impl<'a, 's> Scope<'a, 's> {
     pub fn list(&mut self, list: &List<'s>) -> Vec<Expr> {
         let param = list.as_identifier().and_then(|word| self.params.get(word.text));
         match param.and_then(|param| param.values.as_ref()) {
+            Some(values) if !self.budget.spend(2 * values.len()) => Vec::new(),
             Some(values) => values.iter().cloned().map(Expr::constant).collect(),
             None => list.items.iter().map(|item| self.expr(item, Position::Expression)).collect(),
         }
@@ -223,7 +248,9 @@ impl<'a, 's> Scope<'a, 's> {
                 Ok(Part::Literal(literal)) => push_literal(&mut text, literal),
                 Ok(Part::Identifier(word)) => match self.resolve(word, Position::Text) {
                     Some(Op::Variable(variable)) => text.0.push(Piece::Variable(variable)),
-                    Some(Op::Constant(value)) => push_literal(&mut text, &value.to_string()),
+                    Some(Op::Constant(value)) if self.budget.spend(4 * weight_of_value(&value)) => {
+                        push_literal(&mut text, &value.to_string())
+                    }
                     _ => {}
                 },
                 Err(problem) => self.error(problem),

@@ -55,9 +55,11 @@ impl<'s> Parser<'s, '_> {
             binders: Vec::new(),
             filters: Vec::new(),
             options: Vec::new(),
+            unlink: None,
         };
         self.clauses(&mut closure)?;
         closure.span = start.to(self.previous());
+        closure.unlink = closure.codes.iter().find_map(|code| self.unlink(code));
         Ok(closure)
     }
 
@@ -125,7 +127,7 @@ impl<'s> Parser<'s, '_> {
     fn name(&mut self, what: &str) -> Parsed<Name<'s>> {
         let start = self.peek().span;
         let (kind, family) = if self.eat(Kind::At) {
-            (NameKind::Publisher, self.local().ok_or_else(|| self.expected("a local name"))?)
+            (NameKind::Publisher, self.publisher_local()?)
         } else if self.is_keyword("find") && self.ahead(1).kind == Kind::Dot {
             (NameKind::Find, self.word(start))
         } else {
@@ -140,6 +142,17 @@ impl<'s> Parser<'s, '_> {
             segments.push(self.segment()?);
         }
         Ok(Name { span: start.to(self.previous()), kind, family, segments, optional: false })
+    }
+
+    /// The word after an `@`. In `@parts.*` the dot is no part of it.
+    fn publisher_local(&mut self) -> Parsed<Word<'s>> {
+        let word = self.local().ok_or_else(|| self.expected("a local name"))?;
+        let ends_in_dot = !word.is_quoted() && word.text.ends_with('.') && !word.text.ends_with("..");
+        if ends_in_dot && self.touches() && self.peek().kind == STAR {
+            self.at -= 1;
+            return Ok(self.word(word.part(0, word.text.len() - 1)));
+        }
+        Ok(word)
     }
 
     /// Takes a dot if one comes next. A space beside it is an error that does not stop the parser.
@@ -171,7 +184,7 @@ impl<'s> Parser<'s, '_> {
             return self.expect(Kind::Close, "`)`").map(|_| segment);
         }
         let term = match self.eat_string() {
-            Some(string) => Term::String(string.text),
+            Some(string) => Term::String(string),
             None if self.peek().kind == Kind::Number => {
                 let (number, digits) = (self.number(false)?, excerpt(self.slice(span)));
                 if digits != number.to_string() {

@@ -101,7 +101,7 @@ impl<'s> Parser<'s, '_> {
                 Term::Identifier(self.word(token.span.to(self.previous())))
             }
             _ => match self.eat_string() {
-                Some(string) => Term::String(string.text),
+                Some(string) => Term::String(string),
                 None => Term::Identifier(self.identifier("an expression")?),
             },
         };

@@ -9,6 +9,7 @@ mod expression;
 mod lexer;
 mod parser;
 mod typed_name;
+mod unlink;
 
 use rustc_hash::FxHashSet;
 
@@ -33,16 +34,47 @@ pub enum Statement<'s> {
         default: List<'s>,
     },
     Use(Vec<Word<'s>>),
-    Open {
-        keyword: Span,
-        families: Vec<Word<'s>>,
-    },
+    Open(Vec<Word<'s>>),
     Closure(Box<Closure<'s>>),
-    /// The condition is the first of the statements.
     While {
         keyword: Span,
-        statements: Vec<Statement<'s>>,
+        /// Absent if it has an error.
+        condition: Option<Box<Closure<'s>>>,
+        body: Vec<Statement<'s>>,
     },
+}
+
+/// The text of `system.'unlink A B; STATEMENTS'`.
+pub struct Unlink<'s> {
+    pub verb: Span,
+    /// As they are written, quotes included. Absent if they have an error.
+    pub listed: Option<Vec<Word<'s>>>,
+    pub statements: Vec<Statement<'s>>,
+}
+
+/// The statements in the order of the text, with those inside loops and after an `unlink`.
+pub fn flatten<'a, 's>(statements: &'a [Statement<'s>]) -> Vec<&'a Statement<'s>> {
+    let (mut all, mut pending) = (Vec::new(), Vec::from_iter(statements.iter().rev()));
+    while let Some(statement) = pending.pop() {
+        all.push(statement);
+        if let Statement::While { body, .. } = statement {
+            pending.extend(body.iter().rev());
+        }
+        let unlink = statement.closure().and_then(|closure| closure.unlink.as_ref());
+        pending.extend(unlink.into_iter().flat_map(|unlink| unlink.statements.iter().rev()));
+    }
+    all
+}
+
+impl<'s> Statement<'s> {
+    /// The statement itself, or a loop's condition.
+    pub fn closure(&self) -> Option<&Closure<'s>> {
+        match self {
+            Self::Closure(closure) => Some(closure),
+            Self::While { condition, .. } => condition.as_deref(),
+            _ => None,
+        }
+    }
 }
 
 /// An identifier, a bare local name, or a string.
@@ -77,6 +109,8 @@ pub struct Closure<'s> {
     pub binders: Vec<Binder<'s>>,
     pub filters: Vec<Expr<'s>>,
     pub options: Vec<(Word<'s>, Option<List<'s>>)>,
+    /// What its code says, if that is an `unlink`.
+    pub unlink: Option<Unlink<'s>>,
 }
 
 pub struct Name<'s> {
@@ -136,7 +170,7 @@ pub struct Expr<'s> {
 
 pub enum Term<'s> {
     Number(i64),
-    String(&'s str),
+    String(Word<'s>),
     Identifier(Word<'s>),
     Negate,
     Not,

@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::lexer::{Kind, Token, lex};
+use super::lexer::{Kind, Token, is_word_char, lex};
 use super::{Expr, Program, Statement, Word};
 use crate::diagnostic::{Problem, Report, excerpt};
 use crate::limits::NESTING_MAX;
@@ -38,6 +38,8 @@ pub(super) struct Parser<'s, 'r> {
     /// The first token that is no part of the current statement.
     end: usize,
     loops: usize,
+    /// The loops around the string that is being parsed.
+    outer_loops: usize,
     lost_in_loop: bool,
     pub in_calc: bool,
     unread: FxHashSet<&'s str>,
@@ -55,6 +57,7 @@ impl<'s, 'r> Parser<'s, 'r> {
             at: 0,
             end,
             loops: 0,
+            outer_loops: 0,
             lost_in_loop: false,
             in_calc: false,
             unread,
@@ -62,8 +65,17 @@ impl<'s, 'r> Parser<'s, 'r> {
         }
     }
 
+    /// Parses a part of a string as a text of its own.
+    pub fn nested<T>(&mut self, part: Span, parse: impl FnOnce(&mut Parser<'s, '_>) -> T) -> T {
+        let mut parser = Parser::new(self.text, part, self.report);
+        parser.outer_loops = self.outer_loops + self.loops;
+        let parsed = parse(&mut parser);
+        self.unread.extend(parser.unread);
+        parsed
+    }
+
     /// Statements up to the end of the text, or of the loop's body.
-    fn statements(&mut self) -> Vec<Statement<'s>> {
+    pub fn statements(&mut self) -> Vec<Statement<'s>> {
         let mut statements = Vec::new();
         loop {
             self.end = self.tokens.len();
@@ -113,6 +125,11 @@ impl<'s, 'r> Parser<'s, 'r> {
     fn skip(&mut self, start: usize, end: usize) {
         let identifiers = self.tokens[start..end].iter().filter(|token| token.kind == Kind::Identifier);
         self.unread.extend(identifiers.map(|token| &self.text[token.span.range()]));
+        // The statements of an `unlink` may define names too.
+        let strings = self.tokens[start..end].iter().map(|token| &self.text[token.span.range()]);
+        let texts =
+            strings.filter(|text| text.trim_start_matches(['\'', '"']).trim_start().starts_with("unlink"));
+        self.unread.extend(texts.flat_map(|text| text.split(|c| !is_word_char(c))));
         self.at = end;
     }
 
@@ -175,7 +192,7 @@ impl<'s, 'r> Parser<'s, 'r> {
             while self.peek().kind == Kind::Identifier {
                 families.push(self.identifier("a family")?);
             }
-            Ok(Statement::Open { keyword, families })
+            Ok(Statement::Open(families))
         } else {
             let hint = (self.ahead(1).kind != Kind::Colon).then(|| self.slice(keyword));
             let closure =
@@ -186,27 +203,46 @@ impl<'s, 'r> Parser<'s, 'r> {
 
     fn while_loop(&mut self) -> Option<Statement<'s>> {
         let (start, keyword) = (self.at, self.bump().span);
-        let mut statements = Vec::new();
+        let part = |parser: &mut Self| {
+            let open = parser.expect(Kind::Open, "`(`")?;
+            let (errors, statements) = (parser.report.error_count(), parser.statements());
+            let span = open.to(parser.expect(Kind::Close, "`)`")?);
+            Ok((statements, span, parser.report.error_count() == errors))
+        };
         self.loops += 1;
-        let parsed = if self.loops > NESTING_MAX {
+        let parsed = if self.outer_loops + self.loops > NESTING_MAX {
             Err(Problem::new(keyword, format!("loops are nested more than {NESTING_MAX} deep")))
         } else {
-            (0..2).try_for_each(|_| {
-                self.expect(Kind::Open, "`(`")?;
-                statements.extend(self.statements());
-                self.expect(Kind::Close, "`)`").map(drop)
-            })
+            part(self).and_then(|head| Ok((head, part(self)?.0)))
         };
         self.loops -= 1;
-        if let Err(problem) = parsed {
-            // Without its parentheses nothing tells where the loop ends, so the loops around it fail too.
-            if !std::mem::replace(&mut self.lost_in_loop, true) {
-                self.report.error(problem);
+        let ((mut head, span, is_sound), mut body) = match parsed {
+            Ok(parsed) => parsed,
+            Err(problem) => {
+                // Without its parentheses nothing tells where the loop ends, so the loops around it fail too.
+                if !std::mem::replace(&mut self.lost_in_loop, true) {
+                    self.report.error(problem);
+                }
+                if self.loops == 0 {
+                    self.skip(start, self.tokens.len());
+                }
+                self.at = self.tokens.len();
+                return None;
             }
-            self.skip(start, self.tokens.len());
-            return None;
-        }
-        Some(Statement::While { keyword, statements })
+        };
+        let condition = match head.pop() {
+            Some(Statement::Closure(closure)) if head.is_empty() => Some(closure),
+            last => {
+                if is_sound {
+                    let problem = Problem::new(span, "a loop's condition is one closure");
+                    self.report
+                        .error(problem.help("write it like `while (Go = X : system.'calc X < 9') ( … )`"));
+                }
+                body.splice(..0, head.into_iter().chain(last));
+                None
+            }
+        };
+        Some(Statement::While { keyword, condition, body })
     }
 
     pub fn peek(&self) -> Token {

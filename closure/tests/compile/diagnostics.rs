@@ -458,7 +458,7 @@ fn with() {
         expect![[r#"
             A : 'x' with colour;
               1:14 `with` has no key `colour`
-                the keys are `retries`, `time`, `cores`, `keep`, `partial`
+                the keys are `retries`, `time`, `cores`, `keep`, `partial`, `label`
             A : 'x' with keep, keep;
               1:20 `keep` is given twice
                 remove one of them
@@ -489,27 +489,12 @@ fn with() {
 fn the_rest_of_the_language_is_refused_by_name() {
     Terminal::default().refuses_each(
         &[
-            "open F; A = F.1 : 'x';",
-            "while (Go : 'x') ( while (G : 'x') ( Y : 'x' ) Z = Y : 'x' for i in (1, 2) ); A = Z : 'x';",
-            "@r = @a find.'hot' : 'x';",
-            "A : 'x'; () = A : system.'unlink A; B : \"x\"'; C = B : 'x';",
             "R.sample : home.'link $path' for (sample, path) in 'samples.csv';",
             "A : (c.'a.c' python.'a.py:f');",
             "A.* : 'x'; B = A.* : 'x' 'in/*.txt' with fanin = 4;",
             "A.* : 'x'; B.i.j = A.i : 'x' for j in (i, i + 1);",
         ],
         expect![[r#"
-            open F; A = F.1 : 'x';
-              1:1 this version does not support `open` families
-            while (Go : 'x') ( while (G : 'x') ( Y : 'x' ) Z = Y : 'x' for i in (1, 2) ); A = Z : 'x';
-              1:1 this version does not support `while` loops
-                a rule can repeat, as in `X.(k+1) = X.k : … where k < N`
-            @r = @a find.'hot' : 'x';
-              1:1 this version does not support `@` names
-              1:6 this version does not support `@` names
-              1:9 this version does not support `find` inputs
-            A : 'x'; () = A : system.'unlink A; B : "x"'; C = B : 'x';
-              1:27 this version does not support `unlink`
             R.sample : home.'link $path' for (sample, path) in 'samples.csv';
               1:18 this version does not support `home.link`
                 `load` copies the data instead

@@ -4,15 +4,21 @@ mod claims;
 mod diagnostics;
 mod limits;
 mod loads;
+mod loops;
 mod manual;
 mod mutations;
+mod open;
+mod outline;
 mod paths;
 mod plans;
+mod publications;
+mod searches;
 mod syntax_errors;
+mod unlinks;
 mod validate;
 
 use expect_test::Expect;
-use ride_closure::{Compiled, Cursor, Diagnostics, MemoryHost, Plan, RuleId, compile};
+use ride_closure::{Code, Compiled, Cursor, Diagnostics, MemoryHost, Plan, RuleId, compile};
 
 /// A terminal's folder and command line.
 #[derive(Default)]
@@ -39,7 +45,7 @@ impl Terminal {
     /// Every plan that a test sees has passed `validate`.
     fn compile(&mut self, text: &str) -> Result<Compiled, Diagnostics> {
         let compiled = compile("main.ride", text, &self.sets, &mut self.host)?;
-        assert_eq!(compiled.plan.validate(), Ok(()), "{text}");
+        assert_valid(&compiled.plan, text);
         Ok(compiled)
     }
 
@@ -66,6 +72,21 @@ impl Terminal {
         }
         expect.assert_eq(&shown);
     }
+}
+
+/// The plan passes `validate`, and so does each rule that is cut from it.
+#[track_caller]
+fn assert_valid(plan: &Plan, text: &str) {
+    assert_eq!(plan.validate(), Ok(()), "{text}");
+    for id in (0..plan.rules.len()).filter(|&id| !matches!(plan.rules[id].code, Code::Loop { .. })) {
+        assert_eq!(plan.extract(id).0.validate_extract(), Ok(()), "rule {id} of {text}");
+    }
+}
+
+/// The place, message and help of each warning of a program that is accepted.
+#[track_caller]
+fn warnings(text: &str) -> String {
+    brief(&Terminal::default().compile(text).unwrap().warnings)
 }
 
 #[track_caller]

@@ -268,10 +268,11 @@ impl Plan {
         segments.fold(family.to_owned(), |shown, segment| shown + "." + &segment)
     }
 
-    /// A closure's place and binding: `main.ride:4 with i = 2, s = 'liver'`.
+    /// A closure's place and binding: `main.ride:4 with i = 2, s = 'liver'`. Line 0 is no line of a text.
     pub fn show_closure(&self, rule: RuleId, binding: &[Option<Value>]) -> String {
         let rule = &self.rules[rule];
-        let mut shown = format!("{}:{}", self.file, rule.line);
+        let mut shown =
+            if rule.line == 0 { self.file.clone() } else { format!("{}:{}", self.file, rule.line) };
         let bound =
             rule.variables.iter().zip(binding).filter_map(|(name, value)| Some((name, value.as_ref()?)));
         for (n, (name, value)) in bound.enumerate() {

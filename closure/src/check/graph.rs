@@ -120,8 +120,7 @@ fn edges<'a>(makers: &'a Makers, reading: &'a Reading) -> impl Iterator<Item = (
 }
 
 fn check_fed(makers: &Makers, reading: &Reading, lowered: &Lowered, report: &mut Report) {
-    let (Lowered { plan, places, excused, renewed, .. }, &Reading { id, input, span, .. }) =
-        (lowered, reading);
+    let (Lowered { plan, excused, renewed, .. }, &Reading { id, input, span, .. }) = (lowered, reading);
     let (rule, family) = (&plan.rules[id], plan.families[input.family.0 as usize].as_str());
     if family.is_empty() || excused.contains(family) || rule.hidden && rule.is_standing() {
         return;
@@ -131,12 +130,17 @@ fn check_fed(makers: &Makers, reading: &Reading, lowered: &Lowered, report: &mut
         let is_own = found.maker.id == id && found.maker.template == input && rule.alternatives.len() == 1;
         found.maker.rule.within.is_some() && (makers.is_condition(found.place) || is_own)
     };
-    if reading.matches.iter().any(|found| found.is_plain() && !is_too_late(found)) {
+    let late = reading.matches.iter().find(|found| is_too_late(found));
+    // A name that the loop surely makes can come from outside only as a first value.
+    let is_the_loops = late.is_some_and(|found| makers.covers(found.maker, id, input));
+    let feeds = |found: &Match| {
+        found.is_plain() && !is_too_late(found) && (!is_the_loops || found.source < found.place)
+    };
+    if reading.matches.iter().any(feeds) {
         return;
     }
-    let late = reading.matches.iter().find(|found| is_too_late(found));
     let comes_from_outside = match plan.role(input.family) {
-        Role::Open => !late.is_some_and(|found| makers.covers(found.maker, id, input)),
+        Role::Open => !is_the_loops,
         Role::Find(_) | Role::Input(_) => true,
         Role::Result(position) => lowered.written.get(*position) == Some(&true),
         Role::Closed | Role::Hidden => false,
@@ -146,7 +150,7 @@ fn check_fed(makers: &Makers, reading: &Reading, lowered: &Lowered, report: &mut
             (Some(found), ..) => unfed::has_no_first_value(plan, input, span, found.maker),
             (_, Some(found), _) => unfed::lasts_one_round(plan, input, span, found.maker),
             (.., Some(&unlink)) => unfed::is_unlinked(plan, input, span, unlink),
-            _ => unfed::nothing_makes(plan, places, input, span),
+            _ => unfed::nothing_makes(lowered, input, span),
         });
     }
 }

@@ -3,7 +3,7 @@
 use super::makers::Maker;
 use super::pattern;
 use crate::diagnostic::{Problem, closest, count};
-use crate::places::Places;
+use crate::lower::Lowered;
 use crate::source::Span;
 use crate::{Plan, Role, Template, Value};
 
@@ -31,7 +31,8 @@ pub fn is_unlinked(plan: &Plan, input: &Template, span: Span, unlink: Span) -> P
 }
 
 /// The error for an input that no result could match.
-pub fn nothing_makes(plan: &Plan, places: &[Places], input: &Template, span: Span) -> Problem {
+pub fn nothing_makes(lowered: &Lowered, input: &Template, span: Span) -> Problem {
+    let Lowered { plan, places, is_publication, .. } = lowered;
     let name_of = |template: &Template| plan.families[template.family.0 as usize].as_str();
     let family = name_of(input);
     if let Role::Result(_) = plan.role(input.family) {
@@ -49,11 +50,10 @@ pub fn nothing_makes(plan: &Plan, places: &[Places], input: &Template, span: Spa
     let length = input.segments.len();
     let kin = results().filter(|(result, _)| result.family == input.family);
     let Some((nearest, &place)) = kin.min_by_key(|(result, _)| result.segments.len().abs_diff(length)) else {
-        let is_private = family.starts_with('_');
         return Problem::new(span, format!("nothing makes `{family}`"))
             .suggest(family, results().map(|(result, _)| name_of(result)))
             .maybe_help(
-                is_private.then(|| "a family that starts with `_` is private to this text".to_owned()),
+                is_publication.then(|| "a family that starts with `_` is private to one text".to_owned()),
             )
             .help(format!(
                 "add a statement that makes it; a file is read with `{family} : home.'load PATH';`"

@@ -100,6 +100,10 @@ pub fn lower<'s>(closure: &Closure<'s>, rule: &mut Rule, places: &mut Places, sc
             Over::Range(start, end) => {
                 Ok(Binder::Range { variable, start: scope.number(start), end: scope.number(end) })
             }
+            Over::Sheet if scope.is_published => {
+                Err(Problem::new(binder.span, "a published closure cannot read a sheet")
+                    .help("sheets lie at the terminal; run over a list"))
+            }
             Over::Sheet => Err(Problem::unsupported(binder.span, "sheets")
                 .help("run over a list, or over files with a load")),
             Over::List(list) => match scope.list(list) {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 
 use super::scope::{Part, Position, Scope, parts, push_literal};
-use super::{Globals, Origin, unlink};
+use super::{Globals, unlink};
 use crate::diagnostic::{Problem, closest, count, excerpt};
 use crate::source::Span;
 use crate::syntax::{self, Closure, Word, parse_calc};
@@ -36,14 +36,10 @@ enum Refusal {
 }
 
 /// The codes that this version can run, in order. One that it cannot run is an error only if it can run none.
-pub fn recognise<'s>(
-    closure: &Closure<'s>,
-    origin: Origin,
-    scope: &mut Scope<'_, 's>,
-) -> Vec<(Action<'s>, Span)> {
+pub fn recognise<'s>(closure: &Closure<'s>, scope: &mut Scope<'_, 's>) -> Vec<(Action<'s>, Span)> {
     let (mut actions, mut unsupported) = (Vec::new(), Vec::new());
     for code in &closure.codes {
-        if let (Origin::Publication(_), Some(Word { text: "home", span })) = (origin, code.executor) {
+        if let (true, Some(Word { text: "home", span })) = (scope.is_published, code.executor) {
             let problem = Problem::new(span, "a published closure cannot reach `home`");
             scope.error(problem.help("hand the block to the program, which can load and save"));
             continue;

@@ -26,7 +26,7 @@ use self::load::Loads;
 use self::params::Params;
 use self::unlink::Unlink;
 use crate::budget::Budget;
-use crate::diagnostic::{Problem, Report, count};
+use crate::diagnostic::{Problem, Report};
 use crate::places::Places;
 use crate::source::{Source, Span};
 use crate::syntax::{Closure, Program, Statement, flatten};
@@ -168,10 +168,7 @@ impl<'s> Lowering<'_, 's> {
     fn closure(&mut self, closure: &Closure<'s>, is_condition: bool) {
         let (mut rule, mut places, variables) = self.rule(closure);
         if is_condition && rule.results.len() != 1 {
-            let message = format!(
-                "a loop's condition makes one result, but this has {}",
-                count(rule.results.len(), "result")
-            );
+            let message = format!("a loop's condition makes one result, but this has {}", rule.results.len());
             self.report.error(Problem::new(closure.span, message).help(
                 "the loop ends when that block reads `0` or `false`, as in `Go = X : system.'calc X < 9'`",
             ));

@@ -3,7 +3,7 @@
 use super::code::{self, Action};
 use super::families::{Families, Usage};
 use super::scope::{Position, Scope};
-use super::{Lowering, binders, options};
+use super::{Lowering, Origin, binders, options};
 use crate::budget::size_of_clauses;
 use crate::diagnostic::{Problem, count, excerpt};
 use crate::places::Places;
@@ -24,7 +24,8 @@ impl<'s> Lowering<'_, 's> {
         let families = &mut self.families;
         let scope = &mut Scope::new(&globals.params, globals.excused, globals.budget, self.report);
         (scope.variables, scope.in_loop) = (inherited, self.within.is_some());
-        let actions = code::recognise(closure, globals.origin, scope);
+        scope.is_published = matches!(globals.origin, Origin::Publication(_));
+        let actions = code::recognise(closure, scope);
         let in_path = code::path_identifiers(closure, actions.first().map(|(action, _)| *action));
         let is_standing =
             binders::declare(closure, &in_path, outer.is_some_and(|(rule, _)| rule.is_standing()), scope);

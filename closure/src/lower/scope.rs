@@ -17,6 +17,7 @@ pub struct Scope<'a, 's> {
     pub report: &'a mut Report,
     /// Whether the statement stands in a loop. Its first variable is then `round`.
     pub in_loop: bool,
+    pub is_published: bool,
     pub variables: Vec<&'s str>,
     /// How many of the variables are bound at the place that is being lowered.
     pub visible: usize,
@@ -57,6 +58,7 @@ impl<'a, 's> Scope<'a, 's> {
             budget,
             report,
             in_loop: false,
+            is_published: false,
             variables,
             visible: usize::MAX,
             sound: true,
@@ -153,6 +155,12 @@ impl<'a, 's> Scope<'a, 's> {
                 format!("`${start}{rest}` is one name; did you mean `${{{start}}}{rest}`?")
             }
             (None, Some(other)) => format!("did you mean `{other}`?"),
+            _ if self.is_published && has_capital(name) => {
+                format!("only the program's params are visible; text needs quotes, as in `'{name}'`")
+            }
+            _ if self.is_published && !self.in_loop => format!(
+                "the publisher's variables are not visible, so write their values into the text; or use `for {name} in …`"
+            ),
             _ if position == Position::Text && has_capital(name) => {
                 format!("declare it with `param {name} = …;`; the environment is not read here")
             }

@@ -67,11 +67,12 @@ fn expression(random: &mut Rng, variables: &[&str], depth: u32) -> String {
 }
 
 /// A rule that makes names of the family `X`. Its first binder, over `once`, has `ROUNDS` values.
-fn rule(random: &mut Rng, segments: usize) -> String {
-    let (mut variables, mut clauses, mut inputs) = (vec!["1"], String::new(), String::new());
+fn rule(random: &mut Rng, segments: usize, in_loop: bool) -> String {
+    let mut variables = vec![if in_loop && random.bool() { "round" } else { "1" }];
+    let (mut clauses, mut inputs) = (String::new(), String::new());
     for variable in ["i", "j"].into_iter().take(random.usize(..3)) {
         match random.u32(..6) {
-            0 | 1 => inputs += &format!(" In.{variable}"),
+            0 | 1 if !in_loop => inputs += &format!(" In.{variable}"),
             2 => {
                 clauses += &format!(
                     " for {variable} in {}",
@@ -95,7 +96,7 @@ fn rule(random: &mut Rng, segments: usize) -> String {
         for position in 1..=segments {
             results += &match random.u32(..12) {
                 0 => ".'a'".to_owned(),
-                1 if position == segments => ".*".to_owned(),
+                1 if position == segments && !in_loop => ".*".to_owned(),
                 2..6 => {
                     let terms =
                         variables.iter().map(|variable| format!("{} * {variable} + ", random.i32(-1..6)));
@@ -112,8 +113,8 @@ fn rule(random: &mut Rng, segments: usize) -> String {
 }
 
 /// What a rule makes if `In` has a few small numbers and texts, and whether any binding meets a fault.
-fn names(rule: &Rule) -> (Vec<Pattern>, bool) {
-    let mut starts: Vec<Binding> = vec![rule.unbound()];
+fn names(rule: &Rule, round: i64) -> (Vec<Pattern>, bool) {
+    let mut starts: Vec<Binding> = vec![rule.in_round(round)];
     for variable in (0..rule.variables.len()).filter(|&variable| rule.is_standing_variable(variable)) {
         let bind = |start: &Binding, value: &str| {
             let mut start = start.clone();
@@ -141,8 +142,8 @@ fn names(rule: &Rule) -> (Vec<Pattern>, bool) {
 
 /// The rules of a program whether or not the checks would pass them: with no rounds they have no closure, and
 /// so no fault and no clash. Gives nothing if a constant is at fault.
-fn unchecked(program: &str) -> Option<Vec<Rule>> {
-    let mut rules = Terminal::default().set("ROUNDS", "0").compile(program).ok()?.plan.rules.split_off(1);
+fn unchecked(program: &str, first: usize) -> Option<Vec<Rule>> {
+    let mut rules = Terminal::default().set("ROUNDS", "0").compile(program).ok()?.plan.rules.split_off(first);
     for rule in &mut rules {
         let Binder::Range { end, .. } = &mut rule.binders[0] else { panic!("`once` comes first") };
         *end = Expr::constant(Value::Int(1));
@@ -156,11 +157,11 @@ fn the_compiler_never_disagrees_with_trying_every_binding() {
     for seed in 0..4000 {
         let random = &mut Rng::with_seed(seed);
         let segments = random.usize(1..4);
-        let rules: String = (0..random.u32(1..4)).map(|_| rule(random, segments)).collect();
+        let rules: String = (0..random.u32(1..4)).map(|_| rule(random, segments, false)).collect();
         let program = format!("param ROUNDS = 1; In.* : 'x';\n{rules}");
-        let Some(rules) = unchecked(&program) else { continue };
+        let Some(rules) = unchecked(&program, 1) else { continue };
 
-        let (made, faults): (Vec<_>, Vec<_>) = rules.iter().map(names).unzip();
+        let (made, faults): (Vec<_>, Vec<_>) = rules.iter().map(|rule| names(rule, 0)).unzip();
         let clash = |a: usize, b: usize| {
             let rivals = |name: &Pattern| made[b].iter().filter(|other| other.overlaps(name)).count();
             made[a].iter().any(|name| rivals(name) > usize::from(a == b))
@@ -181,6 +182,44 @@ fn the_compiler_never_disagrees_with_trying_every_binding() {
                     "seed {seed}, rule {id}:\n{program}"
                 );
                 proved += usize::from(rule.is_standing() && made[id].len() > 1);
+            } else {
+                left += 1;
+            }
+        }
+    }
+    assert!(refused > 100 && proved > 100 && left > 100, "{refused} refused, {proved} proved, {left} left");
+}
+
+#[test]
+fn in_a_loop_it_refuses_what_round_0_shows_and_proves_only_what_holds_in_every_round() {
+    let (mut refused, mut proved, mut left) = (0, 0, 0);
+    for seed in 0..3000 {
+        let random = &mut Rng::with_seed(seed);
+        let segments = random.usize(1..4);
+        let rules: String = (0..random.u32(1..4)).map(|_| rule(random, segments, true)).collect();
+        let below = format!("X{} : 'x'", ".5".repeat(segments));
+        let program = format!("param ROUNDS = 1; while (Go : 'x') (\n{rules}) {below} for once in 0..ROUNDS");
+        let Some(mut rules) = unchecked(&program, 2) else { continue };
+        rules.pop();
+
+        let clashes = |id: usize, round: i64| {
+            let all: Vec<_> = rules.iter().flat_map(|rule| names(rule, round).0).collect();
+            names(&rules[id], round)
+                .0
+                .iter()
+                .any(|name| all.iter().filter(|other| *other == name).count() > 1)
+        };
+        let wrong = (0..rules.len()).any(|id| names(&rules[id], 0).1 || clashes(id, 0));
+        let compiled = Terminal::default().compile(&program);
+        assert_eq!(compiled.is_err(), wrong, "seed {seed}:\n{program}{:?}", compiled.err());
+        let Ok(compiled) = compiled else {
+            refused += 1;
+            continue;
+        };
+        for (id, rule) in compiled.plan.rules[2..][..rules.len()].iter().enumerate() {
+            if rule.claim == Claim::Pattern {
+                assert!((1..8).all(|round| !clashes(id, round)), "seed {seed}, rule {id}:\n{program}");
+                proved += 1;
             } else {
                 left += 1;
             }

@@ -36,7 +36,8 @@ fn a_loop_lies_flat_with_feeders_and_strata_for_each_level() {
          7 Rate @2
          8 Last = U.* <- [0, 2] @4
          9 New.0 Step = Last <- [8] @5
-    "#]].assert_eq(&outline(&plan));
+    "#]]
+    .assert_eq(&outline(&plan));
     assert_eq!(plan.rules[2].title, "while");
     assert_eq!(plan.rules[4].variables, ["round", "i"]);
 }
@@ -76,7 +77,8 @@ fn an_inner_loop_feeds_what_is_below_it_and_takes_its_first_value_from_above() {
         15   T = Before <- [16] @2
         16   Before @1
         17 () = T I <- [0, 1, 13][0, 1] @3
-    "#]].assert_eq(&outline(&plan));
+    "#]]
+    .assert_eq(&outline(&plan));
 }
 
 #[test]
@@ -156,7 +158,8 @@ fn what_a_loop_cannot_have_is_refused() {
         Y.i = U.i : 'x' for i in 0..10000001
         2:21 the `for` variables in these inputs have over 10000000 bindings
           one site matches a rule of a loop, a publication or an open job; use fewer and larger blocks
-    "#]].assert_eq(&shown.collect::<String>());
+    "#]]
+    .assert_eq(&shown.collect::<String>());
 }
 
 #[test]
@@ -171,6 +174,7 @@ fn a_condition_is_one_closure_that_can_run_first() {
             "while (A : 'x' where round < 3) ()",
             "while (Go = Y : 'x') ( Y : 'x' )",
             "open Y; while (Go = Y : 'x') ( Y : 'x' )",
+            "while (Go = Y : 'x') ( Y : 'x' ) Y : 'x'",
             "while (Go = : 'x') ( Y = Go : 'x' )",
         ],
         expect![[r#"
@@ -181,10 +185,10 @@ fn a_condition_is_one_closure_that_can_run_first() {
               1:7 a loop's condition is one closure
                 write it like `while (Go = X : system.'calc X < 9') ( … )`
             while (() : 'x') ()
-              1:8 a loop's condition makes one result, but this has 0 results
+              1:8 a loop's condition makes one result, but this has 0
                 the loop ends when that block reads `0` or `false`, as in `Go = X : system.'calc X < 9'`
             while (A B : 'x') ()
-              1:8 a loop's condition makes one result, but this has 2 results
+              1:8 a loop's condition makes one result, but this has 2
                 the loop ends when that block reads `0` or `false`, as in `Go = X : system.'calc X < 9'`
             while (A.i : 'x' for i in 0..2) ()
               1:22 a loop's condition is one closure, so it has no `for`
@@ -198,6 +202,9 @@ fn a_condition_is_one_closure_that_can_run_first() {
             open Y; while (Go = Y : 'x') ( Y : 'x' )
               1:21 `Y` has no value at the start of the first round
                 make it above the loop too, so that it is carried
+            while (Go = Y : 'x') ( Y : 'x' ) Y : 'x'
+              1:13 `Y` has no value at the start of the first round
+                make it above the loop too, so that it is carried
             while (Go = : 'x') ( Y = Go : 'x' )
               1:13 expected an input, found `:`
                 a closure without inputs is written `Name : code`
@@ -207,7 +214,9 @@ fn a_condition_is_one_closure_that_can_run_first() {
 
 #[test]
 fn a_name_that_lasts_one_round_cannot_be_read_outside() {
-    Terminal::default().refuses("while (Go : 'x') (\n  Y : 'x';\n)\nZ = Y : 'x';", expect![[r#"
+    Terminal::default().refuses(
+        "while (Go : 'x') (\n  Y : 'x';\n)\nZ = Y : 'x';",
+        expect![[r#"
         error: `Y` lasts one round of its loop, so it cannot be read here
          --> main.ride:4:5
           |
@@ -218,7 +227,8 @@ fn a_name_that_lasts_one_round_cannot_be_read_outside() {
           |     ^
           |
           = help: give it a first value above the loop; it is then carried, and has its last value below
-    "#]]);
+    "#]],
+    );
     Terminal::default().refuses_each(
         &[
             "while (Go : 'x') (); Z = Go : 'x'",
@@ -306,7 +316,8 @@ fn a_save_that_every_round_would_repeat_gets_a_warning() {
           put `${round}` in it, or save the last value below the loop
         2:29 this path is the same in every round of the outer loop, so two saves would clash
           `round` is that of the innermost loop; save below this one
-    "#]].assert_eq(&bodies.map(|body| warnings(&around(body))).concat());
+    "#]]
+    .assert_eq(&bodies.map(|body| warnings(&around(body))).concat());
 }
 
 #[test]

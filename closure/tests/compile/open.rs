@@ -12,7 +12,8 @@ fn an_open_family_needs_no_maker_and_is_claimed_name_by_name() {
     expect![[r#"
          0 A.i = F.i G.* <- [1][] @1 standing
          1 F.0 @0 names
-    "#]].assert_eq(&outline(&plan));
+    "#]]
+    .assert_eq(&outline(&plan));
     let open = plan.roles.iter().filter(|(_, role)| **role == Role::Open);
     assert_eq!(
         open.map(|(family, _)| &plan.families[family.0 as usize]).collect::<Vec<_>>(),
@@ -50,7 +51,8 @@ fn an_open_program_opens_every_family_but_the_private_ones() {
     expect![[r#"
          0 _t.k = In.k <- [] @0 standing
          1 Out.k = _t.k <- [0] @1 standing names
-    "#]].assert_eq(&outline(&plan));
+    "#]]
+    .assert_eq(&outline(&plan));
     assert!(compile("Out = _t : 'x'").is_err());
     assert!(compile("Out.i = In.i : 'x' for i in 0..10000001").is_err());
     assert!(compile("Out.i = In : 'x' for i in 0..10000001").is_ok());

@@ -42,7 +42,8 @@ fn published_closures_see_the_publisher_the_params_and_the_code_files() {
          1 Table.0 = _x.* Other @done <- [0][][] @1 names
          2 @many.* = @parts.* <- [] @2
          3 @r = @many.* Table.0 <- [2][1] @3
-    "#]].assert_eq(&outline(&plan));
+    "#]]
+    .assert_eq(&outline(&plan));
     let roles =
         (0..).zip(&plan.families).map(|(family, name)| format!("{name} {:?}", plan.role(Family(family))));
     expect!["@liver.fq Input(0), @parts Input(1), _x Closed, Other Open, @done Result(1), Table Open, @many Result(2), @r Result(0)"].assert_eq(&roles.collect::<Vec<_>>().join(", "));
@@ -84,7 +85,8 @@ fn loops_unlinks_and_empty_texts_may_be_published() {
          4 ~gate = _n Table <- [0, 1][] @2 unlink[1]
          5 Table' = _n ~gate <- [0, 1][4] @3
          6 @r = Table' ~gate <- [5][4] @4
-    "#]].assert_eq(&outline(&published(&program(), text).unwrap()));
+    "#]]
+    .assert_eq(&outline(&published(&program(), text).unwrap()));
     assert!(published(&program(), "\u{feff}# Nothing.\r\n").unwrap().rules.is_empty());
 }
 
@@ -127,9 +129,9 @@ fn a_refusal_gives_each_line_and_its_text() {
         line 1: a published closure cannot reach `home`
           | _a : ('x' home.load)
           help: hand the block to the program, which can load and save
-        line 1: this version does not support sheets
+        line 1: a published closure cannot read a sheet
           | _a.s : 'x' for (s, t) in 'a.csv'
-          help: run over a list, or over files with a load
+          help: sheets lie at the terminal; run over a list
         line 1: a published closure cannot have a `find` input
           | _a = find.'x' : 'x'
           help: let the program search, and hand the blocks to the publisher
@@ -147,7 +149,7 @@ fn a_refusal_gives_each_line_and_its_text() {
           help: did you mean `_a`?
         line 1: nothing binds the variable `s`
           | _a.s : 'x'
-          help: write text in quotes, as `'s'`; or bind it with `for s in …`, or bare in an input
+          help: the publisher's variables are not visible, so write their values into the text; or use `for s in …`
         line 1: the publisher has no input or result with the local name of `@nope`
           | _a = @nope : 'x'
           help: its local names are `done`, `liver.fq`, `many`, `parts`, `r`
@@ -204,7 +206,8 @@ fn a_refusal_gives_each_line_and_its_text() {
         and 2 more errors
         line 1: expected `for`, `where`, `with` or `;`, found `?`
           | …ééééééééééééééééééééééééééééé ? ééééééééééééééééééééééééééééé…
-    "#]].assert_eq(&shown.concat());
+    "#]]
+    .assert_eq(&shown.concat());
 }
 
 fn repeat(count: usize, item: impl Fn(usize) -> String) -> String {

@@ -40,7 +40,8 @@ fn a_search_waits_for_the_labelled_rules_that_do_not_wait_for_it() {
          5 Hot = find.'hot'.* <- [0, 2] @3
          6 C = Hot <- [5] @4
          7 All = find.'hot'.* find.'summary'.* <- [0, 2, 5, 6][0, 2, 5, 6] @5
-    "#]].assert_eq(&outline(&plan));
+    "#]]
+    .assert_eq(&outline(&plan));
     assert_eq!(
         plan.roles.values().collect::<Vec<_>>(),
         [&Role::Find("hot".into()), &Role::Find("summary".into())]
@@ -50,13 +51,16 @@ fn a_search_waits_for_the_labelled_rules_that_do_not_wait_for_it() {
 
 #[test]
 fn a_fault_in_a_query_is_pointed_at() {
-    Terminal::default().refuses("A = find.'hot AND (size:big' : 'x'", expect![[r#"
+    Terminal::default().refuses(
+        "A = find.'hot AND (size:big' : 'x'",
+        expect![[r#"
         error: in this query, `big` is not a size; write whole bytes, such as 1000, 5MB or 2GiB
          --> main.ride:1:25
           |
         1 | A = find.'hot AND (size:big' : 'x'
           |                         ^
-    "#]]);
+    "#]],
+    );
 }
 
 #[test]

@@ -1,10 +1,13 @@
 //! `unlink`, and the statements that follow it.
 
+use std::collections::BTreeMap;
+
 use expect_test::expect;
-use ride_closure::Code;
+use fastrand::Rng;
+use ride_closure::{Binding, Code, Compiled, Cursor, Expr, Name, Rule, Segment, Value};
 
 use crate::outline::outline;
-use crate::{Terminal, closures, plan};
+use crate::{Terminal, closures, pick, plan};
 
 #[test]
 fn statements_wait_for_the_gate_and_make_new_names() {
@@ -23,7 +26,8 @@ fn statements_wait_for_the_gate_and_make_new_names() {
          3 Out = S'.0 S.2 ~gate S'.1 S.2 ~gate <- [2][0][1][2][0][1] @3
          4 Note = ~gate <- [1] @4
          5 Old = S.0 Out <- [0][3] @5
-    "#]].assert_eq(&outline(&plan));
+    "#]]
+    .assert_eq(&outline(&plan));
     assert_eq!(plan.rules.iter().map(|rule| rule.line).collect::<Vec<_>>(), [1, 2, 3, 4, 5, 6]);
     assert_eq!(
         (plan.rules[1].title.as_str(), plan.show_results(1, &[]).as_str()),
@@ -64,7 +68,8 @@ fn statements_run_over_the_variables_of_their_unlink() {
          5 ~gate.s = In.s <- [1] @5 unlink[0] standing
          6 In'.s = ~gate.s <- [5] @6 standing
          7 V.s.t = In'.s T.t ~gate.s <- [6][0][5] @7 standing
-    "#]].assert_eq(&outline(&plan));
+    "#]]
+    .assert_eq(&outline(&plan));
     assert_eq!(closures(&plan, 4), ["U.0.0", "U.0.1", "U.2.0", "U.2.1"]);
     assert_eq!(plan.rules[7].variables, ["s", "t"]);
 }
@@ -92,7 +97,8 @@ fn a_name_that_is_only_in_part_unlinked_is_relayed() {
          9 ~S.segment1 = S'.segment1 ~gate <- [3][1] @7 standing hidden
         10 ~S.segment1 = S.segment1 ~gate <- [0, 4][1] @8 standing hidden
         11 Star = ~S.* ~gate <- [9, 10][1] @9
-    "#]].assert_eq(&outline(&plan));
+    "#]]
+    .assert_eq(&outline(&plan));
     let made = [3, 4, 5, 6].map(|id| closures(&plan, id).join(" "));
     assert_eq!(made, ["S.0 S.1", "S.3", "S.0 S.1", "S.2 S.3"]);
     assert!(plan.rules[3].options.keep && plan.rules[4].options.keep);
@@ -122,12 +128,15 @@ fn unlinks_nest_and_may_hold_or_stand_in_a_loop() {
         11   T' = ~gate <- [10] @4
         12   U = T' A' ~gate <- [11][][10] @5
         13 D = A' ~gate <- [2, 6][1] @7
-    "#]].assert_eq(&outline(&plan));
+    "#]]
+    .assert_eq(&outline(&plan));
 }
 
 #[test]
 fn an_error_among_the_statements_is_shown_where_it_stands() {
-    Terminal::default().refuses("A : 'x';\n() = A : system.'''unlink A;\n  B = A : 'x' ''';", expect![[r#"
+    Terminal::default().refuses(
+        "A : 'x';\n() = A : system.'''unlink A;\n  B = A : 'x' ''';",
+        expect![[r#"
         error: `A` is unlinked, and these statements do not make it again
          --> main.ride:3:7
           |
@@ -137,7 +146,8 @@ fn an_error_among_the_statements_is_shown_where_it_stands() {
           |       ^
           |
           = help: to read the old block, link it to another name outside the string, or do not unlink it
-    "#]]);
+    "#]],
+    );
 }
 
 #[test]
@@ -220,7 +230,8 @@ fn what_an_unlink_cannot_do_is_refused() {
         () = S.* : system.'unlink S'; () = S.1 : system.'unlink S'
         2:36 two closures unlink `S.1`: main.ride:2, and main.ride:2
           a name is unlinked once, and that waits for all its readers
-    "#]].assert_eq(&shown.concat());
+    "#]]
+    .assert_eq(&shown.concat());
 }
 
 #[test]
@@ -229,4 +240,75 @@ fn unlinks_of_different_names_or_values_are_accepted() {
         "S.i : 'x' for i in 0..9; () = S.(0..4) : system.'unlink S'; () = S.i : system.'unlink S' for i in 4..9",
     );
     plan("X : 'x'; () = X : system.'unlink X'; while (Go : 'x') ( X : 'x' ) () = X : system.'unlink X'");
+}
+
+/// The numbers of `S` that a segment stands for.
+fn numbers(segment: &Segment, binding: &[Option<Value>]) -> Vec<i64> {
+    let number = |expr: &Expr| expr.eval_int(binding).unwrap();
+    match segment {
+        Segment::One(expr) => vec![number(expr)],
+        Segment::Range(start, end) => (number(start)..number(end)).collect(),
+        Segment::Star => unreachable!("no program here has a `*`"),
+    }
+}
+
+fn bindings(rule: &Rule) -> impl Iterator<Item = Binding> {
+    Cursor::over(rule).walk(rule).map(Result::unwrap).filter(|binding| rule.keeps(binding).unwrap())
+}
+
+#[test]
+fn a_statement_reads_the_new_name_exactly_where_its_own_closure_unlinked_it() {
+    let (mut direct, mut relayed) = (0, 0);
+    for seed in 0..1500 {
+        let random = &mut Rng::with_seed(seed);
+        let listed = pick(
+            random,
+            &["S.i", "S.(i+1)", "S.(2*i) S.9", "S.(i..i+2)", "S.(0..3)", "S.1 S.(4..6)", "S.(4-i)"],
+        );
+        let read = pick(
+            random,
+            &["S.i", "S.(i+1)", "S.j", "S.(i+j)", "S.(j..4)", "S.(0..3)", "S.1", "S.(i..i+2)", "S.(2*j)"],
+        );
+        let ranges = ["0..1", "1..2", "0..3", "2..4", "(0, 4)"];
+        let (outer, inner) = (pick(random, &ranges), pick(random, &ranges));
+        let remade =
+            listed.split(' ').map(|name| match name.strip_prefix("S.(").filter(|rest| rest.contains("..")) {
+                Some(range) => format!("S.k : x for k in {};", range.trim_end_matches(')')),
+                None => format!("{name} : x;"),
+            });
+        let remade: String = remade.collect();
+        let text = format!(
+            "S.n : x for n in 0..20;
+             () = {listed} : system.'unlink {listed}; Out.i.j = {read} : x for j in {inner}; {remade}' for i in {outer}"
+        );
+        let Ok(Compiled { plan, .. }) = Terminal::default().compile(&text) else { continue };
+
+        let (unlink, old) = (&plan.rules[1], plan.rules[0].results[0].template.family);
+        let reader = plan.rules.iter().find(|rule| rule.title == "Out.i.j" && !rule.hidden).unwrap();
+        let mut sources = BTreeMap::new();
+        for relay in plan.rules.iter().filter(|rule| rule.hidden && rule.title == "Out.i.j") {
+            for binding in bindings(relay) {
+                let (from, to) = (&relay.alternatives[0][0], &relay.results[0].template);
+                assert!(
+                    sources.insert(to.name(&binding).unwrap(), from.name(&binding).unwrap()).is_none(),
+                    "{text}"
+                );
+            }
+        }
+        *if sources.is_empty() { &mut direct } else { &mut relayed } += 1;
+        let input = &reader.alternatives[0][0];
+        for binding in bindings(reader) {
+            let unlinked: Vec<_> =
+                unlink.inputs().flat_map(|name| numbers(&name.segments[0], &binding)).collect();
+            let (last, key) = input.segments.split_last().unwrap();
+            for number in numbers(last, &binding) {
+                let segments = key.iter().flat_map(|segment| numbers(segment, &binding)).chain([number]);
+                let name = Name { family: input.family, segments: segments.map(Value::Int).collect() };
+                let real = if sources.is_empty() { &name } else { &sources[&name] };
+                assert_eq!(real.segments[..], [Value::Int(number)], "{text}");
+                assert_eq!(real.family != old, unlinked.contains(&number), "S.{number} in {text}");
+            }
+        }
+    }
+    assert!(direct > 100 && relayed > 100, "{direct} direct, {relayed} relayed");
 }

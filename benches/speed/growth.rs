@@ -87,7 +87,7 @@ fn peaks(slots: &[u32], rounds: u64) -> Result<[u64; 2]> {
 /// The time until a loop's result is saved: from a kill in a round, or else from its submission.
 fn finish(rounds: u64, kill_round: Option<u64>, victim: usize) -> Result<Duration> {
     let stop = format!(
-        "() = X : 'cd \"$HERE\"; : > there; until [ -e killed ]; do sleep 0.01; done' where round == {};",
+        "() : 'cd \"$HERE\"; : > there; until [ -e killed ]; do sleep 0.01; done' where round == {};",
         kill_round.unwrap_or(rounds)
     );
     let (program, expected) = (counter(rounds, &stop), format!("{rounds}\n"));

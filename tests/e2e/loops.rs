@@ -61,7 +61,7 @@ fn a_kill_late_in_a_loop_of_system_closures_does_not_start_it_again() {
             "X : system.'calc 0';
              while (Go = X : system.'calc X < 200000') (
                X = X : system.'calc a + 1' a;
-               () = X : 'note Mark.$round; [ $round != 190000 ] || await go' where round % 10000 == 0;
+               () : 'note Mark.$round; [ $round != 190000 ] || await go' where round % 10000 == 0;
              )
              () = X : home.'save out';",
         );

@@ -11,7 +11,7 @@ use crate::entry::{Entry, Slot};
 use crate::query::Reader;
 use crate::shard::Waiting;
 use crate::solve::Span;
-use crate::{Input, Query, Shard, Wiring};
+use crate::{Input, Level, Query, Route, Shard, Wiring};
 
 /// How many of a range's missing names a [`Wait`] lists.
 const EXAMPLES_MAX: usize = 4;
@@ -131,25 +131,34 @@ impl<B> Shard<B> {
         waiting.map(move |(state, (binding, entry))| describe(&wiring.queries[rule], state, binding, entry))
     }
 
-    /// A block of that name which some closure here still waits with.
-    pub fn held(&self, wiring: &Wiring, name: &Name) -> Option<&B> {
-        let mut found = None;
-        wiring.route(name, |port, route| {
-            let Some(state) = self.rules.get(&port.rule).filter(|_| found.is_none()) else { return };
-            found = match route {
-                crate::Route::Closure { binding, .. } => {
-                    match state.entries.get(&binding).and_then(|entry| entry.slots.get(port.input)) {
+    /// Visits each block of that name which waits here at a level, with its reader's rule, and with the binding if it
+    /// was handed to one.
+    pub fn held<'a>(
+        &'a self,
+        wiring: &Wiring,
+        level: Level,
+        name: &Name,
+        mut visit: impl FnMut(RuleId, Option<Binding>, &'a B),
+    ) {
+        wiring.route(level, name, None, 0..usize::MAX, |port, route| {
+            let Some(state) = self.rules.get(&port.rule) else { return };
+            let (binding, block) = match route {
+                Route::Closure { binding, .. } => {
+                    let block = match state.entries.get(&binding).and_then(|entry| entry.slots.get(port.input)) {
                         Some(Slot::There(Input::One(block))) => Some(block),
                         slot => slot
                             .map(Slot::entries)
                             .and_then(|all| all.iter().find(|e| e.0 == *name))
                             .map(|e| &e.1),
-                    }
+                    };
+                    (Some(binding), block)
                 }
-                _ => state.tables.get(&port.input).and_then(|table| table.blocks.get(name)?.as_ref()),
+                _ => (None, state.tables.get(&port.input).and_then(|table| table.blocks.get(name)?.as_ref())),
             };
+            if let Some(block) = block {
+                visit(port.rule, binding, block);
+            }
         });
-        found
     }
 }
 

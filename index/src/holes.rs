@@ -75,6 +75,14 @@ impl Holes {
         new
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Hole> {
+        self.index.iter()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.counts.is_empty()
+    }
+
     pub fn overlapping(&self, pattern: &Pattern) -> Vec<&Hole> {
         let mut holes = Vec::new();
         self.index.overlapping(pattern, |hole| holes.push(hole));

@@ -26,6 +26,7 @@ pub struct Judgement {
 pub fn judge(
     wiring: &Wiring,
     stratum: &[RuleId],
+    round: i64,
     censuses: Vec<(RuleId, Census)>,
     holes: &mut Holes,
 ) -> Vec<(RuleId, Judgement)> {
@@ -55,7 +56,7 @@ pub fn judge(
         if query.is_standing() {
             judge.standing(&census)
         } else {
-            judge.listed(census)
+            judge.listed(census, round)
         }
         judgements.push((id, judge.judgement));
     }
@@ -80,14 +81,11 @@ struct Judge<'a> {
 
 impl Judge<'_> {
     /// Every closure of a rule that is no standing query had to be decided.
-    fn listed(&mut self, census: Census) {
+    fn listed(&mut self, census: Census, round: i64) {
         let (rule, query) = (self.rule, self.query);
         let mut waits: FxHashMap<_, _> = census.waits.into_iter().map(|w| (w.binding.clone(), w)).collect();
         let (mut judged, mut broken) = (0, false);
-        for binding in query.join_bindings(rule.unbound()).walk(rule).flatten() {
-            if census.decided.contains(query.ordinal(rule, &binding)) || rule.keeps(&binding) == Ok(false) {
-                continue;
-            }
+        for (binding, _) in query.progress(rule, round, &census.decided).filter(|(_, is_over)| !is_over) {
             let closures = query.fan(rule, &binding);
             let wait = waits.remove(&binding).unwrap_or_else(|| Wait::unseen(query, binding));
             let cause = if closures > 0 { self.sentence(wait, closures) } else { Some(Cause::Skipped) };
@@ -95,7 +93,7 @@ impl Judge<'_> {
             judged += 1;
             // Once the job's end is certain, the rest of a vast range is taken to go the way of this binding.
             if judged % JUDGED_ONE_BY_ONE == 0 && (broken || self.is_all_skipped()) {
-                let rest = query.join_count(rule).saturating_sub(census.decided.len() + judged);
+                let rest = query.join_count(rule, round).saturating_sub(census.decided.len() + judged);
                 let cause = if broken { cause.filter(|&cause| cause != Cause::Skipped) } else { cause };
                 return self.count(&rule.unbound(), cause, rest.saturating_mul(closures));
             }
@@ -141,7 +139,7 @@ impl Judge<'_> {
         for wait in &census.waits {
             let lost = |(input, name): &(usize, Name)| {
                 let reader = &query.readers[*input];
-                reader.direct && !serves(query, reader, &uses(name), &wait.binding)
+                reader.direct && query.must_use(*input) && !serves(query, reader, &uses(name), &wait.binding)
             };
             if wait.has.iter().any(lost) && query.fan(rule, &wait.binding) > 0 {
                 reported.extend(wait.has.iter().map(|(_, name)| name));
@@ -162,7 +160,7 @@ impl Judge<'_> {
             .iter()
             .flat_map(|((input, _), shared)| shared.names.iter().map(move |n| (input, n)));
         let mut sentenced = FxHashSet::default();
-        for (input, name) in names {
+        for (input, name) in names.filter(|(input, _)| query.must_use(**input)) {
             let reader = &query.readers[*input];
             let Some(partial) = bind(rule, &reader.template, &name.into()) else { continue };
             let uses = uses(name);

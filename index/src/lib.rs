@@ -18,6 +18,7 @@ mod query;
 mod shard;
 mod solve;
 mod table;
+mod versions;
 mod wiring;
 
 pub use census::{Census, Wait};
@@ -28,4 +29,5 @@ pub use judge::{Judgement, judge};
 pub use query::Query;
 pub use shard::{Decision, Matches, Shard};
 pub use solve::bind;
+pub use versions::{Level, Source};
 pub use wiring::{Port, Route, Wiring};

@@ -9,9 +9,11 @@
 
 use std::collections::BTreeSet;
 
-use ride_closure::{Binder, Binding, Cursor, Name, Rule, Segment, Template, Value, Values, Variable};
+use ride_closure::{Binder, Binding, Cursor, EvalError, Name, Rule, Segment, Template, Value, Values, Variable};
+use roaring::RoaringTreemap;
 
-use crate::solve::Solver;
+use crate::solve::{Solver, Span};
+use crate::versions::varies;
 
 #[derive(Debug)]
 pub struct Query {
@@ -31,6 +33,10 @@ pub struct Query {
     pub(crate) remembers: bool,
     /// A standing query in which a block without a complete binding is stuck.
     pub(crate) loses_nothing: bool,
+    /// The gate, if it binds a standing variable. Other blocks are then wanted only where it has come.
+    gate: Option<usize>,
+    /// Whether the round has a say in its closures or their names.
+    pub varies: bool,
     /// For each alternative, and each variable that only `*` inputs bind there: those inputs.
     pub(crate) star_bound: Vec<Vec<Vec<usize>>>,
     /// The hash indexes that joins of shared inputs probe: an input, and the variables to look it up by.
@@ -55,7 +61,7 @@ pub(crate) struct Reader {
 }
 
 impl Query {
-    pub(crate) fn new(rule: &Rule) -> Self {
+    pub fn new(rule: &Rule) -> Self {
         let standing: Vec<_> = (0..rule.variables.len()).filter(|&v| rule.is_standing_variable(v)).collect();
         let join_binders = binders_behind(rule, rule.inputs().flat_map(Template::variables));
         let ranged = variables_of(rule, &join_binders);
@@ -74,6 +80,10 @@ impl Query {
                 && !rule.options.partial
                 && !rule.recursive
                 && rule.alternatives.len() == 1,
+            gate: (rule.inputs().enumerate().last())
+                .filter(|(_, gate)| rule.gate && gate.variables().any(|v| standing.contains(&v)))
+                .map(|(input, _)| input),
+            varies: varies(rule),
             star_bound: Vec::new(),
             indexes: Vec::new(),
             standing,
@@ -99,8 +109,45 @@ impl Query {
 
     /// The join bindings that someone must hand to [`Shard::seed`](crate::Shard::seed), for a rule whose
     /// closures may have nothing to be woken by: a gather can be empty.
-    pub fn seeds(&self, rule: &Rule) -> Option<Cursor> {
-        self.seeded.then(|| self.join_bindings(rule.unbound()))
+    pub fn seeds(&self, rule: &Rule, round: i64) -> Option<Cursor> {
+        self.seeded.then(|| self.join_bindings(rule.in_round(round)))
+    }
+
+    /// Visits the names that a rule without `*` or standing variables reads in a round, at the chosen inputs. A `for`
+    /// that cannot be evaluated ends that.
+    pub fn names_read(
+        &self,
+        rule: &Rule,
+        round: i64,
+        chosen: impl Fn(&Template) -> bool,
+        mut visit: impl FnMut(Name),
+    ) -> Result<(), (Binding, EvalError)> {
+        for binding in self.join_bindings(rule.in_round(round)).walk(rule) {
+            let binding = binding?;
+            let templates = rule.inputs().filter(|input| chosen(input) && rule.keeps(&binding) != Ok(false));
+            for span in templates.filter_map(|input| Span::new(input, &binding).ok()) {
+                span.names().for_each(&mut visit);
+            }
+        }
+        Ok(())
+    }
+
+    /// The join bindings of a rule that is no standing query, each with whether it is among the `decided`.
+    pub fn progress<'a>(
+        &'a self,
+        rule: &'a Rule,
+        round: i64,
+        decided: &'a RoaringTreemap,
+    ) -> impl Iterator<Item = (Binding, bool)> + 'a {
+        self.join_bindings(rule.in_round(round)).walk(rule).flatten().map(|binding| {
+            let is_over = decided.contains(self.ordinal(rule, &binding)) || rule.keeps(&binding) == Ok(false);
+            (binding, is_over)
+        })
+    }
+
+    /// Whether a block at this input is lost if it belongs to no complete binding.
+    pub(crate) fn must_use(&self, input: usize) -> bool {
+        self.gate.is_none_or(|gate| gate == input)
     }
 
     pub(crate) fn is_seeded(&self) -> bool {
@@ -132,17 +179,17 @@ impl Query {
         self.loses_nothing || !self.is_standing()
     }
 
-    /// How many join bindings a rule that is no standing query has.
-    pub fn join_count(&self, rule: &Rule) -> u64 {
+    /// How many join bindings a rule that is no standing query has in a round.
+    pub fn join_count(&self, rule: &Rule, round: i64) -> u64 {
         product(rule, &self.join_binders).unwrap_or_else(|| {
-            let bindings = self.join_bindings(rule.unbound()).walk(rule).flatten();
+            let bindings = self.join_bindings(rule.in_round(round)).walk(rule).flatten();
             bindings.filter(|binding| rule.keeps(binding) != Ok(false)).count() as u64
         })
     }
 
     /// How many closures the rule has, if that takes no walk over them.
     pub fn closure_count(&self, rule: &Rule) -> Option<u64> {
-        product(rule, &Vec::from_iter(0..rule.binders.len())).filter(|_| !self.is_standing())
+        product(rule, &Vec::from_iter(0..rule.binders.len())).filter(|_| !self.is_standing() && rule.within.is_none())
     }
 
     /// How many closures one join binding has.
@@ -258,7 +305,7 @@ impl Reader {
     fn new(rule: &Rule, template: &Template, standing: &[Variable], ground: bool) -> Self {
         let solver = Solver::new(rule, template);
         let tells: Vec<_> = standing.iter().copied().filter(|&v| solver.solves(v)).collect();
-        let has_variables = template.variables().next().is_some();
+        let has_variables = template.variables().any(|v| Some(v) != rule.round());
         Self {
             many: template.is_many(),
             star: template.has_star(),

@@ -131,6 +131,15 @@ impl<B: Clone> Shard<B> {
         self.rules.get(&rule).map_or(0, |state| state.undecided)
     }
 
+    pub fn is_sealed(&self, port: Port) -> bool {
+        self.rules.get(&port.rule).is_some_and(|state| state.seals.contains_key(&port.input))
+    }
+
+    /// The join bindings that were decided here, for [`Query::progress`].
+    pub fn decided(&self, rule: RuleId) -> Option<&RoaringTreemap> {
+        self.rules.get(&rule).map(|state| &state.decided)
+    }
+
     pub(crate) fn matcher<'a>(
         &'a mut self,
         wiring: &'a Wiring,

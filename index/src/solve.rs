@@ -41,7 +41,9 @@ pub fn bind(rule: &Rule, template: &Template, pattern: &Pattern) -> Option<Bindi
 impl Solver {
     pub fn new(rule: &Rule, template: &Template) -> Self {
         let mut steps: Vec<(usize, Variable)> = Vec::new();
-        let unknown = |steps: &[(usize, Variable)], v: Variable| steps.iter().all(|step| step.1 != v);
+        let unknown = |steps: &[(usize, Variable)], v: Variable| {
+            Some(v) != rule.round() && steps.iter().all(|step| step.1 != v)
+        };
         // Bare variables go first, since they may hold text.
         for bare in std::iter::once(true).chain(std::iter::repeat_n(false, template.segments.len())) {
             for (position, segment) in template.segments.iter().enumerate() {
@@ -60,7 +62,7 @@ impl Solver {
             if mentions().any(|v| unknown(&steps, v)) {
                 let reads =
                     binders_behind(rule, mentions()).into_iter().flat_map(|b| rule.binders[b].reads());
-                if !mentions().chain(reads).any(|v| rule.is_standing_variable(v)) {
+                if !mentions().chain(reads).any(|v| rule.is_standing_variable(v) || Some(v) == rule.round()) {
                     tabulated.push(position);
                 }
             }
@@ -79,7 +81,17 @@ impl Solver {
         template: &Template,
         known: impl Fn(usize) -> Option<&'a Value>,
     ) -> Option<Binding> {
-        let mut binding = rule.unbound();
+        self.partial_from(rule.unbound(), rule, template, known)
+    }
+
+    /// The same, for a binding that has its round already.
+    pub fn partial_from<'a>(
+        &self,
+        mut binding: Binding,
+        rule: &Rule,
+        template: &Template,
+        known: impl Fn(usize) -> Option<&'a Value>,
+    ) -> Option<Binding> {
         for &(position, variable) in &self.steps {
             let (Segment::One(expr), Some(value)) = (&template.segments[position], known(position)) else {
                 continue;

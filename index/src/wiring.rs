@@ -1,18 +1,27 @@
 //! Which closures read a name, and where each of them is decided.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
-use ride_closure::{Binding, Name, PatternIndex, Plan, RuleId, Value};
+use ride_closure::{Binding, Name, Pattern, PatternIndex, Plan, RuleId, Value};
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
-use crate::Query;
+use crate::versions::{Makers, Results, loop_around};
+use crate::{Level, Query, Source};
 
 /// A plan's rules as searches.
 #[derive(Debug)]
 pub struct Wiring {
     pub plan: Arc<Plan>,
     pub queries: Vec<Query>,
+    /// Those of the plan's own level, and those inside loops.
     ports: PatternIndex<Port>,
+    looped_ports: PatternIndex<Port>,
+    /// The rules of each level.
+    levels: BTreeMap<Option<RuleId>, Vec<RuleId>>,
+    results: OnceLock<Results>,
 }
 
 /// One input of one rule. `input` counts through all alternatives.
@@ -32,52 +41,130 @@ pub enum Route {
     Table { key: u64 },
     /// To that table at every home.
     Tables,
+    /// To the loop that is the port's rule, which reads or carries the name.
+    Loop,
 }
 
 impl Wiring {
     pub fn new(plan: Arc<Plan>) -> Self {
-        let mut ports = PatternIndex::default();
+        let (mut ports, mut looped_ports) = (PatternIndex::default(), PatternIndex::default());
+        let mut levels = BTreeMap::<_, Vec<_>>::from([(None, Vec::new())]);
         for (id, rule) in plan.rules.iter().enumerate() {
+            levels.entry(rule.within).or_default().push(id);
             for (input, template) in rule.inputs().enumerate() {
                 if let Ok(pattern) = template.pattern(&rule.unbound()) {
+                    let ports = if rule.within.is_some() { &mut looped_ports } else { &mut ports };
                     ports.insert(&pattern, Port { rule: id, input });
                 }
             }
         }
-        Self { queries: plan.rules.iter().map(Query::new).collect(), plan, ports }
+        let queries = plan.rules.iter().map(Query::new).collect();
+        Self { queries, plan, ports, looped_ports, levels, results: OnceLock::new() }
     }
 
-    /// Visits every place that must hear of `name`.
-    pub fn route(&self, name: &Name, mut visit: impl FnMut(Port, Route)) {
-        self.ports.matching(name, |&port| {
-            let (rule, query) = (&self.plan.rules[port.rule], &self.queries[port.rule]);
-            let reader = &query.readers[port.input];
-            let Some(partial) = reader.solver.partial(rule, &reader.template, |n| name.segments.get(n))
-            else {
-                return;
-            };
-            // A dropped binding still uses its shared blocks, and only its decider can note that.
-            let dropped = |binding: &Binding| rule.keeps(binding) == Ok(false) && !query.tracks_uses();
-            if dropped(&partial) {
-                return;
+    /// In the order of the text.
+    pub fn rules_of(&self, within: Option<RuleId>) -> &[RuleId] {
+        self.levels.get(&within).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn has_loops(&self) -> bool {
+        self.levels.len() > 1
+    }
+
+    /// Visits every place `among` a level's rules that must hear of a name's value from `source`, or from any.
+    pub fn route(
+        &self,
+        level: Level,
+        name: &Name,
+        source: Option<Source>,
+        among: Range<RuleId>,
+        mut visit: impl FnMut(Port, Route),
+    ) {
+        if !self.has_loops() {
+            return self.ports.matching(name, |&port| self.route_to(port, 0, name, &mut visit));
+        }
+        let makers = self.makers_of(name, level);
+        let wants = |rule: RuleId| {
+            let versions = makers.as_ref().zip(source);
+            among.contains(&rule) && versions.is_none_or(|(makers, own)| makers.source(level.within, rule) == own)
+        };
+        let mut loops: SmallVec<[RuleId; 2]> = makers.iter().flat_map(|m| m.carriers(level.within)).collect();
+        let mut reach = |&port: &Port| {
+            let rule = &self.plan.rules[port.rule];
+            if rule.within == level.within {
+                return wants(port.rule).then(|| self.route_to(port, level.round, name, &mut visit)).unwrap_or(());
             }
-            if !reader.direct {
-                let key = reader.partitioned.then(|| self.key(port.rule, &partial));
-                return visit(port, key.map_or(Route::Tables, |key| Route::Table { key }));
+            // A loop that makes the name without carrying it reads its own.
+            let around = loop_around(&self.plan, level.within, port.rule)
+                .filter(|&id| !loops.contains(&id) && !makers.as_ref().is_some_and(|m| m.made_at(Some(id))));
+            let reader = &self.queries[port.rule].readers[port.input];
+            let reads = |_: &RuleId| reader.solver.partial(rule, &reader.template, |n| name.segments.get(n)).is_some();
+            loops.extend(around.filter(reads));
+        };
+        if level.within.is_none() {
+            self.ports.matching(name, &mut reach);
+        }
+        self.looped_ports.matching(name, &mut reach);
+        loops.sort_unstable();
+        loops.dedup();
+        loops.into_iter().filter(|&id| wants(id)).for_each(|rule| visit(Port { rule, input: 0 }, Route::Loop));
+    }
+
+    pub fn carries(&self, id: RuleId, name: &Name) -> bool {
+        self.makers_of(name, Level::default()).is_some_and(|makers| makers.carried_by(id))
+    }
+
+    /// Whether no loop of the plan's own level makes the name again after this value.
+    pub fn is_last(&self, name: &Name, source: Source) -> bool {
+        self.makers_of(name, Level::default()).is_none_or(|makers| makers.source(None, usize::MAX) == source)
+    }
+
+    /// Whether a loop may read the name in every round, and not only in those that spell it.
+    pub fn is_read_throughout(&self, id: RuleId, name: &Name) -> bool {
+        let mut is_read = self.makers_of(name, Level::default()).is_some_and(|m| m.carried_by(id));
+        self.looped_ports.matching(name, |port| {
+            is_read |= match self.plan.rules[port.rule].within == Some(id) {
+                true => !self.queries[port.rule].varies,
+                false => loop_around(&self.plan, Some(id), port.rule).is_some(),
             }
-            reader.solver.complete(
-                rule,
-                &reader.template,
-                name,
-                partial,
-                &query.join_binders,
-                &mut |binding| {
-                    if query.join_binders.is_empty() || !dropped(&binding) {
-                        let key = self.key(port.rule, &binding);
-                        visit(port, Route::Closure { binding, key, sole_trigger: query.sole_trigger });
-                    }
-                },
-            );
+        });
+        is_read
+    }
+
+    /// Visits the rules that could make one of these names, with what that tells of the binding.
+    pub fn makers(&self, names: &Pattern, visit: impl FnMut(RuleId, Binding)) {
+        self.results().each(&self.plan, names, visit);
+    }
+
+    fn results(&self) -> &Results {
+        self.results.get_or_init(|| Results::new(&self.plan))
+    }
+
+    fn makers_of(&self, name: &Name, level: Level) -> Option<Makers<'_>> {
+        self.has_loops().then(|| self.results().makers(&self.plan, name, level))?
+    }
+
+    fn route_to(&self, port: Port, round: i64, name: &Name, visit: &mut impl FnMut(Port, Route)) {
+        let (rule, query) = (&self.plan.rules[port.rule], &self.queries[port.rule]);
+        let (reader, start) = (&query.readers[port.input], rule.in_round(round));
+        let Some(partial) = reader.solver.partial_from(start, rule, &reader.template, |n| name.segments.get(n))
+        else {
+            return;
+        };
+        // A dropped binding still uses its shared blocks, and only its decider can note that.
+        let dropped = |binding: &Binding| rule.keeps(binding) == Ok(false) && !query.tracks_uses();
+        if dropped(&partial) {
+            return;
+        }
+        if !reader.direct {
+            let key = reader.partitioned.then(|| self.key(port.rule, &partial));
+            return visit(port, key.map_or(Route::Tables, |key| Route::Table { key }));
+        }
+        reader.solver.complete(rule, &reader.template, name, partial, &query.join_binders, &mut |binding| {
+            if query.join_binders.is_empty() || !dropped(&binding) {
+                let key = self.key(port.rule, &binding);
+                visit(port, Route::Closure { binding, key, sole_trigger: query.sole_trigger });
+            }
         });
     }
 

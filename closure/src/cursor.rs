@@ -38,6 +38,11 @@ impl Cursor {
         Self::new(rule.unbound(), 0..rule.binders.len())
     }
 
+    /// What all its bindings share.
+    pub fn start(&self) -> &Binding {
+        &self.start
+    }
+
     /// Whether a cursor that came from a peer can walk this rule.
     pub fn fits(&self, rule: &Rule) -> bool {
         let in_rows = |(&binder, &(next, end)): (&usize, &(i64, i64))| match &rule.binders[binder] {

@@ -11,6 +11,7 @@ mod diagnostic;
 mod expr;
 mod extract;
 mod host;
+mod levels;
 mod limits;
 mod lower;
 mod name;

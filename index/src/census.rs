@@ -131,6 +131,15 @@ impl<B> Shard<B> {
         waiting.map(move |(state, (binding, entry))| describe(&wiring.queries[rule], state, binding, entry))
     }
 
+    /// What one binding has here, and what it lacks.
+    pub fn wait(&self, wiring: &Wiring, rule: RuleId, binding: Binding) -> Wait {
+        let entry = self.rules.get(&rule).and_then(|state| Some((state, state.entries.get(&binding)?)));
+        match entry.filter(|(_, entry)| !entry.is_decided()) {
+            Some((state, entry)) => describe(&wiring.queries[rule], state, &binding, entry),
+            None => Wait::unseen(&wiring.queries[rule], binding),
+        }
+    }
+
     /// Visits each block of that name which waits here at a level, with its reader's rule, and with the binding if it
     /// was handed to one.
     pub fn held<'a>(
@@ -144,13 +153,14 @@ impl<B> Shard<B> {
             let Some(state) = self.rules.get(&port.rule) else { return };
             let (binding, block) = match route {
                 Route::Closure { binding, .. } => {
-                    let block = match state.entries.get(&binding).and_then(|entry| entry.slots.get(port.input)) {
-                        Some(Slot::There(Input::One(block))) => Some(block),
-                        slot => slot
-                            .map(Slot::entries)
-                            .and_then(|all| all.iter().find(|e| e.0 == *name))
-                            .map(|e| &e.1),
-                    };
+                    let block =
+                        match state.entries.get(&binding).and_then(|entry| entry.slots.get(port.input)) {
+                            Some(Slot::There(Input::One(block))) => Some(block),
+                            slot => slot
+                                .map(Slot::entries)
+                                .and_then(|all| all.iter().find(|e| e.0 == *name))
+                                .map(|e| &e.1),
+                        };
                     (Some(binding), block)
                 }
                 _ => (None, state.tables.get(&port.input).and_then(|table| table.blocks.get(name)?.as_ref())),

@@ -35,6 +35,12 @@ pub struct Holes {
 }
 
 impl Hole {
+    /// Makes it cover all the names of its family and length.
+    pub fn widen(&mut self) {
+        let spelling = usize::from(self.pattern.family == Family::OTHER);
+        self.pattern.segments.iter_mut().skip(spelling).for_each(|segment| *segment = None);
+    }
+
     /// The holes that the closures which agree with a binding leave in these results.
     pub fn of(results: &[Output], binding: &[Option<Value>], cause: Cause) -> Vec<Self> {
         // A closure whose name is at fault has none, so nothing narrower is known to be missing.
@@ -64,7 +70,7 @@ impl Holes {
         let count =
             self.counts.entry((hole.pattern.family, hole.pattern.segments.len(), hole.cause)).or_default();
         if *count >= HOLES_PER_SHAPE_MAX {
-            hole.pattern.segments.fill(None);
+            hole.widen();
         }
         let known = self.index.entries_mut(&hole.pattern);
         let new = !known.contains(&hole);

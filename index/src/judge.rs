@@ -18,6 +18,8 @@ const JUDGED_ONE_BY_ONE: u64 = 100_000;
 pub struct Judgement {
     pub skipped: u64,
     pub stuck: u64,
+    /// Those that wait for what an earlier fault has kept from being made.
+    pub victims: u64,
     /// The first few that are stuck.
     pub reports: Vec<Wait>,
 }
@@ -187,6 +189,10 @@ impl Judge<'_> {
     /// Judges a wait that stands for so many closures, and gives what explains it.
     fn sentence(&mut self, wait: Wait, closures: u64) -> Option<Cause> {
         let cause = self.cause(&wait);
+        // The closure that waits for it is the one to be called stuck.
+        if cause.is_none() && self.rule.hidden {
+            return None;
+        }
         self.count(&wait.binding, cause, closures);
         if cause.is_none() && closures > 0 && self.judgement.reports.len() < REPORTS_MAX {
             self.judgement.reports.push(wait);
@@ -198,10 +204,10 @@ impl Judge<'_> {
         for hole in Hole::of(&self.rule.results, binding, cause.unwrap_or(Cause::Broken)) {
             self.left.add(hole);
         }
-        let Judgement { skipped, stuck, .. } = &mut self.judgement;
+        let Judgement { skipped, stuck, victims, .. } = &mut self.judgement;
         match cause {
             Some(Cause::Skipped) => *skipped = skipped.saturating_add(closures),
-            Some(_) => {}
+            Some(_) => *victims = victims.saturating_add(closures),
             None => *stuck = stuck.saturating_add(closures),
         }
     }

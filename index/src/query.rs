@@ -9,7 +9,9 @@
 
 use std::collections::BTreeSet;
 
-use ride_closure::{Binder, Binding, Cursor, EvalError, Name, Rule, Segment, Template, Value, Values, Variable};
+use ride_closure::{
+    Binder, Binding, Cursor, EvalError, Name, Rule, Segment, Template, Value, Values, Variable,
+};
 use roaring::RoaringTreemap;
 
 use crate::solve::{Solver, Span};
@@ -113,23 +115,26 @@ impl Query {
         self.seeded.then(|| self.join_bindings(rule.in_round(round)))
     }
 
-    /// Visits the names that a rule without `*` or standing variables reads in a round, at the chosen inputs. A `for`
-    /// that cannot be evaluated ends that.
+    /// Visits the names that a rule without standing variables reads in a round, at the chosen inputs, for as long as
+    /// `visit` says so. Tells whether that was all of them, unless a `for` cannot be evaluated.
     pub fn names_read(
         &self,
         rule: &Rule,
         round: i64,
         chosen: impl Fn(&Template) -> bool,
-        mut visit: impl FnMut(Name),
-    ) -> Result<(), (Binding, EvalError)> {
+        mut visit: impl FnMut(Name) -> bool,
+    ) -> Result<bool, (Binding, EvalError)> {
         for binding in self.join_bindings(rule.in_round(round)).walk(rule) {
             let binding = binding?;
             let templates = rule.inputs().filter(|input| chosen(input) && rule.keeps(&binding) != Ok(false));
-            for span in templates.filter_map(|input| Span::new(input, &binding).ok()) {
-                span.names().for_each(&mut visit);
+            if !templates
+                .filter_map(|input| Span::new(input, &binding).ok())
+                .all(|span| span.names().all(&mut visit))
+            {
+                return Ok(false);
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     /// The join bindings of a rule that is no standing query, each with whether it is among the `decided`.
@@ -189,7 +194,8 @@ impl Query {
 
     /// How many closures the rule has, if that takes no walk over them.
     pub fn closure_count(&self, rule: &Rule) -> Option<u64> {
-        product(rule, &Vec::from_iter(0..rule.binders.len())).filter(|_| !self.is_standing() && rule.within.is_none())
+        product(rule, &Vec::from_iter(0..rule.binders.len()))
+            .filter(|_| !self.is_standing() && rule.within.is_none())
     }
 
     /// How many closures one join binding has.

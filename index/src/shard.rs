@@ -131,6 +131,21 @@ impl<B: Clone> Shard<B> {
         self.rules.get(&rule).map_or(0, |state| state.undecided)
     }
 
+    /// The join bindings that were decided here or wait here, if the rule is no standing query.
+    pub fn known(&self, wiring: &Wiring, rule: RuleId) -> Option<RoaringTreemap> {
+        let query = &wiring.queries[rule];
+        let mut known = self.decided(rule).filter(|_| !query.is_standing())?.clone();
+        known.extend(
+            self.waiting_bindings(rule).map(|binding| query.ordinal(&wiring.plan.rules[rule], binding)),
+        );
+        Some(known)
+    }
+
+    pub fn waiting_bindings(&self, rule: RuleId) -> impl Iterator<Item = &Binding> {
+        let entries = self.rules.get(&rule).into_iter().flat_map(|state| &state.entries);
+        entries.filter(|(_, entry)| !entry.is_decided()).map(|(binding, _)| binding)
+    }
+
     pub fn is_sealed(&self, port: Port) -> bool {
         self.rules.get(&port.rule).is_some_and(|state| state.seals.contains_key(&port.input))
     }

@@ -64,7 +64,9 @@ impl Results {
             let rule = &plan.rules[*id];
             let binding = match &name {
                 Some(name) => maker(plan, result, name, rule.unbound()),
-                None => solver.partial(rule, &rule.results[*position].template, |n| names.segments[n].as_ref()),
+                None => {
+                    solver.partial(rule, &rule.results[*position].template, |n| names.segments[n].as_ref())
+                }
             };
             binding.into_iter().for_each(|binding| visit(*id, binding));
         });
@@ -80,7 +82,10 @@ impl Results {
             let rule = &plan.rules[result.0];
             if maker(plan, result, name, rule.unbound()).is_some() {
                 let varies = rule.within == level.within && rule.round().is_some() && varies(rule);
-                rules.push((result.0, !varies || maker(plan, result, name, rule.in_round(level.round)).is_some()));
+                rules.push((
+                    result.0,
+                    !varies || maker(plan, result, name, rule.in_round(level.round)).is_some(),
+                ));
             }
         });
         Some(Makers { plan, rules })
@@ -90,7 +95,8 @@ impl Results {
 impl Makers<'_> {
     pub fn carried_by(&self, id: RuleId) -> bool {
         let within = |rule: RuleId| self.plan.rules[rule].within;
-        let is_above = |rule: RuleId| rule < id && within(rule).is_none_or(|outer| is_inside(self.plan, outer, id));
+        let is_above =
+            |rule: RuleId| rule < id && within(rule).is_none_or(|outer| is_inside(self.plan, outer, id));
         let is_in_body = |rule: RuleId| is_inside(self.plan, id, rule) && within(rule) != Some(rule - 1);
         self.rules.iter().any(|maker| is_above(maker.0)) && self.rules.iter().any(|maker| is_in_body(maker.0))
     }
@@ -135,13 +141,19 @@ fn is_inside(plan: &Plan, id: RuleId, rule: RuleId) -> bool {
 /// Whether the round has a say in which closures a rule has, or in their names.
 pub(crate) fn varies(rule: &ride_closure::Rule) -> bool {
     let names = rule.results.iter().map(|result| &result.template).chain(rule.inputs());
-    let mentions = names.flat_map(|name| name.variables()).chain(rule.filter.iter().flat_map(|e| e.variables()));
+    let mentions =
+        names.flat_map(|name| name.variables()).chain(rule.filter.iter().flat_map(|e| e.variables()));
     let mut mentions = mentions.chain(rule.binders.iter().flat_map(|binder| binder.reads()));
     mentions.any(|variable| Some(variable) == rule.round())
 }
 
 /// A binding that agrees with `start`, under which the result has this name.
-fn maker(plan: &Plan, (id, position, solver): &(RuleId, usize, Solver), name: &Name, start: Binding) -> Option<Binding> {
+fn maker(
+    plan: &Plan,
+    (id, position, solver): &(RuleId, usize, Solver),
+    name: &Name,
+    start: Binding,
+) -> Option<Binding> {
     let rule = &plan.rules[*id];
     let template = &rule.results[*position].template;
     let partial = solver.partial_from(start, rule, template, |n| name.segments.get(n))?;
@@ -154,7 +166,14 @@ fn maker(plan: &Plan, (id, position, solver): &(RuleId, usize, Solver), name: &N
     if template.variables().all(|variable| partial[variable].is_some() || Some(variable) == rule.round()) {
         keep(partial);
     } else {
-        solver.complete(rule, template, name, partial, &binders_behind(rule, template.variables()), &mut keep);
+        solver.complete(
+            rule,
+            template,
+            name,
+            partial,
+            &binders_behind(rule, template.variables()),
+            &mut keep,
+        );
     }
     found
 }

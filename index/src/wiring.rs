@@ -86,19 +86,24 @@ impl Wiring {
         let makers = self.makers_of(name, level);
         let wants = |rule: RuleId| {
             let versions = makers.as_ref().zip(source);
-            among.contains(&rule) && versions.is_none_or(|(makers, own)| makers.source(level.within, rule) == own)
+            among.contains(&rule)
+                && versions.is_none_or(|(makers, own)| makers.source(level.within, rule) == own)
         };
         let mut loops: SmallVec<[RuleId; 2]> = makers.iter().flat_map(|m| m.carriers(level.within)).collect();
         let mut reach = |&port: &Port| {
             let rule = &self.plan.rules[port.rule];
             if rule.within == level.within {
-                return wants(port.rule).then(|| self.route_to(port, level.round, name, &mut visit)).unwrap_or(());
+                return wants(port.rule)
+                    .then(|| self.route_to(port, level.round, name, &mut visit))
+                    .unwrap_or(());
             }
             // A loop that makes the name without carrying it reads its own.
             let around = loop_around(&self.plan, level.within, port.rule)
                 .filter(|&id| !loops.contains(&id) && !makers.as_ref().is_some_and(|m| m.made_at(Some(id))));
             let reader = &self.queries[port.rule].readers[port.input];
-            let reads = |_: &RuleId| reader.solver.partial(rule, &reader.template, |n| name.segments.get(n)).is_some();
+            let reads = |_: &RuleId| {
+                reader.solver.partial(rule, &reader.template, |n| name.segments.get(n)).is_some()
+            };
             loops.extend(around.filter(reads));
         };
         if level.within.is_none() {
@@ -107,16 +112,29 @@ impl Wiring {
         self.looped_ports.matching(name, &mut reach);
         loops.sort_unstable();
         loops.dedup();
-        loops.into_iter().filter(|&id| wants(id)).for_each(|rule| visit(Port { rule, input: 0 }, Route::Loop));
+        loops
+            .into_iter()
+            .filter(|&id| wants(id))
+            .for_each(|rule| visit(Port { rule, input: 0 }, Route::Loop));
     }
 
     pub fn carries(&self, id: RuleId, name: &Name) -> bool {
         self.makers_of(name, Level::default()).is_some_and(|makers| makers.carried_by(id))
     }
 
-    /// Whether no loop of the plan's own level makes the name again after this value.
+    /// Where a name has its last value from, at the plan's own level.
+    pub fn last_source(&self, name: &Name) -> Source {
+        self.makers_of(name, Level::default()).map_or(Source::Made, |makers| makers.source(None, usize::MAX))
+    }
+
     pub fn is_last(&self, name: &Name, source: Source) -> bool {
-        self.makers_of(name, Level::default()).is_none_or(|makers| makers.source(None, usize::MAX) == source)
+        !self.has_loops() || self.last_source(name) == source
+    }
+
+    /// Whether a rule of the plan's own level reads the name's last value.
+    pub fn is_last_at(&self, name: &Name, reader: RuleId) -> bool {
+        self.makers_of(name, Level::default())
+            .is_none_or(|makers| makers.carriers(None).all(|id| id < reader))
     }
 
     /// Whether a loop may read the name in every round, and not only in those that spell it.
@@ -147,7 +165,8 @@ impl Wiring {
     fn route_to(&self, port: Port, round: i64, name: &Name, visit: &mut impl FnMut(Port, Route)) {
         let (rule, query) = (&self.plan.rules[port.rule], &self.queries[port.rule]);
         let (reader, start) = (&query.readers[port.input], rule.in_round(round));
-        let Some(partial) = reader.solver.partial_from(start, rule, &reader.template, |n| name.segments.get(n))
+        let Some(partial) =
+            reader.solver.partial_from(start, rule, &reader.template, |n| name.segments.get(n))
         else {
             return;
         };

@@ -3,7 +3,6 @@
 //! All claims that could collide go to one home, whichever cluster they come from. The home puts them in
 //! order and records the first, so one round trip gives a verdict that no other site can contradict.
 
-use std::collections::hash_map::Entry;
 use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
@@ -17,6 +16,10 @@ pub enum Colour<R> {
 }
 
 impl<R> Colour<R> {
+    pub fn map<S>(self, show: impl FnOnce(R) -> S) -> Colour<S> {
+        if let Self::Red(rival) = self { Colour::Red(show(rival)) } else { Colour::Green }
+    }
+
     /// The sum of two colours is green only if both are.
     pub fn and(self, other: Self) -> Self {
         if matches!(self, Self::Green) { other } else { self }
@@ -24,7 +27,7 @@ impl<R> Colour<R> {
 }
 
 /// The claims that one home holds. A name is a prefix `P` and a last segment `S`; its owner is an `O`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Register<P, S, O> {
     claims: FxHashMap<(P, Option<S>), O>,
     /// The first name under each prefix, which is the rival of a later claim to all of it.
@@ -41,18 +44,23 @@ impl<P: Clone + Eq + Hash, S: Clone + Eq + Hash, O: Clone> Register<P, S, O> {
     /// Claims one name, or with no `last` every name under the prefix. Red gives the last segment of the name
     /// that both want, if either named one, and its owner.
     pub fn claim(&mut self, prefix: P, last: Option<S>, owner: O) -> Colour<(Option<S>, O)> {
-        let other = if last.is_some() { None } else { self.firsts.get(&prefix).cloned() };
-        if let Some(rival) = self.claims.get(&(prefix.clone(), other.clone())) {
-            return Colour::Red((last.or(other), rival.clone()));
+        if let Some(rival) = self.rival(&prefix, last.clone()) {
+            return Colour::Red(rival);
         }
-        match self.claims.entry((prefix.clone(), last.clone())) {
-            Entry::Occupied(rival) => return Colour::Red((last, rival.get().clone())),
-            Entry::Vacant(free) => free.insert(owner),
-        };
+        self.claims.insert((prefix.clone(), last.clone()), owner);
         if let Some(last) = last {
             self.firsts.entry(prefix).or_insert(last);
         }
         Colour::Green
+    }
+
+    /// What such a claim would be refused for.
+    pub fn rival(&self, prefix: &P, last: Option<S>) -> Option<(Option<S>, O)> {
+        let other = if last.is_some() { None } else { self.firsts.get(prefix).cloned() };
+        match self.claims.get(&(prefix.clone(), other.clone())) {
+            Some(rival) => Some((last.or(other), rival.clone())),
+            None => self.claims.get(&(prefix.clone(), last.clone())).map(|rival| (last, rival.clone())),
+        }
     }
 
     /// The green claims, in no order.

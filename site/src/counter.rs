@@ -67,7 +67,7 @@ impl Site {
             },
             Request::Why { job, name } => match (self.jobs.get(&job), self.records.get(&job)) {
                 (Some(job), _) => job.why(now, &self.core.view, &name),
-                (_, Some(record)) => record.why(&name, &self.core.view, |_| Vec::new()),
+                (_, Some(record)) => record.why(&name, &self.core.view, Vec::new(), false),
                 _ => nothing,
             },
             _ => nothing,
@@ -196,6 +196,11 @@ impl Site {
             Request::Collected(job) => Ok((Command::Collected(job), Until::Logged(Reply::Done))),
             Request::Control(job, control) => match (control, entry(job)?.ending.is_some()) {
                 (Control::Cancel, _) => Ok((Command::Control(job, control), Until::Ended(job))),
+                (Control::Close, false)
+                    if entry(job)?.submission.as_ref().is_some_and(|job| !job.plan.is_open) =>
+                {
+                    Err(last(Reply::Refused(format!("job {job} is not open; it ends by itself"))))
+                }
                 (Control::Close, true) => Err(last(Reply::Done)),
                 (_, true) => Err(last(Reply::Refused(format!("job {job} has ended")))),
                 (_, false) => Ok((Command::Control(job, control), Until::Logged(Reply::Done))),
@@ -221,7 +226,9 @@ impl Site {
             Request::Get { job, name } => {
                 let entry = entry(job)?;
                 let results = entry.ending.as_deref();
-                let block = results.and_then(|r| find_result(&r.saves, &r.kept, &name.resolve(&r.families)?));
+                let block = results.and_then(|r| {
+                    name.resolve(&r.families).iter().find_map(|name| find_result(&r.saves, &r.kept, name))
+                });
                 let block = block.map(|block| entry.locate(view, block, asker.ask));
                 Err(match block.as_ref().and_then(|block| block.stored()) {
                     Some(stored) if view.rank(stored.holder).is_none() => {

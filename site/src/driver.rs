@@ -63,6 +63,14 @@ pub enum PlantedBug {
     NoLease,
     /// One node's suspicion evicts another.
     OneWitness,
+    /// Equal closures clash.
+    NoMerging,
+    /// A publication reads its publisher's blocks without holding them.
+    FreeWithoutLease,
+    /// Leases are never given back.
+    NeverRelease,
+    /// A generation leaves out the additions that an earlier one accepted.
+    ForgetAdditions,
 }
 
 /// What a node finds in its folder when it starts.
@@ -218,6 +226,8 @@ pub struct Task {
     /// The job's, or for a published closure one that has only its rule.
     pub plan: Arc<Plan>,
     pub rule: RuleId,
+    /// [`Lineage::digest`], or 0 at the job's own level.
+    pub lineage: u64,
     pub binding: Binding,
     /// Counts from 0.
     pub try_number: u32,
@@ -359,6 +369,8 @@ pub enum Step {
     Started { rule: RuleId, lineage: Option<Lineage>, binding: Binding, inputs: Vec<Input>, remake: bool },
     /// A closure takes its outcome from a receipt, or from an attempt that an earlier generation started.
     Recalled { rule: RuleId, lineage: Option<Lineage>, binding: Binding, inputs: Vec<Input> },
+    /// A closure that needed a slot has succeeded, by a run or a receipt. Its results are announced next.
+    Finished { rule: RuleId, lineage: Option<Lineage>, binding: Binding, made: Vec<Made> },
     /// A block comes to the job's own level. Private names and those of one round do not. A carried name comes with
     /// its first value, and again `by` each loop that ends.
     Made { by: Option<RuleId>, name: Name, block: Block },

@@ -1,10 +1,11 @@
 //! What one site remembers of a job's closures and results, and how it answers `get` and `why` from that.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ride_closure::{Binding, Family, Name, Pattern, Plan, Rule, RuleId, Value};
+use ride_closure::{Binding, Family, Name, Pattern, Plan, Role, Rule, RuleId, Value};
 use ride_index::{Wait, bind};
 use ride_overlay::{NodeId, View};
 use serde::{Deserialize, Serialize};
@@ -46,6 +47,9 @@ pub(crate) struct Fate {
     pub rule: RuleId,
     pub binding: Binding,
     pub stage: Stage,
+    /// The plan that has its rule, if that is not the job's.
+    #[serde(default)]
+    pub plan: Option<Arc<Plan>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -62,6 +66,12 @@ pub(crate) enum Stage {
         by: Option<NodeId>,
         results: smallvec::SmallVec<[Written; 1]>,
     },
+    /// It waits in a scope, with some of the names that it has and that it lacks.
+    Stuck(Box<(Vec<String>, Vec<String>)>),
+    /// The result at this position has come from its publication.
+    Inherited(usize, Written),
+    /// It is a loop, and this is the size of a carried name's last value, unless that is skipped.
+    Carried(Box<(Name, Option<u64>)>),
 }
 
 /// What became of one result.
@@ -72,6 +82,9 @@ pub(crate) enum Written {
     /// The last segments of a scatter's blocks.
     Entries(Box<[Value]>),
     TooManyEntries,
+    /// A closure that its own has published is to make it, or has failed to.
+    Handed,
+    Lost,
 }
 
 impl Memory {
@@ -92,7 +105,7 @@ impl Memory {
     }
 
     pub fn note(&mut self, fate: Fate) {
-        if !matches!(fate.stage, Stage::Waiting(_) | Stage::Failed(_)) {
+        if !matches!(fate.stage, Stage::Waiting(_) | Stage::Stuck(_) | Stage::Failed(_)) {
             if self.recent.len() == FATES_MAX {
                 self.recent.pop_front();
                 self.forgot = true;
@@ -106,34 +119,44 @@ impl Memory {
     }
 
     /// What to remember of a scatter.
-    pub fn entries(&mut self, entries: &[(String, Block)]) -> Written {
-        if self.entries + entries.len() > ENTRIES_MAX {
+    pub fn entries(&mut self, entries: impl Iterator<Item = Value>) -> Written {
+        let count = entries.size_hint().1.unwrap_or(0);
+        if self.entries + count > ENTRIES_MAX {
             return Written::TooManyEntries;
         }
-        self.entries += entries.len();
-        Written::Entries(entries.iter().map(|(entry, _)| Value::text(entry)).collect())
+        self.entries += count;
+        Written::Entries(entries.collect())
+    }
+
+    /// What a user's name may stand for, the latest family first.
+    pub fn names(&self, typed: &TypedName) -> Vec<Name> {
+        let mut names = typed.resolve(&self.plan.families);
+        names.retain(|name| *self.plan.role(name.family) != Role::Hidden);
+        names
     }
 
     /// `held` looks among the blocks that are held for readers.
     pub fn get(&self, typed: &TypedName, held: impl Fn(&Name) -> Option<Block>) -> Answer {
-        let Some(name) = typed.resolve(&self.plan.families).filter(|name| !self.makers(name).is_empty())
-        else {
-            return Answer {
-                rank: 2,
-                reply: Reply::Refused(format!("no rule of this job makes {}", show(typed))),
-            };
-        };
-        match find_result(&self.saves, &self.kept, &name).cloned().or_else(|| held(&name)) {
-            Some(block) => Answer { rank: 3, reply: Reply::Block(block) },
+        let names = self.names(typed);
+        let found = |name| find_result(&self.saves, &self.kept, name).cloned().or_else(|| held(name));
+        let is_unknown =
+            |name: &Name| *self.plan.role(name.family) != Role::Open && self.makers(name).is_empty();
+        // A name that is made again after an `unlink` has a later family, whose block goes first.
+        match names.iter().enumerate().find_map(|(place, name)| Some((place, found(name)?))) {
+            Some((place, block)) => Answer { rank: 3 + u8::from(place == 0), reply: Reply::Block(block) },
+            None if names.iter().all(is_unknown) => {
+                Answer { rank: 2, reply: Reply::Refused(format!("no rule of this job makes {typed}")) }
+            }
             None => not_held(typed),
         }
     }
 
-    /// `live` gives the unfinished closures that may make a name. What absent nodes knew is gone.
-    pub fn why(&self, typed: &TypedName, view: &View, live: impl Fn(&Name) -> Vec<Fate>) -> Answer {
+    /// `live` has the unfinished closures that may make the name. While a loop that makes it `is_looping`, the rounds
+    /// that are over say nothing of it. What absent nodes knew is gone.
+    pub fn why(&self, typed: &TypedName, view: &View, live: Vec<Fate>, is_looping: bool) -> Answer {
         let gone = self.homes.iter().any(|&home| view.rank(home).is_none());
         let mut explanation = Explanation {
-            name: show(typed),
+            name: typed.to_string(),
             state: BlockState::Unknown,
             closures: Vec::new(),
             node: None,
@@ -144,27 +167,46 @@ impl Memory {
             fault: None,
             held_by: Vec::new(),
         };
-        let mut rank = 2;
-        if let Some(name) = typed.resolve(&self.plan.families) {
-            let live = live(&name);
-            let mut fates = live.iter().chain(&self.troubled).chain(&self.recent);
-            let skipped = self.skipped.iter().any(|pattern| pattern.overlaps(&(&name).into()));
-            match fates.find_map(|fate| Some((fate, self.result_of(fate, &name)?))) {
-                Some((fate, result)) if !skipped || !matches!(fate.stage, Stage::Waiting(_)) => {
-                    self.explain(&mut explanation, &name, fate, result);
-                    rank = if explanation.state == BlockState::Waiting {
-                        4
-                    } else {
-                        6 + explanation.state as u8
-                    };
-                }
-                _ => {
-                    self.explain_from_plan(&mut explanation, &name, skipped, gone);
-                    rank = if skipped { 5 } else { 2 + u8::from(self.forgot) };
+        let names = self.names(typed);
+        let skipped =
+            self.skipped.iter().any(|pattern| names.iter().any(|name| pattern.overlaps(&name.into())));
+        let is_current = |fate: &&Fate| !is_looping || matches!(fate.stage, Stage::Carried(_));
+        let fates = live.iter().chain(&self.troubled).chain(self.recent.iter().rev().filter(is_current));
+        let fates = fates.filter_map(|fate| Some((fate, self.result_of(fate, typed, &names)?)));
+        let is_handed = |(fate, result): &(&Fate, usize)| matches!(&fate.stage, Stage::Made { results, .. } if matches!(results.get(*result), Some(Written::Handed)));
+        let rank = match fates.min_by_key(is_handed) {
+            Some((fate, result)) if !skipped || !matches!(fate.stage, Stage::Waiting(_)) => {
+                self.explain(&mut explanation, typed, fate, result);
+                match (&fate.stage, explanation.state) {
+                    (Stage::Carried(_), _) => 7 + BlockState::Made as u8,
+                    (_, BlockState::Waiting) => 4,
+                    (_, state) => 6 + state as u8,
                 }
             }
-        }
+            _ => {
+                self.explain_from_plan(
+                    &mut explanation,
+                    &names,
+                    skipped,
+                    (self.forgot || gone) && !is_looping,
+                );
+                if skipped { 5 } else { 2 + u8::from(self.forgot) }
+            }
+        };
         Answer { rank, reply: Reply::Why(explanation) }
+    }
+
+    /// The closures that were left waiting, each with some of the names that it lacks.
+    pub fn waits(&self) -> impl Iterator<Item = (&Fate, Vec<String>)> {
+        self.troubled.iter().filter_map(|fate| match &fate.stage {
+            Stage::Waiting(wait) => Some((fate, show_wait(&self.plan, fate.rule, wait).1)),
+            Stage::Stuck(shown) => Some((fate, shown.1.clone())),
+            _ => None,
+        })
+    }
+
+    pub fn plan_of<'a>(&'a self, fate: &'a Fate) -> &'a Plan {
+        fate.plan.as_ref().unwrap_or(&self.plan)
     }
 
     /// The rules that could make a name, each with what the name tells of the binding.
@@ -178,24 +220,30 @@ impl Memory {
         self.plan.rules.iter().enumerate().filter_map(|(id, rule)| Some((id, binding(rule)?))).collect()
     }
 
-    /// Which of a closure's results has this name.
-    pub fn position(rule: &Rule, binding: &[Option<Value>], name: &Name) -> Option<usize> {
-        rule.results.iter().position(|result| {
-            result.template.family == name.family
-                && result.template.pattern(binding).is_ok_and(|pattern| pattern.overlaps(&name.into()))
-        })
+    fn result_of(&self, fate: &Fate, typed: &TypedName, names: &[Name]) -> Option<usize> {
+        let position = || typed.position(self.plan_of(fate), fate.rule, &fate.binding);
+        match &fate.stage {
+            Stage::Carried(carried) => names.contains(&carried.0).then_some(0),
+            Stage::Inherited(own, _) => position().filter(|position| position == own),
+            _ => position(),
+        }
     }
 
-    fn result_of(&self, fate: &Fate, name: &Name) -> Option<usize> {
-        Self::position(self.plan.rules.get(fate.rule)?, &fate.binding, name)
-    }
-
-    fn explain(&self, explanation: &mut Explanation, name: &Name, fate: &Fate, result: usize) {
-        let plan = &self.plan;
+    fn explain(&self, explanation: &mut Explanation, name: &TypedName, fate: &Fate, result: usize) {
+        let plan = self.plan_of(fate);
         explanation.closures = vec![plan.show_closure(fate.rule, &fate.binding)];
         explanation.node = Some(self.node.clone());
-        explanation.inputs = self.show_inputs(fate.rule, 0, &fate.binding);
+        explanation.inputs = show_inputs(plan, fate.rule, 0, &fate.binding);
         explanation.state = match &fate.stage {
+            Stage::Stuck(shown) => {
+                ((explanation.inputs, explanation.waits_for), explanation.node) = ((**shown).clone(), None);
+                BlockState::Waiting
+            }
+            Stage::Carried(carried) => {
+                (explanation.size, explanation.node) = (carried.1, None);
+                if carried.1.is_some() { BlockState::Made } else { BlockState::Skipped }
+            }
+            Stage::Inherited(_, written) => written.explain(explanation, name),
             Stage::Waiting(wait) => {
                 (explanation.inputs, explanation.waits_for) = show_wait(plan, fate.rule, wait);
                 explanation.node = None;
@@ -213,37 +261,27 @@ impl Memory {
             }
             Stage::Made { alternative, elapsed, by, results } => {
                 explanation.node = by.map(|node| node.to_string()).or(explanation.node.take());
-                explanation.inputs = self.show_inputs(fate.rule, *alternative, &fate.binding);
+                explanation.inputs = show_inputs(plan, fate.rule, *alternative, &fate.binding);
                 explanation.elapsed = Some(*elapsed);
-                match results.get(result) {
-                    Some(Written::Bytes(size)) => {
-                        explanation.size = Some(*size);
-                        BlockState::Made
-                    }
-                    Some(Written::Entries(all))
-                        if name.segments.last().is_some_and(|last| all.contains(last)) =>
-                    {
-                        BlockState::Made
-                    }
-                    Some(Written::Entries(_)) => BlockState::Unwritten,
-                    Some(Written::TooManyEntries) => BlockState::Forgotten,
-                    Some(Written::Nothing) | None => BlockState::Skipped,
-                }
+                results.get(result).unwrap_or(&Written::Nothing).explain(explanation, name)
             }
         };
     }
 
     /// No closure here knows of the name, so only the rules can tell.
-    fn explain_from_plan(&self, explanation: &mut Explanation, name: &Name, skipped: bool, gone: bool) {
-        let makers = self.makers(name);
+    fn explain_from_plan(&self, explanation: &mut Explanation, names: &[Name], skipped: bool, forgot: bool) {
+        let makers = Vec::from_iter(names.iter().flat_map(|name| self.makers(name)));
         explanation.closures =
             makers.iter().map(|(rule, binding)| self.plan.show_closure(*rule, binding)).collect();
-        let inputs = makers.iter().flat_map(|(rule, binding)| self.show_inputs(*rule, 0, binding));
+        let inputs = makers.iter().flat_map(|(rule, binding)| show_inputs(&self.plan, *rule, 0, binding));
         let inputs: Vec<_> = inputs.take(NAMES_SHOWN_MAX).collect();
+        let is_open = names
+            .iter()
+            .any(|name| name.family != Family::OTHER && *self.plan.role(name.family) == Role::Open);
         explanation.state = match () {
-            () if makers.is_empty() => BlockState::Unknown,
+            () if makers.is_empty() && !(is_open && forgot) => BlockState::Unknown,
             () if skipped => BlockState::Skipped,
-            () if self.forgot || gone => BlockState::Forgotten,
+            () if forgot => BlockState::Forgotten,
             () if inputs.is_empty() => BlockState::Ready,
             () => BlockState::Waiting,
         };
@@ -253,18 +291,69 @@ impl Memory {
             explanation.inputs = inputs;
         }
     }
+}
 
-    fn show_inputs(&self, rule: RuleId, alternative: usize, binding: &Binding) -> Vec<String> {
-        let templates = self.plan.rules[rule].alternatives.get(alternative).into_iter().flatten();
-        templates.take(NAMES_SHOWN_MAX).map(|template| self.plan.show_template(template, binding)).collect()
+impl Written {
+    fn explain(&self, explanation: &mut Explanation, name: &TypedName) -> BlockState {
+        match self {
+            Self::Bytes(size) => {
+                explanation.size = Some(*size);
+                BlockState::Made
+            }
+            Self::Entries(all) if name.segments.last().is_some_and(|last| all.contains(last)) => {
+                BlockState::Made
+            }
+            Self::Entries(_) => BlockState::Unwritten,
+            Self::TooManyEntries => BlockState::Forgotten,
+            Self::Nothing => BlockState::Skipped,
+            Self::Handed => {
+                explanation.waits_for = vec!["the closures that it published".to_owned()];
+                BlockState::Waiting
+            }
+            Self::Lost => {
+                explanation.fault = Some(Fault::new("a closure that it published failed or is stuck"));
+                BlockState::Failed
+            }
+        }
     }
 }
 
 impl TypedName {
-    pub(crate) fn resolve(&self, families: &[String]) -> Option<Name> {
-        let family = families.iter().position(|family| *family == self.family)?;
-        Some(Name { family: Family(family as u32), segments: self.segments.clone() })
+    /// What it may stand for, the latest family first.
+    pub(crate) fn resolve(&self, families: &[String]) -> Vec<Name> {
+        let spelt = (0..families.len()).rev().filter(|&family| families[family] == self.family);
+        let name = |family| Name { family: Family(family as u32), segments: self.segments.clone() };
+        let mut names = Vec::from_iter(spelt.map(name));
+        if names.is_empty() {
+            let segments = [Value::text(&self.family)].into_iter().chain(self.segments.iter().cloned());
+            names.push(Name { family: Family::OTHER, segments: segments.collect() });
+        }
+        names
     }
+
+    /// Which of a closure's results it is.
+    pub(crate) fn position(&self, plan: &Plan, rule: RuleId, binding: &[Option<Value>]) -> Option<usize> {
+        plan.rules.get(rule)?.results.iter().map(|result| &result.template).position(|result| {
+            let name = || Name { family: result.family, segments: self.segments.clone() };
+            plan.families.get(result.family.0 as usize) == Some(&self.family)
+                && *plan.role(result.family) != Role::Hidden
+                && result.pattern(binding).is_ok_and(|pattern| pattern.overlaps(&(&name()).into()))
+        })
+    }
+}
+
+impl fmt::Display for TypedName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.family)?;
+        self.segments.iter().try_for_each(|segment| write!(f, ".{}", segment.quoted()))
+    }
+}
+
+fn show_inputs(plan: &Plan, rule: RuleId, alternative: usize, binding: &Binding) -> Vec<String> {
+    let rule = &plan.rules[rule];
+    let templates = rule.alternatives.get(alternative).into_iter().flatten();
+    let shown = templates.take(NAMES_SHOWN_MAX.min(rule.input_locals.len()));
+    shown.map(|template| plan.show_template(template, binding)).collect()
 }
 
 pub(crate) fn find_result<'a>(
@@ -282,8 +371,7 @@ pub(crate) fn find_result<'a>(
 
 pub(crate) fn not_held(typed: &TypedName) -> Answer {
     let text = format!(
-        "no node has {}: it is not made, or it was freed after its last reader; `with keep` keeps a result",
-        show(typed)
+        "no node has {typed}: it is not made, or it was freed after its last reader; `with keep` keeps a result"
     );
     Answer { rank: 1, reply: Reply::Refused(text) }
 }
@@ -296,8 +384,4 @@ pub(crate) fn show_wait(plan: &Plan, rule: RuleId, wait: &Wait) -> (Vec<String>,
     lacks.extend(negative.map(|template| plan.show_template(template, &wait.binding)));
     lacks.truncate(NAMES_SHOWN_MAX);
     (has, lacks)
-}
-
-fn show(typed: &TypedName) -> String {
-    typed.segments.iter().fold(typed.family.clone(), |shown, segment| shown + "." + &segment.quoted())
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ride_closure::{Binding, Name, Pattern, Plan, RuleId};
-use ride_index::{Image, Port, Wiring};
+use ride_index::{Port, Wiring};
 use ride_overlay::green::Colour;
 use ride_overlay::{Member, NodeId, View, links};
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,8 @@ use crate::catalog::{Question, Returns, Ticket};
 use crate::council::Ballot;
 use crate::desk::{Answer, Ask, Asker};
 use crate::job::{
-    BoardMessage, Call, Closure, Hold, Need, News, Range, Recollection, Report, Sum, Weight, Work,
+    Ack, BoardMessage, Call, Claim, Closure, CommonsErrand, Hold, Need, News, Range, Recollection, Report,
+    Restored, Rival, ScopeId, Sum, Tiding, Weight, Work,
 };
 use crate::keeper::{Errand, Keeping, Lack};
 use crate::ledger::{Docket, Setback};
@@ -114,10 +115,8 @@ pub(crate) struct Admission {
     pub recalled: Vec<RuleId>,
 }
 
-/// A closure, as the owner of a claim.
-pub(crate) type Owner = (RuleId, Binding);
-
-/// A block of `None` is a skipped one. `maker` is the rule that the message counts as work of.
+/// A block of `None` is a skipped one. `maker` is the row that the message counts as work of: a rule, or one past
+/// the last for published closures.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum JobMessage {
     Deliver {
@@ -138,16 +137,24 @@ pub(crate) enum JobMessage {
         rule: RuleId,
         binding: Binding,
     },
-    Claim {
-        claimant: NodeId,
-        number: u64,
-        names: Pattern,
-        owner: Owner,
-    },
+    Claim(Box<Claim>),
     Colour {
         number: u64,
-        colour: Colour<Box<(Pattern, Owner)>>,
+        colour: Colour<Rival>,
     },
+    /// From the origin, to a home: would these claims of an addition be refused? Each has its closure's identity.
+    Probe(u64, Vec<(Pattern, u64)>),
+    Probed(u64, Option<Rival>),
+    /// To the host of a scope, and to the home of open names.
+    Tell(RuleId, ScopeId, Box<Tiding>),
+    Commons(RuleId, Box<CommonsErrand>),
+    /// To a block's holder, which acknowledges it.
+    Lease {
+        block: BlockId,
+        token: Weight,
+        ack: Ack,
+    },
+    Acknowledged(u64),
     /// Work for the addressee, which may have asked for it.
     Give {
         work: Vec<Work>,
@@ -184,7 +191,7 @@ pub(crate) enum JobMessage {
         offers: Vec<Arc<Stored>>,
     },
     /// From the origin, which gets [`JobMessage::Filed`]: a home's part of a checkpoint.
-    Restore(Box<Image<Block>>, Vec<(Pattern, Owner)>),
+    Restore(Box<Restored>),
     Filed,
     /// To the home of a closure's receipts. With `whole`, one counts only if all its bytes are held.
     Recall {
@@ -232,7 +239,7 @@ impl JobMessage {
     }
 
     /// Whether every position in the message exists in the plan, so that handling it cannot panic.
-    pub fn fits(&self, wiring: &Wiring) -> bool {
+    pub fn fits(&self, wiring: &Wiring, code_files: &[Block]) -> bool {
         let rules = &wiring.plan.rules;
         let binds = |rule: RuleId, binding: &Binding| {
             rules.get(rule).is_some_and(|r| r.variables.len() == binding.len())
@@ -242,18 +249,19 @@ impl JobMessage {
         };
         match self {
             Self::Deliver { maker, port, binding, .. } => {
-                *maker < rules.len() && reads(port, true) && binds(port.rule, binding)
+                *maker <= rules.len() && reads(port, true) && binds(port.rule, binding)
             }
-            Self::Share { maker, port, .. } => *maker < rules.len() && reads(port, false),
+            Self::Share { maker, port, .. } => *maker <= rules.len() && reads(port, false),
             Self::Seed { rule, binding } => binds(*rule, binding),
-            Self::Colour { colour: Colour::Red(rival), .. } => rival.1.0 < rules.len(),
-            Self::Give { work, .. } => work.iter().all(|work| work.fits(&wiring.plan)),
-            Self::Deal(range) => Work::Range(range.clone()).fits(&wiring.plan),
-            Self::Adopt(closure) => Work::Closure((**closure).clone()).fits(&wiring.plan),
-            Self::Pin { maker: rule, .. } | Self::Hold(rule, _) | Self::Need { reader: rule, .. } => {
-                *rule < rules.len()
-            }
-            Self::Restore(image, _) => image.fits(wiring),
+            Self::Give { work, .. } => work.iter().all(|work| work.fits(wiring, code_files)),
+            Self::Deal(range) => Work::Range(range.clone()).fits(wiring, code_files),
+            Self::Adopt(closure) => Work::Closure((**closure).clone()).fits(wiring, code_files),
+            Self::Pin { maker: row, .. }
+            | Self::Hold(row, _)
+            | Self::Need { reader: row, .. }
+            | Self::Commons(row, _) => *row <= rules.len(),
+            Self::Tell(row, _, tiding) => *row <= rules.len() && tiding.fits(&wiring.plan),
+            Self::Restore(restored) => restored.fits(wiring),
             Self::Sum(sum) => sum.fits(&wiring.plan),
             Self::Wave(news) => news.fits(wiring),
             Self::Report(report) => report.fits(&wiring.plan),

@@ -51,7 +51,11 @@ pub(crate) enum Verdict {
     },
 }
 
+/// [`Subject::code`] of every published closure, since no plan tells which those will be.
+pub(crate) const PUBLISHED: u64 = 0;
+
 /// What each rule of a plan adds to the digests of its closures.
+#[derive(Debug)]
 pub(crate) struct Signatures(Vec<(u64, blake3::Hash)>);
 
 impl Subject {
@@ -99,6 +103,16 @@ impl Signatures {
     /// Each rule's [`Subject::rule`] and [`Subject::code`].
     pub fn rules(&self) -> impl Iterator<Item = (u64, u64)> {
         self.0.iter().map(|(rule, code)| (*rule, word(code.as_bytes())))
+    }
+
+    /// What closures have in common that agree in names, code, locals, `with` values and binding. It is not 0.
+    pub fn identity(&self, plan: &Plan, id: RuleId, binding: &Binding) -> u64 {
+        let (rule, mut hasher) = (&plan.rules[id], blake3::Hasher::new());
+        add(&mut hasher, &(self.0[id].1.as_bytes(), &rule.options, binding, rule.alternatives.len()));
+        for name in rule.results.iter().map(|result| &result.template).chain(rule.inputs()) {
+            add(&mut hasher, &plan.show_template(name, binding));
+        }
+        word(hasher.finalize().as_bytes()).max(1)
     }
 
     pub fn subject(&self, rule: RuleId, binding: &Binding, inputs: &[Input]) -> Subject {

@@ -94,6 +94,7 @@ impl Core {
     ) -> T {
         let mut env = Env { now, me: self.me(), core: self, out, sent: job.sent };
         let result = act(job, &mut env);
+        job.serve_scopes(&mut env);
         job.sent = env.sent;
         result
     }

@@ -191,6 +191,7 @@ pub fn code(code: Code) -> Closure {
     };
     let plan = Plan { file: "main.ride".into(), rules: vec![rule], ..Plan::default() };
     let task = Task {
+        lineage: 0,
         attempt: AttemptId(0),
         job: JOB,
         plan: Arc::new(plan),

@@ -199,7 +199,11 @@ impl Record {
                 self.starts.insert(closure, code::contents(inputs, |block| block.into()));
             }
             Step::Made { name, block, .. } => drop(self.made.insert(name.clone(), block.into())),
-            Step::Started { .. } | Step::Admitted { .. } | Step::Captured { .. } | Step::Ended => {}
+            Step::Started { .. }
+            | Step::Finished { .. }
+            | Step::Admitted { .. }
+            | Step::Captured { .. }
+            | Step::Ended => {}
         }
     }
 

@@ -81,7 +81,11 @@ impl<'a> Replay<'a> {
                         complain(checker, format!("{verb} {} {what}", plan.show_closure(*rule, binding)));
                     });
                 }
-                Step::Started { .. } | Step::Claimed { .. } | Step::Captured { .. } | Step::Ended => {}
+                Step::Started { .. }
+                | Step::Finished { .. }
+                | Step::Claimed { .. }
+                | Step::Captured { .. }
+                | Step::Ended => {}
             }
             self.record.add(step);
         }

@@ -56,7 +56,6 @@ pub(crate) struct Listed<'a> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(dead_code)]
 pub(crate) enum Maker {
     Rule(RuleId),
     Place(Arc<str>),
@@ -98,7 +97,6 @@ impl Catalog {
         }
     }
 
-    #[allow(dead_code)]
     pub fn add(&mut self, tag: Tag, listed: Listed<'_>) {
         let mut is_cut = false;
         let key = if listed.keep || !listed.labels.is_empty() {

@@ -133,7 +133,7 @@ impl Site {
         };
         let mut returns = Returns::default();
         for (&id, job) in self.jobs.iter().filter(|(id, _)| wanted(**id)) {
-            returns.parts.insert((id, job.tag().generation), job.waiting_part(search));
+            returns.parts.insert((id, job.tag().generation), job.waiting_part(search, question.waiting));
         }
         for (&id, record) in self.records.iter().filter(|(id, _)| wanted(**id) && !self.jobs.contains_key(id))
         {

@@ -32,6 +32,8 @@ pub(super) struct Absences {
     /// The closures here that wait for those, each with how many it lacks.
     waiting: BTreeMap<u64, (Closure, usize)>,
     wanted: BTreeMap<BlockId, Vec<u64>>,
+    /// The absent blocks that users may ask for, each with the rows whose work it is to have them.
+    required: BTreeMap<BlockId, Vec<RuleId>>,
 }
 
 struct Dormant {
@@ -50,7 +52,7 @@ impl Absences {
     }
 
     pub fn is_busy(&self) -> bool {
-        !self.waiting.is_empty()
+        !self.waiting.is_empty() || !self.required.is_empty()
     }
 
     /// Puts the block that stands in for an absent one in its place.
@@ -91,6 +93,7 @@ impl Job {
         if unread > 0 {
             let (rule, action) = (closure.rule, closure.action.share(Weight::MAX));
             let closure = Some(Closure {
+                tie: closure.tie.clone(),
                 binding: closure.binding.clone(),
                 action,
                 remake: None,
@@ -119,7 +122,7 @@ impl Job {
             self.tally.of(rule).dormant -= 1;
             if let Action::Run { weight, .. } = closure.action {
                 // A long chain of these must not unwind on the stack.
-                let reads = closure.action.own_blocks(&self.wiring.queries[rule]);
+                let reads = closure.action.reads(closure.form(&self.wiring).query, closure.tie.as_deref());
                 reads.for_each(|stored| self.release_later(env, stored, weight));
             }
         }
@@ -147,6 +150,18 @@ impl Job {
         }
         self.absences.waiting.insert(self.absences.numbers, (closure, lacking.len()));
         None
+    }
+
+    /// Has a block made again if it is absent, though no closure reads it.
+    pub(super) fn require(&mut self, env: &mut Env<'_>, row: RuleId, block: &Block) {
+        let is_absent = |stored: &&Arc<Stored>| stored.custody == Custody::Absent && !self.is_dry();
+        if let Some(stored) =
+            block.stored().filter(is_absent).filter(|s| !self.absences.present.contains_key(&s.id))
+        {
+            self.tally.of(row).opened += 1;
+            self.absences.required.entry(stored.id).or_default().push(row);
+            self.need(env, row, stored.holder, stored.id);
+        }
     }
 
     pub(super) fn need_inputs(&mut self, env: &mut Env<'_>, reader: RuleId, action: &Action) {
@@ -177,7 +192,7 @@ impl Job {
             self.holdings.hold_one_read(stored);
         }
         env.route(self.id, site, JobMessage::Remade(number, made));
-        self.retire_work(env, closure.rule, &closure.action);
+        self.retire_work(env, closure.rule, closure.tie.as_deref(), &closure.action);
     }
 
     pub(super) fn take_remade(&mut self, env: &mut Env<'_>, number: u64, made: Option<Vec<Made>>) {
@@ -209,6 +224,12 @@ impl Job {
 
     pub(super) fn take_present(&mut self, env: &mut Env<'_>, block: BlockId, present: Arc<Stored>) {
         self.absences.present.insert(block, present);
+        self.absences
+            .required
+            .remove(&block)
+            .into_iter()
+            .flatten()
+            .for_each(|row| self.tally.of(row).closed += 1);
         for number in self.absences.wanted.remove(&block).into_iter().flatten() {
             match self.absences.waiting.remove(&number) {
                 Some((closure, 1)) => self.enqueue(env, Work::Closure(closure)),
@@ -231,6 +252,7 @@ fn is_same(a: &[Made], b: &[Made]) -> bool {
             (Made::Many(a), Made::Many(b)) => {
                 a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.0 == b.0 && a.1.is_same(&b.1))
             }
+            (Made::Published(a), Made::Published(b)) | (Made::Labels(a), Made::Labels(b)) => a == b,
             (a, b) => matches!((a, b), (Made::Unwritten, Made::Unwritten)),
         })
 }

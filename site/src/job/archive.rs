@@ -136,8 +136,11 @@ impl Archive {
         let mut found =
             Recollection { receipt: None, is_lone: false, copies: BTreeMap::new(), strike, why: Some(why) };
         let (key, heirs) = (subject.key, &self.heirs);
-        let own = self.receipts.remove(&(key, true, subject.rule));
-        let renamed = self.receipts.extract_if((key, false, 0)..=(key, false, u64::MAX), |_, _| true);
+        let own =
+            [true, false].into_iter().find_map(|known| self.receipts.remove(&(key, known, subject.rule)));
+        // Within a job no rule is renamed, and such a receipt is that of another round or publication.
+        let renamed =
+            self.receipts.extract_if((key, false, 0)..=(key, false, u64::MAX), |_, (r, _)| r.job != job);
         let is_free = |(r, _): &(Receipt, bool)| {
             heirs.get(&(key, r.node, r.elapsed)).is_none_or(|heir| heir.1 == r.job)
         };

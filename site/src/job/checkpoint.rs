@@ -4,24 +4,28 @@
 //! their parts and thaws them. Running code is not held up. A checkpoint is taken only when it is small beside the
 //! work since the last, so its cost stays a small part of the job's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 
-use ride_closure::{Name, Pattern, Plan};
-use ride_index::Image;
+use ride_closure::{Name, Pattern, Plan, RuleId};
+use ride_index::{Image, Wiring};
 use ride_overlay::Time;
 use serde::{Deserialize, Serialize};
 
+use super::claims::Owner;
+use super::commons;
 use super::conductor::Conductor;
 use super::rounds::{Call, Sum};
+use super::scope::ScopeImage;
 use super::stealing::TRANSFER_BYTES_PER_SECOND;
 use super::tally::Report;
+use super::tie::{Setting, Tie};
 use super::work::{BLOCK_OVERHEAD_BYTES, Closure, Course, Work};
 use super::{Env, Job};
 use crate::block::Custody;
 use crate::ledger::{JobNews, Snapshot};
-use crate::message::{JobMessage, Owner};
+use crate::message::JobMessage;
 use crate::{Block, Reuse, Save, Step, codec};
 
 /// A checkpoint may weigh this part of the closures since the last, within these bounds.
@@ -39,6 +43,8 @@ pub(super) struct Part {
     image: Image<Block>,
     work: Vec<Work>,
     claims: Vec<(Pattern, Owner)>,
+    commons: commons::Image,
+    scopes: Vec<ScopeImage>,
     kept: Vec<(Name, Block)>,
     /// What no wave has reported yet.
     report: Report,
@@ -53,6 +59,26 @@ pub(super) struct Checkpoint {
     saves: Vec<(Name, Save)>,
     saved: Vec<(String, Owner)>,
     skipped: Vec<Pattern>,
+    /// The additions that have taken effect.
+    started: BTreeSet<u64>,
+}
+
+/// A home's part of a checkpoint.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Restored {
+    image: Image<Block>,
+    claims: Vec<(Pattern, Owner)>,
+    commons: commons::Image,
+    scopes: Vec<ScopeImage>,
+    complete: Vec<RuleId>,
+}
+
+impl Restored {
+    pub fn fits(&self, wiring: &Wiring) -> bool {
+        self.image.fits(wiring)
+            && self.scopes.iter().all(|scope| scope.fits(&wiring.plan))
+            && self.complete.iter().all(|&rule| rule < wiring.queries.len())
+    }
 }
 
 /// When the origin takes checkpoints.
@@ -86,6 +112,8 @@ impl Part {
         self.image.merge(other.image);
         self.work.extend(other.work);
         self.claims.extend(other.claims);
+        self.commons.merge(other.commons);
+        self.scopes.extend(other.scopes);
         self.kept.extend(other.kept);
         self.report.merge(other.report);
         self.spoilt |= other.spoilt;
@@ -94,6 +122,8 @@ impl Part {
     fn blocks_mut(&mut self, mut visit: impl FnMut(&mut Block)) {
         self.image.blocks_mut(&mut visit);
         self.work.iter_mut().flat_map(Work::blocks_mut).for_each(&mut visit);
+        self.commons.blocks_mut().for_each(&mut visit);
+        self.scopes.iter_mut().for_each(|scope| scope.blocks_mut(&mut visit));
         self.kept.iter_mut().for_each(|(_, block)| visit(block));
     }
 }
@@ -207,9 +237,12 @@ impl Job {
         let queued = self.queue.ready.values().flatten().map(|queued| queued.carried_bytes);
         let work: u64 =
             closures.chain(ranges).chain(queued).map(|bytes| 1 + bytes / BLOCK_OVERHEAD_BYTES).sum();
-        let lists =
-            self.claims.count() + self.memory.kept.len() + self.memory.saves.len() + self.unused_receipts();
-        self.shard.weight() + work + lists as u64
+        let lists = self.claims.register.count()
+            + self.commons.weight()
+            + self.memory.kept.len()
+            + self.memory.saves.len()
+            + self.unused_receipts();
+        self.shard.weight() + self.scopes.weight() + work + lists as u64
     }
 
     pub(super) fn capture(&mut self, env: &mut Env<'_>, epoch: u64) -> Part {
@@ -240,7 +273,9 @@ impl Job {
         let mut part = Part {
             image: self.shard.image(&self.wiring, self.origin.is_some()),
             work,
-            claims: self.claims.all(),
+            claims: self.claims.register.all(),
+            commons: self.commons.image(),
+            scopes: self.scope_images(),
             kept: self.memory.kept.clone(),
             report: self.tally.take(env.me, |rule| self.shard.waiting(rule)),
             spoilt,
@@ -252,8 +287,8 @@ impl Job {
     /// Deals a checkpoint out to the homes, and gives its open work.
     pub(super) fn restore(&mut self, env: &mut Env<'_>, checkpoint: Checkpoint) -> Vec<Work> {
         env.branch("a generation starts from a checkpoint");
-        let Checkpoint { part, mut conductor, saves, saved, skipped } = checkpoint;
-        let Part { image, work, claims, kept, mut report, .. } = part;
+        let Checkpoint { part, mut conductor, saves, saved, skipped, started } = checkpoint;
+        let Part { image, mut work, claims, commons, scopes, kept, mut report, .. } = part;
         (self.memory.kept, self.memory.saves, self.memory.skipped) = (kept, saves, skipped);
         // The sites count these anew.
         conductor
@@ -261,31 +296,54 @@ impl Job {
             .iter_mut()
             .chain(report.counters.values_mut())
             .for_each(|counters| counters.clear_gauges());
-        if let Some(origin) = &mut self.origin {
-            origin.cadence.last.0 = conductor.ended;
-            (origin.conductor, origin.carried, origin.saved) =
-                (conductor, Some(report), saved.into_iter().collect());
+        let complete =
+            Vec::from_iter((0..self.complete.len()).filter(|&id| conductor.is_complete(&self.wiring, id)));
+        let Some(origin) = &mut self.origin else { return work };
+        (origin.cadence.last.0, origin.intake.started) = (conductor.ended, started);
+        (origin.conductor, origin.carried, origin.saved) =
+            (conductor, Some(report), saved.into_iter().collect());
+
+        // Scopes have other hosts now, and the code files of additions may have other keepers.
+        let (settings, roster) = (origin.intake.settings.clone(), self.roster.clone());
+        let renew = |setting: &mut Option<Arc<Setting>>| {
+            *setting = setting.take().map(|old| settings.get(&old.number).cloned().unwrap_or(old))
+        };
+        let retie = |tie: &mut Tie| {
+            tie.host = roster.home(tie.scope.key());
+            renew(&mut tie.setting);
+        };
+        work.iter_mut().filter_map(Work::tie_mut).for_each(retie);
+        let homes = Vec::from_iter(roster.members().iter().map(|member| member.id));
+        let mut parts = BTreeMap::<_, Restored>::new();
+        for (home, image) in image.deal(&self.wiring, &homes, |key| roster.home(key)) {
+            parts.insert(home, Restored { image, complete: complete.clone(), ..Restored::default() });
         }
-        let homes = Vec::from_iter(self.roster.members().iter().map(|member| member.id));
-        let mut claims_at = BTreeMap::<_, Vec<_>>::new();
-        for claim in claims {
-            claims_at.entry(self.roster.home(self.claims.key(&claim.0))).or_default().push(claim);
+        for (home, image) in commons.deal(&homes, |key| roster.home(key)) {
+            parts.entry(home).or_default().commons = image;
         }
-        for (home, image) in image.deal(&self.wiring, &homes, |key| self.roster.home(key)) {
-            let claims = claims_at.remove(&home).unwrap_or_default();
-            self.file_at(env, home, JobMessage::Restore(Box::new(image), claims));
+        for claim in BTreeMap::from_iter(claims) {
+            self.homes_of_claim(&claim.0)
+                .iter()
+                .for_each(|&h| parts.entry(h).or_default().claims.push(claim.clone()));
         }
+        for mut scope in scopes {
+            scope.ties_mut().for_each(retie);
+            renew(scope.setting_mut());
+            parts.entry(roster.home(scope.id.key())).or_default().scopes.push(scope);
+        }
+        parts
+            .into_iter()
+            .for_each(|(home, part)| self.file_at(env, home, JobMessage::Restore(Box::new(part))));
         work
     }
 
-    pub(super) fn take_restored(
-        &mut self,
-        env: &mut Env<'_>,
-        image: Image<Block>,
-        claims: Vec<(Pattern, Owner)>,
-    ) {
+    pub(super) fn take_restored(&mut self, env: &mut Env<'_>, restored: Restored) {
+        let Restored { image, claims, commons, scopes, complete } = restored;
         self.shard.restore(&self.wiring, image);
-        claims.into_iter().for_each(|(names, owner)| _ = self.claims.record(names, owner));
+        self.claims.register = claims.into();
+        self.commons.restore(commons);
+        scopes.into_iter().for_each(|scope| self.restore_scope(scope));
+        complete.into_iter().for_each(|rule| self.complete[rule] = true);
         let waiting = (0..self.wiring.queries.len()).filter(|&rule| self.shard.waiting(rule) > 0);
         Vec::from_iter(waiting).into_iter().for_each(|rule| _ = self.tally.of(rule));
         env.route(self.id, self.admission.origin, JobMessage::Filed);
@@ -301,6 +359,7 @@ impl Job {
             saves: self.memory.saves.clone(),
             saved: BTreeMap::from_iter(origin.saved.clone()).into_iter().collect(),
             skipped: self.memory.skipped.clone(),
+            started: origin.intake.started.clone(),
         };
         let mut blocks = BTreeMap::new();
         checkpoint

@@ -1,24 +1,25 @@
-//! Announcing results to the sites that decide their readers, and acting on what the local shard decides.
+//! Handing announced blocks to the local shard, and opening the closures that it decides.
 
 use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
-use ride_closure::{Binding, Cursor, Name, Output, RuleId, Value};
-use ride_index::{Cause, Decision, Port, Route};
+use ride_closure::{Binding, Cursor, Name, Plan, Role, RuleId, Template};
+use ride_index::{Cause, Decision, Port};
 use ride_overlay::NodeId;
 
-use super::holdings::Hold;
+use super::tie::{Form, Tie};
 use super::work::{Action, Closure, Range, WHOLE, Work};
 use super::{Env, Job};
-use crate::block::Custody;
-use crate::memory::{Fate, Stage, Written};
 use crate::message::JobMessage;
 use crate::stock::Worth;
-use crate::{Block, BlockId, Failure, Fault, Made, Step};
+use crate::{Block, BlockId, Fault, Made};
 
 /// Results that came faster than this are as quickly made again as copied, however long their closure ran.
 const COSTLY_BYTES_PER_SECOND_MAX: f64 = 50e6;
+
+/// A rule's row, and for one of a scope the tie.
+pub(super) type Place = (RuleId, Option<Box<Tie>>);
 
 /// How a closure came by its results.
 #[derive(Default)]
@@ -52,8 +53,15 @@ impl Job {
         name: Option<Name>,
         block: Option<Block>,
     ) {
-        self.shard.deliver(&self.wiring, port, binding, name, block, &mut self.matches);
-        self.tally.of(port.rule);
+        if self.is_past(port) {
+            let input = self.wiring.plan.rules[port.rule].inputs().nth(port.input);
+            let name = name.or_else(|| input?.name(&binding).ok()).filter(|_| block.is_some());
+            name.into_iter().for_each(|name| self.take_late(env, port, &name));
+            self.matches.unread.extend(block);
+        } else {
+            self.shard.deliver(&self.wiring, port, binding, name, block, &mut self.matches);
+            self.tally.of(port.rule);
+        }
         self.take_matches(env);
     }
 
@@ -67,6 +75,9 @@ impl Job {
         block: Option<Block>,
         flooded_by: Option<NodeId>,
     ) {
+        if self.is_past(port) {
+            return block.into_iter().for_each(|_| self.take_late(env, port, &name));
+        }
         for next in flooded_by.into_iter().flat_map(|from| self.tree.onward(from)) {
             self.tally.of(maker).opened += 1;
             let (name, block) = (name.clone(), block.clone());
@@ -76,6 +87,25 @@ impl Job {
             self.shard.share(&self.wiring, port, name, block, &mut self.matches);
             self.tally.of(port.rule);
             self.take_matches(env);
+        }
+    }
+
+    /// Whether an input was taken to be complete. Only a published closure can still feed it then.
+    fn is_past(&self, port: Port) -> bool {
+        self.complete[port.rule] || (!self.wiring.plan.roles.is_empty() && self.shard.is_sealed(port))
+    }
+
+    /// A `find` gathers what there was, and a closure that has fired or is stuck stays so.
+    fn take_late(&mut self, env: &mut Env<'_>, port: Port, name: &Name) {
+        let (plan, query) = (self.wiring.plan.clone(), &self.wiring.queries[port.rule]);
+        let input = plan.rules[port.rule].inputs().nth(port.input);
+        let misses = |input: &Template| {
+            (input.has_star() || query.is_standing()) && !matches!(plan.role(input.family), Role::Find(_))
+        };
+        if input.is_some_and(misses) {
+            env.branch("a block comes too late for a `*`");
+            let fault = Fault::new(too_late(&plan, port, name));
+            self.refuse(env, (port.rule, None), plan.rules[port.rule].unbound(), fault);
         }
     }
 
@@ -93,13 +123,13 @@ impl Job {
                 Decision::Fire { alternative, inputs } => Action::Run { alternative, inputs, weight: WHOLE },
                 Decision::Skip => Action::Skip,
                 Decision::Fault(error) => {
-                    self.refuse(rule, binding, error.to_string());
+                    self.refuse(env, (rule, None), binding, Fault::new(error.to_string()));
                     continue;
                 }
             };
             let query = &self.wiring.queries[rule];
             let cursor = query.fans_out().then(|| query.closures(binding.clone()));
-            self.open(env, rule, binding, cursor, action);
+            self.open(env, (rule, None), binding, cursor, action);
         }
         self.matches.decided = decided;
     }
@@ -108,219 +138,42 @@ impl Job {
     pub(super) fn open(
         &mut self,
         env: &mut Env<'_>,
-        rule: RuleId,
+        (rule, tie): Place,
         binding: Binding,
         cursor: Option<Cursor>,
         action: Action,
     ) {
         self.tally.of(rule).opened += 1;
-        let Some(mut cursor) = cursor else {
-            let closure = Closure::new(rule, binding, action);
-            return self
-                .clear(env, closure, true)
-                .into_iter()
-                .for_each(|c| self.place(env, Work::Closure(c)));
+        let Some(cursor) = cursor else {
+            let cleared = self.clear(env, Closure::new((rule, tie), binding, action), true);
+            return cleared.into_iter().for_each(|closure| self.place(env, Work::Closure(closure)));
         };
+        let mut range = Box::new(Range { rule, tie, cursor, action });
         // The first step finds the outermost bounds, after which the range can be split.
-        if let Some(ride_closure::Step::Fault(binding, error)) = cursor.step(&self.wiring.plan.rules[rule]) {
-            self.refuse(rule, binding, error.to_string());
+        if let Some(ride_closure::Step::Fault(binding, error)) = range.step(&self.wiring) {
+            self.refuse(env, range.place(), binding, Fault::new(error.to_string()));
         }
-        let light = action.own_blocks(&self.wiring.queries[rule]).next().is_none();
-        let dealt = light && self.is_source(rule) && !self.stays_here(rule, &action);
-        let range = Box::new(Range { rule, cursor, action });
-        if dealt { self.deal(env, range, env.me) } else { self.place(env, Work::Range(range)) }
-    }
-
-    /// Ends a closure whose code succeeded.
-    pub(super) fn succeed(
-        &mut self,
-        env: &mut Env<'_>,
-        closure: Closure,
-        made: impl AsRef<[Made]> + IntoIterator<Item = Made>,
-        credit: &Credit,
-    ) {
-        let worth = if credit.elapsed.is_zero() { Worth::Cheap } else { credit.worth(env, made.as_ref()) };
-        let wiring = self.wiring.clone();
-        let id = closure.rule;
-        let mut results = smallvec::SmallVec::new();
-        for (result, made) in wiring.plan.rules[id].results.iter().zip(made) {
-            let Ok(name) = result.template.name(&closure.binding) else { continue };
-            results.push(match made {
-                Made::One(block) => {
-                    let size = block.size();
-                    self.announce(env, id, name, Some(block), (worth, credit));
-                    Written::Bytes(size)
-                }
-                Made::Many(entries) => {
-                    let written = self.memory.entries(&entries);
-                    for (entry, block) in entries {
-                        let mut name = name.clone();
-                        name.segments.push(Value::text(&entry));
-                        self.announce(env, id, name, Some(block), (worth, credit));
-                    }
-                    written
-                }
-                Made::Published(_) | Made::Labels(_) => continue,
-                Made::Unwritten => {
-                    self.announce_skip(env, id, &closure.binding, result);
-                    Written::Nothing
-                }
-            });
+        let form @ Form { query, .. } = range.form(&self.wiring);
+        let light = range.action.own_blocks(query).next().is_none();
+        match light && form.is_source() && !form.stays_here(&range.action) {
+            true => self.deal(env, range, env.me),
+            false => self.place(env, Work::Range(range)),
         }
-        self.tally.succeed(id, credit.recalled);
-        let (alternative, by) = (closure.action.alternative(), credit.recalled.map(|(node, _)| node));
-        self.close(env, closure, Stage::Made { alternative, elapsed: credit.elapsed, by, results });
-    }
-
-    pub(super) fn skip(&mut self, env: &mut Env<'_>, closure: Closure) {
-        let wiring = self.wiring.clone();
-        let rule = &wiring.plan.rules[closure.rule];
-        if self.ends_recurrence(&closure) {
-            self.tally.holes(closure.rule, &rule.results, &[], Cause::Skipped);
-        } else {
-            rule.results
-                .iter()
-                .for_each(|result| self.announce_skip(env, closure.rule, &closure.binding, result));
-        }
-        self.tally.of(closure.rule).skipped += 1;
-        self.close(env, closure, Stage::Skipped);
-    }
-
-    /// Announcing such a closure's skip would skip the next one, and so on for ever.
-    pub(super) fn ends_recurrence(&self, closure: &Closure) -> bool {
-        matches!(closure.action, Action::Skip)
-            && self.wiring.plan.rules[closure.rule].recursive
-            && self.wiring.queries[closure.rule].is_standing()
-    }
-
-    /// Ends a closure for good, without results.
-    pub(super) fn fail(&mut self, env: &mut Env<'_>, closure: Closure, fault: Fault, cause: Cause) {
-        if closure.remake.is_some() {
-            return self.end_remake(env, closure, None);
-        }
-        self.report_failure(closure.rule, &closure.binding, closure.tries, &fault, cause);
-        self.close(env, closure, Stage::Failed(Box::new(fault)));
-    }
-
-    /// Repeats a failure that an earlier generation had at a node.
-    pub(super) fn fail_at(&mut self, env: &mut Env<'_>, closure: Closure, fault: Fault, node: NodeId) {
-        let node = env.core.view.member(node).map_or_else(|| node.to_string(), ToString::to_string);
-        let here = mem::replace(&mut self.memory.node, node);
-        self.fail(env, closure, fault, Cause::Broken);
-        self.memory.node = here;
-    }
-
-    /// In a dry run: ends a closure that would run, so that nothing counts as stuck for lack of its results.
-    pub(super) fn give_up(&mut self, env: &mut Env<'_>, closure: Closure) {
-        self.tally.holes(
-            closure.rule,
-            &self.wiring.plan.rules[closure.rule].results,
-            &closure.binding,
-            Cause::Broken,
-        );
-        self.close(env, closure, Stage::Ready);
     }
 
     /// Fails a binding that never became a closure.
-    pub(super) fn refuse(&mut self, rule: RuleId, binding: Binding, cause: String) {
-        let fault = Fault::new(cause);
-        self.report_failure(rule, &binding, 0, &fault, Cause::Broken);
-        self.memory.note(Fate { rule, binding, stage: Stage::Failed(Box::new(fault)) });
+    pub(super) fn refuse(&mut self, env: &mut Env<'_>, place: Place, binding: Binding, fault: Fault) {
+        self.tally.of(place.0).opened += 1;
+        self.fail(env, Closure::new(place, binding, Action::Skip), fault, Cause::Broken);
     }
+}
 
-    fn report_failure(&mut self, rule: RuleId, binding: &Binding, tries: u32, fault: &Fault, cause: Cause) {
-        let (plan, node) = (&self.wiring.plan, &self.memory.node);
-        self.tally.holes(rule, &plan.rules[rule].results, binding, cause);
-        self.tally.fail(rule, || Failure {
-            results: plan.show_results(rule, binding),
-            closure: plan.show_closure(rule, binding),
-            node: node.clone(),
-            tries,
-            fault: fault.clone(),
-        });
-    }
-
-    fn close(&mut self, env: &mut Env<'_>, closure: Closure, stage: Stage) {
-        self.retire_work(env, closure.rule, &closure.action);
-        self.memory.note(Fate { rule: closure.rule, binding: closure.binding, stage });
-    }
-
-    /// Gives back the reads that a closure or a range held, and counts it as closed.
-    pub(super) fn retire_work(&mut self, env: &mut Env<'_>, rule: RuleId, action: &Action) {
-        if let Action::Run { weight, .. } = action {
-            let reads = Vec::from_iter(action.own_blocks(&self.wiring.queries[rule]).cloned());
-            reads.iter().for_each(|stored| self.release(env, stored, *weight));
-        }
-        self.tally.of(rule).closed += 1;
-    }
-
-    fn announce_skip(&mut self, env: &mut Env<'_>, rule: RuleId, binding: &Binding, result: &Output) {
-        if result.template.is_many() {
-            self.tally.holes(rule, std::slice::from_ref(result), binding, Cause::Skipped);
-        } else if let Ok(name) = result.template.name(binding) {
-            self.announce(env, rule, name, None, (Worth::Nothing, &Credit::default()));
-        }
-    }
-
-    /// Sends a block, or the news that it is skipped, to every place where a closure may wait for it.
-    fn announce(
-        &mut self,
-        env: &mut Env<'_>,
-        maker: RuleId,
-        name: Name,
-        block: Option<Block>,
-        (worth, credit): (Worth, &Credit),
-    ) {
-        let wiring = self.wiring.clone();
-        let counted =
-            block.as_ref().and_then(Block::stored).filter(|stored| stored.custody != Custody::Pinned);
-        let keep = wiring.plan.rules[maker].options.keep && !self.is_dry();
-        if let Some(block) = &block {
-            env.note(self.id, || Step::Made { by: None, name: name.clone(), block: block.clone() });
-            if keep {
-                self.memory.kept.push((name.clone(), block.clone()));
-            }
-        }
-        counted
-            .filter(|stored| stored.holder == env.me)
-            .into_iter()
-            .for_each(|stored| self.holdings.enter(stored));
-        let (mut reads, mut shared) = (0, Vec::new());
-        wiring.route(&name, |port, route| {
-            match route {
-                Route::Closure { .. } => reads += 1,
-                _ => shared.extend(counted.map(|_| port.rule)),
-            }
-            let block = block.clone();
-            let (home, message) = match route {
-                Route::Closure { binding, key, sole_trigger } => {
-                    let home = if sole_trigger && (self.is_home || wiring.is_only_input(port)) {
-                        env.me
-                    } else {
-                        self.roster.home(key)
-                    };
-                    let name = wiring.is_gather(port).then(|| name.clone());
-                    if home == env.me {
-                        return self.deliver(env, port, binding, name, block);
-                    }
-                    (home, JobMessage::Deliver { maker, port, binding, name, block })
-                }
-                Route::Table { key } => (
-                    self.roster.home(key),
-                    JobMessage::Share { maker, port, name: name.clone(), block, flood: false },
-                ),
-                Route::Tables => return self.share(env, maker, port, name.clone(), block, Some(env.me)),
-            };
-            self.tally.of(maker).opened += 1;
-            env.route(self.id, home, message);
-        });
-        let Some(stored) = counted else { return };
-        let copies = credit.copies.get(&stored.id).cloned().unwrap_or_default();
-        let hold = Hold { block: stored.id, name, reads, shared, copies, worth, keep };
-        if stored.holder == env.me {
-            return self.hold(env, hold);
-        }
-        self.tally.of(maker).opened += 1;
-        env.route(self.id, stored.holder, JobMessage::Hold(maker, Box::new(hold)));
-    }
+/// The fault of a rule that a block of an open family has come too late for.
+pub(super) fn too_late(plan: &Plan, port: Port, name: &Name) -> String {
+    let is_star = plan.rules[port.rule].inputs().nth(port.input).is_some_and(Template::has_star);
+    format!(
+        "{} was made after {} had fired, which it did when nothing else could run",
+        plan.show(name),
+        if is_star { "its `*`" } else { "a `*` over what follows from this rule" }
+    )
 }

@@ -50,10 +50,13 @@ pub(super) struct Fetch {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Hold {
     pub(super) block: BlockId,
-    pub(super) name: Name,
+    /// Unless it has none at the job's own level, or a loop makes that name again.
+    pub(super) name: Option<Name>,
     /// How many closures, and which rules as a whole, read it.
     pub(super) reads: u64,
     pub(super) shared: Vec<RuleId>,
+    /// Those of the leases that it hands out, less that of the lease that it was made under.
+    pub(super) tokens: Weight,
     pub(super) copies: Vec<NodeId>,
     pub(super) worth: Worth,
     pub(super) keep: bool,
@@ -70,6 +73,10 @@ impl Holdings {
     pub fn hold_one_read(&mut self, stored: &Arc<Stored>) {
         self.enter(stored);
         self.held.entry(stored.id).and_modify(|held| (held.is_announced, held.weight) = (true, WHOLE));
+    }
+
+    pub fn add_token(&mut self, block: BlockId, token: Weight) {
+        self.held.entry(block).and_modify(|held| held.weight = held.weight.wrapping_add(token));
     }
 
     pub fn hold_all(&mut self) {
@@ -101,13 +108,14 @@ impl Job {
     pub(super) fn hold(
         &mut self,
         env: &mut Env<'_>,
-        Hold { block, name, reads, shared, copies, worth, keep }: Hold,
+        Hold { block, name, reads, shared, tokens, copies, worth, keep }: Hold,
     ) {
         let buddy = (worth == Worth::Costly && copies.is_empty()).then(|| self.buddy(env)).flatten();
         let Some(held) = self.holdings.held.get_mut(&block) else { return };
         let reads = Weight::from(reads) + shared.len() as Weight + 1;
-        held.weight = held.weight.wrapping_add(reads.wrapping_mul(WHOLE));
-        (held.name, held.is_announced, held.is_pinned) = (Some(name), true, held.is_pinned || keep);
+        held.weight = held.weight.wrapping_add(reads.wrapping_mul(WHOLE)).wrapping_add(tokens);
+        (held.name, held.is_announced, held.is_pinned) =
+            (name.or(held.name.take()), true, held.is_pinned || keep);
         held.copies.extend(copies);
         shared.into_iter().for_each(|rule| self.holdings.shared.entry(rule).or_default().push(block));
         if env.core.stock.take_up(block, self.id.job, worth)

@@ -3,11 +3,12 @@
 use std::collections::hash_map::Entry;
 use std::time::Duration;
 
-use ride_closure::{Code, check_save, normal_path};
+use ride_closure::{Code, Family, Name, Role, check_save, normal_path};
 use ride_index::Cause;
 use ride_overlay::Time;
 
 use super::echo::Credit;
+use super::tie::Form;
 use super::work::{Closure, Weight};
 use super::{Env, Job};
 use crate::block::Custody;
@@ -20,11 +21,12 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 impl Job {
     /// Gives the closure back, unless it loads a path that a terminal has yet to send.
     pub(super) fn await_load(&mut self, closure: Closure) -> Option<Closure> {
-        let (Code::Load(path), Some(origin)) = (&self.wiring.plan.rules[closure.rule].code, &mut self.origin)
+        let (Code::Load(path), Some(origin)) = (&closure.form(&self.wiring).rule.code, &mut self.origin)
         else {
             return Some(closure);
         };
-        let Some(path) = path.render(&closure.binding).filter(|path| !origin.loaded.contains_key(path))
+        let Some(path) =
+            path.render(&closure.binding).filter(|path| origin.block_at(&closure, path).is_none())
         else {
             return Some(closure);
         };
@@ -35,8 +37,11 @@ impl Job {
 
     pub(super) fn run_at_home(&mut self, env: &mut Env<'_>, mut closure: Closure) {
         let wiring = self.wiring.clone();
-        let rule = &wiring.plan.rules[closure.rule];
-        let (inputs, is_dry) = (self.absences.filled(&closure.action), self.is_dry());
+        let (recipe, owner) = (closure.recipe().cloned(), self.owner(&closure));
+        let rule =
+            recipe.as_ref().map_or_else(|| &wiring.plan.rules[closure.rule], |recipe| &recipe.plan.rules[0]);
+        let (inputs, is_dry, name) =
+            (self.absences.filled(&closure.action), self.is_dry(), self.saved_name(&closure));
         let Some(origin) = &mut self.origin else {
             return self.fail(
                 env,
@@ -47,7 +52,7 @@ impl Job {
         };
         let fault = match (&rule.code, &inputs[..]) {
             (Code::Load(path), _) => {
-                match path.render(&closure.binding).and_then(|path| origin.loaded.get(&path)) {
+                match path.render(&closure.binding).and_then(|path| origin.block_at(&closure, &path)) {
                     Some(block) => {
                         let made = [Made::One(block.clone())];
                         return self.succeed(env, closure, made, &Credit::default());
@@ -55,22 +60,19 @@ impl Job {
                     None => "its path cannot be formed".to_owned(),
                 }
             }
-            (Code::Save(path), [Input::One(block)]) => match check_save(path, &closure.binding) {
+            (Code::Save(path), [Input::One(block), ..]) => match check_save(path, &closure.binding) {
                 Err(cause) => cause,
                 Ok(path) => match origin.saved.entry(normal_path(&path)) {
                     Entry::Occupied(rival) => format!(
                         "two closures save to {path}: {}, and {}",
-                        wiring.plan.show_closure(rival.get().0, &rival.get().1),
-                        wiring.plan.show_closure(closure.rule, &closure.binding),
+                        rival.get().show(&wiring.plan),
+                        owner.show(&wiring.plan),
                     ),
                     Entry::Vacant(free) => {
-                        free.insert((closure.rule, closure.binding.clone()));
-                        let name = rule.alternatives[closure.action.alternative()][0].name(&closure.binding);
-                        let save = name
-                            .ok()
-                            .filter(|_| !is_dry)
-                            .map(|name| (name, Save { path, block: block.clone() }));
-                        self.memory.saves.extend(save);
+                        free.insert(owner);
+                        self.memory
+                            .saves
+                            .extend((!is_dry).then(|| (name, Save { path, block: block.clone() })));
                         if let Some(stored) =
                             block.stored().filter(|stored| stored.custody == Custody::Counted)
                         {
@@ -90,6 +92,19 @@ impl Job {
             _ => "a save takes one block".to_owned(),
         };
         self.fail(env, closure, Fault::new(fault), Cause::Broken);
+    }
+
+    /// The job's name for the block of a save. One that has none there gets a name that nobody can ask for.
+    fn saved_name(&self, closure: &Closure) -> Name {
+        let Form { plan, rule, .. } = closure.form(&self.wiring);
+        let input = rule.alternatives.get(closure.action.alternative()).and_then(|group| group.first());
+        let name =
+            input.filter(|_| rule.within.is_none()).and_then(|input| input.name(&closure.binding).ok());
+        let name = name.and_then(|name| match closure.recipe() {
+            Some(_) => (*plan.role(name.family) == Role::Open).then(|| self.lexicon.name(plan, name)),
+            None => self.wiring.is_last_at(&name, closure.rule).then_some(name),
+        });
+        name.unwrap_or(Name { family: Family::OTHER, segments: <_>::default() })
     }
 
     /// A terminal could not read a path.

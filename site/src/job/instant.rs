@@ -1,9 +1,10 @@
-//! Closures that need no slot: `system` ones on inline blocks, skips, and at the origin `home` ones.
+//! Closures that need no slot: `system` ones on inline blocks, skips, `unlink`, and at the origin `home` ones.
 
 use ride_closure::Code;
 use ride_index::Cause;
 
 use super::echo::Credit;
+use super::tie::Form;
 use super::work::{Action, Closure, Work};
 use super::{Env, Job};
 use crate::{Fault, Input, Made, Step, system};
@@ -34,6 +35,7 @@ impl Job {
             } else {
                 break;
             }
+            self.serve_scopes(env);
         }
     }
 
@@ -48,16 +50,19 @@ impl Job {
         }
         let Some(mut closure) = self.await_load(closure) else { return };
         self.note_start(env, &mut closure);
-        let plan = &self.wiring.plan;
-        let rule = &plan.rules[closure.rule];
-        if matches!(rule.code, Code::Load(_) | Code::Save(_)) {
-            return self.run_at_home(env, closure);
+        let form @ Form { plan, rule, .. } = closure.form(&self.wiring);
+        match rule.code {
+            Code::Load(_) | Code::Save(_) => return self.run_at_home(env, closure),
+            Code::Unlink(_) => return self.unlink(env, closure),
+            _ => {}
         }
-        let inputs = closure.action.inputs();
-        let name = |position: usize, entry: usize| match &inputs[position] {
-            Input::Many(entries) => plan.show(&entries[entry].0),
-            Input::One(_) => plan
-                .show_template(&rule.alternatives[closure.action.alternative()][position], &closure.binding),
+        let inputs = form.visible(closure.action.inputs());
+        let name = |position: usize, entry: usize| {
+            let template = &rule.alternatives[closure.action.alternative()][position];
+            match &inputs[position] {
+                Input::Many(entries) => plan.show_entry(template, &entries[entry].0),
+                Input::One(_) => plan.show_template(template, &closure.binding),
+            }
         };
         match system::run(rule, &closure.binding, inputs, name) {
             Ok(block) => self.succeed(env, closure, [Made::One(block)], &Credit::default()),
@@ -67,18 +72,16 @@ impl Job {
 
     pub(super) fn note_start(&self, env: &mut Env<'_>, closure: &mut Closure) {
         closure.tries = closure.tries.saturating_add(1);
-        env.note(self.id, || Step::Started {
-            rule: closure.rule,
-            lineage: None,
-            binding: closure.binding.clone(),
-            inputs: self.absences.filled(&closure.action),
-            remake: closure.remake.is_some(),
+        env.note(self.id, || {
+            let ((rule, lineage), binding) = (closure.noted(), closure.binding.clone());
+            let (inputs, remake) = (self.absences.filled(&closure.action), closure.remake.is_some());
+            Step::Started { rule, lineage, binding, inputs, remake }
         });
     }
 
     /// Queues a failed closure again, unless that was its last try.
     pub(super) fn try_again(&mut self, env: &mut Env<'_>, closure: Closure, fault: Fault) {
-        if closure.tries <= self.wiring.plan.rules[closure.rule].options.retries {
+        if closure.tries <= closure.form(&self.wiring).rule.options.retries {
             self.enqueue(env, Work::Closure(closure));
         } else {
             self.fail(env, closure, fault, Cause::Broken);

@@ -12,8 +12,12 @@ use ride_closure::{Cursor, Name};
 use ride_index::{Matches, Shard, Wiring};
 use ride_overlay::{NodeId, Tree};
 
+use super::lexicon::Lexicon;
+use super::scope::Tiding;
+use super::tie::ScopeId;
 use super::work::{Action, Range};
 use super::{Env, Job, claims, queue, tally};
+use crate::block::Custody;
 use crate::ledger::{JobNews, Listing, Results};
 use crate::memory::Memory;
 use crate::message::{Admission, JobMessage, Message};
@@ -83,6 +87,12 @@ impl Job {
             began,
             shard: Shard::default(),
             matches: Matches::default(),
+            complete: vec![false; plan.rules.len()],
+            lexicon: Arc::new(Lexicon::new(&plan)),
+            commons: Default::default(),
+            scopes: Default::default(),
+            pending: Default::default(),
+            draws: 0,
             claims: claims::Claims::new(&plan),
             queue: queue::Queue::new(&plan),
             running,
@@ -90,7 +100,7 @@ impl Job {
             recalls: Default::default(),
             absences: Default::default(),
             boards: Default::default(),
-            tally: tally::Tally::new(plan.rules.len()),
+            tally: tally::Tally::new(plan.rules.len() + 1),
             wave: Default::default(),
             round: None,
             sent: 0,
@@ -154,13 +164,27 @@ impl Job {
     /// Opens the work that no block will trigger.
     pub(super) fn start(&mut self, env: &mut Env<'_>) {
         let wiring = self.wiring.clone();
-        for (id, (rule, query)) in wiring.plan.rules.iter().zip(&wiring.queries).enumerate() {
-            if let Some(cursor) = query.seeds(rule) {
+        for &id in wiring.rules_of(None) {
+            let (rule, query) = (&wiring.plan.rules[id], &wiring.queries[id]);
+            if rule.is_loop() {
+                self.tally.promise(id, 1);
+                self.tell(
+                    env,
+                    id,
+                    (self.roster.home(ScopeId::Loop(id).key()), ScopeId::Loop(id)),
+                    Tiding::Begin,
+                );
+            } else if let Some(cursor) = query.seeds(rule, 0) {
                 self.tally.of(id).opened += 1;
-                self.queue.ranges.push_back(Box::new(Range { rule: id, cursor, action: Action::Seed }));
+                self.queue.ranges.push_back(Box::new(Range {
+                    rule: id,
+                    tie: None,
+                    cursor,
+                    action: Action::Seed,
+                }));
             } else if rule.alternatives.is_empty() {
                 let cursor = query.fans_out().then(|| Cursor::over(rule));
-                self.open(env, id, rule.unbound(), cursor, Action::without_inputs());
+                self.open(env, (id, None), rule.unbound(), cursor, Action::without_inputs());
             }
         }
     }
@@ -213,6 +237,10 @@ impl Job {
         for &child in self.tree.ask() {
             env.send(self.id, child, JobMessage::End);
         }
+        let kept = &mut self.memory.kept;
+        kept.extend(self.commons.kept());
+        kept.iter_mut().for_each(|(_, block)| self.absences.fill(block));
+        kept.retain(|(_, block)| block.stored().is_none_or(|stored| stored.custody != Custody::Absent));
         self.abandon(env);
         self.phase = Phase::Ending(status);
     }
@@ -236,6 +264,7 @@ impl Job {
             tracing::info!(parent: &self.span, "stopping");
             (0..self.wiring.plan.rules.len()).for_each(|rule| self.remember_waits(rule));
             (self.queue, self.recalls, self.absences, self.round) = Default::default();
+            (self.scopes, self.commons, self.pending) = Default::default();
             self.frozen = false;
             self.orphan_attempts(env);
         }

@@ -1,9 +1,12 @@
 //! One site's part in one generation of a job.
 //!
 //! A closure's life: its inputs meet in a shard (`echo`), its names turn green (`claims`), it waits in a queue
-//! (`queue`) from which an idle site may take it (`stealing`), it runs (`instant`, `running`, `home`), and its
-//! results are announced (`echo` again) and held for their readers (`holdings`). Meanwhile waves over the job's
-//! tree (`waves`) carry counts (`tally`) to the origin, which tells when rules are complete (`conductor`).
+//! (`queue`) from which an idle site may take it (`stealing`), it runs (`instant`, `running`, `home`) and ends
+//! (`ending`), and its results are announced (`announce`) and held for their readers (`holdings`). Meanwhile waves over
+//! the job's tree (`waves`) carry counts (`tally`) to the origin, which tells when rules are complete (`conductor`).
+//!
+//! The closures of a loop, of a publication (`publishing`) or of an addition (`intake`) meet their inputs in a `scope`
+//! instead, and carry a `tie` to it. They reach the blocks of open families through the `commons`.
 //!
 //! Every closure, range and announcement in flight is counted as open work of one rule, from before its cause
 //! is closed until after its effects are opened.
@@ -12,25 +15,37 @@
 //! `archive`), starts from the last `checkpoint`, and has lost blocks made again only if they are needed (`absence`).
 
 mod absence;
+mod announce;
 mod archive;
 mod board;
 mod checkpoint;
 mod claims;
+mod commons;
 mod conductor;
 mod echo;
+mod ending;
+mod holders;
 mod holdings;
 mod home;
+mod idle;
 mod instant;
+mod intake;
+mod lease;
+mod lexicon;
 mod life;
+mod listing;
 mod origin;
+mod publishing;
 mod queue;
 mod recall;
 mod rounds;
 mod running;
+mod scope;
 mod status;
 mod stealing;
 mod supply;
 mod tally;
+mod tie;
 mod waiting;
 mod waves;
 mod work;
@@ -45,10 +60,16 @@ use ride_overlay::{NodeId, Time, Tree, View};
 
 pub(crate) use self::archive::Recollection;
 pub(crate) use self::board::BoardMessage;
+pub(crate) use self::checkpoint::Restored;
+pub(crate) use self::claims::{Claim, Rival};
+pub(crate) use self::commons::Errand as CommonsErrand;
 pub(crate) use self::holdings::Hold;
+pub(crate) use self::publishing::Ack;
 pub(crate) use self::rounds::{Call, Sum};
+pub(crate) use self::scope::Tiding;
 pub(crate) use self::stealing::Need;
 pub(crate) use self::tally::{News, Report};
+pub(crate) use self::tie::ScopeId;
 pub(crate) use self::waiting::WaitingPart;
 pub(crate) use self::work::{Closure, Range, Weight, Work};
 use crate::ledger::{Command, JobNews};
@@ -79,6 +100,14 @@ pub(crate) struct Job {
     shard: Shard<Block>,
     /// Kept between uses only for its allocations.
     matches: Matches<Block>,
+    /// For each rule, whether the origin has said that it is complete.
+    complete: Vec<bool>,
+    lexicon: Arc<lexicon::Lexicon>,
+    commons: commons::Commons,
+    scopes: scope::Scopes,
+    pending: publishing::Pending,
+    /// How many numbers it has drawn.
+    draws: u64,
     claims: claims::Claims,
     queue: queue::Queue,
     running: BTreeMap<AttemptId, running::Attempt>,
@@ -160,7 +189,7 @@ impl Job {
 
     pub fn receive(&mut self, env: &mut Env<'_>, from: NodeId, message: JobMessage) {
         self.received += u64::from(message.is_traffic());
-        if !message.fits(&self.wiring) {
+        if !message.fits(&self.wiring, &self.admission.code_files) {
             return tracing::error!(parent: &self.span, %from, "ignoring a message that does not fit the plan");
         }
         match message {
@@ -181,9 +210,19 @@ impl Job {
                 self.take_matches(env);
                 self.tally.of(rule).closed += 1;
             }
-            JobMessage::Claim { claimant, number, names, owner } => {
-                self.judge_claim(env, claimant, number, names, owner)
+            JobMessage::Claim(claim) => self.judge_claim(env, *claim),
+            JobMessage::Probe(number, names) => self.answer_probe(env, number, names),
+            JobMessage::Probed(number, rival) => self.take_probed(env, number, rival),
+            JobMessage::Tell(row, scope, tiding) => self.take_tiding(row, scope, *tiding),
+            JobMessage::Commons(row, errand) => {
+                self.take_errand(env, row, *errand);
+                self.tally.of(row).closed += 1;
             }
+            JobMessage::Lease { block, token, ack } => {
+                self.holdings.add_token(block, token);
+                self.acknowledge(env, ack);
+            }
+            JobMessage::Acknowledged(number) => self.take_acknowledgement(env, number),
             JobMessage::Colour { number, colour } => self.take_colour(env, number, colour),
             JobMessage::Give { work, asked } => self.take_work(env, work, asked),
             JobMessage::Deal(range) => self.deal(env, range, from),
@@ -201,7 +240,7 @@ impl Job {
             JobMessage::Copied { block, at } => self.copied(env, block, at),
             JobMessage::Freed(block) => self.drop_copy(env, block),
             JobMessage::File { from, receipts, offers } => self.take_file(env, from, receipts, offers),
-            JobMessage::Restore(image, claims) => self.take_restored(env, *image, claims),
+            JobMessage::Restore(restored) => self.take_restored(env, *restored),
             JobMessage::Filed => self.recalls.filed(),
             JobMessage::Recall { asker, number, subject, whole } => {
                 self.answer_recall(env, asker, number, subject, whole)
@@ -230,6 +269,7 @@ impl Job {
         self.stop_overdue(env);
         if self.is_live() {
             self.conduct(env);
+            self.serve_scopes(env);
             self.fetch_again(env);
             self.run_instant(env, steps);
         }
@@ -253,7 +293,12 @@ impl Job {
             return self.time_limit();
         }
         let can_start = load.free_slots > 0 && self.can_start(env.core);
-        if can_start || self.has_instant_work(env) || self.has_step() || self.round_is_done() {
+        if can_start
+            || self.has_instant_work(env)
+            || self.has_step()
+            || self.has_intake()
+            || self.round_is_done()
+        {
             return Some(env.now);
         }
         let deadlines =

@@ -7,14 +7,16 @@ use ride_overlay::{Time, View};
 use rustc_hash::FxHashMap;
 
 use super::checkpoint::{Cadence, Checkpoint};
+use super::claims::Owner;
 use super::conductor::Conductor;
+use super::intake::Intake;
 use super::rounds::{Call, Sum};
 use super::tally::Report;
 use super::waves::Pace;
 use super::work::{Closure, Work};
 use super::{Env, Job};
 use crate::ledger::{Entry, JobNews};
-use crate::message::{Admission, Owner, Tag};
+use crate::message::{Admission, Tag};
 use crate::{Block, JobId, JobState, JobStatus, PlantedBug, Reuse};
 
 /// A rule whose results have come out different this often since the last loss is strict. Each difference costs a
@@ -33,6 +35,9 @@ pub(super) struct Origin {
     pub fail_fast: bool,
     /// The status as far as the ledger tells it.
     pub bare_status: JobStatus,
+    pub intake: Intake,
+    /// Whether the ledger may yet accept an addition.
+    pub may_grow: bool,
     /// What terminals have loaded, by path.
     pub loaded: FxHashMap<String, Block>,
     /// The closures that wait for a terminal to load a path, by number.
@@ -54,6 +59,15 @@ pub(super) enum Stage {
         logged: bool,
     },
     Working,
+}
+
+impl Origin {
+    /// What a closure loads from a path, if a terminal has sent that.
+    pub fn block_at(&self, closure: &Closure, path: &str) -> Option<&Block> {
+        let own =
+            closure.setting().and_then(|setting| self.intake.loads.get(&(setting.number, path.to_owned())));
+        own.or_else(|| self.loaded.get(path))
+    }
 }
 
 impl Job {
@@ -109,6 +123,8 @@ impl Job {
             loaded: (submission.loads.iter().map(|(path, block)| (path.clone(), locate(block))))
                 .chain(entry.loads.keys().filter_map(|path| loaded(entry, &view, path)))
                 .collect(),
+            intake: Intake::default(),
+            may_grow: true,
             loading: BTreeMap::new(),
             loads: 0,
             saved: FxHashMap::default(),
@@ -129,6 +145,11 @@ impl Job {
         }
         let answered = origin.loading.extract_if(.., |_, (path, _)| origin.loaded.contains_key(path));
         self.queue.instant.extend(answered.map(|(_, (_, closure))| closure));
+        origin.intake.follow(entry, &env.core.view);
+        origin.may_grow = entry.may_grow();
+        origin.version += u64::from(
+            mem::replace(&mut origin.bare_status.is_open, entry.additions.is_open) != entry.additions.is_open,
+        );
         if entry.cancelled {
             self.conclude(env, JobState::Cancelled, None);
         }
@@ -141,6 +162,16 @@ impl Job {
     }
 
     pub(super) fn conduct(&mut self, env: &mut Env<'_>) {
+        self.take_step(env);
+        self.take_in(env);
+        if let Some(origin) =
+            self.origin.as_mut().filter(|origin| !origin.may_grow && origin.intake.is_idle())
+        {
+            origin.conductor.stop_growing();
+        }
+    }
+
+    fn take_step(&mut self, env: &mut Env<'_>) {
         let due = self.has_step();
         let Some(origin) = self.origin.as_mut().filter(|_| due) else { return };
         match mem::replace(&mut origin.stage, Stage::Working) {

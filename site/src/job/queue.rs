@@ -7,16 +7,17 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use ride_closure::{Code, Plan, RuleId, Step};
+use ride_closure::{Code, Plan, Rule, RuleId, Step};
 use ride_overlay::Time;
 use rustc_hash::FxHashMap;
 
+use super::tie::Form;
 use super::work::{Action, CARRIED_BYTES_MAX, Closure, Course, Range, Work};
 use super::{Env, Job};
 use crate::block::Custody;
 use crate::message::JobMessage;
 use crate::site::Core;
-use crate::system;
+use crate::{Fault, system};
 
 /// A closure moves to its data only to save at least this much transfer, and only if it carries less than
 /// this of what other closures carry too.
@@ -51,7 +52,7 @@ impl Queue {
     /// A rule's level is the most rules of `linux` code that a block passes on its way there. An input that all
     /// its closures share does not count, since they do not consume it one by one.
     pub fn new(plan: &Plan) -> Self {
-        let mut order: Vec<_> = plan.rules.iter().collect();
+        let mut order: Vec<_> = plan.rules.iter().filter(|rule| rule.within.is_none()).collect();
         order.sort_by_key(|rule| rule.stratum);
         let mut strata = vec![0; plan.rules.len()];
         for rule in order {
@@ -64,7 +65,13 @@ impl Queue {
                 strata[rule.stratum] = strata[rule.stratum].max(strata[feeder.stratum] + usize::from(step));
             }
         }
-        Self { levels: plan.rules.iter().map(|rule| strata[rule.stratum]).collect(), ..Self::default() }
+        let level = |(id, rule): (RuleId, &Rule)| {
+            strata[plan.rules[plan.outermost(id)].stratum] + rule.within.map_or(0, |_| rule.stratum)
+        };
+        let mut levels = Vec::from_iter(plan.rules.iter().enumerate().map(level));
+        // What a closure has published goes before the next publisher.
+        levels.push(levels.iter().max().map_or(0, |level| level + 1));
+        Self { levels, ..Self::default() }
     }
 
     /// The queue whose turn it is.
@@ -92,8 +99,8 @@ impl Job {
         if self.must_ask(&work) {
             return self.enqueue(env, work);
         }
-        let (rule, action) = work.parts();
-        let (query, view) = (&self.wiring.queries[rule], &env.core.view);
+        let (form, action) = (work.form(&self.wiring), work.parts().1);
+        let (query, view) = (form.query, &env.core.view);
         let mut bytes = BTreeMap::new();
         for stored in action.own_blocks(query).filter(|stored| stored.custody != Custody::Absent) {
             let sum: &mut u64 = bytes.entry(stored.holder).or_default();
@@ -111,7 +118,7 @@ impl Job {
                 && action.carried_bytes(|input| !query.is_direct(input)) < MOVE_BYTES_MIN
                 && action.carried_bytes(|_| true) < saved.min(CARRIED_BYTES_MAX)
         };
-        let to = match (self.is_at_home(&work), best) {
+        let to = match (form.is_at_home(action), best) {
             (true, _) => self.admission.origin,
             // If it kills its node, that had better not be a voter.
             _ if matches!(&work, Work::Closure(closure) if closure.course == Course::Alone) => {
@@ -139,6 +146,10 @@ impl Job {
                     return self.queue.ranges.push_back(range);
                 }
                 Work::Closure(closure) if must_ask => return self.ask_for_receipt(env, closure),
+                // It does not read its inputs.
+                Work::Closure(closure) if matches!(closure.form(&self.wiring).rule.code, Code::Unlink(_)) => {
+                    Work::Closure(closure)
+                }
                 Work::Closure(closure) => match self.await_absent(env, closure) {
                     Some(closure) => Work::Closure(closure),
                     None => return,
@@ -147,8 +158,8 @@ impl Job {
             };
         }
         let (id, action) = work.parts();
-        let (rule, query) = (&self.wiring.plan.rules[id], &self.wiring.queries[id]);
-        if self.stays_here(id, action) || (env.slots() > 0 && system::fits(&rule.code, action.inputs())) {
+        let form @ Form { rule, query, .. } = work.form(&self.wiring);
+        if form.stays_here(action) || (env.slots() > 0 && system::fits(&rule.code, action.inputs())) {
             return match work {
                 Work::Closure(closure) => self.queue.instant.push_back(closure),
                 Work::Range(range) => self.queue.ranges.push_back(range),
@@ -157,10 +168,12 @@ impl Job {
         let held = action.own_blocks(query).filter(|stored| stored.holder == env.me);
         let held_bytes = held.map(|stored| stored.size).fold(0, u64::saturating_add);
         let (carried_bytes, single) = (action.carried_bytes(|_| true), matches!(work, Work::Closure(_)));
+        // A closure that has left its range goes before the rest of it. A recursion goes depth first, so that few of its
+        // publications wait at a time, and thieves take the large parts.
+        let front = id == self.published_row()
+            || (query.fans_out()
+                && matches!(&work, Work::Closure(closure) if closure.course != Course::Asked));
         self.tally.of(id).ready += i64::from(single);
-        // A closure that has left its range goes before the rest of it.
-        let front =
-            query.fans_out() && matches!(&work, Work::Closure(closure) if closure.course != Course::Asked);
         self.queue.push(Queued { work, since: env.now, carried_bytes, held_bytes }, front);
     }
 
@@ -174,22 +187,6 @@ impl Job {
         self.queue.ready_count -= 1;
         self.tally.of(key.1).ready -= i64::from(matches!(queued.work, Work::Closure(_)));
         Some(queued)
-    }
-
-    /// Whether the work is only bookkeeping, which is done where it is and by a node without slots too.
-    pub(super) fn stays_here(&self, rule: RuleId, action: &Action) -> bool {
-        !matches!(action, Action::Run { .. })
-            || matches!(self.wiring.plan.rules[rule].code, Code::Load(_) | Code::Save(_))
-    }
-
-    /// Whether the rule's closures are one range, which consumes nothing as it goes.
-    pub(super) fn is_source(&self, rule: RuleId) -> bool {
-        self.wiring.plan.rules[rule].inputs().all(|input| input.variables().next().is_none())
-    }
-
-    fn is_at_home(&self, work: &Work) -> bool {
-        let (rule, action) = work.parts();
-        matches!(action, Action::Run { .. }) && self.stays_here(rule, action)
     }
 
     pub fn can_start(&self, core: &Core) -> bool {
@@ -224,10 +221,11 @@ impl Job {
     ) -> (Option<Closure>, Option<Box<Range>>) {
         let id = range.rule;
         let mut closure = None;
-        match range.cursor.step(&self.wiring.plan.rules[id]) {
+        match range.step(&self.wiring) {
             None | Some(Step::Nothing) => {}
             Some(Step::Fault(binding, error)) => {
-                self.refuse(id, binding, format!("its `for` cannot be evaluated: {error}"))
+                let fault = Fault::new(format!("its `for` cannot be evaluated: {error}"));
+                self.refuse(env, range.place(), binding, fault)
             }
             Some(Step::Binding(binding)) => {
                 self.tally.of(id).opened += 1;
@@ -235,14 +233,15 @@ impl Job {
                     let home = self.roster.home(self.wiring.key(id, &binding));
                     env.route(self.id, home, JobMessage::Seed { rule: id, binding });
                 } else {
-                    closure = self.clear(env, Closure::new(id, binding, range.action.share(1)), false);
+                    closure =
+                        self.clear(env, Closure::new(range.place(), binding, range.action.share(1)), false);
                 }
             }
         }
         if range.cursor.positions_left() > 0 {
             return (closure, Some(range));
         }
-        self.retire_work(env, id, &range.action);
+        self.retire_range(env, &range);
         (closure, None)
     }
 }

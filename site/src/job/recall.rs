@@ -13,14 +13,16 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::archive::{Archive, Recollection};
 use super::echo::Credit;
+use super::tie::Form;
 use super::work::{Closure, Course, Work};
 use super::{Env, Job};
 use crate::block::Custody;
 use crate::disk::Wait;
 use crate::journal::{self, RECEIPTS_PER_MESSAGE};
+use crate::memory::Stage;
 use crate::message::JobMessage;
-use crate::receipt::{Receipt, Signatures, Subject, Verdict};
-use crate::{BlockId, Book, Fault, Foreseen, PlantedBug, Reuse, Step, Stored, system};
+use crate::receipt::{PUBLISHED, Receipt, Signatures, Subject, Verdict};
+use crate::{BlockId, Book, Fault, Foreseen, Input, Made, PlantedBug, Reuse, Step, Stored, system};
 
 #[derive(Default)]
 pub(super) struct Recalls {
@@ -64,12 +66,13 @@ impl Recalls {
 
 impl Step {
     pub(super) fn recalled(closure: &Closure) -> Self {
-        Self::Recalled {
-            lineage: None,
-            rule: closure.rule,
-            binding: closure.binding.clone(),
-            inputs: closure.action.inputs().to_vec(),
-        }
+        let ((rule, lineage), binding) = (closure.noted(), closure.binding.clone());
+        Self::Recalled { rule, lineage, binding, inputs: closure.action.inputs().to_vec() }
+    }
+
+    pub(super) fn finished(closure: &Closure, made: &[Made]) -> Self {
+        let ((rule, lineage), binding) = (closure.noted(), closure.binding.clone());
+        Self::Finished { rule, lineage, binding, made: made.to_vec() }
     }
 }
 
@@ -80,7 +83,24 @@ impl Job {
 
     pub(super) fn subject(&self, env: &Env<'_>, closure: &Closure) -> Subject {
         let inputs = if env.has_bug(PlantedBug::IgnoreInputs) { &[] } else { closure.action.inputs() };
-        self.signatures().subject(closure.rule, &closure.binding, inputs)
+        self.subject_with(closure, inputs)
+    }
+
+    pub(super) fn subject_with(&self, closure: &Closure, inputs: &[Input]) -> Subject {
+        let subject =
+            self.signatures_of(closure).subject(closure.form(&self.wiring).id, &closure.binding, inputs);
+        let Some(tie) = &closure.tie else { return subject };
+        let code = if tie.recipe.is_some() { PUBLISHED } else { subject.code };
+        Subject { rule: subject.rule ^ tie.lineage, code, ..subject }
+    }
+
+    pub(super) fn signatures_of<'a>(&'a self, closure: &'a Closure) -> &'a Signatures {
+        match closure.recipe() {
+            Some(recipe) => {
+                recipe.signatures.get_or_init(|| Signatures::new(&recipe.plan, self.code_files(closure)))
+            }
+            None => self.signatures(),
+        }
     }
 
     pub(super) fn receipt(
@@ -200,7 +220,9 @@ impl Job {
 
     pub(super) fn recall_for(&mut self, rules: &[RuleId]) {
         if !rules.is_empty() || self.is_dry() {
-            self.recalls.rules = vec![self.is_dry(); self.wiring.queries.len()];
+            self.recalls.rules = vec![self.is_dry(); self.published_row() + 1];
+            // A published closure may be one with a closure of the plan.
+            self.recalls.rules[self.wiring.queries.len()] = true;
             rules
                 .iter()
                 .for_each(|&rule| self.recalls.rules.get_mut(rule).into_iter().for_each(|asks| *asks = true));
@@ -216,13 +238,14 @@ impl Job {
         let (rule, action) = work.parts();
         self.recalls.rules.get(rule) == Some(&true)
             && !matches!(work, Work::Closure(closure) if closure.course != Course::Fresh)
-            && !self.stays_here(rule, action)
-            && !system::fits(&self.wiring.plan.rules[rule].code, action.inputs())
+            && !work.form(&self.wiring).stays_here(action)
+            && !system::fits(&work.form(&self.wiring).rule.code, action.inputs())
     }
 
     pub(super) fn ask_for_receipt(&mut self, env: &mut Env<'_>, closure: Closure) {
         let subject = self.subject(env, &closure);
-        let whole = self.wiring.plan.rules[closure.rule].options.keep
+        // Of a loop's results, only the last are kept.
+        let whole = (closure.form(&self.wiring).rule.options.keep && closure.tie.is_none())
             || self.admission.strict.contains(&closure.rule);
         self.recalls.asks += 1;
         self.recalls.asked.insert(self.recalls.asks, closure);
@@ -252,7 +275,7 @@ impl Job {
             (Some(receipt), ..) => self.replay(env, closure, receipt, found.is_lone, found.copies),
             (None, _, Some(why)) if self.is_dry() => {
                 self.foresee(env, closure.rule, &closure, why.text());
-                self.give_up(env, closure);
+                self.lose(env, closure, Cause::Broken, Stage::Ready);
             }
             (None, Some((node, true)), _) => {
                 env.branch("a closure fails for killing its node");
@@ -288,14 +311,21 @@ impl Job {
             self.write_receipt(env, receipt.clone());
         }
         match receipt.verdict {
-            Verdict::Made(mut made) if self.fills(closure.rule, &made) => {
-                self.leave_dormant(env, &mut closure, &mut made);
-                let credit = Credit {
-                    elapsed: receipt.elapsed,
-                    recalled: Some((receipt.node, receipt.reused)),
-                    copies,
+            Verdict::Made(mut made) => {
+                // What it published may no longer suit the program.
+                let Ok(published) = self.check_results(&closure, &made) else {
+                    return self.place(env, Work::Closure(closure));
                 };
-                self.succeed(env, closure, made, &credit);
+                self.leave_dormant(env, &mut closure, &mut made);
+                env.note(self.id, || Step::finished(&closure, &made));
+                let recalled = Some((receipt.node, receipt.reused));
+                self.succeed_with(
+                    env,
+                    closure,
+                    made,
+                    published,
+                    Credit { elapsed: receipt.elapsed, recalled, copies },
+                );
             }
             Verdict::Failed(fault, tries) => {
                 self.fail_at(env, Closure { tries, ..closure }, *fault, receipt.node)
@@ -306,10 +336,10 @@ impl Job {
 
     /// In a dry run: lists a closure as one that would run, and with it the makers of its absent inputs.
     pub(super) fn foresee(&mut self, env: &mut Env<'_>, reader: RuleId, closure: &Closure, why: &str) {
-        let plan = &self.wiring.plan;
+        let Form { plan, id, .. } = closure.form(&self.wiring);
         self.tally.foresee(closure.rule, || Foreseen {
-            results: plan.show_results(closure.rule, &closure.binding),
-            closure: plan.show_closure(closure.rule, &closure.binding),
+            results: plan.show_results(id, &closure.binding),
+            closure: plan.show_closure(id, &closure.binding),
             why: why.to_owned(),
         });
         self.need_inputs(env, reader, &closure.action);
@@ -331,6 +361,7 @@ impl Job {
                 .rules()
                 .enumerate()
                 .for_each(|(rule, (_, code))| rules.entry(code).or_default().push(rule));
+            rules.insert(PUBLISHED, vec![self.published_row()]);
         }
         let mut parcels = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
         for receipt in receipts {

@@ -8,10 +8,11 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ride_closure::{Code, RuleId};
+use ride_closure::{Code, Plan, Rule, RuleId};
 use ride_overlay::Time;
 
 use super::echo::Credit;
+use super::tie::Form;
 use super::work::{Closure, Course, Work};
 use super::{Env, Job};
 use crate::disk::Wait;
@@ -95,12 +96,11 @@ impl Job {
     /// Gives the number of slots that a closure took, which may be more than are `free`.
     pub fn start_next(&mut self, env: &mut Env<'_>, id: AttemptId, free: usize) -> usize {
         let Some(closure) = self.next_for_slot(env) else { return 0 };
-        let rule = &self.wiring.plan.rules[closure.rule];
+        let (rule, code_files) = (closure.form(&self.wiring).rule, self.code_files(&closure));
         let cores =
             if closure.course == Course::Alone { u32::MAX } else { rule.options.cores_for(closure.tries) };
         let slots = env.slots().min(cores as usize).max(1);
-        let code =
-            Vec::from_iter(rule.code.files().iter().map(|&file| self.admission.code_files[file].clone()));
+        let code = Vec::from_iter(rule.code.files().iter().map(|&file| code_files[file].clone()));
         let inputs = self.absences.filled(&closure.action);
         let mut attempt = Attempt {
             subject: env.core.config.tuning.receipts.then(|| self.subject(env, &closure)),
@@ -175,22 +175,27 @@ impl Job {
                 (attempt.state, attempt.noted) = (State::Noting, Some(self.id.generation));
             }
             None => {
-                let (plan, closure) = (&self.wiring.plan, &mut attempt.closure);
-                let (options, try_number) = (&plan.rules[closure.rule].options, closure.tries);
+                let try_number = attempt.closure.tries;
+                self.note_start(env, &mut attempt.closure);
+                let closure = &attempt.closure;
+                let Form { plan, id: rule, rule: Rule { options, input_locals, .. }, .. } =
+                    closure.form(&self.wiring);
+                let mut inputs = self.absences.filled(&closure.action);
+                inputs.truncate(input_locals.len());
                 (attempt.state, attempt.limit, attempt.since) =
                     (State::Started, options.time_for(try_number), env.now);
-                self.note_start(env, closure);
                 env.out.push(Effect::Start(Box::new(Task {
                     attempt: id,
                     job: self.id.job,
                     plan: plan.clone(),
-                    rule: closure.rule,
+                    rule,
+                    lineage: closure.tie.as_ref().map_or(0, |tie| tie.lineage),
                     binding: closure.binding.clone(),
                     try_number,
                     cores: options.cores_for(try_number).min(attempt.slots as u32),
                     alternative: closure.action.alternative(),
-                    inputs: self.absences.filled(&closure.action),
-                    code_files: self.admission.code_files.clone(),
+                    inputs,
+                    code_files: self.code_files(closure).clone(),
                     keep_folder: try_number >= options.retries && self.tally.failed < FOLDERS_KEPT_MAX,
                 })));
             }
@@ -206,8 +211,14 @@ impl Job {
         let Some(attempt) = self.vacate(env, id) else { return };
         let Attempt { closure, subject, generation, is_orphan, state, since, limit, .. } = attempt;
         let (elapsed, rule) = (env.now - since, closure.rule);
+        let mut published = None;
         let verdict = match (outcome, state) {
-            (Outcome::Made(made), _) => self.take_results(env, rule, subject, made, elapsed),
+            (Outcome::Made(made), _) => {
+                self.take_results(env, &closure, subject, made, elapsed).map(|(made, plan)| {
+                    published = plan;
+                    made
+                })
+            }
             (Outcome::Spoilt(block), _) => {
                 return self.read_spoilt(env, (!is_orphan).then_some(closure), block);
             }
@@ -226,13 +237,12 @@ impl Job {
         };
         let verdict =
             verdict.map_or_else(|fault| Verdict::Failed(Box::new(fault), closure.tries), Verdict::Made);
-        let is_last = matches!(verdict, Verdict::Made(_))
-            || closure.tries > self.wiring.plan.rules[rule].options.retries;
+        let Rule { options, code, .. } = closure.form(&self.wiring).rule;
+        let is_last = matches!(verdict, Verdict::Made(_)) || closure.tries > options.retries;
         if let Some(subject) = subject.filter(|_| is_last) {
             let receipt = Receipt { generation, ..self.receipt(env, subject, elapsed, verdict.clone()) };
             self.recalls.unadopted.extend(is_orphan.then(|| (subject, receipt.clone())));
-            let is_users =
-                matches!(self.wiring.plan.rules[rule].code, Code::Shell { .. } | Code::Program { .. });
+            let is_users = matches!(code, Code::Shell { .. } | Code::Program { .. });
             self.write_receipt_within(
                 env,
                 receipt,
@@ -246,7 +256,10 @@ impl Job {
         *mean = (*mean * 3 + elapsed) / 4;
         match verdict {
             Verdict::Made(made) if closure.remake.is_some() => self.end_remake(env, closure, Some(made)),
-            Verdict::Made(made) => self.succeed(env, closure, made, &Credit::ran(elapsed)),
+            Verdict::Made(made) => {
+                env.note(self.id, || Step::finished(&closure, &made));
+                self.succeed_with(env, closure, made, published, Credit::ran(elapsed))
+            }
             Verdict::Failed(fault, _) => self.try_again(env, closure, *fault),
             _ => {}
         }
@@ -335,27 +348,39 @@ impl Job {
         Some(attempt)
     }
 
-    /// Whether these are the results that the rule names.
-    pub(super) fn fills(&self, rule: RuleId, made: &[Made]) -> bool {
-        let results = &self.wiring.plan.rules[rule].results;
-        made.len() == results.len()
-            && results.iter().zip(made).all(|(result, made)| match made {
+    pub(super) fn code_files<'a>(&'a self, closure: &'a Closure) -> &'a Arc<[Block]> {
+        closure.setting().map_or(&self.admission.code_files, |setting| &setting.code_files)
+    }
+
+    /// Checks that these are the results that the closure names, and compiles what it published.
+    pub(super) fn check_results(&self, closure: &Closure, made: &[Made]) -> Result<Option<Plan>, Fault> {
+        let results = &closure.form(&self.wiring).rule.results;
+        let (own, rest) = made.split_at(results.len().min(made.len()));
+        let publishes = matches!(rest, [Made::Published(_), ..]);
+        let fits = own.len() == results.len()
+            && matches!(&rest[usize::from(publishes)..], [] | [Made::Labels(_)])
+            && results.iter().zip(own).all(|(result, made)| match made {
                 Made::One(_) => !result.template.is_many(),
                 Made::Many(_) => result.template.is_many(),
-                Made::Unwritten => result.optional,
+                Made::Unwritten => result.optional || publishes,
                 Made::Published(_) | Made::Labels(_) => false,
-            })
+            });
+        match rest {
+            _ if !fits => Err(Fault::new("its executor gave other results than the closure names")),
+            [Made::Published(text), ..] => self.read_publication(closure, own, text).map(Some),
+            _ => Ok(None),
+        }
     }
 
     /// Enters the stored blocks in the stock.
     fn take_results(
         &mut self,
         env: &mut Env<'_>,
-        rule: RuleId,
+        closure: &Closure,
         subject: Option<Subject>,
         mut made: Vec<Made>,
         elapsed: Duration,
-    ) -> Result<Vec<Made>, Fault> {
+    ) -> Result<(Vec<Made>, Option<Plan>), Fault> {
         let worth = Credit::ran(elapsed).worth(env, &made);
         for block in made.iter_mut().flat_map(Made::blocks_mut) {
             if let Block::Stored(stored) = block {
@@ -364,8 +389,11 @@ impl Job {
                 env.core.stock.add(stored, self.id.job, worth);
             }
         }
-        let wrong = || Fault::new("its executor gave other results than the closure names");
-        self.fills(rule, &made).then_some(made).ok_or_else(wrong)
+        let published = self.check_results(closure, &made).inspect_err(|_| {
+            let stored = made.iter().flat_map(Made::blocks).filter_map(Block::stored);
+            stored.for_each(|stored| env.core.stock.discard(stored.id));
+        })?;
+        Ok((made, published))
     }
 
     /// Queues a closure whose attempt came to nothing through no fault of its own.

@@ -1,18 +1,22 @@
 //! Telling of a job that is under way: its status, its blocks, and what its closures are doing.
 
 use ride_closure::{Binding, Code, Name, RuleId};
+use ride_index::Level;
 use ride_overlay::{Time, View};
 
 use super::Job;
+use super::lease::Item;
 use super::origin::Origin;
-use super::work::Work;
+use super::work::{Closure, Work};
 use crate::block::Custody;
 use crate::desk::Answer;
-use crate::memory::{Fate, Memory, Stage};
-use crate::{Counts, JobState, JobStatus, RULES_SHOWN_MAX, RuleStatus, TypedName};
+use crate::memory::{Fate, NAMES_SHOWN_MAX, Stage, show_wait};
+use crate::{Counts, JobState, JobStatus, RULES_SHOWN_MAX, Reply, RuleStatus, TypedName};
 
 /// How many waiting closures of a complete rule each site remembers for `why`.
 const WAITS_REMEMBERED_MAX: usize = 1000;
+/// How many of those in its scopes it goes through for one answer.
+const WAITS_SEARCHED_MAX: usize = 500_000;
 
 impl Job {
     /// Only the origin has it.
@@ -21,10 +25,18 @@ impl Job {
         let state = if self.suspended { JobState::Suspended } else { JobState::Running };
         let mut status = JobStatus { state, elapsed: now - self.began, ..origin.bare_status.clone() };
         let conductor = &origin.conductor;
-        for id in 0..self.wiring.plan.rules.len() {
+        let (rules, mut rows) = (&self.wiring.plan.rules, 0);
+        for id in 0..=rules.len() {
             let row = self.rule_status(origin, id);
             status.closures.add(row.closures);
-            match status.rules.last_mut().filter(|_| id >= RULES_SHOWN_MAX) {
+            if rules.get(id).is_none_or(|rule| rule.hidden || rule.is_loop())
+                && (row.closures == Counts::default()
+                    || rules.get(id).is_some_and(|_| row.closures.failed == 0))
+            {
+                continue;
+            }
+            rows += 1;
+            match status.rules.last_mut().filter(|_| rows > RULES_SHOWN_MAX) {
                 None => status.rules.push(row),
                 Some(rest) => {
                     rest.closures.add(row.closures);
@@ -33,9 +45,8 @@ impl Job {
                 }
             }
         }
-        if let Some(rest) = status.rules.last_mut().filter(|_| self.wiring.plan.rules.len() > RULES_SHOWN_MAX)
-        {
-            rest.title = format!("{} more rules", self.wiring.plan.rules.len() - RULES_SHOWN_MAX + 1);
+        if let Some(rest) = status.rules.last_mut().filter(|_| rows > RULES_SHOWN_MAX) {
+            rest.title = format!("{} more rules", rows - RULES_SHOWN_MAX + 1);
         }
         let homes = self.roster.members().iter().map(|member| member.id);
         let joiners = conductor.ran.keys().copied().filter(|&node| self.roster.rank(node).is_none());
@@ -54,7 +65,7 @@ impl Job {
         state: JobState,
         remark: Option<String>,
     ) -> Option<JobStatus> {
-        let mut status = JobStatus { state, remark, ..self.status(now)? };
+        let mut status = JobStatus { state, remark, is_open: false, ..self.status(now)? };
         for counts in status.rules.iter_mut().map(|rule| &mut rule.closures).chain([&mut status.closures]) {
             (counts.running, counts.ready, counts.waiting) = (0, 0, 0);
         }
@@ -62,7 +73,7 @@ impl Job {
     }
 
     fn rule_status(&self, origin: &Origin, id: RuleId) -> RuleStatus {
-        let (rule, conductor) = (&self.wiring.plan.rules[id], &origin.conductor);
+        let (rule, conductor) = (self.wiring.plan.rules.get(id), &origin.conductor);
         let (totals, complete) = (&conductor.totals[id], conductor.is_complete(&self.wiring, id));
         let count = |total: i64| total.max(0) as u64;
         let closures = Counts {
@@ -71,7 +82,7 @@ impl Job {
             foreseen: count(totals.foreseen),
             failed: count(totals.failed),
             skipped: count(totals.skipped),
-            stuck: conductor.stuck_counts.get(&id).copied().unwrap_or(0),
+            stuck: count(totals.stuck),
             running: count(totals.running),
             ready: count(totals.ready),
             waiting: if complete { 0 } else { count(totals.waiting) },
@@ -79,8 +90,11 @@ impl Job {
         let ended = [closures.reused, closures.foreseen, closures.failed, closures.skipped, closures.stuck]
             .into_iter()
             .fold(closures.ran, u64::saturating_add);
-        let total = self.wiring.queries[id].closure_count(rule).or(complete.then_some(ended));
-        RuleStatus { line: rule.line, title: rule.title.clone(), closures, total, complete }
+        let total =
+            rule.and_then(|rule| self.wiring.queries[id].closure_count(rule)).or(complete.then_some(ended));
+        let (line, title) =
+            rule.map_or((0, "published closures".to_owned()), |rule| (rule.line, rule.title.clone()));
+        RuleStatus { line, title, closures, total, complete }
     }
 
     fn outside_wait(&self, origin: &Origin, status: &JobStatus) -> Option<String> {
@@ -91,22 +105,48 @@ impl Job {
             || status.closures.running > 0;
         if let Some((path, _)) = origin.loading.values().next() {
             Some(format!("it waits for a terminal to load {path}; `ride wait {}` attaches one", self.id.job))
+        } else if (needs_slots || status.closures.ready > 0) && !has_slots {
+            Some("it waits for a node with slots to join".to_owned())
         } else {
-            (needs_slots && !has_slots).then(|| "it waits for a node with slots to join".to_owned())
+            None
         }
     }
 
-    pub fn get(&self, name: &TypedName) -> Answer {
-        self.memory.get(name, |name| {
-            let held = self.holdings.find(name).or_else(|| self.shard.held(&self.wiring, name).cloned());
+    pub fn get(&self, typed: &TypedName) -> Answer {
+        let held = |name: &Name| {
+            let mut held =
+                self.commons.get(name).and_then(Item::block).cloned().or_else(|| self.holdings.find(name));
+            self.shard.held(&self.wiring, Level::default(), name, |rule, _, block| {
+                if held.is_none() && self.wiring.is_last_at(name, rule) {
+                    held = Some(block.clone());
+                }
+            });
+            held.iter_mut().for_each(|block| self.absences.fill(block));
             held.filter(|block| {
                 block.stored().is_none_or(|stored| self.is_live() && stored.custody != Custody::Absent)
             })
-        })
+        };
+        let (answer, names) = (self.memory.get(typed, held), self.memory.names(typed));
+        match names.iter().find_map(|name| self.commons.unlinked_by(name)) {
+            Some(by) if !matches!(answer.reply, Reply::Block(_)) => Answer {
+                rank: 2,
+                reply: Reply::Refused(format!("{typed} was freed by the `unlink` at {by}")),
+            },
+            _ => answer,
+        }
     }
 
-    pub fn why(&self, now: Time, view: &View, name: &TypedName) -> Answer {
-        self.memory.why(name, view, |name| self.unfinished(now, name))
+    pub fn why(&self, now: Time, view: &View, typed: &TypedName) -> Answer {
+        let names = self.memory.names(typed);
+        let makers = names.iter().flat_map(|name| self.memory.makers(name));
+        let mut looped = makers.filter(|(rule, _)| self.wiring.plan.rules[*rule].within.is_some());
+        let is_looping = self.is_live() && looped.any(|(rule, _)| !self.complete[rule]);
+        let mut answer = self.memory.why(typed, view, self.unfinished(now, typed, &names), is_looping);
+        if let Reply::Why(explanation) = &mut answer.reply {
+            explanation.held_by =
+                names.iter().flat_map(|name| self.holders(name)).take(NAMES_SHOWN_MAX).collect();
+        }
+        answer
     }
 
     /// Notes for `why` what still waits here, before the shard forgets it.
@@ -116,14 +156,13 @@ impl Job {
                 rule,
                 binding: wait.binding.clone(),
                 stage: Stage::Waiting(Box::new(wait)),
+                plan: None,
             });
         }
     }
 
     /// The closures here that have not ended and that make this name.
-    fn unfinished(&self, now: Time, name: &Name) -> Vec<Fate> {
-        let rules = &self.wiring.plan.rules;
-        let makes = |rule: RuleId, binding: &Binding| Memory::position(&rules[rule], binding, name).is_some();
+    fn unfinished(&self, now: Time, typed: &TypedName, names: &[Name]) -> Vec<Fate> {
         let queued = self.queue.ready.values().flatten().filter_map(|queued| match &queued.work {
             Work::Closure(closure) => Some((closure, Stage::Ready)),
             Work::Range(_) => None,
@@ -132,18 +171,35 @@ impl Job {
             self.running.values().map(|attempt| (&attempt.closure, Stage::Running(now - attempt.since)));
         let loading = self.origin.iter().flat_map(|origin| origin.loading.values());
         let running = running.chain(loading.map(|(_, closure)| (closure, Stage::Running(Time::ZERO))));
-        let mut fates: Vec<_> =
-            (running.chain(queued).filter(|(closure, _)| makes(closure.rule, &closure.binding)))
-                .map(|(closure, stage)| Fate { rule: closure.rule, binding: closure.binding.clone(), stage })
-                .collect();
-        for (rule, _) in self.memory.makers(name) {
-            let wait = self.shard.waits(&self.wiring, rule, |binding| makes(rule, binding)).next();
-            fates.extend(wait.map(|wait| Fate {
+        let makes = |closure: &Closure| {
+            let form = closure.form(&self.wiring);
+            typed.position(form.plan, form.id, &closure.binding).is_some()
+        };
+        let unfinished = running.chain(queued).filter(|(closure, _)| makes(closure));
+        let mut fates = Vec::from_iter(unfinished.map(|(closure, stage)| closure.clone().into_fate(stage)));
+        for (rule, _) in names.iter().flat_map(|name| self.memory.makers(name)) {
+            let makes = |binding: &Binding| typed.position(&self.wiring.plan, rule, binding).is_some();
+            fates.extend(self.shard.waits(&self.wiring, rule, makes).next().map(|wait| Fate {
                 rule,
                 binding: wait.binding.clone(),
                 stage: Stage::Waiting(Box::new(wait)),
+                plan: None,
             }));
         }
+        let mut steps = 0..WAITS_SEARCHED_MAX;
+        self.waiting_in_scopes(|wiring, shard, rule, binding| {
+            if typed.position(&wiring.plan, rule, &binding).is_some() {
+                let shown = show_wait(&wiring.plan, rule, &shard.wait(wiring, rule, binding.clone()));
+                fates.push(Fate {
+                    rule,
+                    binding,
+                    stage: Stage::Stuck(Box::new(shown)),
+                    plan: Some(wiring.plan.clone()),
+                });
+                return false;
+            }
+            steps.next().is_some()
+        });
         fates
     }
 }

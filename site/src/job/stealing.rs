@@ -77,7 +77,7 @@ impl Job {
         let sides = self.slots_below.iter().map(|(&child, &slots)| (child, slots)).chain(above);
         let sides: Vec<_> = sides.filter(|&(side, _)| side != from).collect();
         let mut left = sides.iter().map(|(_, slots)| slots).sum::<u64>() + env.slots() as u64;
-        let instant = system::fits(&self.wiring.plan.rules[range.rule].code, range.action.inputs());
+        let instant = system::fits(&range.form(&self.wiring).rule.code, range.action.inputs());
         for (side, slots) in sides {
             let light = range.action.carried_bytes(|_| true) < GIVEN_BYTES_MAX;
             let worth_it = if instant { self.is_worth_splitting(&range) } else { light && range.can_split() };
@@ -88,7 +88,7 @@ impl Job {
             left -= slots;
         }
         if range.cursor.positions_left() == 0 {
-            return self.retire_work(env, range.rule, &range.action);
+            return self.retire_range(env, &range);
         }
         self.enqueue(env, Work::Range(range));
     }
@@ -167,7 +167,7 @@ impl Job {
     fn is_worth_splitting(&self, range: &Range) -> bool {
         range.cursor.positions_left() >= INSTANT_RANGE_MIN
             && range.can_split()
-            && !self.stays_here(range.rule, &range.action)
+            && !range.form(&self.wiring).stays_here(&range.action)
             && range.action.carried_bytes(|_| true) < GIVEN_BYTES_MAX
     }
 

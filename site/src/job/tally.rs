@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::mem;
 
 use ride_closure::{Output, Pattern, Plan, RuleId, Value};
-use ride_index::{Cause, Census, HOLES_PER_SHAPE_MAX, Hole, Port, Wiring};
+use ride_index::{Cause, Census, HOLES_PER_SHAPE_MAX, Hole, Port, Wait, Wiring};
 use ride_overlay::NodeId;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, Foreseen};
+use super::idle::{Order, Survey};
+use crate::memory::show_wait;
+use crate::{Failure, Foreseen, Stuck};
 
 /// A job's status lists this many failures, and counts the rest.
 pub(super) const FAILURES_SHOWN_MAX: usize = 20;
@@ -24,6 +26,7 @@ pub(crate) struct News {
     pub complete: Vec<RuleId>,
     /// Complete rules with no dormant closure, whose shared inputs nothing can read any more.
     pub spent: Vec<RuleId>,
+    pub order: Option<Order>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -34,6 +37,9 @@ pub(crate) struct Report {
     pub foreseen: Vec<Foreseen>,
     pub holes: Vec<Hole>,
     pub census: BTreeMap<RuleId, Census>,
+    /// The closures that the hosts of scopes have found stuck.
+    pub stuck: Vec<Stuck>,
+    pub survey: Option<Survey>,
 }
 
 /// Changes, in a report; sums of all changes, at the origin.
@@ -55,6 +61,11 @@ pub(crate) struct Counters {
     pub foreseen: i64,
     pub failed: i64,
     pub skipped: i64,
+    pub stuck: i64,
+    /// The part of its open work that only waits: loops, and results that were handed on.
+    pub promised: i64,
+    /// Publications that are not over.
+    pub scopes: i64,
 }
 
 /// What one site has yet to report.
@@ -63,6 +74,7 @@ pub(super) struct Tally {
     touched: Vec<RuleId>,
     failures: Vec<Failure>,
     foreseen: Vec<Foreseen>,
+    stuck: Vec<Stuck>,
     /// Of the closures that ran, those that did so in an earlier generation, by node.
     recalled: BTreeMap<NodeId, u64>,
     holes: Vec<Hole>,
@@ -95,7 +107,7 @@ impl News {
 
 impl Report {
     pub fn fits(&self, plan: &Plan) -> bool {
-        self.counters.keys().all(|&rule| rule < plan.rules.len())
+        self.counters.keys().all(|&rule| rule <= plan.rules.len())
             && self
                 .census
                 .iter()
@@ -111,6 +123,9 @@ impl Report {
             .census
             .into_iter()
             .for_each(|(rule, census)| self.census.entry(rule).or_default().merge(census));
+        other.survey.into_iter().for_each(|survey| self.survey.get_or_insert_default().merge(survey));
+        self.stuck.extend(other.stuck);
+        self.stuck.truncate(FAILURES_SHOWN_MAX);
         self.ran.extend(other.ran);
         self.holes.extend(other.holes);
         self.failures.extend(other.failures);
@@ -140,6 +155,9 @@ impl Counters {
         sum(&mut self.foreseen, other.foreseen);
         sum(&mut self.failed, other.failed);
         sum(&mut self.skipped, other.skipped);
+        sum(&mut self.stuck, other.stuck);
+        sum(&mut self.promised, other.promised);
+        sum(&mut self.scopes, other.scopes);
     }
 }
 
@@ -151,6 +169,7 @@ impl Tally {
             touched: Vec::new(),
             failures: Vec::new(),
             foreseen: Vec::new(),
+            stuck: Vec::new(),
             recalled: BTreeMap::new(),
             holes: Vec::new(),
             whole_holes: FxHashSet::default(),
@@ -191,6 +210,32 @@ impl Tally {
         self.failures.extend((self.failed <= FAILURES_SHOWN_MAX).then(failure));
     }
 
+    pub fn get_stuck(&mut self, rule: RuleId, count: u64, first: impl IntoIterator<Item = Stuck>) {
+        let counters = self.of(rule);
+        counters.stuck = counters.stuck.saturating_add_unsigned(count);
+        self.stuck.extend(first.into_iter().take(FAILURES_SHOWN_MAX.saturating_sub(self.stuck.len())));
+    }
+
+    /// Opens, or with -1 closes, work that keeps a rule from being complete while nothing of it need run.
+    pub fn promise(&mut self, rule: RuleId, change: i64) {
+        let counters = self.of(rule);
+        counters.promised += change;
+        *if change > 0 { &mut counters.opened } else { &mut counters.closed } += 1;
+    }
+
+    /// Notes names that a scope will never give the job. Once a row has too many holes, each covers its family.
+    pub fn hole(&mut self, row: RuleId, mut hole: Hole) {
+        self.of(row);
+        let count = &mut self.rules[row].holes[hole.cause as usize];
+        *count += 1;
+        if *count > HOLES_PER_SHAPE_MAX {
+            hole.widen();
+        }
+        if self.whole_holes.insert((hole.pattern.clone(), hole.cause)) {
+            self.holes.push(hole);
+        }
+    }
+
     /// Notes that these results of a closure will never be announced. An empty binding stands for all the
     /// rule's closures, as does any once the rule has too many holes.
     pub fn holes(&mut self, rule: RuleId, results: &[Output], binding: &[Option<Value>], cause: Cause) {
@@ -209,6 +254,7 @@ impl Tally {
         let mut report = Report {
             failures: mem::take(&mut self.failures),
             foreseen: mem::take(&mut self.foreseen),
+            stuck: mem::take(&mut self.stuck),
             holes: mem::take(&mut self.holes),
             ran: mem::take(&mut self.recalled).into_iter().collect(),
             ..Report::default()
@@ -217,7 +263,7 @@ impl Tally {
         for rule in self.touched.drain(..) {
             let tally = &mut self.rules[rule];
             let now = waiting(rule) as i64;
-            tally.counters.waiting = now - mem::replace(&mut tally.reported_waiting, now);
+            tally.counters.waiting += now - mem::replace(&mut tally.reported_waiting, now);
             tally.touched = false;
             ran += tally.counters.ran;
             report.counters.insert(rule, mem::take(&mut tally.counters));
@@ -225,4 +271,10 @@ impl Tally {
         report.ran.extend((ran > 0).then_some((me, ran as u64)));
         report
     }
+}
+
+pub(super) fn stuck(plan: &Plan, rule: RuleId, wait: &Wait) -> Stuck {
+    let (has, waits_for) = show_wait(plan, rule, wait);
+    let (results, closure) = (plan.show_results(rule, &wait.binding), plan.show_closure(rule, &wait.binding));
+    Stuck { results, closure, has, waits_for }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use ride_overlay::{NodeId, Time};
 
+use super::idle::Order;
 use super::origin::Stage;
 use super::tally::{News, Report};
 use super::{Env, Job};
@@ -58,6 +59,8 @@ impl Job {
             self.remember_waits(rule);
             self.shard.close(&self.wiring, rule, &mut self.matches);
             self.stop_orphans(env, rule);
+            self.scopes.forget(rule);
+            self.complete[rule] = true;
         }
         news.spent.iter().for_each(|&rule| self.release_shared(env, rule));
         for (port, holes) in news.seals.iter().filter(|_| self.is_home) {
@@ -65,6 +68,13 @@ impl Job {
             self.tally.of(port.rule);
         }
         self.take_matches(env);
+        match &news.order {
+            None => {}
+            Some(Order::Survey) => sum.survey = Some(self.survey_scopes()),
+            Some(Order::Shut(patterns, outlook)) => self.shut_scopes(env, patterns, outlook),
+            Some(Order::CloseLoops(loops, outlook)) => self.close_loops(env, loops, outlook),
+            Some(Order::Close(urgency, outlook)) => self.close_publications(env, *urgency, outlook),
+        }
         sum.census.extend(news.census.iter().map(|&rule| (rule, self.shard.census(&self.wiring, rule))));
         self.wave = Wave { sum: Some(sum), poked_from_below: false, poked_parent: false };
     }
@@ -150,7 +160,7 @@ impl Job {
         pace.hurried = env.now < pace.next && !origin.conductor.has_urgent_news();
         pace.began = env.now;
         let news = mem::take(&mut origin.conductor.news);
-        if !news.seals.is_empty() {
+        if !news.seals.is_empty() || news.order.is_some() {
             pace.last_seal = env.now;
         }
         self.take_wave(env, Arc::new(news));
@@ -181,6 +191,9 @@ impl Job {
         if conductor.is_finished() {
             let sound = if conductor.stuck.is_empty() { JobState::Done } else { JobState::Stuck };
             self.conclude(env, if failed { JobState::Failed } else { sound }, None);
+        } else if conductor.is_wedged {
+            let remark = "nothing can run, and what is left waits for itself".to_owned();
+            self.conclude(env, if failed { JobState::Failed } else { JobState::Stuck }, Some(remark));
         } else if failed && origin.fail_fast {
             self.conclude(env, JobState::Failed, Some("it was stopped at its first failure".to_owned()));
         }

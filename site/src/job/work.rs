@@ -1,13 +1,18 @@
 //! Work: a closure whose inputs are complete, or a range of them.
 
-use ride_closure::{Binding, Cursor, Plan, RuleId};
-use ride_index::Query;
+use std::sync::Arc;
+
+use ride_closure::{Binding, Code, Cursor, RuleId, Step};
+use ride_index::{Query, Wiring};
 use ride_overlay::NodeId;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::echo::Place;
+use super::tie::{Form, Recipe, Setting, Tie};
 use crate::block::Custody;
-use crate::{Block, Input, Stored};
+use crate::memory::{Fate, Stage};
+use crate::{Block, Input, Lineage, Stored};
 
 /// A share in one read of a stored block. Its holder frees the block when all shares have come back, so a range
 /// can be split and expanded without telling the holder.
@@ -32,7 +37,9 @@ pub(crate) enum Work {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Closure {
+    /// Its row in the tallies: its rule in the job's plan, or one past the last if it is published.
     pub rule: RuleId,
+    pub tie: Option<Box<Tie>>,
     pub binding: Binding,
     pub action: Action,
     /// How many tries have started.
@@ -54,6 +61,7 @@ pub(crate) enum Course {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Range {
     pub rule: RuleId,
+    pub tie: Option<Box<Tie>>,
     pub cursor: Cursor,
     pub action: Action,
 }
@@ -71,8 +79,59 @@ pub(crate) enum Action {
 }
 
 impl Closure {
-    pub fn new(rule: RuleId, binding: Binding, action: Action) -> Self {
-        Self { rule, binding, action, tries: 0, course: Course::Fresh, remake: None }
+    pub fn new((rule, tie): Place, binding: Binding, action: Action) -> Self {
+        Self { rule, tie, binding, action, tries: 0, course: Course::Fresh, remake: None }
+    }
+
+    pub(super) fn form<'a>(&'a self, wiring: &'a Wiring) -> Form<'a> {
+        Form::new(wiring, self.rule, self.tie.as_deref())
+    }
+
+    pub fn recipe(&self) -> Option<&Arc<Recipe>> {
+        self.tie.as_ref()?.recipe.as_ref()
+    }
+
+    pub fn setting(&self) -> Option<&Arc<Setting>> {
+        self.tie.as_ref()?.setting.as_ref()
+    }
+
+    /// Its rule and lineage, as notes give them.
+    pub fn noted(&self) -> (RuleId, Option<Lineage>) {
+        let plan = self.recipe().map(|recipe| recipe.plan.clone());
+        (
+            if plan.is_some() { 0 } else { self.rule },
+            self.tie.as_ref().map(|tie| Lineage { digest: tie.lineage, plan }),
+        )
+    }
+
+    pub fn into_fate(self, stage: Stage) -> Fate {
+        let plan = self.recipe().map(|recipe| recipe.plan.clone());
+        Fate { rule: if plan.is_some() { 0 } else { self.rule }, binding: self.binding, stage, plan }
+    }
+}
+
+impl Form<'_> {
+    /// Whether the work is only bookkeeping, which is done where it is and by a node without slots too.
+    pub fn stays_here(&self, action: &Action) -> bool {
+        !matches!(action, Action::Run { .. })
+            || matches!(self.rule.code, Code::Load(_) | Code::Save(_) | Code::Unlink(_))
+    }
+
+    pub fn is_at_home(&self, action: &Action) -> bool {
+        matches!(action, Action::Run { .. }) && matches!(self.rule.code, Code::Load(_) | Code::Save(_))
+    }
+
+    /// Whether the rule's closures are one range, which consumes nothing as it goes.
+    pub fn is_source(&self) -> bool {
+        self.rule
+            .inputs()
+            .flat_map(|input| input.variables())
+            .all(|variable| Some(variable) == self.rule.round())
+    }
+
+    /// Those of a closure's inputs that its code sees.
+    pub fn visible<'i>(&self, inputs: &'i [Input]) -> &'i [Input] {
+        &inputs[..inputs.len().min(self.rule.input_locals.len())]
     }
 }
 
@@ -101,9 +160,37 @@ impl Work {
         }
     }
 
-    pub fn fits(&self, plan: &Plan) -> bool {
-        let (rule, action) = self.parts();
-        let (Some(rule), alternative) = (plan.rules.get(rule), action.alternative()) else { return false };
+    pub fn tie(&self) -> Option<&Tie> {
+        match self {
+            Self::Closure(Closure { tie, .. }) => tie.as_deref(),
+            Self::Range(range) => range.tie.as_deref(),
+        }
+    }
+
+    pub fn tie_mut(&mut self) -> Option<&mut Tie> {
+        match self {
+            Self::Closure(Closure { tie, .. }) => tie.as_deref_mut(),
+            Self::Range(range) => range.tie.as_deref_mut(),
+        }
+    }
+
+    pub(super) fn form<'a>(&'a self, wiring: &'a Wiring) -> Form<'a> {
+        Form::new(wiring, self.rule(), self.tie())
+    }
+
+    /// `code_files` are the job's.
+    pub fn fits(&self, wiring: &Wiring, code_files: &[Block]) -> bool {
+        let ((row, action), rows) = (self.parts(), wiring.plan.rules.len());
+        let has_rule = match self.tie() {
+            Some(Tie { recipe: Some(recipe), setting, .. }) => {
+                row == rows && recipe.fits(setting.as_ref().map_or(code_files, |setting| &setting.code_files))
+            }
+            tie => row < rows && tie.is_none_or(|tie| tie.setting.is_none()),
+        };
+        if !has_rule {
+            return false;
+        }
+        let (rule, alternative) = (self.form(wiring).rule, action.alternative());
         let width = rule.alternatives.get(alternative).map(Vec::len).or((alternative == 0).then_some(0));
         (width == Some(action.inputs().len()) || !matches!(action, Action::Run { .. }))
             && match self {
@@ -114,6 +201,19 @@ impl Work {
 }
 
 impl Range {
+    pub(super) fn form<'a>(&'a self, wiring: &'a Wiring) -> Form<'a> {
+        Form::new(wiring, self.rule, self.tie.as_deref())
+    }
+
+    pub fn step(&mut self, wiring: &Wiring) -> Option<Step> {
+        self.cursor.step(Form::new(wiring, self.rule, self.tie.as_deref()).rule)
+    }
+
+    /// That of a part of it.
+    pub(super) fn place(&mut self) -> Place {
+        (self.rule, self.tie.as_mut().map(|tie| tie.split()))
+    }
+
     /// Gives away the later half, and keeps some work.
     pub fn halve(&mut self) -> Option<Box<Self>> {
         self.can_split().then(|| self.split(1, 2))?
@@ -124,7 +224,8 @@ impl Range {
         let Action::Run { weight, .. } = self.action else { return None };
         let cursor = self.cursor.split(part, whole)?;
         let action = self.action.share(weight / Weight::from(whole) * Weight::from(part.min(whole)));
-        Some(Box::new(Self { rule: self.rule, cursor, action }))
+        let (rule, tie) = self.place();
+        Some(Box::new(Self { rule, tie, cursor, action }))
     }
 
     pub fn can_split(&self) -> bool {
@@ -161,6 +262,16 @@ impl Action {
     /// complete, and their copies serve many closures.
     pub fn own_blocks<'a>(&'a self, query: &'a Query) -> impl Iterator<Item = &'a Stored> {
         self.blocks(|input| query.is_direct(input)).filter_map(|block| block.stored().map(|stored| &**stored))
+    }
+
+    /// The stored blocks that it has a read of. In a scope those are all.
+    pub fn reads<'a>(
+        &'a self,
+        query: &'a Query,
+        tie: Option<&Tie>,
+    ) -> impl Iterator<Item = &'a Stored> + use<'a> {
+        let is_tied = tie.is_some();
+        self.blocks(move |input| is_tied || query.is_direct(input)).filter_map(|b| b.stored().map(|s| &**s))
     }
 
     pub fn absent_blocks(&self) -> impl Iterator<Item = &Stored> {

@@ -28,10 +28,9 @@ impl Entry {
     }
 
     /// The additions that are safe and have no verdict.
-    pub fn unjudged(&self) -> impl Iterator<Item = (u64, &Arc<Addition>)> {
-        let safe =
-            |&number: &u64| Some((number, self.addition(number).filter(|(deposit, _)| deposit.safe)?.1));
-        self.additions.unjudged.iter().filter_map(safe)
+    pub fn unjudged(&self) -> impl Iterator<Item = u64> {
+        let is_safe = |number: &u64| self.deposits.get(number).is_some_and(|deposit| deposit.safe);
+        self.additions.unjudged.iter().copied().filter(is_safe)
     }
 
     /// Whether an addition may yet be accepted.

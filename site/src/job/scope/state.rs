@@ -1,0 +1,158 @@
+//! What a host has of a scope, apart from its plan and its shard.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use ride_closure::{Name, RuleId};
+use ride_index::{Holes, Level, Port};
+use serde::{Deserialize, Serialize};
+
+use crate::job::claims::Register;
+use crate::job::lease::{Item, Lease};
+use crate::job::publishing::Heir;
+use crate::job::tie::Setting;
+use crate::{Block, BlockId};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct State {
+    pub setting: Option<Arc<Setting>>,
+    pub depth: u32,
+    /// By the loop that each is a round of.
+    pub frames: BTreeMap<Option<RuleId>, Frame>,
+    pub loops: BTreeMap<RuleId, Loop>,
+    /// The results that were handed to it, and that it has yet to hand back.
+    pub heirs: Vec<Heir>,
+    /// Whether it has subscribed to a pattern.
+    pub watches: bool,
+    /// The inputs of open names that nothing may add to any more.
+    pub shut: BTreeSet<Port>,
+    /// How many pieces of work it has opened.
+    pub stakes: u64,
+    /// How many have ended since it came to this host.
+    pub served: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Frame {
+    pub level: Level,
+    pub lineage: u64,
+    /// The sum over its open work.
+    pub stakes: u64,
+    /// How many join bindings each rule that is no standing query has yet to decide, if any.
+    pub undecided: BTreeMap<RuleId, u64>,
+    /// How many results each rule's closures have handed on and not got back, if any.
+    pub handed: BTreeMap<RuleId, u64>,
+    /// For the blocks in its tables.
+    pub tabled: BTreeMap<BlockId, Lease>,
+    pub claims: Register,
+    pub holes: Holes,
+    /// The strata that have been judged.
+    pub complete: BTreeSet<usize>,
+    /// Whether a closure of it has failed or is stuck.
+    pub is_broken: bool,
+    /// Whether nothing more will come from outside.
+    pub is_closing: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Loop {
+    pub phase: Phase,
+    /// That of the frame around it.
+    pub lineage: u64,
+    /// What the round began with: the carried names, and those from outside.
+    pub values: BTreeMap<Name, Value>,
+    /// The names among those that any round may read. The others are looked up by the rounds that spell them.
+    pub constant: Vec<Name>,
+    /// The carried names that this round has made, each from the rule that is last in the text.
+    pub next: BTreeMap<Name, (RuleId, Item)>,
+    /// The last values of the other names, if they are kept or a `find` may want them.
+    pub residue: BTreeMap<Name, Item>,
+    /// Once nothing more will come from outside: what is missing there.
+    pub closing: Option<Holes>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Value {
+    pub item: Item,
+    pub is_carried: bool,
+    pub is_constant: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Phase {
+    /// This round is next.
+    Before(i64),
+    Condition,
+    Body,
+    /// The condition has said so, and its closure has yet to end.
+    Leaving(Exit),
+    Left(Exit),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Exit {
+    Done,
+    Skipped,
+    Broken,
+}
+
+impl Frame {
+    pub fn new(level: Level, lineage: u64) -> Self {
+        Self {
+            level,
+            lineage,
+            stakes: 0,
+            undecided: BTreeMap::new(),
+            handed: BTreeMap::new(),
+            tabled: BTreeMap::new(),
+            claims: Register::default(),
+            holes: Holes::default(),
+            complete: BTreeSet::new(),
+            is_broken: false,
+            is_closing: false,
+        }
+    }
+}
+
+impl Loop {
+    pub fn new(lineage: u64) -> Self {
+        Self {
+            phase: Phase::Before(0),
+            lineage,
+            values: BTreeMap::new(),
+            constant: Vec::new(),
+            next: BTreeMap::new(),
+            residue: BTreeMap::new(),
+            closing: None,
+        }
+    }
+
+    pub fn has_left(&self) -> bool {
+        matches!(self.phase, Phase::Left(_))
+    }
+}
+
+impl State {
+    pub fn is_idle(&self) -> bool {
+        self.frames.values().all(|frame| frame.stakes == 0)
+    }
+
+    pub fn blocks_mut(&mut self) -> impl Iterator<Item = &mut Block> {
+        let items = self.loops.values_mut().flat_map(|state| {
+            let values = state.values.values_mut().map(|value| &mut value.item);
+            values.chain(state.next.values_mut().map(|(_, item)| item)).chain(state.residue.values_mut())
+        });
+        let tabled = self.frames.values_mut().flat_map(|frame| frame.tabled.values_mut());
+        items.filter_map(Item::block_mut).chain(tabled.map(|lease| &mut lease.block))
+    }
+}
+
+/// Takes one from a count, of which only those above zero are kept. Returns whether there was one.
+pub(super) fn count_down(counts: &mut BTreeMap<RuleId, u64>, rule: RuleId) -> bool {
+    match counts.get_mut(&rule) {
+        Some(count @ 2..) => *count -= 1,
+        Some(_) => _ = counts.remove(&rule),
+        None => return false,
+    }
+    true
+}

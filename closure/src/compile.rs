@@ -54,7 +54,7 @@ fn compile_as(
         return Err(report.finish(Source::default()));
     }
     let source = Source::new(file, text);
-    let program = syntax::parse(&source.text, &mut report);
+    let program = syntax::parse(&source.text, usize::MAX, &mut report).unwrap_or_default();
     let mut lowered = lower::lower(&source, program, origin, (sets, host), &budget, &mut report);
     check::check(&mut lowered, &budget, &mut report);
     let lower::Lowered { plan, loads, .. } = lowered;

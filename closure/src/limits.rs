@@ -8,8 +8,8 @@ pub const SOURCE_BYTES_MAX: usize = 64 << 20;
 pub const PUBLISHED_BYTES_MAX: usize = 4 << 20;
 /// Statements in one published text, those inside others included.
 pub const PUBLISHED_STATEMENTS_MAX: usize = 20_000;
-/// Inputs and results in one published text.
-pub const PUBLISHED_NAMES_MAX: usize = 200_000;
+/// Inputs, results and their segments in one published text.
+pub const PUBLISHED_NAMES_MAX: usize = 400_000;
 /// Work on one published text that cannot be left to run time. See [`Budget`](crate::budget::Budget).
 pub const PUBLISHED_WORK_MAX: usize = 3_000_000;
 /// Errors that are shown for a published text.

@@ -8,7 +8,7 @@ use crate::limits::{
 };
 use crate::lower::{self, Origin};
 use crate::source::Source;
-use crate::syntax::{self, Closure, Statement};
+use crate::syntax::{self, Statement};
 use crate::{MemoryHost, Plan, RuleId, Value, check};
 
 /// Starts the [`Plan::file`] of published text.
@@ -41,16 +41,12 @@ pub fn publish(text: &str, publisher: &Publisher<'_>) -> Result<Plan, String> {
     };
     let (source, budget) = (Source::new(&file, text), Budget::for_publication());
     let mut report = Report::brief(PUBLISHED_ERRORS_MAX);
-    let program = syntax::parse(&source.text, &mut report);
-
-    let statements = syntax::flatten(&program.statements);
-    if statements.len() > PUBLISHED_STATEMENTS_MAX {
-        return Err(format!("the text has more than {PUBLISHED_STATEMENTS_MAX} statements; {ADVICE}"));
-    }
-    let names =
-        |closure: &Closure| closure.results.len() + closure.alternatives.iter().map(Vec::len).sum::<usize>();
-    if statements.into_iter().filter_map(Statement::closure).map(names).sum::<usize>() > PUBLISHED_NAMES_MAX {
-        return Err(format!("the text has more than {PUBLISHED_NAMES_MAX} inputs and results; {ADVICE}"));
+    let program = syntax::parse(&source.text, PUBLISHED_STATEMENTS_MAX, &mut report)
+        .ok_or_else(|| format!("the text has more than {PUBLISHED_STATEMENTS_MAX} statements; {ADVICE}"))?;
+    let closures = syntax::flatten(&program.statements).into_iter().filter_map(Statement::closure);
+    let names = closures.flat_map(|closure| closure.alternatives.iter().flatten().chain(&closure.results));
+    if names.map(|name| 1 + name.segments.len()).sum::<usize>() > PUBLISHED_NAMES_MAX {
+        return Err(format!("the text has more than {PUBLISHED_NAMES_MAX} names and segments; {ADVICE}"));
     }
 
     let (origin, host) = (Origin::Publication(publisher), &mut MemoryHost::default());

@@ -23,6 +23,9 @@ pub fn walk<T>(
     cost: usize,
     mut visit: impl FnMut(&Binding) -> ControlFlow<T>,
 ) -> Walked<T> {
+    if *budget == 0 && (!rule.binders.is_empty() || rule.filter.is_some()) {
+        return Walked::Part;
+    }
     // Short clauses count as nothing, so that the budget is a number that users can be told.
     let Some(left) = budget.checked_sub(size_of_clauses(rule) / 16) else {
         *budget = 0;

@@ -57,3 +57,56 @@ fn stencil_equals_the_plain_loop() {
     assert!(got.iter().zip(&ring).all(|(got, wanted)| (got - wanted).abs() < 1e-12), "{got:?}");
     assert_eq!(desk.read("out/stencil-verdict.txt"), "64 of 64 cells are right\n");
 }
+
+#[test]
+fn fibonacci_gives_the_numbers_by_both_recursions() {
+    let desk = desk();
+    desk.ride("run examples/fibonacci/main.ride --nodes 3 --set N=8 --set LARGE=60").exits(0);
+
+    let fibonacci = |n| (0..n).fold((0u64, 1u64), |(a, b), _| (b, a + b)).0;
+    assert_eq!(desk.read("out/fibonacci.txt"), format!("{}\n", fibonacci(8)));
+    assert_eq!(desk.read("out/fibonacci-large.txt"), format!("{}\n", fibonacci(60)));
+}
+
+#[test]
+fn knapsack_finds_the_best_of_all_choices() {
+    let desk = desk();
+    desk.ride("run examples/knapsack/main.ride --nodes 2 --set ITEMS=16 --set SEED=3").exits(0);
+
+    let item =
+        |line: &str| line.split_once(' ').map(|(a, b)| (a.parse().unwrap(), b.parse().unwrap())).unwrap();
+    let items: Vec<(u32, u32)> = desk.read("out/knapsack-items.txt").lines().map(item).collect();
+    assert_eq!(items.len(), 16);
+    // The value of a choice that fits, with a bit for each item.
+    let value = |choice: u32| {
+        let taken = items.iter().enumerate().filter(|(n, _)| choice >> n & 1 == 1);
+        let (weight, value) = taken.fold((0, 0), |sums, (_, item)| (sums.0 + item.0, sums.1 + item.1));
+        (weight <= 16 * 20).then_some(value)
+    };
+    let best = (0..1 << 16).filter_map(value).max().unwrap();
+    let found = desk.read("out/knapsack.txt");
+    let (claimed, letters) = found.trim().split_once(' ').unwrap();
+    assert_eq!(claimed, best.to_string());
+    assert_eq!(value(letters.match_indices('y').map(|(n, _)| 1 << n).sum()), Some(best));
+}
+
+#[test]
+fn jacobi_stops_in_the_round_in_which_the_plain_loop_does() {
+    let desk = desk();
+    desk.ride("run examples/jacobi/main.ride --nodes 2 --set TOLERANCE=1e-3").exits(0);
+
+    let is_edge = |x, y| x % 7 == 0 || y % 7 == 0;
+    let start = |x: usize, y: usize| if is_edge(x, y) { (x * x) as f64 - (y * y) as f64 } else { 0.0 };
+    let mut grid: Vec<_> = (0..64).map(|n| start(n % 8, n / 8)).collect();
+    let rounds = (1..1000).find(|_| {
+        let old = grid.clone();
+        for n in (0..64).filter(|n| !is_edge(n % 8, n / 8)) {
+            grid[n] = (old[n - 8] + old[n + 8] + old[n - 1] + old[n + 1]) / 4.0;
+        }
+        grid.iter().zip(old).all(|(new, old)| (new - old).abs() <= 1e-3)
+    });
+    let got: Vec<f64> =
+        desk.read("out/jacobi.txt").split_whitespace().map(|cell| cell.parse().unwrap()).collect();
+    assert_eq!(got, grid);
+    assert!(desk.read("out/jacobi-verdict.txt").starts_with(&format!("after {} rounds", rounds.unwrap())));
+}

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::domain::Domains;
 use crate::diagnostic::Problem;
@@ -94,8 +94,11 @@ fn lay_out(
             return Err(Problem::new(item.span, message).related(other.span, other.what).help(HELP));
         }
     }
+    // Looking up every folder of a very deep path would take the square of its length.
+    let lengths: FxHashSet<_> = paths.iter().map(String::len).collect();
     for (item, path) in items.iter().zip(&paths) {
-        if let Some((folder, other)) = folders(path).find_map(|folder| taken.get_key_value(folder)) {
+        let mut candidates = folders(path).filter(|folder| lengths.contains(&folder.len()));
+        if let Some((folder, other)) = candidates.find_map(|folder| taken.get_key_value(folder)) {
             let message =
                 format!("the local name `{path}` lies inside `{folder}`, which is {}{}", other.what, with());
             return Err(Problem::new(item.span, message).related(other.span, other.what).help(HELP));

@@ -12,10 +12,10 @@ pub fn is_one_to_one(rule: &Rule, domains: &Domains, result: &Template, budget: 
     let mut told: Vec<_> = domains.variables.iter().map(|domain| domain.is_one_number()).collect();
     rule.round().into_iter().for_each(|round| told[round] = true);
     while told.contains(&false) {
-        *budget = budget.saturating_sub(1 + size_of_clauses(rule) / 16 + 8 * weight_of_template(result));
         if *budget == 0 {
             return false;
         }
+        *budget = budget.saturating_sub(1 + size_of_clauses(rule) / 16 + 8 * weight_of_template(result));
         let before = told.clone();
         for expr in result.segments.iter().flat_map(Segment::exprs) {
             told_by_segment(expr, domains, &told).into_iter().for_each(|variable| told[variable] = true);

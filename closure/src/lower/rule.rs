@@ -193,14 +193,13 @@ fn locals<'s>(
         && written.len() != names.len()
     {
         let message = format!("{} for {}", count(written.len(), "local name"), count(names.len(), noun));
+        let slip = if scope.report.is_full() { None } else { misspelt_clause(written) };
         let help = match written.len() > names.len() && noun == "input" {
             true => "words after the code name its inputs; a command and its arguments stand in one string"
                 .to_owned(),
             false => format!("give one for each {noun}, in order, or none"),
         };
-        scope.error(
-            Problem::new(first.span.to(last.span), message).maybe_help(misspelt_clause(written)).help(help),
-        );
+        scope.error(Problem::new(first.span.to(last.span), message).maybe_help(slip).help(help));
     }
     let literal = |text: &str| Text(vec![Piece::Literal(text.to_owned())]);
     let local = |(position, name): (usize, &syntax::Name)| match written.get(position) {

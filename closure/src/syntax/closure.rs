@@ -13,7 +13,9 @@ const HYPHEN: Kind = Kind::Operator(BinaryOp::Subtract);
 
 /// The likely fix if a keyword was misspelt, so that it and the words after it were taken for local names.
 pub fn misspelt_clause(locals: &[Word]) -> Option<String> {
-    let mut words = locals.iter().filter(|local| !local.is_quoted() && local.text.len() > 2);
+    // This keeps the search short in a generated program.
+    const LOCALS_MAX: usize = 12;
+    let mut words = locals.iter().take(LOCALS_MAX).filter(|local| !local.is_quoted() && local.text.len() > 2);
     words.find_map(|word| {
         Some(format!("did you mean `{}`, not `{}`?", closest(word.text, CLAUSE_KEYWORDS)?, word.text))
     })

@@ -16,10 +16,12 @@ const STATEMENT_KEYWORDS: [&str; 4] = ["param", "use", "open", "while"];
 
 pub(super) type Parsed<T> = Result<T, Problem>;
 
-pub fn parse<'s>(text: &'s str, report: &mut Report) -> Program<'s> {
+/// Gives nothing if there are more than `statements_max`, with those inside others and those that have an error.
+pub fn parse<'s>(text: &'s str, statements_max: usize, report: &mut Report) -> Option<Program<'s>> {
     let mut parser = Parser::new(text, Span::new(0, text.len()), report);
+    parser.statements_left = Some(statements_max);
     let statements = parser.statements();
-    Program { statements, unread: parser.unread }
+    parser.statements_left.map(|_| Program { statements, unread: parser.unread })
 }
 
 /// The expression in a part of the text. An identifier there may be a local name with dots, like `s.0`.
@@ -40,6 +42,8 @@ pub(super) struct Parser<'s, 'r> {
     loops: usize,
     /// The loops around the string that is being parsed.
     outer_loops: usize,
+    /// Absent once there have been too many.
+    statements_left: Option<usize>,
     lost_in_loop: bool,
     pub in_calc: bool,
     unread: FxHashSet<&'s str>,
@@ -58,6 +62,7 @@ impl<'s, 'r> Parser<'s, 'r> {
             end,
             loops: 0,
             outer_loops: 0,
+            statements_left: None,
             lost_in_loop: false,
             in_calc: false,
             unread,
@@ -69,7 +74,9 @@ impl<'s, 'r> Parser<'s, 'r> {
     pub fn nested<T>(&mut self, part: Span, parse: impl FnOnce(&mut Parser<'s, '_>) -> T) -> T {
         let mut parser = Parser::new(self.text, part, self.report);
         parser.outer_loops = self.outer_loops + self.loops;
+        parser.statements_left = self.statements_left;
         let parsed = parse(&mut parser);
+        self.statements_left = parser.statements_left;
         self.unread.extend(parser.unread);
         parsed
     }
@@ -83,12 +90,18 @@ impl<'s, 'r> Parser<'s, 'r> {
                 Kind::End => return statements,
                 Kind::Close if self.loops > 0 => return statements,
                 Kind::Semicolon => self.at += 1,
+                _ if !self.may_start_statement() => return statements,
                 _ if self.is_keyword("while") && self.ahead(1).kind == Kind::Open => {
                     statements.extend(self.while_loop());
                 }
                 _ => statements.extend(self.bounded_statement()),
             }
         }
+    }
+
+    fn may_start_statement(&mut self) -> bool {
+        self.statements_left = self.statements_left.and_then(|left| left.checked_sub(1));
+        self.statements_left.is_some()
     }
 
     fn bounded_statement(&mut self) -> Option<Statement<'s>> {

@@ -230,7 +230,7 @@ fn each_limit_is_named() {
     for (text, message) in [
         (" ".repeat(PUBLISHED_BYTES_MAX + 1), "larger than 4 MiB"),
         ("() : x;".repeat(20_001), "more than 20000 statements"),
-        (format!("() = {} : x;", "T ".repeat(70_000)).repeat(3), "more than 200000 inputs and results"),
+        (format!("() = {} : x;", "T.0 ".repeat(70_000)).repeat(3), "more than 400000 names and segments"),
         (repeat(3000, |n| format!("_x.(i+{n}) = _x.i : system.link;")), "too much work"),
         (repeat(3000, |n| format!("_x.{n}.0 : x; () = _x.i.1 : x for i in 0..1;")), "too much work"),
         ("() : x for i in 0..900000, j in (i, 0 - 1);".repeat(9), "too much work"),

@@ -122,7 +122,7 @@ impl Plan {
         require(rule.inputs().chain(results()).all(fits_role), "a name does not fit its family's role")?;
         let can_be_made = |name: &Template| match self.role(name.family) {
             Role::Find(_) | Role::Input(_) => false,
-            Role::Result(_) => rule.variables.is_empty(),
+            Role::Result(_) => rule.within.is_none() && !rule.is_standing(),
             Role::Closed | Role::Open | Role::Hidden => true,
         };
         require(results().all(can_be_made), "a result is of a family that cannot be made here")?;

@@ -84,6 +84,19 @@ pub fn decide(plan: &mut Plan, places: &[Places], domains: &[Domains], budget: &
     }
 }
 
+/// A result of the publisher is made by one closure. A `for` over a single value is how its code gets an argument.
+pub fn check_handed_on(plan: &Plan, rule: &Rule, domains: &Domains, places: &Places) -> Result<(), Problem> {
+    let mut results = rule.results.iter().map(|result| result.template.family).zip(&places.results);
+    match results.find(|(family, _)| matches!(plan.role(*family), Role::Result(_))) {
+        Some((family, &span)) if rule.is_standing() || domains.bindings > 1 => {
+            let message =
+                format!("`{}` would be made once for each binding", plan.families[family.0 as usize]);
+            Err(Problem::new(span, message).help("make private names, and gather them in one closure"))
+        }
+        _ => Ok(()),
+    }
+}
+
 fn makers<'a>(
     plan: &'a Plan,
     places: &[Places],

@@ -49,6 +49,9 @@ pub fn check(lowered: &mut Lowered, budget: &Budget, report: &mut Report) {
         if places.sound && (*is_publication || plan.is_open || rule.within.is_some()) {
             places.sound = report.take(loops::check_size(rule, domains, places)).is_some();
         }
+        if places.sound && *is_publication {
+            report.take(claims::check_handed_on(plan, rule, domains, places));
+        }
         if places.sound && places.has_folder {
             // What a variable's text does to a published closure's paths can wait until it runs.
             let steps = if *is_publication { None } else { Some(&mut steps) };

@@ -186,10 +186,6 @@ impl<'a, 's> Families<'a, 's> {
                 let message = format!("{} cannot be made inside a loop", shown());
                 return refuse(message, "carry a private name, and link the result to it below the loop");
             }
-            if let Some(variable) = scope.variables.first() {
-                let message = format!("{} would be made once for each `{variable}`", shown());
-                return refuse(message, "make private names, and gather them in a rule without variables");
-            }
         }
         let found = (*local.family.get_or_insert(next), local.is_many);
         if found.0 == next {

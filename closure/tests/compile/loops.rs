@@ -26,16 +26,16 @@ fn a_loop_lies_flat_with_feeders_and_strata_for_each_level() {
          New.0 Step = Last : 'x'",
     );
     expect![[r#"
-         0 U.i @0
-         1 First = U.0 <- [0] @1
-         2 while ..7 <- [0, 7] @3
-         3   Go = U.3 <- [] @0
-         4   New.i = U.(…) U.i Step Go <- [][][6][3] @2
-         5   U.i = New.i <- [4] @3
-         6   Step = Rate <- [] @1
-         7 Rate @2
-         8 Last = U.* <- [0, 2] @4
-         9 New.0 Step = Last <- [8] @5
+        0  U.i @0
+        1  First = U.0 <- [0] @1
+        2  while ..7 <- [0, 7] @3
+        3    Go = U.3 <- [] @0
+        4    New.i = U.(…) U.i Step Go <- [][][6][3] @2
+        5    U.i = New.i <- [4] @3
+        6    Step = Rate <- [] @1
+        7  Rate @2
+        8  Last = U.* <- [0, 2] @4
+        9  New.0 Step = Last <- [8] @5
     "#]]
     .assert_eq(&outline(&plan));
     assert_eq!(plan.rules[2].title, "while");
@@ -59,16 +59,16 @@ fn an_inner_loop_feeds_what_is_below_it_and_takes_its_first_value_from_above() {
          () = T I : 'x'",
     );
     expect![[r#"
-         0 I T @0
-         1 while ..13 <- [0] @1
-         2   More = I <- [] @0
-         3   Before = T <- [] @1
-         4   T = T <- [] @2
-         5   Between = T <- [4] @3
-         6   J @4
-         7   while ..11 <- [4, 6] @5
-         8     Inner = I J <- [][] @0
-         9     J = J <- [] @1
+        0  I T @0
+        1  while ..13 <- [0] @1
+        2    More = I <- [] @0
+        3    Before = T <- [] @1
+        4    T = T <- [] @2
+        5    Between = T <- [4] @3
+        6    J @4
+        7    while ..11 <- [4, 6] @5
+        8      Inner = I J <- [][] @0
+        9      J = J <- [] @1
         10     T = T <- [] @2
         11   After = T J <- [4, 7][6, 7] @6
         12   I = I <- [] @7

@@ -10,8 +10,8 @@ use crate::{Terminal, assert_valid, plan};
 fn an_open_family_needs_no_maker_and_is_claimed_name_by_name() {
     let plan = plan("A.i = F.i G.* : 'x'; F.0 : 'x'; open F G Unused");
     expect![[r#"
-         0 A.i = F.i G.* <- [1][] @1 standing
-         1 F.0 @0 names
+        0  A.i = F.i G.* <- [1][] @1 standing
+        1  F.0 @0 names
     "#]]
     .assert_eq(&outline(&plan));
     let open = plan.roles.iter().filter(|(_, role)| **role == Role::Open);
@@ -49,8 +49,8 @@ fn an_open_program_opens_every_family_but_the_private_ones() {
     assert_valid(&plan, "");
     assert!(plan.is_open);
     expect![[r#"
-         0 _t.k = In.k <- [] @0 standing
-         1 Out.k = _t.k <- [0] @1 standing names
+        0  _t.k = In.k <- [] @0 standing
+        1  Out.k = _t.k <- [0] @1 standing names
     "#]]
     .assert_eq(&outline(&plan));
     assert!(compile("Out = _t : 'x'").is_err());

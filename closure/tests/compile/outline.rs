@@ -10,7 +10,7 @@ pub fn outline(plan: &Plan) -> String {
             names.map(|name| show(plan, rule, name)).collect::<Vec<_>>().join(" ")
         };
         let depth = std::iter::successors(rule.within, |&level| plan.rules[level].within).count();
-        let mut line = format!("{id:2} {}", "  ".repeat(depth));
+        let mut line = format!("{id:<2} {}", "  ".repeat(depth));
         line += &match &rule.code {
             Code::Loop { end } => format!("while ..{end}"),
             _ if rule.results.is_empty() => "()".to_owned(),

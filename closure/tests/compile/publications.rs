@@ -34,14 +34,14 @@ fn published_closures_see_the_publisher_the_params_and_the_code_files() {
         "_x.i = @liver.fq @parts : tool for i in 0..N;
          Table.0 = _x.* Other @done : 'x';
          @many = @parts.* : 'x';
-         @r = @many Table.0 : system.cat",
+         @r = @many Table.0 : system.cat for depth in 3, n in depth..4",
     )
     .unwrap();
     expect![[r#"
-         0 _x.i = @liver.fq @parts.* <- [][] @0
-         1 Table.0 = _x.* Other @done <- [0][][] @1 names
-         2 @many.* = @parts.* <- [] @2
-         3 @r = @many.* Table.0 <- [2][1] @3
+        0  _x.i = @liver.fq @parts.* <- [][] @0
+        1  Table.0 = _x.* Other @done <- [0][][] @1 names
+        2  @many.* = @parts.* <- [] @2
+        3  @r = @many.* Table.0 <- [2][1] @3
     "#]]
     .assert_eq(&outline(&plan));
     let roles =
@@ -78,13 +78,13 @@ fn loops_unlinks_and_empty_texts_may_be_published() {
     let text = "_n = @done : system.link; while (_go = _n : 'x') ( _n = _n @done : m = 'x' )
                 () = _n Table : system.'unlink Table; Table = _n : system.link; @r = Table : system.link'";
     expect![[r#"
-         0 _n = @done <- [] @0
-         1 while ..4 <- [0] @1
-         2   _go = _n <- [] @0
-         3   _n = _n @done <- [][] @1
-         4 ~gate = _n Table <- [0, 1][] @2 unlink[1]
-         5 Table' = _n ~gate <- [0, 1][4] @3
-         6 @r = Table' ~gate <- [5][4] @4
+        0  _n = @done <- [] @0
+        1  while ..4 <- [0] @1
+        2    _go = _n <- [] @0
+        3    _n = _n @done <- [][] @1
+        4  ~gate = _n Table <- [0, 1][] @2 unlink[1]
+        5  Table' = _n ~gate <- [0, 1][4] @3
+        6  @r = Table' ~gate <- [5][4] @4
     "#]]
     .assert_eq(&outline(&published(&program(), text).unwrap()));
     assert!(published(&program(), "\u{feff}# Nothing.\r\n").unwrap().rules.is_empty());
@@ -110,6 +110,7 @@ fn a_refusal_gives_each_line_and_its_text() {
         "@done : 'x'",
         "@r : 'x';\n@r : 'x'",
         "@r : 'x' for i in 0..2",
+        "@r = Table.i : 'x'",
         "@many = @done : system.link",
         "while (_go : 'x') ( @r : 'x' )",
         "while (_go = @parts : 'x') ()",
@@ -170,9 +171,15 @@ fn a_refusal_gives_each_line_and_its_text() {
         line 2: `@r` is made twice
           | @r : 'x'
           help: a name has one maker
-        line 1: `@r` would be made once for each `i`
+        line 1: `@r` would be made once for each binding
           | @r : 'x' for i in 0..2
-          help: make private names, and gather them in a rule without variables
+          help: make private names, and gather them in one closure
+        line 1: two closures make `@r`: <published by main.ride:2>:1 with i = 0, and <published by main.ride:2>:1 with i = 1
+          | @r : 'x' for i in 0..2
+          help: the name must differ for each binding: give every variable a segment of its own
+        line 1: `@r` would be made once for each binding
+          | @r = Table.i : 'x'
+          help: make private names, and gather them in one closure
         line 1: `link` makes one block, not a scatter
           | @many = @done : system.link
           help: a variable gives one closure for each block, as in `B.i = A.i`

@@ -32,14 +32,14 @@ fn a_search_waits_for_the_labelled_rules_that_do_not_wait_for_it() {
          All = find.'hot' find.'summary' : 'x' a b with label = 'all'",
     );
     expect![[r#"
-         0 A @0
-         1 Plain @1
-         2 while ..5 <- [] @2
-         3   Go @0
-         4   B @1
-         5 Hot = find.'hot'.* <- [0, 2] @3
-         6 C = Hot <- [5] @4
-         7 All = find.'hot'.* find.'summary'.* <- [0, 2, 5, 6][0, 2, 5, 6] @5
+        0  A @0
+        1  Plain @1
+        2  while ..5 <- [] @2
+        3    Go @0
+        4    B @1
+        5  Hot = find.'hot'.* <- [0, 2] @3
+        6  C = Hot <- [5] @4
+        7  All = find.'hot'.* find.'summary'.* <- [0, 2, 5, 6][0, 2, 5, 6] @5
     "#]]
     .assert_eq(&outline(&plan));
     assert_eq!(

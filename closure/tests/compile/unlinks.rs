@@ -20,12 +20,12 @@ fn statements_wait_for_the_gate_and_make_new_names() {
          Old = S.0 Out : 'x'",
     );
     expect![[r#"
-         0 S.i @0
-         1 ~gate = S.0 S.1 S.2 <- [0][0][0] @1 unlink[0, 1]
-         2 S'.0 S'.1 = S.2 ~gate <- [0][1] @2
-         3 Out = S'.0 S.2 ~gate S'.1 S.2 ~gate <- [2][0][1][2][0][1] @3
-         4 Note = ~gate <- [1] @4
-         5 Old = S.0 Out <- [0][3] @5
+        0  S.i @0
+        1  ~gate = S.0 S.1 S.2 <- [0][0][0] @1 unlink[0, 1]
+        2  S'.0 S'.1 = S.2 ~gate <- [0][1] @2
+        3  Out = S'.0 S.2 ~gate S'.1 S.2 ~gate <- [2][0][1][2][0][1] @3
+        4  Note = ~gate <- [1] @4
+        5  Old = S.0 Out <- [0][3] @5
     "#]]
     .assert_eq(&outline(&plan));
     assert_eq!(plan.rules.iter().map(|rule| rule.line).collect::<Vec<_>>(), [1, 2, 3, 4, 5, 6]);
@@ -60,14 +60,14 @@ fn statements_run_over_the_variables_of_their_unlink() {
          () = In.s : system.'''unlink In.s; In.s : 'x'; V.s.t = In.s T.t : 'x' '''",
     );
     expect![[r#"
-         0 T.i @0
-         1 In.* @1
-         2 ~gate.(…) = T.(…) <- [0] @2 unlink[0]
-         3 T'.(…) = ~gate.(…) <- [2] @3
-         4 U.(…).j = T.(…) ~gate.(…) <- [0][2] @4
-         5 ~gate.s = In.s <- [1] @5 unlink[0] standing
-         6 In'.s = ~gate.s <- [5] @6 standing
-         7 V.s.t = In'.s T.t ~gate.s <- [6][0][5] @7 standing
+        0  T.i @0
+        1  In.* @1
+        2  ~gate.(…) = T.(…) <- [0] @2 unlink[0]
+        3  T'.(…) = ~gate.(…) <- [2] @3
+        4  U.(…).j = T.(…) ~gate.(…) <- [0][2] @4
+        5  ~gate.s = In.s <- [1] @5 unlink[0] standing
+        6  In'.s = ~gate.s <- [5] @6 standing
+        7  V.s.t = In'.s T.t ~gate.s <- [6][0][5] @7 standing
     "#]]
     .assert_eq(&outline(&plan));
     assert_eq!(closures(&plan, 4), ["U.0.0", "U.0.1", "U.2.0", "U.2.1"]);
@@ -85,16 +85,16 @@ fn a_name_that_is_only_in_part_unlinked_is_relayed() {
            Star = S.* : 'x' '''",
     );
     expect![[r#"
-         0 S.i @0
-         1 ~gate = S.0 S.1 <- [0, 4][0, 4] @1 unlink[0, 1] recursive
-         2 ~S.j = ~gate <- [1] @1 recursive
-         3 S'.j = ~S.j <- [2] @2 hidden
-         4 S.j = ~S.j <- [2] @1 recursive hidden
-         5 ~S.segment1 = S'.segment1 ~gate <- [3][1] @3 hidden
-         6 ~S.segment1 = S.segment1 ~gate <- [0, 4][1] @4 hidden
-         7 Range = ~S.(0..4) ~gate <- [5, 6][1] @5
-         8 New = S'.(0..2) ~gate <- [3][1] @6
-         9 ~S.segment1 = S'.segment1 ~gate <- [3][1] @7 standing hidden
+        0  S.i @0
+        1  ~gate = S.0 S.1 <- [0, 4][0, 4] @1 unlink[0, 1] recursive
+        2  ~S.j = ~gate <- [1] @1 recursive
+        3  S'.j = ~S.j <- [2] @2 hidden
+        4  S.j = ~S.j <- [2] @1 recursive hidden
+        5  ~S.segment1 = S'.segment1 ~gate <- [3][1] @3 hidden
+        6  ~S.segment1 = S.segment1 ~gate <- [0, 4][1] @4 hidden
+        7  Range = ~S.(0..4) ~gate <- [5, 6][1] @5
+        8  New = S'.(0..2) ~gate <- [3][1] @6
+        9  ~S.segment1 = S'.segment1 ~gate <- [3][1] @7 standing hidden
         10 ~S.segment1 = S.segment1 ~gate <- [0, 4][1] @8 standing hidden
         11 Star = ~S.* ~gate <- [9, 10][1] @9
     "#]]
@@ -114,16 +114,16 @@ fn unlinks_nest_and_may_hold_or_stand_in_a_loop() {
              D = A : 'x' '''"#,
     );
     expect![[r#"
-         0 A B @0
-         1 ~gate = A <- [0] @1 unlink[0]
-         2 A' = ~gate <- [1] @2
-         3 ~gate = A' B ~gate <- [2][0][1] @3 unlink[0, 1]
-         4 A'' B' = ~gate <- [3] @4
-         5 C = A'' B' ~gate <- [4][4][3] @5
-         6 while ..13 <- [0, 1, 2] @6
-         7   Go = A' ~gate <- [][] @0
-         8   A' = A' B <- [][] @1
-         9   T @2
+        0  A B @0
+        1  ~gate = A <- [0] @1 unlink[0]
+        2  A' = ~gate <- [1] @2
+        3  ~gate = A' B ~gate <- [2][0][1] @3 unlink[0, 1]
+        4  A'' B' = ~gate <- [3] @4
+        5  C = A'' B' ~gate <- [4][4][3] @5
+        6  while ..13 <- [0, 1, 2] @6
+        7    Go = A' ~gate <- [][] @0
+        8    A' = A' B <- [][] @1
+        9    T @2
         10   ~gate = T <- [9] @3 unlink[0]
         11   T' = ~gate <- [10] @4
         12   U = T' A' ~gate <- [11][][10] @5

@@ -128,7 +128,7 @@ impl Plan {
         require(results().all(can_be_made), "a result is of a family that cannot be made here")?;
         let ends_in_gate = |group: &Vec<Template>| group.last().is_some_and(|last| self.is_gate(last));
         require(!rule.gate || rule.alternatives.iter().all(ends_in_gate), "a gate is missing")?;
-        require(!rule.hidden || rule.code == Code::Link, "a hidden rule is no link")?;
+        require(!rule.hidden || matches!(rule.code, Code::Link | Code::Load(_)), "a hidden rule has code")?;
         if rule.within.is_some() && !matches!(rule.code, Code::Loop { .. }) {
             require(rule.round().is_some() && !rule.is_standing(), "its variables do not fit a loop")?;
             require(!rule.inputs().chain(results()).any(Template::has_star), "a `*` stands in a loop")?;

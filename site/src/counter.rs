@@ -10,7 +10,7 @@ use crate::desk::{Answer, Ask, Asker};
 use crate::ledger::{Command, Entry};
 use crate::memory::{find_result, not_held};
 use crate::message::Message;
-use crate::{Control, Effect, JobId, JobStatus, Reply, Request, Seen, Site, codec};
+use crate::{BlockState, Control, Effect, Explanation, JobId, JobStatus, Reply, Request, Seen, Site, codec};
 
 /// Past this size of the log and a submission together, it is refused: a snapshot must fit in one message.
 const LEDGER_BYTES_MAX: u64 = 512 << 20;
@@ -246,9 +246,16 @@ impl Site {
                 find.job.map(entry).transpose()?;
                 Err(ranked(0, Reply::Done))
             }
-            Request::Why { job, .. } => {
-                entry(job)?;
-                Err(ranked(1, Reply::Refused(format!("no node remembers the closures of job {job}"))))
+            Request::Why { job, name } => {
+                let held_by =
+                    entry(job)?.ending.as_ref().map_or(Vec::new(), |results| results.holders(&name));
+                Err(match held_by.is_empty() {
+                    true => ranked(1, Reply::Refused(format!("no node remembers the closures of job {job}"))),
+                    false => ranked(
+                        1,
+                        Reply::Why(Explanation { held_by, ..Explanation::new(&name, BlockState::Made) }),
+                    ),
+                })
             }
         }
     }

@@ -155,18 +155,7 @@ impl Memory {
     /// that are over say nothing of it. What absent nodes knew is gone.
     pub fn why(&self, typed: &TypedName, view: &View, live: Vec<Fate>, is_looping: bool) -> Answer {
         let gone = self.homes.iter().any(|&home| view.rank(home).is_none());
-        let mut explanation = Explanation {
-            name: typed.to_string(),
-            state: BlockState::Unknown,
-            closures: Vec::new(),
-            node: None,
-            inputs: Vec::new(),
-            waits_for: Vec::new(),
-            size: None,
-            elapsed: None,
-            fault: None,
-            held_by: Vec::new(),
-        };
+        let mut explanation = Explanation::new(typed, BlockState::Unknown);
         let names = self.names(typed);
         let skipped =
             self.skipped.iter().any(|pattern| names.iter().any(|name| pattern.overlaps(&name.into())));
@@ -293,6 +282,25 @@ impl Memory {
     }
 }
 
+impl Explanation {
+    pub(crate) fn new(name: &TypedName, state: BlockState) -> Self {
+        let [closures, inputs, waits_for, held_by] = Default::default();
+        let (node, size, elapsed, fault) = Default::default();
+        Self {
+            name: name.to_string(),
+            state,
+            closures,
+            node,
+            inputs,
+            waits_for,
+            size,
+            elapsed,
+            fault,
+            held_by,
+        }
+    }
+}
+
 impl Written {
     fn explain(&self, explanation: &mut Explanation, name: &TypedName) -> BlockState {
         match self {
@@ -367,6 +375,18 @@ pub(crate) fn find_result<'a>(
         .chain(saved)
         .find(|known| known.0 == name)
         .map(|known| known.1)
+}
+
+pub(crate) const KEEP_HOLDS: &str = "`with keep`, until the job is cleaned";
+
+/// What keeps one of these names' blocks for the user.
+pub(crate) fn holders(saves: &[(Name, Save)], kept: &[(Name, Block)], names: &[Name]) -> Vec<String> {
+    let keep = kept.iter().any(|(name, _)| names.contains(name)).then(|| KEEP_HOLDS.to_owned());
+    let saves = saves.iter().filter(|(name, _)| names.contains(name));
+    keep.into_iter()
+        .chain(saves.map(|(_, save)| format!("its save to {}", save.path)))
+        .take(NAMES_SHOWN_MAX)
+        .collect()
 }
 
 pub(crate) fn not_held(typed: &TypedName) -> Answer {

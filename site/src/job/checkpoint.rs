@@ -34,6 +34,10 @@ const WEIGHTS: (u64, u64) = (1000, 1_000_000);
 /// Copying its stored blocks may take this part of the time since the last, or concern so many bytes.
 const TIME_DIVISOR: f64 = 20.0;
 const STORED_BYTES_MIN: f64 = 16e6;
+/// A loop frees the state of all its earlier rounds, so without a checkpoint the loss of one block repeats them all.
+/// A job that has one therefore takes a checkpoint after this part of its closures so far, and after at least so many.
+const LOOP_DIVISOR: u64 = 8;
+const LOOP_CLOSURES_MIN: u64 = 32;
 const EARLY_TRIES_MAX: u32 = 16;
 const ENCODED_BYTES_MAX: usize = 64 << 20;
 
@@ -144,13 +148,8 @@ impl Checkpoint {
 }
 
 impl Cadence {
-    pub fn new(env: &Env<'_>) -> Self {
-        Self {
-            last: (0, env.now),
-            interval: env.core.config.tuning.checkpoint_closures,
-            refused: None,
-            state: State::Idle,
-        }
+    pub fn new(env: &Env<'_>, wiring: &Wiring) -> Self {
+        Self { last: (0, env.now), interval: interval(env, wiring, 0), refused: None, state: State::Idle }
     }
 
     pub fn follow(&mut self, logged: u64, is_copying: bool) {
@@ -219,7 +218,7 @@ impl Job {
                         env.branch("a checkpoint is taken");
                         env.propose(self.id, JobNews::Checkpoint(snapshot.into()));
                         (*last, *state) = ((ended, env.now), State::Logging(epoch));
-                        *interval = env.core.config.tuning.checkpoint_closures;
+                        *interval = self::interval(env, &self.wiring, ended);
                     }
                     None => (*interval, *state) = (interval.saturating_add(ended - last.0), State::Logged),
                 }
@@ -371,4 +370,10 @@ impl Job {
         let (generation, blocks) = (self.id.generation, blocks.into_values().collect());
         Some(Snapshot { generation, epoch, format: codec::PROTOCOL_VERSION, bytes, blocks })
     }
+}
+
+/// How many closures must end before the next checkpoint, when so many have.
+fn interval(env: &Env<'_>, wiring: &Wiring, ended: u64) -> u64 {
+    let longest = env.core.config.tuning.checkpoint_closures;
+    if wiring.has_loops() { (ended / LOOP_DIVISOR).max(LOOP_CLOSURES_MIN).min(longest) } else { longest }
 }

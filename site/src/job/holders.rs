@@ -8,25 +8,20 @@ use super::lexicon::spell;
 use super::tie::Form;
 use super::work::{Action, Closure, Work};
 use crate::Input;
-use crate::memory::NAMES_SHOWN_MAX;
+use crate::memory::{KEEP_HOLDS, NAMES_SHOWN_MAX, holders};
 
 impl Job {
     /// Each is a phrase.
     pub(super) fn holders(&self, name: &Name) -> Vec<String> {
-        let (plan, mut holders) = (&self.wiring.plan, Vec::new());
         if !self.is_live() {
-            return holders;
+            return Vec::new();
         }
-        let common = self.commons.get(name).filter(|item| item.lease.is_some());
-        if common.is_some_and(|item| item.marks.keep) || self.memory.kept.iter().any(|(kept, _)| kept == name)
-        {
-            holders.push("`with keep`, until the job is cleaned".to_owned());
-        }
+        let (plan, common) = (&self.wiring.plan, self.commons.get(name).filter(|item| item.lease.is_some()));
+        let mut holders = holders(&self.memory.saves, &self.memory.kept, std::slice::from_ref(name));
+        holders.extend(common.filter(|item| item.marks.keep).map(|_| KEEP_HOLDS.to_owned()));
         if common.is_some() && *plan.role(name.family) == Role::Open {
             holders.push("its open family, until the job ends or it is unlinked".to_owned());
         }
-        let saves = self.memory.saves.iter().filter(|(saved, _)| saved == name);
-        holders.extend(saves.map(|(_, save)| format!("its save to {}, until the job is cleaned", save.path)));
         holders.extend(self.loops_holding(name).into_iter().map(|(place, _)| format!("the loop at {place}")));
         self.shard.held(&self.wiring, Level::default(), name, |rule, binding, _| {
             holders.push(match binding {

@@ -116,7 +116,7 @@ impl Job {
             conductor: Conductor::new(&job.wiring, env.has_bug(PlantedBug::SingleWave)),
             carried: None,
             pace: Pace::new(env.now),
-            cadence: Cadence::new(env),
+            cadence: Cadence::new(env, &job.wiring),
             version: 1,
             fail_fast: submission.fail_fast,
             bare_status: entry.bare_status(job.id.job),

@@ -11,8 +11,9 @@ use ride_overlay::{NodeId, View};
 use serde::{Deserialize, Serialize};
 
 use crate::block::Custody;
+use crate::memory::holders;
 use crate::stock::Term;
-use crate::{Addition, Block, JobStatus, Save, Stored};
+use crate::{Addition, Block, JobStatus, Save, Stored, TypedName};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Deposit {
@@ -52,6 +53,13 @@ pub(crate) struct Results {
     pub families: Vec<String>,
     pub saves: Vec<(Name, Save)>,
     pub kept: Vec<(Name, Block)>,
+}
+
+impl Results {
+    /// What keeps a block after the job.
+    pub fn holders(&self, typed: &TypedName) -> Vec<String> {
+        holders(&self.saves, &self.kept, &typed.resolve(&self.families))
+    }
 }
 
 impl Deposit {

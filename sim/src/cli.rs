@@ -14,8 +14,10 @@ use clap::{ArgAction, Args, Parser, ValueEnum};
 use ride_closure::Host;
 use serde_json::json;
 
+use crate::identity::spell_typed;
 use crate::{
-    Choices, Faults, Program, Report, SMALL_WORLD_NODES_MAX, Scenario, print_trace, shrink, simulate,
+    Addition, Choices, Faults, Program, Report, SMALL_WORLD_NODES_MAX, Scenario, print_trace, shrink,
+    simulate,
 };
 
 const NODES_MAX: i64 = 65_536;
@@ -236,19 +238,36 @@ fn setting_of(scenario: &Scenario) -> String {
             spec.resumes.map(|earlier| format!(" after terminal {earlier}'s job, which it resumes")),
             spec.cancel_after.map(|delay| format!(", cancelled after {delay:?}")),
             spec.suspension.map(|(after, lasts)| format!(", suspended after {after:?} for {lasts:?}")),
+            spec.close_after.map(|delay| format!(", closed after {delay:?}")),
+            (!spec.searches.is_empty()).then(|| format!(", searched after {:?}", spec.searches)),
             spec.fail_fast.then(|| ", failing fast".to_owned()),
         ];
         let traits: String = traits.into_iter().flatten().collect();
         let _ = writeln!(
             text,
-            "Terminal {position} submits to node-{} at {:?}{traits}:",
-            spec.node, spec.submit_at
+            "Terminal {position} submits{} to node-{} at {:?}{traits}:",
+            if spec.program.plan.is_open { " an open job" } else { "" },
+            spec.node,
+            spec.submit_at
         );
-        for (line, number) in spec.program.text.lines().zip(1..).filter(|_| spec.resumes.is_none()) {
-            let _ = writeln!(text, "{number:4}  {line}");
+        if spec.resumes.is_none() {
+            text += &numbered(&spec.program);
+        }
+        for (position, visit) in spec.visits.iter().enumerate() {
+            let _ = write!(text, "Addition {position}, at node-{} after {:?}:", visit.node, visit.after);
+            text += &match &visit.addition {
+                Addition::Put { name, path } => {
+                    format!(" put {} {path}\n", spec.program.plan.show(&spell_typed(name)))
+                }
+                Addition::Program(program) => format!("\n{}", numbered(program)),
+            };
         }
     }
     text
+}
+
+fn numbered(program: &Program) -> String {
+    program.text.lines().zip(1..).map(|(line, number)| format!("{number:4}  {line}\n")).collect()
 }
 
 fn clusters(scenario: &Scenario) -> usize {

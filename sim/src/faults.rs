@@ -42,6 +42,8 @@ pub enum Cue {
     Starts(u64),
     /// A terminal hears that its job is admitted.
     Admission,
+    /// A terminal hears that an open job has taken its addition.
+    Addition,
     /// A site takes up a job's second or later generation.
     Recovery,
     /// A site gives its part of a checkpoint.

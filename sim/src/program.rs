@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use ride_closure::{Diagnostics, Host, MemoryHost, Plan};
+use ride_closure::{Compiled, Diagnostics, Host, MemoryHost, Plan, compile, compile_open, parse_name};
+use ride_site::TypedName;
 
 use crate::evaluate::{TooLarge, evaluate};
 
 /// The checkers keep every closure's history in memory.
 pub const CLOSURES_MAX: usize = 2_000_000;
+
+const FILE: &str = "main.ride";
 
 #[derive(Clone, Debug)]
 pub struct Program {
@@ -18,7 +21,16 @@ pub struct Program {
     /// About how many closures it has.
     pub closures: usize,
     /// The disk that it was compiled on, if that is in memory, so that it can be edited and compiled again.
-    pub(crate) disk: Option<MemoryHost>,
+    disk: Option<MemoryHost>,
+}
+
+/// What a terminal brings to an open job.
+#[derive(Clone, Debug)]
+pub enum Addition {
+    /// Files under `large/` are large.
+    Put { name: TypedName, path: String },
+    /// It is compiled as an open job is.
+    Program(Program),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -36,15 +48,36 @@ impl Program {
         sets: &[(String, String)],
         host: &mut dyn Host,
     ) -> Result<Self, ProgramError> {
-        let compiled = ride_closure::compile(file, text, sets, host).map_err(ProgramError::Refused)?;
-        let closures = evaluate(&compiled.plan, None, CLOSURES_MAX)?.closures.len();
-        Ok(Self {
-            text: text.to_owned(),
-            plan: compiled.plan.into(),
-            loads: compiled.loads,
-            closures,
-            disk: None,
-        })
+        Self::new(text, compile(file, text, sets, host), None, CLOSURES_MAX)
+    }
+
+    pub fn in_memory(text: &str, mut disk: MemoryHost) -> Result<Self, ProgramError> {
+        Self::new(text, compile(FILE, text, &[], &mut disk), Some(disk), CLOSURES_MAX)
+    }
+
+    /// The program of an open job, or one to add to it.
+    pub fn open(file: &str, text: &str, mut disk: MemoryHost) -> Result<Self, ProgramError> {
+        Self::new(text, compile_open(file, text, &[], &mut disk), Some(disk), CLOSURES_MAX)
+    }
+
+    /// The same program with another text, unless that is refused or far larger, as a loop without its step is.
+    pub(crate) fn edited(&self, text: &str) -> Option<Self> {
+        let mut disk = self.disk.clone()?;
+        let compile = if self.plan.is_open { compile_open } else { compile };
+        Self::new(text, compile(&self.plan.file, text, &[], &mut disk), Some(disk), self.closures * 4 + 500)
+            .ok()
+    }
+
+    fn new(
+        text: &str,
+        compiled: Result<Compiled, Diagnostics>,
+        disk: Option<MemoryHost>,
+        limit: usize,
+    ) -> Result<Self, ProgramError> {
+        let Compiled { plan, loads, .. } = compiled.map_err(ProgramError::Refused)?;
+        let plan = Arc::new(plan);
+        let closures = evaluate(&plan, &[], None, limit)?.closures.len();
+        Ok(Self { text: text.to_owned(), plan, loads, closures, disk })
     }
 
     /// Where the simulated terminal finds the code files. They count as large.
@@ -52,8 +85,16 @@ impl Program {
         self.plan.code_files.iter().map(|file| format!("large/{}", file.path))
     }
 
-    pub fn in_memory(text: &str, mut disk: MemoryHost) -> Result<Self, ProgramError> {
-        let program = Self::compile("main.ride", text, &[], &mut disk)?;
-        Ok(Self { disk: Some(disk), ..program })
+    /// All that goes with it when it is submitted.
+    pub(crate) fn paths(&self) -> Vec<String> {
+        self.code_paths().chain(self.loads.iter().cloned()).collect()
+    }
+}
+
+impl Addition {
+    /// `name` is as a user types it, and must be one.
+    pub fn put(name: &str, path: &str) -> Self {
+        let (family, segments) = parse_name(name).unwrap_or_else(|error| panic!("{error}"));
+        Self::Put { name: TypedName { family, segments }, path: path.to_owned() }
     }
 }

@@ -9,7 +9,8 @@ use ride_site::{JobStatus, Step};
 
 use crate::Scenario;
 use crate::check::{self, Checker, Violation, Violations};
-use crate::world::{Terminal, World};
+use crate::identity::Closure;
+use crate::world::{Terminal, Verdict, World};
 
 #[derive(Clone, Debug)]
 pub struct Report {
@@ -23,6 +24,8 @@ pub struct Report {
     pub branches: BTreeMap<&'static str, u64>,
     /// The most bytes that all stores held at once.
     pub stored_bytes_peak: u64,
+    /// The most bytes that all books held, of the moments at which that was looked at.
+    pub book_bytes_peak: usize,
     /// A hash of the time, place and size of every flush and packet, and of every closure that started.
     pub trace_digest: String,
 }
@@ -38,6 +41,8 @@ pub struct JobReport {
     pub replayed: usize,
     /// How often a driver ran a closure that had succeeded before.
     pub reruns: usize,
+    /// For each of its visits: whether the addition was taken.
+    pub taken: Vec<bool>,
 }
 
 #[derive(Clone, Debug)]
@@ -68,7 +73,7 @@ pub fn simulate(scenario: &Scenario) -> Report {
             panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         found.add(Checker::Driver, format!("at {:?}, a panic: {}", world.now, text.unwrap_or("no message")));
     }
-    let jobs = world.terminals.iter().map(|terminal| JobReport::new(&world, terminal));
+    let jobs = world.terminals[..scenario.jobs.len()].iter().map(|terminal| JobReport::new(&world, terminal));
     let nodes = world.nodes.iter().enumerate().map(|(position, node)| NodeReport {
         id: node.member.id,
         links: node.traffic.peers.len(),
@@ -84,6 +89,7 @@ pub fn simulate(scenario: &Scenario) -> Report {
         faults: world.storm.blows.iter().map(|blow| blow.at).collect(),
         branches: world.history.branches.clone(),
         stored_bytes_peak: world.stored_bytes_peak,
+        book_bytes_peak: world.book_bytes_peak,
         trace_digest: world.digest.finalize().to_hex()[..32].to_owned(),
     }
 }
@@ -91,14 +97,19 @@ pub fn simulate(scenario: &Scenario) -> Report {
 impl JobReport {
     fn new(world: &World, terminal: &Terminal) -> Self {
         let (status, ended_at) = (terminal.status.clone(), terminal.ended_at);
-        let mut report = Self { status, ended_at, starts: Vec::new(), replayed: 0, reruns: 0 };
+        let taken = world.visitors(terminal.spec).map(|(_, visitor)| visitor.verdict == Some(Verdict::Taken));
+        let mut report =
+            Self { status, ended_at, starts: Vec::new(), replayed: 0, reruns: 0, taken: taken.collect() };
+        let plan = &world.scenario.jobs[terminal.spec].program.plan;
         let Some(history) = terminal.job.map(|job| world.history.job(job)) else { return report };
         let mut earlier = BTreeSet::new();
         for generation in history.generations.values() {
             let mut closures = Vec::new();
             for (at, node, step) in &generation.steps {
-                if let Step::Started { rule, binding, .. } | Step::Recalled { rule, binding, .. } = step {
-                    closures.push((rule, binding));
+                if let Step::Started { rule, lineage, binding, .. }
+                | Step::Recalled { rule, lineage, binding, .. } = step
+                {
+                    closures.push(Closure::noted(plan, *rule, lineage.as_ref(), binding));
                     report.starts.extend(matches!(step, Step::Started { .. }).then_some((*at, *node)));
                 }
             }

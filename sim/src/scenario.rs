@@ -6,8 +6,8 @@ use fastrand::Rng;
 use ride_site::{PlantedBug, Tuning};
 
 use crate::faults::{Cue, Fault, Faults, Harm, Target};
-use crate::generate::generate;
-use crate::program::{Program, ProgramError};
+use crate::generate::{BadProgram, generate};
+use crate::program::{Addition, Program};
 
 /// Larger worlds begin as one view, and measure their packets without really encoding them.
 pub const SMALL_WORLD_NODES_MAX: usize = 16;
@@ -51,6 +51,21 @@ pub struct JobSpec {
     /// How long after its admission it is suspended, and for how long.
     pub suspension: Option<(Duration, Duration)>,
     pub fail_fast: bool,
+    /// What other terminals bring to it, if it is open.
+    pub visits: Vec<Visit>,
+    /// An open job is closed so long after its admission, if its visitors have not all had their answers by then.
+    pub close_after: Option<Duration>,
+    /// How long after its admission its terminal lists its names. With any, it does so once more in the end.
+    pub searches: Vec<Duration>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Visit {
+    pub addition: Addition,
+    /// A position in [`Scenario::nodes`].
+    pub node: usize,
+    /// Counts from the job's admission.
+    pub after: Duration,
 }
 
 /// What links and processors are like.
@@ -85,13 +100,6 @@ pub struct Choices {
     pub nodes: Option<usize>,
     pub clusters: Option<usize>,
     pub faults: Faults,
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("the generated program was refused:\n{text}\n{error}")]
-pub struct BadProgram {
-    text: String,
-    error: ProgramError,
 }
 
 impl Scenario {
@@ -133,6 +141,9 @@ impl Scenario {
             cancel_after,
             suspension,
             fail_fast: false,
+            visits: Vec::new(),
+            close_after: None,
+            searches: Vec::new(),
         })
     }
 
@@ -166,6 +177,13 @@ impl Scenario {
         }
         let closures = scenario.jobs.iter().map(|job| job.program.closures as u64).sum();
         scenario.faults = choices.faults.draw(&mut rng, count, clusters, closures);
+        if scenario.jobs.iter().any(|job| !job.visits.is_empty()) {
+            scenario
+                .faults
+                .iter_mut()
+                .filter(|_| rng.u32(0..100) < 35)
+                .for_each(|fault| fault.cue = Cue::Addition);
+        }
         scenario.heals_after = Duration::from_millis(pick(&mut rng, &[0, 2000, 8000, 20_000]));
         Ok(scenario)
     }
@@ -174,15 +192,25 @@ impl Scenario {
         let count = self.nodes.len();
         for _ in 0..pick(programs, &[1, 1, 1, 1, 2, 3]) {
             let deadly = programs.u32(0..100) < 3 && faults.has_crashes();
-            let (text, disk) = generate(programs, deadly);
-            let program = Program::in_memory(&text, disk).map_err(|error| BadProgram { text, error })?;
-            let job = self.submit(program, rng.usize(0..count), moment(rng));
+            let generated = generate(programs, deadly)?;
+            // Only a world without a cache shows when blocks are freed.
+            if generated.lingers {
+                (self.disks.room, self.tuning.checkpoint_closures) =
+                    (0, Tuning::default().checkpoint_closures);
+            }
+            let job = self.submit(generated.program, rng.usize(0..count), moment(rng));
+            let visit = |addition| Visit { addition, node: rng.usize(0..count), after: moment(rng) };
+            job.visits = generated.additions.into_iter().map(visit).collect();
+            job.searches = (0..pick(rng, &[0, 0, 0, 1, 2])).map(|_| moment(rng)).collect();
+            job.close_after = (job.program.plan.is_open && rng.u32(0..100) < 10).then(|| moment(rng));
             job.cancel_after = (rng.u32(0..100) < 4).then(|| moment(rng));
             job.suspension = (rng.u32(0..100) < 8).then(|| (moment(rng), moment(rng) * 4));
             job.fail_fast = rng.u32(0..100) < 6;
         }
         if rng.u32(0..100) < 12 {
-            self.submit(self.jobs[0].program.clone(), rng.usize(0..count), moment(rng)).resumes = Some(0);
+            let JobSpec { program, visits, .. } = self.jobs[0].clone();
+            let again = self.submit(program, rng.usize(0..count), moment(rng));
+            (again.resumes, again.visits) = (Some(0), visits);
         }
         Ok(())
     }
@@ -230,7 +258,7 @@ impl Disks {
         Self {
             write: Duration::from_micros(pick(rng, &[5, 20, 300])),
             sync: Duration::from_micros(pick(rng, &[100, 1000, 1000, 15_000])),
-            room: pick(rng, &[100_000, 1 << 30, 1 << 40]),
+            room: pick(rng, &[0, 100_000, 1 << 30, 1 << 40]),
         }
     }
 }

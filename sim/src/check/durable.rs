@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use ride_closure::Plan;
 use ride_site::{JobId, JobState, Stored};
 
-use super::history::Record;
+use super::results::Trial;
 use super::{Checker, Violations};
 use crate::code::{self, Content};
 use crate::world::{Terminal, World};
@@ -88,22 +87,17 @@ impl World<'_> {
     }
 }
 
-pub fn check_outputs(
-    world: &World,
-    terminal: &Terminal,
-    plan: &Plan,
-    record: &Record,
-    found: &mut Violations,
-) {
-    let Some(status) = terminal.status.as_ref().filter(|status| status.state == JobState::Done) else {
+pub fn check_outputs(world: &World, terminal: &Terminal, trial: &Trial, found: &mut Violations) {
+    let Trial { spec, status, expected, .. } = trial;
+    if status.state != JobState::Done {
         return;
-    };
+    }
     let job = status.job;
     let Some(ending) = &world.history.job(job).ending else {
         return found.add(Checker::Durable, format!("job {job} is called done, and no voter's log has that"));
     };
     let saves = terminal.saves.iter().map(|save| (format!("the file {}", save.path), (&save.block).into()));
-    let kept = record.kept(plan).into_iter().map(|name| (plan.show(&name), record.made[&name].clone()));
+    let kept = expected.kept.iter().map(|(name, content)| (spec.program.plan.show(name), content.clone()));
     for (what, content) in saves.chain(kept) {
         if let Some(shortfall) = ending.copies.shortfall(&content) {
             found.add(Checker::Durable, format!("job {job} is done while {what} {shortfall}"));

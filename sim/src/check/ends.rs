@@ -50,6 +50,9 @@ impl World<'_> {
                         format!("{place} cannot read its job's outputs: {errand:?}"),
                     ));
                 }
+                None if matches!(errand, Errand::Get(_)) => {
+                    found.push((Checker::Durable, format!("{place} cannot read the block that it put")));
+                }
                 _ => found.push((Checker::Ends, format!("{place} never gets its answer to {errand:?}"))),
             }
         }

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ride_closure::{Name, Pattern, PatternIndex, Plan};
+use ride_closure::{Binding, Family, Name, Pattern, Plan, RuleId};
 use ride_overlay::{Life, View};
-use ride_site::{BlockId, JobId, Made, Step};
+use ride_site::{BlockId, JobId, Made, Step, Stored};
 
 use super::durable::Ending;
 use crate::code::{self, Content};
-use crate::evaluate::{Closure, Starts};
+use crate::evaluate::Start;
+use crate::identity::{Closure, canonical, canonical_pattern};
 
 #[derive(Default)]
 pub struct History {
@@ -18,6 +19,8 @@ pub struct History {
     pub branches: BTreeMap<&'static str, u64>,
     /// When a site last gave its part of a checkpoint.
     pub captured_at: Duration,
+    /// When each block left its maker's store.
+    pub freed: BTreeMap<BlockId, Duration>,
     jobs: BTreeMap<JobId, JobHistory>,
     length: u64,
 }
@@ -51,16 +54,17 @@ pub struct Run {
     pub stopped: bool,
     pub ended_at: Option<Duration>,
     /// If it succeeded, the stored blocks among its results.
-    pub made: Option<Vec<BlockId>>,
+    pub made: Option<Vec<Arc<Stored>>>,
 }
 
 /// What a generation says that its job did, with what it took over from a checkpoint.
 #[derive(Default)]
 pub struct Record {
-    pub starts: Starts,
-    pub tries: BTreeMap<Closure, u32>,
-    pub made: BTreeMap<Name, Content>,
-    pub claims: BTreeSet<(Pattern, Closure)>,
+    pub starts: BTreeMap<Closure, Start>,
+    /// Each with the loop whose last value it is.
+    pub made: BTreeMap<(Name, Option<RuleId>), Content>,
+    /// A claim to an open name has no rule, since it may have come from any of several equal closures.
+    pub claims: BTreeSet<(Pattern, Option<RuleId>, Binding)>,
 }
 
 impl History {
@@ -121,9 +125,9 @@ impl History {
 
 impl Run {
     pub fn end(&mut self, now: Duration, made: Option<&[Made]>) {
-        let ids =
-            |made: &[Made]| made.iter().flat_map(Made::blocks).filter_map(|b| Some(b.stored()?.id)).collect();
-        (self.ended_at, self.made) = (Some(now), made.map(ids));
+        let stored =
+            |made: &[Made]| made.iter().flat_map(Made::blocks).filter_map(|b| b.stored().cloned()).collect();
+        (self.ended_at, self.made) = (Some(now), made.map(stored));
     }
 }
 
@@ -137,19 +141,19 @@ impl JobHistory {
     }
 
     /// The record of the generation that the job ended with, or else of its latest.
-    pub fn last_record(&self) -> Record {
+    pub fn last_record(&self, plan: &Arc<Plan>) -> Record {
         let number = self.ending.as_ref().map(|ending| ending.generation);
         let Some(number) = number.or(self.generations.keys().last().copied()) else {
             return Record::default();
         };
-        let mut record = self.base_record(number);
+        let mut record = self.base_record(plan, number);
         let steps = self.generations.get(&number).into_iter().flat_map(|generation| &generation.steps);
-        steps.for_each(|(_, _, step)| record.add(step));
+        steps.for_each(|(_, _, step)| record.add(plan, step));
         record
     }
 
     /// What the checkpoint that a generation starts from covers.
-    pub fn base_record(&self, mut number: u64) -> Record {
+    pub fn base_record(&self, plan: &Arc<Plan>, mut number: u64) -> Record {
         let mut chain = Vec::new();
         while let Some((earlier, checkpoint)) =
             self.generations.get(&number).and_then(Generation::base).filter(|(earlier, _)| *earlier < number)
@@ -159,7 +163,7 @@ impl JobHistory {
         }
         let mut record = Record::default();
         for (generation, checkpoint) in chain.into_iter().rev() {
-            generation.covered_by(checkpoint).for_each(|step| record.add(step));
+            generation.covered_by(checkpoint).for_each(|step| record.add(plan, step));
         }
         record
     }
@@ -186,36 +190,33 @@ impl Generation {
 }
 
 impl Record {
-    pub fn add(&mut self, step: &Step) {
+    pub fn add(&mut self, plan: &Arc<Plan>, step: &Step) {
         match step {
             Step::Claimed { names, rule, binding } => {
-                self.claims.insert((names.clone(), (*rule, binding.clone())));
+                let names = canonical_pattern(plan, names);
+                let claimant = (names.family != Family::OTHER).then_some(*rule);
+                self.claims.insert((names, claimant, binding.clone()));
             }
-            Step::Started { rule, binding, inputs, remake: false, .. }
-            | Step::Recalled { rule, binding, inputs, .. } => {
-                let closure = (*rule, binding.clone());
-                *self.tries.entry(closure.clone()).or_default() +=
-                    u32::from(matches!(step, Step::Started { .. }));
-                self.starts.insert(closure, code::contents(inputs, |block| block.into()));
+            Step::Started { rule, lineage, binding, inputs, remake: false }
+            | Step::Recalled { rule, lineage, binding, inputs } => {
+                let (closure, order) =
+                    (Closure::noted(plan, *rule, lineage.as_ref(), binding), self.starts.len());
+                let inputs = code::contents(closure.rule(), inputs, |block| block.into());
+                let start = self.starts.entry(closure).or_insert_with(|| Start { order, ..Start::default() });
+                start.tries += u32::from(matches!(step, Step::Started { .. }));
+                (start.inputs, start.output) = (inputs, None);
             }
-            Step::Made { name, block, .. } => drop(self.made.insert(name.clone(), block.into())),
-            Step::Started { .. }
-            | Step::Finished { .. }
-            | Step::Admitted { .. }
-            | Step::Captured { .. }
-            | Step::Ended => {}
+            Step::Finished { rule, lineage, binding, made } => {
+                if let Some(start) =
+                    self.starts.get_mut(&Closure::noted(plan, *rule, lineage.as_ref(), binding))
+                {
+                    start.output = Some(made[..].into());
+                }
+            }
+            Step::Made { name, by, block } => {
+                drop(self.made.insert((canonical(plan, name), *by), block.into()))
+            }
+            Step::Started { .. } | Step::Admitted { .. } | Step::Captured { .. } | Step::Ended => {}
         }
-    }
-
-    /// The names of the blocks that rules with `keep` made.
-    pub fn kept(&self, plan: &Plan) -> Vec<Name> {
-        let mut patterns = PatternIndex::default();
-        for (rule, binding) in self.starts.keys().filter(|(rule, _)| plan.rules[*rule].options.keep) {
-            let names = plan.rules[*rule].results.iter().flat_map(|result| result.template.pattern(binding));
-            names.for_each(|names| patterns.insert(&names, ()));
-        }
-        let mut kept = Vec::new();
-        self.made.keys().for_each(|name| patterns.matching(name, |()| kept.push(name.clone())));
-        kept
     }
 }

@@ -2,8 +2,11 @@
 //!
 //! What depends on the moment, such as a disk's contents at an acknowledgement, is checked as the world goes.
 
+mod additions;
 mod durable;
 mod ends;
+mod found;
+mod freed;
 mod history;
 mod members;
 mod reruns;
@@ -48,6 +51,10 @@ pub enum Checker {
     Views,
     /// Blocks are where they are needed, and are gone after a clean.
     Stores,
+    /// A block of a closed family goes while its job runs.
+    Freed,
+    /// A search sees what finished before it was asked.
+    Found,
     Slots,
     /// A site's effects make sense to its driver, and it does not panic.
     Driver,
@@ -84,25 +91,30 @@ impl fmt::Display for Violation {
 /// Judges a world that has stopped.
 pub fn judge(world: &World, found: &mut Violations) {
     let mut numbers = BTreeSet::new();
-    if let Some(job) =
-        world.terminals.iter().filter_map(|terminal| terminal.job).find(|&job| !numbers.insert(job))
-    {
+    let owners = &world.terminals[..world.scenario.jobs.len()];
+    if let Some(job) = owners.iter().filter_map(|terminal| terminal.job).find(|&job| !numbers.insert(job)) {
         // Their notes cannot be told apart, so nothing else can be judged.
         return found.add(Checker::Unique, format!("two jobs have the number {job}"));
     }
-    if world.terminals.iter().all(|terminal| terminal.job.is_some()) {
+    if owners.iter().all(|terminal| terminal.job.is_some()) {
         for job in world.history.job_ids().filter(|job| !numbers.contains(job)) {
             found.add(Checker::Unique, format!("job {job} is a second one for some terminal's token"));
         }
     }
-    for (terminal, spec) in world.terminals.iter().zip(&world.scenario.jobs) {
+    for (position, terminal) in owners.iter().enumerate() {
         let Some(job) = terminal.job else { continue };
-        let (plan, record) = (&spec.program.plan, world.history.job(job).last_record());
-        unique::check(world, job, plan, found);
-        durable::check_outputs(world, terminal, plan, &record, found);
-        if let Some(status) = terminal.status.as_ref().filter(|_| terminal.ended_at.is_some()) {
-            ends::check_reasons(status, found);
-            results::compare(world, spec, terminal, status, record, found);
+        unique::check(world, job, &world.scenario.jobs[position].program.plan, found);
+        additions::check(world, position, found);
+        match world.trial(position) {
+            Some(Ok(trial)) => {
+                durable::check_outputs(world, terminal, &trial, found);
+                ends::check_reasons(trial.status, found);
+                results::compare(world, position, &trial, found);
+                freed::check(world, &trial, found);
+                self::found::check(world, terminal, &trial, found);
+            }
+            Some(Err(error)) => found.add(Checker::Results, format!("job {job}: {error}")),
+            None => {}
         }
     }
 }

@@ -7,26 +7,37 @@ use ride_site::{JobId, Step, Task};
 use super::Checker;
 use super::history::Run;
 use crate::Harm;
+use crate::identity::Closure;
 use crate::world::World;
 
 /// Within this time a receipt is on its maker's disk and with a neighbour.
 const RECEIPT_TIME: Duration = Duration::from_millis(1500);
 
+/// Only so many closures of one likeness are looked at, as an inner loop has one in each outer round.
+const ALIKE_MAX: usize = 200;
+
 impl World<'_> {
     /// Records a run that starts now, and gives its place among those of its closure.
     pub fn note_run(&mut self, node: usize, task: &Task, inputs: u64, choice: u64, deadly: bool) -> usize {
-        let closure = (task.rule, task.binding.clone());
+        let closure = Closure::of(task);
         let jobs = self.reusable_by(task.job).into_iter().chain([task.job]);
-        let earlier = jobs.filter_map(|job| self.history.job(job).runs.get(&closure)).flatten();
-        let mut hopeful = earlier.filter(|run| run.made.is_some() || run.ended_at.is_none());
+        // Closures that are alike and have the same inputs may swap their receipts.
+        let alike =
+            Closure { lineage: 0, ..closure.clone() }..=Closure { lineage: u64::MAX, ..closure.clone() };
+        let alike = jobs.flat_map(|job| self.history.job(job).runs.range(alike.clone()).take(ALIKE_MAX));
+        let earlier = alike.flat_map(|(other, runs)| {
+            let is_same = other.lineage == closure.lineage;
+            runs.iter().filter(move |run| is_same || run.inputs == inputs).map(move |run| (is_same, run))
+        });
+        let mut hopeful = earlier.filter(|(_, run)| run.made.is_some() || run.ended_at.is_none());
         // Of several runs, the checker cannot tell which one's receipt has superseded the others.
-        if let (Some(run), None) = (hopeful.next(), hopeful.next())
+        if let (Some((true, run)), None) = (hopeful.next(), hopeful.next())
             && run.inputs == inputs
             && task.plan.rules[task.rule].alternatives.len() < 2
             && self.is_current(node)
             && self.still_counts(run)
         {
-            let (closure, job) = (task.plan.show_closure(task.rule, &task.binding), task.job);
+            let job = task.job;
             let fate = run.ended_at.map_or("is running it".to_owned(), |at| format!("finished it at {at:?}"));
             let what = format!("starts {closure} of job {job} again, though node-{} {fate}", run.node);
             self.complain(Checker::Reruns, node, &what);
@@ -65,7 +76,7 @@ impl World<'_> {
         let has_receipt = ended_at > self.history.captured_at
             || self.storm.blows.is_empty()
             || self.storm.is_one_node_only();
-        let held = stays && has_receipt && blocks.iter().all(|&block| maker.disk.sound(block).is_some());
+        let held = stays && has_receipt && blocks.iter().all(|block| maker.disk.sound(block.id).is_some());
         !run.stopped && (held || blocks.is_empty() && self.storm.is_one_node_only() && outlasts_its_maker())
     }
 }

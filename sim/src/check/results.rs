@@ -7,72 +7,73 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
-use ride_closure::Plan;
+use ride_closure::{Family, Name, Plan, Role, RuleId};
 use ride_site::{JobState, JobStatus};
 
 use super::history::{Record, Run};
-use super::{Checker, Violations};
+use super::{Checker, Violations, additions};
 use crate::code::{Content, Input};
-use crate::evaluate::{Closure, Evaluation, Fate, Witness, evaluate};
-use crate::world::{Terminal, World};
+use crate::evaluate::{Evaluation, Fate, TooLarge, Witness, evaluate};
+use crate::identity::Likeness;
+use crate::world::World;
 use crate::{CLOSURES_MAX, JobSpec};
 
+/// A job that has ended, beside its evaluation.
+pub struct Trial<'a> {
+    pub spec: &'a JobSpec,
+    pub status: &'a JobStatus,
+    pub expected: Evaluation,
+    /// Whether it was ended while closures could still run.
+    pub cut_short: bool,
+    pub witness: Witness,
+    made: BTreeMap<(Name, Option<RuleId>), Content>,
+}
+
+impl World<'_> {
+    /// Evaluates the job at this position, if its terminal has seen it end.
+    pub fn trial(&self, position: usize) -> Option<Result<Trial<'_>, TooLarge>> {
+        let (spec, terminal) = (&self.scenario.jobs[position], &self.terminals[position]);
+        let status = terminal.status.as_ref().filter(|_| terminal.ended_at.is_some())?;
+        let cut_short = match status.state {
+            JobState::Cancelled => terminal.cancelled,
+            state => state == JobState::Failed && spec.fail_fast && status.closures.failed > 0,
+        };
+        let Record { starts, made, .. } = self.history.job(status.job).last_record(&spec.program.plan);
+        let witness =
+            Witness { starts, choices: choices(self, spec, status), condemned: condemned(self, status) };
+        let taken = additions::taken(self, position, cut_short);
+        let expected = evaluate(&spec.program.plan, &taken, Some(&witness), CLOSURES_MAX);
+        Some(expected.map(|expected| {
+            let cut_short = cut_short || expected.late && status.state == JobState::Failed;
+            Trial { spec, status, expected, cut_short, witness, made }
+        }))
+    }
+}
+
 /// Whatever a job did must be in the evaluation. Unless it was cut short, it must also have done all of that.
-pub fn compare(
-    world: &World,
-    spec: &JobSpec,
-    terminal: &Terminal,
-    status: &JobStatus,
-    record: Record,
-    found: &mut Violations,
-) {
-    let (plan, job) = (&*spec.program.plan, status.job);
-    let mut complain = |checker, what: String| found.add(checker, format!("job {job}: {what}"));
-    let cut_short = match status.state {
-        JobState::Cancelled => terminal.cancelled,
-        state => state == JobState::Failed && spec.fail_fast && status.closures.failed > 0,
-    };
-    let Record { starts, tries, made, .. } = record;
-    let choices = choices(world, spec, status);
-    let witness = Witness { starts, made, choices, condemned: condemned(world, plan, status) };
-    let expected = match evaluate(plan, Some(&witness), CLOSURES_MAX) {
-        Ok(expected) => expected,
-        Err(error) => return complain(Checker::Results, error.to_string()),
-    };
-    let show = |(rule, binding): &Closure| plan.show_closure(*rule, binding);
-    for closure in expected.unexcused.iter().filter(|_| !cut_short) {
-        complain(Checker::Results, format!("{} is ready, and never started", show(closure)));
-    }
-    for closure in expected.unfounded.iter().filter(|_| !cut_short) {
-        complain(Checker::History, format!("{} never ran on the inputs that it should have", show(closure)));
-    }
-    let history = world.history.job(job);
-    let undisturbed =
-        history.generations.len() == 1 && history.false_starts.is_empty() && spec.resumes.is_none();
-    for (closure, had) in &witness.starts {
-        let started = tries[closure];
-        match expected.closures.get(closure) {
-            Some(Fate::Ran { inputs, .. }) if inputs != had => {
-                let (had, inputs) = (list(plan, had), list(plan, inputs));
-                complain(Checker::History, format!("{} had {had}, not {inputs}", show(closure)));
-            }
-            Some(&Fate::Ran { tries, .. })
-                if undisturbed && (started > tries || started < tries && !cut_short) =>
-            {
-                complain(Checker::Results, format!("{} had {started} tries, not {tries}", show(closure)));
-            }
-            Some(Fate::Ran { .. }) => {}
-            fate => {
-                let what =
-                    format!("{} started with {}, but its fate is {fate:?}", show(closure), list(plan, had));
-                complain(Checker::Results, what);
-            }
-        }
-    }
+pub fn compare(world: &World, position: usize, trial: &Trial, found: &mut Violations) {
+    let Trial { spec, status, expected, cut_short, made, .. } = trial;
+    let (plan, terminal) = (&*spec.program.plan, &world.terminals[position]);
+    let mut complain = |checker, what: String| found.add(checker, format!("job {}: {what}", status.job));
+    compare_closures(world, trial, &mut complain);
     let mut differs = |what| complain(Checker::History, what);
-    differences(&witness.made, &expected.blocks, cut_short, |name| plan.show(name), &mut differs);
-    let kept = terminal.kept.iter().cloned().collect();
-    differences(&kept, &expected.blocks, true, |name| format!("the kept {}", plan.show(name)), &mut differs);
+    let show = |(name, by): &(Name, Option<RuleId>)| match by {
+        Some(by) => format!("{} below line {}", plan.show(name), plan.rules[*by].line),
+        None => plan.show(name),
+    };
+    // An open name need not reach the job's own level, and a loop need not announce a value that it left alone.
+    let is_due = |(name, by): &(Name, Option<RuleId>)| {
+        !cut_short && by.is_none() && name.family != Family::OTHER && *plan.role(name.family) == Role::Closed
+    };
+    differences(made, &expected.blocks, is_due, show, &mut differs);
+    let kept = terminal.read.iter().cloned().collect();
+    differences(
+        &kept,
+        &expected.kept,
+        |_| false,
+        |name| format!("the kept {}", plan.show(name)),
+        &mut differs,
+    );
     let saved: BTreeMap<_, _> =
         terminal.saves.iter().map(|save| (save.path.clone(), (&save.block).into())).collect();
     if saved.len() < terminal.saves.len() {
@@ -82,60 +83,102 @@ pub fn compare(
         saves.retain(|path, _| !expected.disputed.contains(path));
         saves
     });
-    differences(&saved, &to_save, cut_short, |path| format!("the file {path}"), &mut differs);
-    if let Some(what) = wrong_status(spec, status, &expected, cut_short) {
+    differences(&saved, &to_save, |_| !cut_short, |path| format!("the file {path}"), &mut differs);
+    if let Some(what) = wrong_status(trial) {
         complain(Checker::Results, what);
     }
 }
 
+fn compare_closures(world: &World, trial: &Trial, complain: &mut impl FnMut(Checker, String)) {
+    let Trial { spec, status, expected, cut_short, witness, .. } = trial;
+    for closure in expected.unfounded.iter().filter(|_| !cut_short) {
+        complain(Checker::History, format!("{closure} has no outcome that a run on its inputs gave"));
+    }
+    let history = world.history.job(status.job);
+    let undisturbed =
+        history.generations.len() == 1 && history.false_starts.is_empty() && spec.resumes.is_none();
+    let ran = expected.closures.iter().filter_map(|(closure, fate)| match fate {
+        Fate::Ran { tries, .. } => Some((closure, *tries)),
+        _ => None,
+    });
+    let ran: BTreeMap<_, _> = ran.collect();
+    let mut starts = Vec::from_iter(witness.starts.iter().filter(|(closure, _)| !closure.rule().hidden));
+    starts.sort_by_key(|(_, start)| start.order);
+    for (closure, start) in starts {
+        let (started, had) = (start.tries, || list(&start.inputs));
+        let is_alike = |other: &crate::identity::Closure| other.likeness() == closure.likeness();
+        match ran.get(closure) {
+            Some(&Some(tries)) if undisturbed && (started > tries || started < tries && !cut_short) => {
+                complain(Checker::Results, format!("{closure} had {started} tries, not {tries}"));
+            }
+            Some(_) => {}
+            None if witness.condemned.contains(&closure.likeness()) => {}
+            None => match expected.passed_over.iter().find(|other| is_alike(&other.closure)) {
+                Some(other)
+                    if crate::code::fingerprint(&other.inputs) != crate::code::fingerprint(&start.inputs) =>
+                {
+                    complain(
+                        Checker::History,
+                        format!("{closure} had {}, not {}", had(), list(&other.inputs)),
+                    );
+                }
+                _ => {
+                    let fate =
+                        expected.closures.iter().find(|(other, _)| is_alike(other)).map(|(_, fate)| fate);
+                    complain(
+                        Checker::Results,
+                        format!("{closure} started with {}, but its fate is {fate:?}", had()),
+                    );
+                }
+            },
+        }
+    }
+    for passed in expected.passed_over.iter().filter(|passed| !passed.excused && !cut_short) {
+        let (closure, inputs) = (&passed.closure, list(&passed.inputs));
+        complain(Checker::Results, format!("{closure} is ready with {inputs}, and never started"));
+    }
+}
+
 /// The runs that succeeded, in this job or the one that it resumes.
-fn choices(world: &World, spec: &JobSpec, status: &JobStatus) -> BTreeMap<Closure, Vec<(u64, u64)>> {
+fn choices(world: &World, spec: &JobSpec, status: &JobStatus) -> BTreeMap<Likeness, Vec<(u64, u64)>> {
     let resumed = spec.resumes.and_then(|earlier| world.terminals[earlier].job);
     let mut choices: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (closure, runs) in
         resumed.into_iter().chain([status.job]).flat_map(|job| &world.history.job(job).runs)
     {
         let succeeded = runs.iter().filter(|run| run.made.is_some()).map(|run| (run.inputs, run.choice));
-        choices.entry(closure.clone()).or_default().extend(succeeded);
+        choices.entry(closure.likeness()).or_default().extend(succeeded);
     }
     choices
 }
 
 /// The closures that the guard may have failed: those that kill nodes, and those that it names after two of their
 /// nodes were lost.
-fn condemned(world: &World, plan: &Plan, status: &JobStatus) -> BTreeSet<Closure> {
+fn condemned(world: &World, status: &JobStatus) -> BTreeSet<Likeness> {
     let is_lost = |run: &&Run| run.life.is_none() || world.life(run.node) != run.life;
-    let is_named = |(rule, binding): &Closure| {
-        let mut blamed = status.failures.iter().filter(|failure| failure.fault.cause.contains("lost"));
-        blamed.any(|failure| failure.closure == plan.show_closure(*rule, binding))
-    };
+    let blamed = || status.failures.iter().filter(|failure| failure.fault.cause.contains("lost"));
     let runs = world.history.job(status.job).runs.iter();
     let condemned = runs.filter(|(closure, runs)| {
         let losses = runs.iter().filter(is_lost);
-        losses.clone().any(|run| run.deadly) || losses.count() >= 2 && is_named(closure)
+        losses.clone().any(|run| run.deadly)
+            || losses.count() >= 2 && blamed().any(|failure| failure.closure.starts_with(&closure.place()))
     });
-    condemned.map(|(closure, _)| closure.clone()).collect()
+    condemned.map(|(closure, _)| closure.likeness()).collect()
 }
 
-fn wrong_status(
-    spec: &JobSpec,
-    status: &JobStatus,
-    expected: &Evaluation,
-    cut_short: bool,
-) -> Option<String> {
+fn wrong_status(Trial { spec, status, expected, cut_short, .. }: &Trial) -> Option<String> {
     let count =
-        |wanted: fn(&Fate) -> bool| expected.closures.values().filter(|fate| wanted(fate)).count() as u64;
-    let succeeded = count(|fate| matches!(fate, Fate::Ran { succeeded: true, .. }));
-    let failed = count(|fate| matches!(fate, Fate::Refused | Fate::Ran { succeeded: false, .. }));
+        |wanted: fn(Fate) -> bool| expected.closures.iter().filter(|(_, fate)| wanted(*fate)).count() as u64;
+    let (succeeded, failed) = (count(Fate::is_success), count(Fate::is_failure));
     let JobStatus { state, closures, nodes, remark, .. } = status;
     let reused = if spec.resumes.is_some() { closures.reused } else { 0 };
-    if cut_short {
+    if *cut_short {
         let groundless = *state == JobState::Failed && remark.is_none() && !expected.states.contains(state);
         groundless.then(|| format!("it failed for no reason: {:?}", status.failures))
     } else if !expected.states.contains(state) {
         let (failure, stuck) = (status.failures.first(), status.stuck.first());
         Some(format!("it is {state:?}, not {:?}: {failure:?} {stuck:?} {remark:?}", expected.states))
-    } else if !expected.clashed && (closures.ran + reused, closures.failed) != (succeeded, failed) {
+    } else if !expected.uncounted && (closures.ran + reused, closures.failed) != (succeeded, failed) {
         Some(format!("it counts {closures:?}, where {succeeded} succeeded and {failed} failed"))
     } else if nodes.iter().map(|(_, ran)| ran).sum::<u64>() != closures.ran {
         Some(format!("its nodes' counts {nodes:?} do not add up to {}", closures.ran))
@@ -147,7 +190,7 @@ fn wrong_status(
 fn differences<K: Ord>(
     found: &BTreeMap<K, Content>,
     expected: &BTreeMap<K, Content>,
-    cut_short: bool,
+    is_due: impl Fn(&K) -> bool,
     show: impl Fn(&K) -> String,
     complain: &mut impl FnMut(String),
 ) {
@@ -158,17 +201,21 @@ fn differences<K: Ord>(
             None => complain(format!("{} should not exist", show(key))),
         }
     }
-    for key in expected.keys().filter(|key| !cut_short && !found.contains_key(key)) {
+    for key in expected.keys().filter(|key| is_due(key) && !found.contains_key(key)) {
         complain(format!("{} is missing", show(key)));
     }
 }
 
-fn list(plan: &Plan, inputs: &[Input]) -> impl Display {
+/// A gather's entries may come from any plan, so they go by their segments.
+fn list(inputs: &[Input]) -> impl Display {
+    let entry = |(name, content): &(Name, Content)| {
+        format!("{} {content}", Plan::default().show(&Name { family: Family(0), ..name.clone() }))
+    };
     let show = |input: &Input| match input {
         Input::One(content) => content.to_string(),
         Input::Many(entries) => {
-            format!("({})", entries.iter().map(|(name, _)| plan.show(name)).collect::<Vec<_>>().join(" "))
+            format!("({})", Vec::from_iter(entries.iter().take(20).map(entry)).join(", "))
         }
     };
-    format!("[{}]", inputs.iter().map(show).collect::<Vec<_>>().join(", "))
+    format!("[{}]", Vec::from_iter(inputs.iter().map(show)).join(", "))
 }

@@ -1,36 +1,39 @@
 //! The first promise, in each generation: no closure starts before its names are green, and a name has one maker.
+//!
+//! Equal closures have one identity, so they too start once for each try. Private names and those of a round are
+//! left to the evaluator.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use ride_closure::{Claim, Pattern, PatternIndex, Plan, Template};
+use ride_closure::{Claim, Family, Name, Pattern, PatternIndex, Plan, Role, Template};
 use ride_overlay::Member;
-use ride_site::{Input, JobId, Step};
+use ride_site::{Block, Input, JobId, Step};
 
 use super::history::{Generation, JobHistory, Record};
 use super::{Checker, Violations};
-use crate::evaluate::Closure;
+use crate::identity::{Closure, canonical, canonical_pattern};
 use crate::world::World;
 
-pub fn check(world: &World, job: JobId, plan: &Plan, found: &mut Violations) {
+pub fn check(world: &World, job: JobId, plan: &Arc<Plan>, found: &mut Violations) {
     let history = world.history.job(job);
     for (&number, generation) in &history.generations {
         // A generation is numbered by the log, like a view, and its homes are the members at that place.
         let stayed = |member: &&Member| generation.view.has(member);
         let homes = world.members.view_at(number).members().iter().filter(stayed);
         let homes = homes.map(|member| world.positions[&member.id]);
-        let mut replay = Replay::new(plan, history, history.base_record(number), homes.collect());
+        let mut replay = Replay::new(plan, history, history.base_record(plan, number), homes.collect());
         replay.run(generation, |checker, what| found.add(checker, format!("{what} in job {job}/{number}")));
     }
     let mut noted: BTreeMap<Closure, usize> = BTreeMap::new();
     for (_, _, step) in history.steps() {
-        if let Step::Started { rule, binding, .. } = step {
-            *noted.entry((*rule, binding.clone())).or_default() += 1;
+        if let Step::Started { rule, lineage, binding, .. } = step {
+            *noted.entry(Closure::noted(plan, *rule, lineage.as_ref(), binding)).or_default() += 1;
         }
     }
     for (closure, runs) in &history.runs {
-        let noted = noted.get(closure).copied().unwrap_or(0);
-        if runs.len() > noted {
-            let (closure, runs) = (plan.show_closure(closure.0, &closure.1), runs.len());
+        let (noted, runs) = (noted.get(closure).copied().unwrap_or(0), runs.len());
+        if runs > noted {
             found
                 .add(Checker::Unique, format!("{closure} in job {job} ran {runs} times, with {noted} noted"));
         }
@@ -38,7 +41,7 @@ pub fn check(world: &World, job: JobId, plan: &Plan, found: &mut Violations) {
 }
 
 struct Replay<'a> {
-    plan: &'a Plan,
+    plan: &'a Arc<Plan>,
     history: &'a JobHistory,
     record: Record,
     /// The homes that do not have the pattern claims yet.
@@ -49,10 +52,10 @@ struct Replay<'a> {
 }
 
 impl<'a> Replay<'a> {
-    fn new(plan: &'a Plan, history: &'a JobHistory, record: Record, unaware: BTreeSet<usize>) -> Self {
+    fn new(plan: &'a Arc<Plan>, history: &'a JobHistory, record: Record, unaware: BTreeSet<usize>) -> Self {
         let mut makers = PatternIndex::default();
         for closure in record.starts.keys() {
-            results(plan, closure).for_each(|names| makers.insert(&names, closure.clone()));
+            shared_results(plan, closure).for_each(|names| makers.insert(&names, closure.clone()));
         }
         Self { plan, history, record, unaware, makers, tries: BTreeMap::new() }
     }
@@ -65,43 +68,35 @@ impl<'a> Replay<'a> {
                 |checker, what: String| report(checker, format!("at {at:?}, node-{node} {what}"));
             match step {
                 Step::Admitted { .. } => _ = self.unaware.remove(node),
-                Step::Made { name, .. } => {
-                    let mut has_maker = false;
-                    self.makers.matching(name, |_| has_maker = true);
-                    if !made.insert(name) {
+                Step::Made { name, by, .. } => {
+                    let mut has_maker = by.is_some();
+                    self.makers.matching(&canonical(plan, name), |_| has_maker = true);
+                    if !made.insert((name, by)) {
                         complain(Checker::Unique, format!("makes {} a second time", plan.show(name)));
                     } else if !has_maker {
                         complain(Checker::Unique, format!("makes {} with no closure", plan.show(name)));
                     }
                 }
-                Step::Started { rule, binding, inputs, remake: false, .. }
-                | Step::Recalled { rule, binding, inputs, .. } => {
-                    self.start(&(*rule, binding.clone()), inputs, |checker, what| {
-                        let verb = if matches!(step, Step::Recalled { .. }) { "recalls" } else { "starts" };
-                        complain(checker, format!("{verb} {} {what}", plan.show_closure(*rule, binding)));
-                    });
+                Step::Started { rule, lineage, binding, inputs, remake: false }
+                | Step::Recalled { rule, lineage, binding, inputs } => {
+                    let closure = Closure::noted(plan, *rule, lineage.as_ref(), binding);
+                    let verb = if matches!(step, Step::Recalled { .. }) { "recalls" } else { "starts" };
+                    let mut complain = |checker, what| complain(checker, format!("{verb} {closure} {what}"));
+                    if lineage.is_none() && !self.has_inputs(&closure, inputs) {
+                        complain(Checker::Inputs, "with inputs that were not made".to_owned());
+                    }
+                    self.start(&closure, complain);
                 }
-                Step::Started { .. }
-                | Step::Finished { .. }
-                | Step::Claimed { .. }
-                | Step::Captured { .. }
-                | Step::Ended => {}
+                _ => {}
             }
-            self.record.add(step);
+            self.record.add(plan, step);
         }
     }
 
-    fn start(&mut self, closure: &Closure, inputs: &[Input], mut complain: impl FnMut(Checker, String)) {
-        let (plan, rule) = (self.plan, &self.plan.rules[closure.0]);
+    fn start(&mut self, closure: &Closure, mut complain: impl FnMut(Checker, String)) {
+        let (plan, rule) = (self.plan, closure.rule());
         if let Some(home) = self.unaware.first() {
             complain(Checker::Green, format!("before node-{home} has the pattern claims"));
-        }
-        let fits = |group: &Vec<Template>| {
-            group.len() == inputs.len()
-                && group.iter().zip(inputs).all(|(template, input)| self.was_made(template, closure, input))
-        };
-        if !(rule.alternatives.iter().any(fits) || rule.alternatives.is_empty() && inputs.is_empty()) {
-            complain(Checker::Inputs, "with inputs that were not made".to_owned());
         }
         let tries = self.tries.entry(closure.clone()).or_default();
         *tries += 1;
@@ -112,33 +107,50 @@ impl<'a> Replay<'a> {
         if self.record.starts.contains_key(closure) {
             return;
         }
-        for names in results(plan, closure) {
-            if rule.claim == Claim::Names && !self.record.claims.contains(&(names.clone(), closure.clone())) {
-                complain(
-                    Checker::Green,
-                    format!("before a home has its claim to {}", plan.show_pattern(&names)),
-                );
+        for names in shared_results(plan, closure) {
+            let claimant = (names.family != Family::OTHER).then_some(closure.statement.id);
+            let shown = || plan.show_pattern(&names);
+            if (rule.claim == Claim::Names || claimant.is_none())
+                && !self.record.claims.contains(&(names.clone(), claimant, closure.binding.clone()))
+            {
+                complain(Checker::Green, format!("before a home has its claim to {}", shown()));
             }
-            self.makers.overlapping(&names, |(rival, its)| {
-                let (rival, names) = (plan.show_closure(*rival, its), plan.show_pattern(&names));
-                complain(Checker::Unique, format!("after {rival}, and both make {names}"));
+            self.makers.overlapping(&names, |rival| {
+                complain(Checker::Unique, format!("after {rival}, and both make {}", shown()));
             });
             self.makers.insert(&names, closure.clone());
         }
     }
 
-    /// Whether an input holds what was made under its names.
-    fn was_made(&self, template: &Template, (_, binding): &Closure, input: &Input) -> bool {
-        let made = &self.record.made;
+    /// Whether a closure of the job's own level holds what was made under the names of one of its groups.
+    fn has_inputs(&self, closure: &Closure, inputs: &[Input]) -> bool {
+        let rule = closure.rule();
+        let fits = |group: &Vec<Template>| {
+            inputs.len() >= rule.input_locals.len()
+                && group.iter().zip(inputs).all(|(template, input)| self.was_made(template, closure, input))
+        };
+        rule.alternatives.iter().any(fits) || rule.alternatives.is_empty() && inputs.is_empty()
+    }
+
+    fn was_made(&self, template: &Template, closure: &Closure, input: &Input) -> bool {
+        let was_made = |name: &Name, block: &Block| {
+            let name =
+                canonical(self.plan, &Name { family: template.family, segments: name.segments.clone() });
+            let mut values = self.record.made.range((name.clone(), None)..=(name, Some(usize::MAX)));
+            values.any(|(_, content)| *content == block.into())
+        };
         match input {
-            Input::One(block) => {
-                template.name(binding).is_ok_and(|name| made.get(&name) == Some(&block.into()))
-            }
-            Input::Many(entries) => entries.iter().all(|(name, block)| made.get(name) == Some(&block.into())),
+            _ if matches!(self.plan.role(template.family), Role::Find(_) | Role::Hidden) => true,
+            Input::One(block) => template.name(&closure.binding).is_ok_and(|name| was_made(&name, block)),
+            Input::Many(entries) => entries.iter().all(|(name, block)| was_made(name, block)),
         }
     }
 }
 
-fn results(plan: &Plan, (rule, binding): &Closure) -> impl Iterator<Item = Pattern> {
-    plan.rules[*rule].results.iter().filter_map(|result| result.template.pattern(binding).ok())
+/// A closure's results that are open or of the job's own level.
+fn shared_results(plan: &Arc<Plan>, closure: &Closure) -> impl Iterator<Item = Pattern> {
+    let is_own = Arc::ptr_eq(plan, &closure.statement.plan);
+    let results = closure.results().filter(|_| closure.rule().within.is_none());
+    let results = results.map(|names| canonical_pattern(&closure.statement.plan, &names));
+    results.filter(move |names| is_own || names.family == Family::OTHER)
 }

@@ -80,8 +80,12 @@ fn bind(binder: &Binder, binding: Binding, limit: usize) -> Vec<Result<Binding, 
     };
     match binder {
         Binder::Rows { rows, .. } => rows.iter().filter_map(|row| with(row)).collect(),
-        Binder::Range { start, end, .. } => match (start.eval_int(&binding), end.eval_int(&binding)) {
-            (Ok(start), Ok(end)) => (start..end).take(limit).filter_map(|n| with(&[Value::Int(n)])).collect(),
+        Binder::Range { variable, start, end } => match (start.eval_int(&binding), end.eval_int(&binding)) {
+            (Ok(start), Ok(end)) => {
+                let known = binding[*variable].as_ref().and_then(Value::as_int);
+                let values = known.map_or(start..end, |n| start.max(n)..end.min(n.saturating_add(1)));
+                values.take(limit).filter_map(|n| with(&[Value::Int(n)])).collect()
+            }
             (Err(EvalError::Unbound), _) | (_, Err(EvalError::Unbound)) => vec![Ok(binding)],
             _ => vec![Err(binding)],
         },

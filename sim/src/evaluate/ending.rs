@@ -1,13 +1,17 @@
-//! What becomes of the closures that never run: skipped, stuck, or waiting on a failure. And so, how the job ends.
+//! What becomes of the closures that never run: skipped, stuck, or waiting on a failure.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ride_closure::{Binder, Binding, Name, Pattern, Rule, RuleId, Segment, Template};
-use ride_site::JobState;
+use ride_closure::{Binder, Binding, Name, Pattern, Plan, Rule, RuleId, Segment, Template};
 
 use super::bindings::{bare, expand, solve, standing, unify};
 use super::facts::{Certainty, Presence};
-use super::{Closure, Evaluation, Evaluator, Fate, results, save_path};
+use super::job::{self, Job};
+use super::level::{Key, Level};
+use super::names::{inside, results};
+use super::{Fate, TooLarge};
+use crate::CLOSURES_MAX;
+use crate::identity::{Closure, is_open};
 
 /// A decided binding that a block belongs to.
 struct Place<'a> {
@@ -16,10 +20,29 @@ struct Place<'a> {
     whole: bool,
 }
 
-impl Evaluator<'_> {
-    /// Skips a closure that has no alternative without a skipped block.
-    pub(super) fn skip(&mut self, closure: &Closure) -> Option<Fate> {
-        let (rule, binding) = (&self.plan.rules[closure.0], &closure.1);
+impl Level {
+    /// Sorts out what waits in a stratum that nothing can add to.
+    pub(super) fn complete(&mut self, rules: &[RuleId], job: &mut Job) -> Result<(), TooLarge> {
+        let skip = |level: &mut Self, key: &Key, job: &mut Job| level.skip(key, job, Certainty::Allowed);
+        self.spread_missing(rules, job);
+        while self.settle(rules, job, skip)? | self.spread_skips(rules, job) {}
+        self.end_recurrences(rules, job);
+        while self.settle(rules, job, skip)? | self.spread_skips(rules, job) {}
+        self.find_stuck(rules, job);
+        self.spread_missing(rules, job);
+        Ok(())
+    }
+
+    /// Skips a closure whatever else may come. The end of a recurrence tells of names that others might still make.
+    pub(super) fn skip_if_sure(&mut self, key: &Key, job: &mut Job) -> Option<Fate> {
+        let rule = &self.plan.rules[key.0];
+        if rule.recursive && rule.is_standing() { None } else { self.skip(key, job, Certainty::Demanded) }
+    }
+
+    /// Skips a closure that has no alternative without a block that is skipped at least so certainly.
+    fn skip(&mut self, closure: &Key, job: &mut Job, least: Certainty) -> Option<Fate> {
+        let plan = self.plan.clone();
+        let (rule, binding) = (&plan.rules[closure.0], &closure.1);
         if !rule.alternatives.iter().any(|group| self.binds(rule, group, binding, |_| true)) {
             return None;
         }
@@ -38,15 +61,16 @@ impl Evaluator<'_> {
             });
             verdicts.push(skipped.chain(hollow.then_some(Certainty::Demanded)).max()?);
         }
-        let certainty = verdicts.into_iter().min()?;
+        let certainty = verdicts.into_iter().min().filter(|certainty| *certainty >= least)?;
         if certainty == Certainty::Allowed {
-            self.mark_stuck(closure.0, Certainty::Allowed);
+            self.mark_stuck(closure.0, Certainty::Allowed, job);
         }
         let names = results(rule, binding).unwrap_or_default();
-        self.claim(closure, &names, Certainty::Allowed);
+        let place = job::Place { scope: self.scope, setting: &self.setting, claims: &mut self.claims };
+        job.skip(&self.statements[closure.0], binding, place);
         let ends_recurrence = rule.recursive && rule.is_standing();
         for names in if ends_recurrence { results(rule, &rule.unbound())? } else { names } {
-            self.skip_names(&names, certainty);
+            self.skip_names(&names, certainty, job);
         }
         // A skip that reaches every binding alike may also reach names that none of them has.
         let is_wide = |input: &Template| {
@@ -55,42 +79,27 @@ impl Evaluator<'_> {
         };
         if rule.alternatives.iter().all(|group| group.iter().any(is_wide)) {
             for names in results(rule, &rule.unbound()).unwrap_or_default() {
-                self.skip_pattern(names, Certainty::Allowed);
+                self.skip_pattern(&names, Certainty::Allowed, job);
             }
         }
         Some(Fate::Skipped)
     }
 
-    pub(super) fn skip_names(&mut self, names: &Pattern, certainty: Certainty) {
-        match names.as_name() {
-            Some(name) if certainty == Certainty::Demanded => self.announce(name, None),
-            _ => drop(self.skip_pattern(names.clone(), certainty)),
-        }
-    }
-
     /// Whether a recurrence has ended by a skip is open if it is no standing query, or if no closure of it was
     /// skipped because `where` ended it at the same step.
-    pub(super) fn end_recurrences(&mut self, rules: &[RuleId]) {
+    fn end_recurrences(&mut self, rules: &[RuleId], job: &mut Job) {
         let rules = rules.iter().map(|&id| &self.plan.rules[id]).filter(|rule| rule.recursive);
         let patterns: Vec<_> = rules.flat_map(|rule| results(rule, &rule.unbound())).flatten().collect();
         let has_skip =
             |names: &Pattern| self.facts.matching(names.clone()).any(|(_, content)| content.is_none());
         if patterns.iter().any(has_skip) {
-            patterns.into_iter().for_each(|names| _ = self.skip_pattern(names, Certainty::Allowed));
+            patterns.into_iter().for_each(|names| _ = self.skip_pattern(&names, Certainty::Allowed, job));
         }
-    }
-
-    fn skip_pattern(&mut self, names: Pattern, certainty: Certainty) -> bool {
-        let news = self.facts.skipped.get(&names).is_none_or(|known| *known < certainty);
-        if news {
-            self.facts.skipped.insert(names, certainty);
-        }
-        news
     }
 
     /// Carries skips through standing queries where they name no single closure: a skipped scatter, the end of
     /// a recurrence, or a skipped block that leaves a variable open. Tells whether that skipped anything new.
-    pub(super) fn spread_skips(&mut self, rules: &[RuleId]) -> bool {
+    fn spread_skips(&mut self, rules: &[RuleId], job: &mut Job) -> bool {
         let mut found = Vec::new();
         for rule in rules.iter().map(|&id| &self.plan.rules[id]).filter(|rule| rule.is_standing()) {
             let reached: Vec<_> =
@@ -115,7 +124,9 @@ impl Evaluator<'_> {
             }
         }
         found.retain(|(names, _)| self.facts.is_unknown(names));
-        found.into_iter().fold(false, |news, (names, certainty)| self.skip_pattern(names, certainty) | news)
+        found
+            .into_iter()
+            .fold(false, |news, (names, certainty)| self.skip_pattern(&names, certainty, job) | news)
     }
 
     fn skips_into(&self, rule: &Rule, group: &[Template]) -> Vec<(Binding, Certainty)> {
@@ -145,7 +156,7 @@ impl Evaluator<'_> {
     }
 
     /// Carries what is missing through standing queries. Other rules' closures are stuck by themselves.
-    pub(super) fn spread_missing(&mut self, rules: &[RuleId]) {
+    fn spread_missing(&mut self, rules: &[RuleId], job: &mut Job) {
         loop {
             let mut found = Vec::new();
             for rule in rules.iter().map(|&id| &self.plan.rules[id]).filter(|rule| rule.is_standing()) {
@@ -160,15 +171,16 @@ impl Evaluator<'_> {
                     found.extend(bindings.iter().flat_map(|binding| leads_to(rule, binding)));
                 }
             }
-            if !self.facts.miss(found) {
+            if !self.miss(found, job) {
                 return;
             }
         }
     }
 
-    pub(super) fn find_stuck(&mut self, rules: &[RuleId]) {
+    fn find_stuck(&mut self, rules: &[RuleId], job: &mut Job) {
         let mut stuck = Vec::new();
-        for (id, binding) in self.waiting.iter().filter(|(id, _)| !self.plan.rules[*id].is_standing()) {
+        let is_due = |rule: &Rule| !rule.is_standing() && !rule.hidden;
+        for (id, binding) in self.waiting.iter().filter(|(id, _)| is_due(&self.plan.rules[*id])) {
             stuck.push((*id, binding.clone(), Certainty::Demanded));
         }
         for &id in rules {
@@ -181,23 +193,20 @@ impl Evaluator<'_> {
             }
         }
         for (id, binding, certainty) in stuck {
-            self.mark_stuck(id, certainty);
+            self.mark_stuck(id, certainty, job);
             if certainty == Certainty::Demanded {
-                self.facts.miss(results(&self.plan.rules[id], &binding).unwrap_or_default());
+                self.miss(results(&self.plan.rules[id], &binding).unwrap_or_default(), job);
             }
         }
-    }
-
-    fn mark_stuck(&mut self, id: RuleId, certainty: Certainty) {
-        let known = self.stuck.entry(id).or_insert(certainty);
-        *known = certainty.max(*known);
     }
 
     /// The partial bindings of blocks that match an input of a standing query, yet belong to no complete binding.
     fn orphans(&self, id: RuleId) -> Vec<(Binding, Certainty)> {
         let rule = &self.plan.rules[id];
         // An input without variables is the same in every binding, so it gives a block no place of its own.
-        let varying = || rule.inputs().filter(|input| input.variables().next().is_some());
+        // After an `unlink`, only the gate needs a binding.
+        let first = if rule.gate { rule.input_locals.len() } else { 0 };
+        let varying = || rule.inputs().skip(first).filter(|input| input.variables().next().is_some());
         let mut belongs: BTreeMap<&Name, Vec<Place>> = BTreeMap::new();
         let closures = self.closures.range((id, Binding::new())..(id + 1, Binding::new()));
         for ((_, binding), fate) in closures.filter(|(_, fate)| **fate != Fate::Waiting) {
@@ -236,7 +245,7 @@ impl Evaluator<'_> {
         let Some(start) = unify(input, &name.into(), &rule.unbound()) else { return Vec::new() };
         let solutions = solve(rule, input, &name.into()).unwrap_or_default();
         let needs: Vec<_> =
-            solutions.into_iter().flat_map(|start| expand(rule, start, self.limit)).flatten().collect();
+            solutions.into_iter().flat_map(|start| expand(rule, start, CLOSURES_MAX)).flatten().collect();
         let has_place = places.iter().any(|place| place.whole);
         if needs.is_empty() {
             // The block fits the input's pattern, but no binding. The contract does not say if that is a match.
@@ -295,56 +304,36 @@ impl Evaluator<'_> {
         rule.inputs().filter_map(skipped).max().map(|certainty| certainty.min(ceiling)).max(dropped)
     }
 
-    pub(super) fn finish(self) -> Evaluation {
-        let has_failed = |fate: &Fate| matches!(fate, Fate::Refused | Fate::Ran { succeeded: false, .. });
-        let failed: BTreeSet<_> =
-            self.closures.iter().filter(|(_, fate)| has_failed(fate)).map(|((id, _), _)| *id).collect();
-        let troubled = failed.iter().chain(self.stuck.keys()).chain(self.rivals.keys().map(|(id, _)| id));
-        let families =
-            |rule: &Rule| rule.results.iter().map(|result| result.template.family).collect::<Vec<_>>();
-        let mut tainted: BTreeSet<_> = troubled.flat_map(|&id| families(&self.plan.rules[id])).collect();
+    /// Whether a `*` of the rule may stay unfired, since a family upstream of it has a failed or stuck closure.
+    pub fn may_hold_back<'a>(
+        &self,
+        rule: &Rule,
+        rivals: impl Iterator<Item = &'a Closure>,
+        job_is_troubled: bool,
+    ) -> bool {
+        let spelt = |plan: &Plan, name: &Template| plan.families[name.family.0 as usize].clone();
+        let made =
+            |plan: &Plan, rule: &Rule| Vec::from_iter(rule.results.iter().map(|r| spelt(plan, &r.template)));
+        let plan = &*self.plan;
+        let mut tainted: BTreeSet<_> =
+            self.troubled.iter().flat_map(|&id| made(plan, &plan.rules[id])).collect();
+        tainted.extend(rivals.flat_map(|rival| made(&rival.statement.plan, rival.rule())));
+        let open = plan.rules.iter().flat_map(Rule::inputs).filter(|input| is_open(plan, input.family));
+        tainted.extend(open.filter(|_| job_is_troubled).map(|input| spelt(plan, input)));
         loop {
             let before = tainted.len();
-            for rule in &self.plan.rules {
-                if rule.inputs().any(|input| tainted.contains(&input.family)) {
-                    tainted.extend(families(rule));
+            for (id, rule) in plan.rules.iter().enumerate() {
+                // A loop ends as a whole.
+                let unit = &plan.rules[id..inside(plan, id).end];
+                if rule.within.is_none()
+                    && unit.iter().flat_map(Rule::inputs).any(|input| tainted.contains(&spelt(plan, input)))
+                {
+                    tainted.extend(unit.iter().flat_map(|rule| made(plan, rule)));
                 }
             }
             if tainted.len() == before {
-                break;
+                return rule.inputs().any(|input| input.has_star() && tainted.contains(&spelt(plan, input)));
             }
-        }
-        let excused = |closure: &Closure| {
-            let mut stars = self.plan.rules[closure.0].inputs().filter(|input| input.has_star());
-            self.rivals.contains_key(closure) || stars.any(|input| tainted.contains(&input.family))
-        };
-        let passed_over = self.closures.iter().filter(|(_, fate)| **fate == Fate::PassedOver);
-        let unexcused =
-            passed_over.map(|(closure, _)| closure).filter(|closure| !excused(closure)).cloned().collect();
-
-        let clash = self.rivals.values().max().copied();
-        let mut states = match self.stuck.values().max() {
-            _ if !failed.is_empty() || clash == Some(Certainty::Demanded) => vec![JobState::Failed],
-            Some(Certainty::Demanded) => vec![JobState::Stuck],
-            Some(Certainty::Allowed) => vec![JobState::Done, JobState::Stuck],
-            None => vec![JobState::Done],
-        };
-        if clash == Some(Certainty::Allowed) && failed.is_empty() {
-            states.push(JobState::Failed);
-        }
-        let blocks =
-            self.facts.blocks.into_iter().filter_map(|(name, content)| Some((name, content?))).collect();
-        let disputed =
-            self.rivals.keys().filter_map(|(id, binding)| save_path(&self.plan.rules[*id], binding));
-        Evaluation {
-            disputed: disputed.collect(),
-            closures: self.closures,
-            blocks,
-            saves: self.saves,
-            states,
-            clashed: clash.is_some(),
-            unexcused,
-            unfounded: self.unfounded,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ride_closure::{Name, NameError, Pattern, Segment, Template, Value};
+use ride_closure::{Family, Name, NameError, Pattern, Segment, Template, Value};
 
 use crate::code::{Content, Input};
 
@@ -12,6 +12,10 @@ pub struct Facts {
     pub blocks: BTreeMap<Name, Option<Content>>,
     /// Whatever matches and is not made counts as skipped.
     pub skipped: BTreeMap<Pattern, Certainty>,
+    /// What a `find` has found, and the gathers of a publisher.
+    pub gathers: BTreeMap<Family, Input>,
+    /// Open names that were unlinked before the level began.
+    pub unlinked: BTreeSet<Name>,
     /// What a closure that failed or is stuck could have led to: single names, and patterns with an open segment.
     missing_names: BTreeSet<Pattern>,
     missing_patterns: BTreeSet<Pattern>,
@@ -30,7 +34,7 @@ pub enum Presence {
     Absent,
     /// An index is negative.
     RuledOut,
-    /// An index cannot be evaluated.
+    /// An index cannot be evaluated, or the block is unlinked.
     Fault,
 }
 
@@ -59,19 +63,18 @@ impl Facts {
     }
 
     pub fn presence(&self, input: &Template, binding: &[Option<Value>]) -> Presence {
-        let (pattern, ranges) = match input.pattern(binding).and_then(|p| Ok((p, ranges(input, binding)?))) {
-            Ok(both) => both,
+        if let Some(gather) = self.gathers.get(&input.family) {
+            return Presence::There(gather.clone());
+        }
+        let parts = match parts(input, binding) {
+            Ok(parts) => parts,
             Err(NameError::Negative(_)) => return Presence::RuledOut,
             Err(NameError::Eval(_)) => return Presence::Fault,
         };
-        let mut parts = vec![pattern];
-        for (at, range) in ranges {
-            let fill = |part: &Pattern, n| {
-                let mut part = part.clone();
-                part.segments[at] = Some(Value::Int(n));
-                part
-            };
-            parts = parts.iter().flat_map(|part| range.clone().map(move |n| fill(part, n))).collect();
+        if !self.unlinked.is_empty()
+            && parts.iter().flat_map(Pattern::as_name).any(|name| self.unlinked.contains(&name))
+        {
+            return Presence::Fault;
         }
         let (mut entries, mut skipped, mut absent) = (Vec::new(), None, false);
         for part in parts {
@@ -125,7 +128,7 @@ impl Facts {
         self.missing_names.iter().filter(|names| self.is_unknown(names)).chain(&self.missing_patterns)
     }
 
-    fn lacks(&self, pattern: &Pattern) -> bool {
+    pub fn lacks(&self, pattern: &Pattern) -> bool {
         let prefix = pattern.segments.iter().take_while(|segment| segment.is_some()).cloned().collect();
         let first = Pattern { family: pattern.family, segments: prefix };
         let near =
@@ -139,6 +142,20 @@ impl Facts {
     pub fn is_unknown(&self, names: &Pattern) -> bool {
         names.as_name().is_none_or(|name| !self.blocks.contains_key(&name))
     }
+}
+
+/// An input with each value of its ranges filled in, in name order.
+pub fn parts(input: &Template, binding: &[Option<Value>]) -> Result<Vec<Pattern>, NameError> {
+    let mut parts = vec![input.pattern(binding)?];
+    for (at, range) in ranges(input, binding)? {
+        let fill = |part: &Pattern, n| {
+            let mut part = part.clone();
+            part.segments[at] = Some(Value::Int(n));
+            part
+        };
+        parts = parts.iter().flat_map(|part| range.clone().map(move |n| fill(part, n))).collect();
+    }
+    Ok(parts)
 }
 
 /// The position and the values of each range in an input.

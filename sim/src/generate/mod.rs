@@ -1,49 +1,85 @@
-//! Random programs, as text, that cover the core language.
+//! Random programs, as text, that cover the language.
 //!
 //! A program is a few *shapes*, each a statement or a handful that makes new families from earlier ones. The
 //! generator tracks only enough of each family to keep programs small, acceptable to the compiler, and mostly
-//! free of trouble. What a program should do is for the evaluator to say. Each statement is one line.
+//! free of trouble. What a program should do is for the evaluator to say. Each statement is one line, but for loops.
 
+mod draft;
+mod growth;
+mod loops;
+mod open;
 mod shapes;
+#[cfg(test)]
+mod tests;
 
 use fastrand::Rng;
 use ride_closure::MemoryHost;
+
+use crate::{Addition, Program, ProgramError};
+use draft::Draft;
+use open::Brought;
 
 /// No generated family has many more blocks than this.
 const BLOCKS_MAX: u32 = 40;
 
 const CODE_FILE: &str = "tool.sh";
 
+pub struct Generated {
+    pub program: Program,
+    pub additions: Vec<Addition>,
+    /// Whether one closure outlasts the others, so that what they leave behind shows.
+    pub lingers: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the generated program was refused:\n{text}\n{error}")]
+pub struct BadProgram {
+    text: String,
+    error: ProgramError,
+}
+
 /// A `deadly` program has a closure that kills its node.
-pub fn generate(rng: &mut Rng, deadly: bool) -> (String, MemoryHost) {
+pub fn generate(rng: &mut Rng, deadly: bool) -> Result<Generated, BadProgram> {
+    let mut chance = |per_cent| rng.u32(0..100) < per_cent;
+    let (growing, lingers) = (chance(70), chance(10));
+    let is_open = growing && chance(22);
     let mut generator = Generator {
-        troubled: rng.u32(0..100) < 35,
-        quick: rng.u32(0..100) < 30,
-        slow: rng.u32(0..100) < 20,
-        varying: rng.u32(0..100) < 70,
+        troubled: chance(35),
+        quick: chance(30),
+        slow: chance(20),
+        varying: chance(70),
+        is_open,
+        exposed: is_open,
         rng: rng.fork(),
         text: String::new(),
         host: MemoryHost::default(),
         families: Vec::new(),
         names: 0,
+        context: Context::default(),
+        first_late: None,
+        labelled: false,
+        shared: Vec::new(),
+        brought: Vec::new(),
     };
-    if rng.u32(0..100) < 15 {
-        generator.host.insert(CODE_FILE, "");
-        generator.line(&format!("use '{CODE_FILE}'"));
-    }
-    generator.source();
-    for _ in 0..rng.u32(1..8) {
-        generator.shape();
-    }
-    for _ in 0..rng.u32(1..3) {
-        generator.save();
-    }
-    if deadly {
-        let input = generator.any();
-        let (input, tag) = (input.at(&vec!["*"; input.axes.len()]), generator.rng.u32(..));
-        generator.line(&format!("Deadly = {input} : r = 'sim kills=100 tag={tag}' a"));
-    }
-    (generator.text, generator.host)
+    generator.program(growing, deadly, lingers);
+    let Generator { text, host, brought, .. } = generator;
+    let compile = |file: &str, text: String| {
+        let program = if is_open {
+            Program::open(file, &text, host.clone())
+        } else {
+            Program::in_memory(&text, host.clone())
+        };
+        program.map_err(|error| BadProgram { text, error })
+    };
+    let additions = brought.into_iter().enumerate().map(|(position, brought)| match brought {
+        Brought::Put(put) => Ok(put),
+        Brought::Text(text) => compile(&format!("added{position}.ride"), text).map(Addition::Program),
+    });
+    Ok(Generated {
+        additions: additions.collect::<Result<_, _>>()?,
+        program: compile("main.ride", text)?,
+        lingers,
+    })
 }
 
 struct Generator {
@@ -60,6 +96,32 @@ struct Generator {
     host: MemoryHost,
     families: Vec<Family>,
     names: u32,
+    context: Context,
+    /// Whether the job takes additions.
+    is_open: bool,
+    /// Whether it has an open family so far.
+    exposed: bool,
+    /// From this position on, a family may wait until nothing else can run.
+    first_late: Option<usize>,
+    /// Whether it has labels that no `find` has been written for.
+    labelled: bool,
+    /// The families that an added program may read, each with whether it is early.
+    shared: Vec<(Family, bool)>,
+    brought: Vec<Brought>,
+}
+
+/// Where the next statement stands.
+#[derive(Clone, Copy, Default)]
+struct Context {
+    /// In a text that many publishers may give, and whose closures must not be equal.
+    published: bool,
+    /// Whether its families begin with `_`.
+    private: bool,
+    /// In a program that is added to the job.
+    added: bool,
+    /// How many strings it is inside, and how many loops.
+    quotes: usize,
+    loops: usize,
 }
 
 #[derive(Clone)]
@@ -79,20 +141,6 @@ struct Axis {
     text: bool,
 }
 
-/// A statement that lacks its code.
-#[derive(Default)]
-struct Draft {
-    results: Vec<String>,
-    groups: Vec<Vec<String>>,
-    /// Whether some input may not read as an integer.
-    opaque: bool,
-    /// Words that the code must have, which makes it shell code.
-    script: String,
-    binders: Vec<String>,
-    filter: Option<String>,
-    partial: bool,
-}
-
 impl Axis {
     fn numbers(size: u32) -> Self {
         Self { size, text: false }
@@ -109,38 +157,88 @@ impl Family {
     }
 }
 
-impl Draft {
-    fn new(result: String, inputs: impl IntoIterator<Item = String>) -> Self {
-        let group: Vec<_> = inputs.into_iter().collect();
-        Self {
-            results: vec![result],
-            groups: Vec::from_iter((!group.is_empty()).then_some(group)),
-            ..Self::default()
-        }
-    }
-
-    fn reading(mut self, families: &[&Family]) -> Self {
-        self.opaque |= families.iter().any(|family| !family.numbers);
-        self
-    }
-
-    fn over(mut self, binder: String) -> Self {
-        self.binders.push(binder);
-        self
-    }
-
-    fn only(mut self, filter: String) -> Self {
-        self.filter = Some(filter);
-        self
-    }
-
-    fn scripted(mut self, words: String) -> Self {
-        self.script = words;
-        self
-    }
-}
-
 impl Generator {
+    fn program(&mut self, growing: bool, deadly: bool, lingers: bool) {
+        if self.chance(15) {
+            self.host.insert(CODE_FILE, "");
+            self.line(&format!("use '{CODE_FILE}'"));
+        }
+        let listed = self.is_open.then(|| self.open_family("Own", &[Axis::numbers(2)], true));
+        if let Some(listed) = &listed {
+            self.write(Draft::new(listed.at(&["i"]), []).over("i in 0..2".to_owned()), listed);
+            self.awaited_families();
+        } else {
+            self.source();
+        }
+        self.shared = self.families.iter().map(|family| (family.clone(), true)).collect();
+        for _ in 0..self.rng.u32(1..if growing { 6 } else { 8 }) {
+            let shape = match self.rng.u32(0..100) {
+                0..50 if self.labelled => Self::search,
+                _ if growing && self.chance(55) => Self::growing_shape,
+                _ => Self::shared_shape,
+            };
+            self.top_shape(shape);
+        }
+        if self.labelled {
+            self.top_shape(Self::search);
+        }
+        for _ in 0..self.rng.u32(1..3) {
+            self.save();
+        }
+        if deadly {
+            let input = self.any();
+            let (input, tag) = (input.at(&vec!["*"; input.axes.len()]), self.rng.u32(..));
+            self.line(&format!("Deadly = {input} : r = 'sim kills=100 tag={tag}' a"));
+        }
+        if lingers {
+            self.line("() : 'sim ms=7000'");
+        }
+        listed.iter().for_each(|listed| self.late_additions(listed));
+    }
+
+    /// Writes a shape, and takes note if its families may wait until nothing else can run. After an open family, so
+    /// may a loop, for the news of a skip.
+    fn top_shape(&mut self, shape: fn(&mut Self)) {
+        let (families, start) = (self.families.len(), self.text.len());
+        shape(self);
+        let has = |word| self.text[start..].contains(word);
+        let searches = has("find.");
+        if searches || self.exposed && (has(".*") || has("while (")) {
+            self.first_late.get_or_insert(families);
+        }
+        self.labelled &= !searches;
+    }
+
+    fn shared_shape(&mut self) {
+        let (families, start) = (self.families.len(), self.text.len());
+        self.shape();
+        let is_early = self.first_late.is_none() && !self.text[start..].contains(".*");
+        let open = self.families[families..].iter().filter(|family| !family.name.starts_with('_'));
+        self.shared.extend(open.map(|family| (family.clone(), is_early)));
+    }
+
+    /// Whether the next statement is the program's own, and in no string.
+    fn is_plain(&self) -> bool {
+        self.context.quotes == 0 && !self.context.added
+    }
+
+    /// What opens and closes a string that holds statements.
+    fn quote(&self) -> &'static str {
+        if self.context.quotes == 0 { "'''" } else { "\"" }
+    }
+
+    /// The statements that `write` adds, on one line.
+    fn quoted(&mut self, write: impl FnOnce(&mut Self)) -> String {
+        let (outer, loops) = (std::mem::take(&mut self.text), self.context.loops);
+        self.context.quotes += 1;
+        write(self);
+        (self.context.quotes, self.context.loops) = (self.context.quotes - 1, loops);
+        std::mem::replace(&mut self.text, outer)
+            .lines()
+            .map(|line| format!("{} ", line.trim_start()))
+            .collect()
+    }
+
     fn chance(&mut self, per_cent: u32) -> bool {
         self.rng.u32(0..100) < per_cent
     }
@@ -154,8 +252,7 @@ impl Generator {
     }
 
     fn line(&mut self, statement: &str) {
-        self.text.push_str(statement);
-        self.text.push_str(";\n");
+        self.text += &format!("{}{statement};\n", "  ".repeat(self.context.loops));
     }
 
     /// A new family, which later shapes may read.
@@ -170,10 +267,41 @@ impl Generator {
     }
 
     fn declare(&mut self, stem: &str, axes: &[Axis], dense: bool, numbers: bool) -> Family {
-        self.names += 1;
-        let family = Family { name: format!("{stem}{}", self.names), axes: axes.to_vec(), dense, numbers };
+        let family = Family { name: self.fresh_name(stem), axes: axes.to_vec(), dense, numbers };
         self.families.push(family.clone());
         family
+    }
+
+    fn open_family(&mut self, stem: &str, axes: &[Axis], dense: bool) -> Family {
+        let family =
+            Family { name: self.public_name(stem), axes: axes.to_vec(), dense, numbers: self.chance(45) };
+        self.open(&family.name);
+        self.families.push(family.clone());
+        family
+    }
+
+    fn open(&mut self, family: &str) {
+        if !self.is_open {
+            self.line(&format!("open {family}"));
+        }
+        self.exposed = true;
+    }
+
+    fn fresh_name(&mut self, stem: &str) -> String {
+        let is_private = self.context.private || self.is_open && self.chance(20);
+        format!("{}{}", if is_private { "_" } else { "" }, self.public_name(stem))
+    }
+
+    fn public_name(&mut self, stem: &str) -> String {
+        self.names += 1;
+        format!("{stem}{}", self.names)
+    }
+
+    /// A family whose blocks are made before anything that waits until nothing else can run.
+    fn early(&mut self, fits: impl Fn(&Family) -> bool) -> Family {
+        let early = &self.families[..self.first_late.unwrap_or(self.families.len())];
+        let fitting = Vec::from_iter(early.iter().filter(|family| fits(family)).cloned());
+        self.rng.choice(fitting).unwrap_or_else(|| self.grid(&[3]))
     }
 
     /// An earlier family that fits. Recent ones are likelier, so that programs are deep.
@@ -191,142 +319,5 @@ impl Generator {
     fn row(&mut self) -> Family {
         let size = self.rng.u32(2..9);
         self.pick(|family| family.dense && family.is_numbered(1)).unwrap_or_else(|| self.grid(&[size]))
-    }
-
-    /// Finishes a statement whose results belong to `made`.
-    fn write(&mut self, mut draft: Draft, made: &Family) {
-        let width = draft.groups.first().map_or(0, Vec::len);
-        let locals = |stem: &str, count: usize| (0..count).map(|n| format!("{stem}{n}")).collect::<Vec<_>>();
-        let gathers = draft.groups.iter().flatten().any(|input| input.contains(".*") || input.contains(".."));
-        let mut options = Vec::from_iter(draft.partial.then(|| "partial".to_owned()));
-        let system = draft.script.is_empty() && draft.results.len() == 1 && self.chance(45);
-        // Now and then a troubled program adds up blocks that are no numbers.
-        let addable = !draft.opaque || self.trouble(3);
-        let code = match self.rng.u32(0..4) {
-            0 if system && width == 1 && !gathers && (!draft.opaque || !made.numbers) => {
-                "system.link".to_owned()
-            }
-            0 | 1 if system && width > 0 && !made.numbers => "system.cat".to_owned(),
-            2 if system && width > 0 && addable => "system.sum".to_owned(),
-            _ if system && addable && !gathers => {
-                let terms: String = locals(" * 3 + a", width).concat();
-                format!("system.'calc ({}{terms}) % 1000'", self.rng.u32(1..100))
-            }
-            _ => self.shell(&mut draft, made, &mut options),
-        };
-        options.extend(self.chance(8).then(|| "keep".to_owned()));
-        let inputs = match &draft.groups[..] {
-            [] => String::new(),
-            [group] => format!(" = {}", group.join(" ")),
-            groups => {
-                groups.iter().fold(" =".to_owned(), |text, group| format!("{text} ({})", group.join(" ")))
-            }
-        };
-        let (results, outs) = (draft.results.join(" "), locals("r", draft.results.len()).join(" "));
-        let mut statement = format!("{results}{inputs} : {outs} = {code}{}", locals(" a", width).concat());
-        for (word, items) in
-            [("for", draft.binders), ("where", Vec::from_iter(draft.filter)), ("with", options)]
-        {
-            if !items.is_empty() {
-                statement += &format!(" {word} {}", items.join(", "));
-            }
-        }
-        self.line(&statement);
-    }
-
-    fn shell(&mut self, draft: &mut Draft, made: &Family, options: &mut Vec<String>) -> String {
-        let ms = if self.quick { 0 } else { self.one_of(&[0, 1, 1, 5, 20, 100]) };
-        let ms = if self.slow && self.chance(30) { 1200 } else { ms };
-        // Each rule has a text of its own, so that `--resume` can reuse no other rule's results for it.
-        let mut words =
-            format!("sim tag={} ms={ms} {}", self.rng.u32(..), draft.script).trim_end().to_owned();
-        if self.varying && self.chance(60) {
-            words += &format!(" vary={}", self.one_of(&[30, 100]));
-        }
-        if self.host.files.contains_key(CODE_FILE) && self.chance(50) {
-            words += &format!(" {CODE_FILE}");
-        }
-        if !made.numbers {
-            words += &format!(
-                " large={} bytes={}",
-                self.one_of(&[30, 70, 100]),
-                self.one_of(&[5000, 200_000, 5_000_000])
-            );
-        }
-        if self.chance(12) && !draft.results[0].ends_with('?') {
-            draft.results[0].push('?');
-            words += &format!(" skip={}", self.one_of(&[15, 40, 100]));
-        }
-        if self.trouble(10) {
-            words += &format!(" fail={}", self.one_of(&[10, 30, 100]));
-            options.extend(self.chance(30).then(|| "retries = 1".to_owned()));
-        } else if self.chance(10) {
-            options.push(format!("retries = {}", if self.trouble(40) { 1 } else { 6 }));
-            if self.chance(60) {
-                words += " flaky=25";
-            } else {
-                words += " hang=15";
-                options.push(format!("time = '{}s'", 1 + ms / 500));
-            }
-        }
-        format!("'{words}'")
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use ride_closure::{Binder, Claim, Code, Rule, Segment, Template};
-    use ride_site::JobState;
-
-    use super::*;
-    use crate::Program;
-    use crate::evaluate::{Fate, evaluate};
-
-    /// A feature counts only where a closure that has it really runs.
-    #[test]
-    fn programs_compile_and_exercise_the_core_language() {
-        let has_range =
-            |input: &Template| input.segments.iter().any(|segment| matches!(segment, Segment::Range(..)));
-        type Feature<'a> = (&'a str, &'a dyn Fn(&Rule) -> bool);
-        let features: [Feature; _] = [
-            ("list", &|rule| rule.binders.iter().any(|binder| matches!(binder, Binder::Rows { .. }))),
-            ("dependent bounds", &|rule| rule.binders.iter().any(|binder| !binder.reads().is_empty())),
-            ("where", &|rule| rule.filter.is_some()),
-            ("wide join", &|rule| rule.is_standing() && rule.input_locals.len() == 4),
-            ("for on a standing query", &|rule| rule.is_standing() && !rule.binders.is_empty()),
-            ("recurrence", &|rule| rule.recursive && rule.is_standing()),
-            ("alternatives", &|rule| rule.alternatives.len() > 1),
-            ("star", &|rule| rule.inputs().any(Template::has_star)),
-            ("range", &|rule| rule.inputs().any(has_range)),
-            ("scatter", &|rule| rule.results.iter().any(|result| result.template.has_star())),
-            ("optional", &|rule| rule.results.iter().any(|result| result.optional)),
-            ("retries", &|rule| rule.options.retries > 0),
-            ("time", &|rule| !rule.options.time.is_empty()),
-            ("keep", &|rule| rule.options.keep),
-            ("partial", &|rule| rule.options.partial),
-            ("name claims", &|rule| rule.claim == Claim::Names),
-            ("calc", &|rule| matches!(rule.code, Code::Calc(_))),
-            ("late load", &|rule| rule.is_standing() && matches!(rule.code, Code::Load(_))),
-            ("code file", &|rule| matches!(&rule.code, Code::Shell { files, .. } if !files.is_empty())),
-            ("save", &|rule| matches!(rule.code, Code::Save(_))),
-        ];
-        let mut unseen: Vec<_> = features.iter().collect();
-        let (mut states, mut clashes, mut skips) = (Vec::new(), 0, 0);
-        for seed in 0..200 {
-            let (text, disk) = generate(&mut Rng::with_seed(seed), false);
-            let plan = Program::in_memory(&text, disk).unwrap_or_else(|error| panic!("{text}\n{error}")).plan;
-            let evaluation = evaluate(&plan, None, 5000).unwrap_or_else(|error| panic!("{text}\n{error}"));
-            for ((rule, _), fate) in &evaluation.closures {
-                unseen.retain(|(_, has)| !(matches!(fate, Fate::Ran { .. }) && has(&plan.rules[*rule])));
-                skips += usize::from(*fate == Fate::Skipped);
-            }
-            clashes += usize::from(evaluation.clashed);
-            states.push(evaluation.states);
-        }
-        assert_eq!(unseen.iter().map(|(name, _)| *name).collect::<Vec<_>>(), [""; 0]);
-        let certain = |state| states.iter().filter(|states| **states == [state]).count();
-        let counts = [JobState::Done, JobState::Failed, JobState::Stuck].map(certain);
-        assert!(counts[0] > 100 && counts[1] > 10 && counts[2] > 5, "{counts:?}");
-        assert!(clashes > 0 && skips > 0);
     }
 }

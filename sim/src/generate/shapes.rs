@@ -3,12 +3,12 @@
 use super::{Axis, BLOCKS_MAX, Draft, Family, Generator};
 
 /// `k` is left out: it is the step of a recurrence, which the word `until` of simulated code reads.
-const VARIABLES: [&str; 6] = ["i", "j", "m", "n", "p", "q"];
+pub const VARIABLES: [&str; 6] = ["i", "j", "m", "n", "p", "q"];
 
 /// Leaves a variable or two for a shape to add to those of its input.
 const AXES_MAX: usize = 4;
 
-fn blocks(axes: &[Axis]) -> u32 {
+pub fn blocks(axes: &[Axis]) -> u32 {
     axes.iter().map(|axis| axis.size).product()
 }
 
@@ -38,7 +38,7 @@ impl Scope {
 impl Generator {
     pub(super) fn shape(&mut self) {
         match self.rng.u32(0..100) {
-            0 if self.chance(40) => self.bulk(),
+            0 if !self.is_open && self.chance(40) => self.bulk(),
             0..8 => self.source(),
             8..17 => self.map(),
             17..24 => self.ranged_map(),
@@ -58,13 +58,29 @@ impl Generator {
         }
     }
 
+    /// A shape that any text may have.
+    pub(super) fn matching_shape(&mut self) {
+        let shapes = [
+            Self::map,
+            Self::ranged_map,
+            Self::join,
+            Self::neighbours,
+            Self::recurrence,
+            Self::fold,
+            Self::alternatives,
+            Self::gather,
+            Self::scatter,
+        ];
+        self.one_of(&shapes)(self);
+    }
+
     pub(super) fn grid(&mut self, sizes: &[u32]) -> Family {
         let axes: Vec<_> = sizes.iter().map(|&size| Axis::numbers(size)).collect();
         let made = self.family("Grid", &axes, true);
         let mut draft = Draft::new(made.at(&VARIABLES[..sizes.len()]), []);
         for (variable, size) in VARIABLES.iter().zip(sizes) {
             let mut end = size.to_string();
-            if self.chance(15) {
+            if self.context.quotes + self.context.loops == 0 && self.chance(15) {
                 end = format!("N{}{variable}", self.names);
                 self.line(&format!("param {end} = {size}"));
             }
@@ -133,7 +149,7 @@ impl Generator {
     }
 
     /// A standing query with one input.
-    fn map(&mut self) {
+    pub(super) fn map(&mut self) {
         let input = self.any();
         let mut scope = Scope(input.axes.clone());
         let mut draft = Draft::new(String::new(), [input.at(scope.names())]).reading(&[&input]);
@@ -540,7 +556,7 @@ impl Generator {
     }
 
     /// A standing query that asks the terminal for files while the job runs.
-    fn late_load(&mut self) {
+    pub(super) fn late_load(&mut self) {
         let input = self.row();
         let made = self.family("Late", &input.axes, true);
         let folder = if self.trouble(25) {

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ride_site::{AttemptId, Block, BlockId, Event, Fault, JobId, Kind, Made, Outcome, Stored, Task};
+use ride_site::{AttemptId, Block, BlockId, Event, Fault, JobId, Kind, Outcome, Stored, Task};
 use tracing::{debug, info};
 
 use super::{Act, World};
 use crate::check::Checker;
-use crate::code::{self, Content, Written};
-use crate::evaluate::Closure;
+use crate::code::{self, Content, Output};
+use crate::identity::Closure;
 use crate::{Harm, Target};
 
 /// The most that it takes to end a closure's processes.
@@ -25,7 +25,7 @@ pub struct Running {
     run: usize,
     cores: u32,
     reads: Vec<BlockId>,
-    outcome: Result<Vec<Written>, String>,
+    outcome: Result<Output, String>,
     deadly: bool,
     /// A stalled disk holds a closure up, unless a time limit would then make it fail by chance.
     waits_for_disk: bool,
@@ -34,7 +34,7 @@ pub struct Running {
 impl World<'_> {
     pub(super) fn start(&mut self, node: usize, task: &Task) {
         let rule = &task.plan.rules[task.rule];
-        let closure = || task.plan.show_closure(task.rule, &task.binding);
+        let closure = || Closure::of(task).to_string();
         let files = rule.code.files();
         let blocks = task.inputs.iter().flat_map(|input| input.blocks());
         let blocks = blocks.chain(files.iter().filter_map(|&file| task.code_files.get(file)));
@@ -50,11 +50,11 @@ impl World<'_> {
                 self.complain(Checker::Stores, node, &format!("starts {} without {bad:?}", closure()));
             }
             info!("finds that {bad:?}, an input of {}, is spoilt", closure());
-            self.history.note_false_start(task.job, (task.rule, task.binding.clone()));
+            self.history.note_false_start(task.job, Closure::of(task));
             return self.post(node, Event::Finished { attempt: task.attempt, outcome: Outcome::Spoilt(bad) });
         }
         let disk = &self.nodes[node].disk;
-        let inputs = code::contents(&task.inputs, |block| {
+        let inputs = code::contents(rule, &task.inputs, |block| {
             block.stored().and_then(|stored| disk.sound(stored.id)).map_or(block.into(), Content::of)
         });
         let choice = self.rng.u64(..);
@@ -62,7 +62,7 @@ impl World<'_> {
         debug!("runs {} of job {} as {:?}, try {}", closure(), task.job, task.attempt, task.try_number);
         let running = Running {
             job: task.job,
-            closure: (task.rule, task.binding.clone()),
+            closure: Closure::of(task),
             run: self.note_run(node, task, code::fingerprint(&inputs), choice, tried.deadly),
             cores: task.cores,
             reads,
@@ -116,15 +116,7 @@ impl World<'_> {
             let away = self.within(REVIVAL_TIME) - self.now;
             return self.inflict(Harm::Crash, &Target::Nodes(vec![node]), None, Some(away));
         }
-        let mut hold = |content| self.hold(node, content);
-        let made = |written| match written {
-            Written::One(content) => Made::One(hold(content)),
-            Written::Many(entries) => {
-                Made::Many(entries.into_iter().map(|(name, content)| (name, hold(content))).collect())
-            }
-            Written::Nothing => Made::Unwritten,
-        };
-        let made = outcome.map(|written| written.into_iter().map(made).collect::<Vec<_>>());
+        let made = outcome.map(|output| output.into_made(|content| self.hold(node, content)));
         debug!("finishes {attempt:?}: {}", made.as_ref().err().map_or("success", String::as_str));
         self.history.run_mut(job, &closure, run).end(self.now, made.as_deref().ok());
         self.stay_until(self.now);
@@ -156,6 +148,9 @@ impl World<'_> {
         debug!("frees {block:?}");
         if self.nodes[node].process.running.values().any(|running| running.reads.contains(&block)) {
             self.complain(Checker::Stores, node, &format!("frees {block:?} while a closure reads it"));
+        }
+        if block.maker == self.nodes[node].member.id {
+            self.history.freed.entry(block).or_insert(self.now);
         }
         if let Some(held) = self.nodes[node].disk.blocks.remove(&block) {
             self.stored_bytes = self.stored_bytes.saturating_sub(held.block.size);

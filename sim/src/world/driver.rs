@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use ride_closure::Plan;
 use ride_overlay::{Member, NodeId, View};
 use ride_site::{Effect, JobId, Note, Standing, Step};
 use tracing::{debug, info};
@@ -10,7 +9,8 @@ use tracing::{debug, info};
 use super::disk::Write;
 use super::{Act, World};
 use crate::Cue;
-use crate::code::Content;
+use crate::code::{Content, Output};
+use crate::identity::Closure;
 
 impl World<'_> {
     pub(super) fn apply(&mut self, node: usize, effect: Effect) {
@@ -105,19 +105,24 @@ impl World<'_> {
 
     fn show_step(&self, job: JobId, step: &Step) -> String {
         let known = self.terminals.iter().position(|terminal| terminal.job == Some(job));
-        let only = (self.terminals.len() == 1).then_some(0);
+        let only = (self.scenario.jobs.len() == 1).then_some(0);
         let Some(terminal) = known.or(only) else { return format!("{step:?}") };
-        let plan: &Plan = &self.scenario.jobs[terminal].program.plan;
+        let plan = &self.scenario.jobs[terminal].program.plan;
         match step {
             Step::Claimed { names, .. } => format!("records a claim to {}", plan.show_pattern(names)),
-            Step::Started { rule, binding, remake, .. } => {
-                format!(
-                    "{} {}",
-                    if *remake { "remakes" } else { "starts" },
-                    plan.show_results(*rule, binding)
-                )
+            Step::Started { rule, lineage, binding, remake, .. } => {
+                let verb = if *remake { "remakes" } else { "starts" };
+                format!("{verb} {}", Closure::noted(plan, *rule, lineage.as_ref(), binding))
             }
-            Step::Recalled { rule, binding, .. } => format!("recalls {}", plan.show_results(*rule, binding)),
+            Step::Recalled { rule, lineage, binding, .. } => {
+                format!("recalls {}", Closure::noted(plan, *rule, lineage.as_ref(), binding))
+            }
+            Step::Finished { rule, lineage, binding, made } => {
+                let published =
+                    Output::from(&made[..]).published.map(|text| format!(", which publishes {text}"));
+                let closure = Closure::noted(plan, *rule, lineage.as_ref(), binding);
+                format!("takes the outcome of {closure}{}", published.unwrap_or_default())
+            }
             Step::Made { name, block, .. } => {
                 let id = block.stored().map_or(String::new(), |stored| format!(" {stored:?}"));
                 let id = id.split(", kind").next().unwrap_or_default();

@@ -15,6 +15,7 @@ mod storm;
 mod terminal;
 #[cfg(test)]
 mod tests;
+mod visitors;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -30,21 +31,24 @@ use crate::{Scenario, trace};
 use links::Links;
 pub use node::Node;
 pub use phases::Phase;
+pub use storm::Blow;
 use storm::Storm;
 pub use terminal::{Errand, Terminal};
+pub use visitors::Verdict;
 
 pub struct World<'a> {
     pub scenario: &'a Scenario,
     pub now: Duration,
     pub phase: Phase,
     pub nodes: Vec<Node>,
-    /// One for each of the scenario's jobs.
+    /// One for each of the scenario's jobs, and then one for each of their visits.
     pub terminals: Vec<Terminal>,
     pub storm: Storm,
     pub history: History,
     pub members: Members,
     pub violations: Violations,
     pub stored_bytes_peak: u64,
+    pub book_bytes_peak: usize,
     pub digest: blake3::Hasher,
     pub positions: FxHashMap<NodeId, usize>,
     stored_bytes: u64,
@@ -137,11 +141,12 @@ impl<'a> World<'a> {
             positions: nodes.iter().enumerate().map(|(position, node)| (node.member.id, position)).collect(),
             members: Members::new(view.clone(), nodes.len()),
             nodes,
-            terminals: scenario.jobs.iter().map(|_| Terminal::new(rng.u64(..))).collect(),
+            terminals: Terminal::all(scenario, &mut rng),
             storm: Storm::default(),
             history: History::default(),
             violations: Violations::default(),
             stored_bytes_peak: 0,
+            book_bytes_peak: 0,
             digest: blake3::Hasher::new(),
             stored_bytes: 0,
             agenda: BTreeMap::new(),

@@ -53,6 +53,8 @@ impl World<'_> {
 
     pub(super) fn review(&mut self) {
         self.schedule(self.now + REVIEW_INTERVAL, Action::Review);
+        let books = self.nodes.iter().flat_map(|node| node.disk.books()).map(|(_, bytes)| bytes.len());
+        self.book_bytes_peak = self.book_bytes_peak.max(books.sum());
         let running = self.survivors().any(|node| !self.nodes[node].process.running.is_empty());
         if running {
             self.stay_until(self.now);
@@ -71,7 +73,7 @@ impl World<'_> {
         match self.phase {
             Phase::Calm if settled => {
                 self.enter(Phase::Audit);
-                (0..self.terminals.len()).for_each(|terminal| self.audit(terminal));
+                (0..self.scenario.jobs.len()).for_each(|terminal| self.audit(terminal));
             }
             Phase::Audit if settled => {
                 self.enter(Phase::Clean);

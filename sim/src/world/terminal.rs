@@ -7,18 +7,20 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ride_closure::Name;
+use fastrand::Rng;
+use ride_closure::{Name, Search};
 use ride_overlay::View;
 use ride_site::{
-    Block, Control, Event, JobId, JobState, JobStatus, Progress, Reply, Request, RequestId, Reuse, Save,
-    Seen, Submission, TypedName,
+    Block, CARDS_PER_REPLY_MAX, Control, Event, Find, Found, JobId, JobState, JobStatus, Progress, Reply,
+    Request, RequestId, Reuse, Save, Seen, Submission,
 };
 use tracing::{debug, info};
 
-use super::{Action, World};
-use crate::Cue;
+use super::{Action, Verdict, World};
 use crate::check::Checker;
 use crate::code::{self, Content};
+use crate::identity::typed;
+use crate::{Cue, Scenario};
 
 /// The most that a terminal takes to act on a reply.
 const THINKING_TIME: Duration = Duration::from_millis(3);
@@ -34,27 +36,40 @@ const AUDITED_MAX: usize = 20;
 
 #[derive(Default)]
 pub struct Terminal {
+    /// The position of its job in the scenario, and for a visitor that of its visit.
+    pub spec: usize,
+    pub visit: Option<usize>,
+    pub verdict: Option<Verdict>,
     pub job: Option<JobId>,
-    /// The view of the node that it first submitted to.
+    /// The view of the node that it first asked.
     pub first_view: Option<Arc<View>>,
     pub ended_at: Option<Duration>,
     /// The last that it saw.
     pub status: Option<JobStatus>,
     pub saves: Vec<Save>,
-    /// The kept blocks that the audit has read.
-    pub kept: Vec<(Name, Content)>,
+    /// The kept blocks that the audit has read, or the block that a visitor has put. Their names are spelt.
+    pub read: Vec<(Name, Content)>,
+    pub listings: Vec<Listing>,
     pub cancelled: bool,
+    pub closed: bool,
     pub errands: BTreeSet<Errand>,
     /// Why it last had to repeat an errand.
     pub setback: String,
     pub node: Option<usize>,
-    token: u64,
+    pub(super) token: u64,
     /// Grows with every move, so that answers to what it asked elsewhere are ignored.
     moves: u64,
     moving: bool,
     begun: bool,
     suspending: bool,
     seen: Seen,
+}
+
+/// The answer to a search for all of a job's names.
+pub struct Listing {
+    pub asked_at: Duration,
+    pub answered_at: Duration,
+    pub found: Found,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,8 +80,12 @@ pub enum Errand {
     Cancel,
     Suspend,
     Resume,
+    Add,
+    Close,
     Collect,
     Get(Name),
+    /// List the job's names. The number tells its searches apart.
+    Find(usize),
     Clean,
 }
 
@@ -90,11 +109,16 @@ pub struct Asked {
     moves: u64,
     node: usize,
     errand: Errand,
+    at: Duration,
 }
 
 impl Terminal {
-    pub(super) fn new(token: u64) -> Self {
-        Self { token, ..Self::default() }
+    pub(super) fn all(scenario: &Scenario, rng: &mut Rng) -> Vec<Self> {
+        let jobs = scenario.jobs.iter().enumerate();
+        let visits =
+            jobs.clone().flat_map(|(spec, job)| (0..job.visits.len()).map(move |visit| (spec, Some(visit))));
+        let all = jobs.map(|(spec, _)| (spec, None)).chain(visits);
+        all.map(|(spec, visit)| Self { spec, visit, token: rng.u64(..), ..Self::default() }).collect()
     }
 
     /// Whether it has nothing more to ask.
@@ -115,11 +139,13 @@ impl World<'_> {
         match act {
             Act::Begin => {
                 state.begun = true;
-                self.ask(terminal, Errand::Submit);
+                let errand = if state.visit.is_some() { Errand::Add } else { Errand::Submit };
+                self.ask(terminal, errand);
             }
             Act::Attach => self.attach(terminal),
             Act::Ask(errand) if state.ended_at.is_none() => {
                 state.cancelled |= errand == Errand::Cancel;
+                state.closed |= errand == Errand::Close;
                 state.suspending = errand == Errand::Suspend || state.suspending && errand != Errand::Resume;
                 self.ask(terminal, errand);
             }
@@ -158,7 +184,9 @@ impl World<'_> {
 
     /// It begins at the node that its job names, and waits for that one to join as long as nothing has gone wrong.
     fn attach(&mut self, terminal: usize) {
-        let (first, moves) = (self.scenario.jobs[terminal].node, self.terminals[terminal].moves);
+        let Terminal { spec, visit, moves, .. } = self.terminals[terminal];
+        let spec = &self.scenario.jobs[spec];
+        let first = visit.map_or(spec.node, |visit| spec.visits[visit].node);
         let is_member = |&node: &usize| self.nodes[node].is_awake() && self.nodes[node].process.is_member;
         let (choices, wait): (Vec<_>, _) = if moves == 0 && (is_member(&first) || self.storm.blows.is_empty())
         {
@@ -198,6 +226,8 @@ impl World<'_> {
 
     fn request(&mut self, terminal: usize, errand: Errand) {
         let Terminal { node: Some(node), job, seen, moves, .. } = self.terminals[terminal] else { return };
+        let view = self.nodes[node].view.as_ref().unwrap_or(self.members.first());
+        self.terminals[terminal].first_view.get_or_insert_with(|| view.clone());
         let request = match (&errand, job) {
             (Errand::Clean, _) => Request::Clean { jobs: Vec::new(), all: true },
             (Errand::Submit, _) | (_, None) => Request::Submit(Box::new(self.submission(terminal, node))),
@@ -210,29 +240,38 @@ impl World<'_> {
             (Errand::Suspend, Some(job)) => Request::Control(job, Control::Suspend),
             (Errand::Resume, Some(job)) => Request::Control(job, Control::Resume),
             (Errand::Collect, Some(job)) => Request::Collected(job),
-            (Errand::Get(name), Some(job)) => {
-                let family =
-                    self.scenario.jobs[terminal].program.plan.families[name.family.0 as usize].clone();
-                Request::Get { job, name: TypedName { family, segments: name.segments.clone() } }
+            (Errand::Find(_), Some(job)) => {
+                let search = Search::parse("*").expect("`*` is a query");
+                Request::Find(Find {
+                    search,
+                    job: Some(job),
+                    limit: CARDS_PER_REPLY_MAX,
+                    after: None,
+                    passed: 0,
+                })
             }
+            (Errand::Close, Some(job)) => Request::Control(job, Control::Close),
+            (Errand::Add, Some(job)) => {
+                let Some(addition) = self.addition(terminal, node) else { return };
+                Request::Add(job, addition)
+            }
+            (Errand::Get(name), Some(job)) => Request::Get { job, name: typed(name) },
         };
         if errand != Errand::Watch {
             info!("terminal {terminal} asks node-{node}: {errand:?}");
         }
         let id = RequestId(self.next_serial());
-        self.requests.insert(id, Asked { terminal, moves, node, errand });
+        self.requests.insert(id, Asked { terminal, moves, node, errand, at: self.now });
         self.post(node, Event::Request { id, request });
     }
 
     fn submission(&mut self, terminal: usize, node: usize) -> Submission {
         let spec = &self.scenario.jobs[terminal];
-        let view = self.nodes[node].view.as_ref().unwrap_or(self.members.first());
-        self.terminals[terminal].first_view.get_or_insert_with(|| view.clone());
-        let mut load = |path: &str| code::load(path).ok().map(|content| self.hold(node, content));
+        let (code_files, loads) = self.upload(&spec.program, node);
         Submission {
             plan: spec.program.plan.clone(),
-            code_files: spec.program.code_paths().filter_map(|path| load(&path)).collect(),
-            loads: spec.program.loads.iter().filter_map(|path| Some((path.clone(), load(path)?))).collect(),
+            code_files,
+            loads,
             fail_fast: spec.fail_fast,
             reuse: if spec.resumes.is_some() { Reuse::Resume } else { Reuse::Nothing },
             submitted_at: 0,
@@ -241,10 +280,10 @@ impl World<'_> {
     }
 
     pub(super) fn reply(&mut self, node: usize, id: RequestId, reply: Reply) {
-        let Some(Asked { terminal, moves, errand, .. }) = self.requests.remove(&id) else {
+        let Some(Asked { terminal, moves, errand, at, .. }) = self.requests.remove(&id) else {
             return self.complain(Checker::Driver, node, &format!("answers a request twice, with {reply:?}"));
         };
-        if !matches!(reply, Reply::Progress(_)) {
+        if !matches!(reply, Reply::Progress(_) | Reply::Found(_)) {
             info!("answers terminal {terminal}'s {errand:?} with {reply:?}");
         }
         let state = &mut self.terminals[terminal];
@@ -266,13 +305,25 @@ impl World<'_> {
                     self.scenario.jobs[terminal].suspension.map(|(_, lasts)| lasts).unwrap_or_default();
                 self.expect(self.now + lasts, Action::Terminal { terminal, act: Act::Ask(Errand::Resume) });
             }
-            (Errand::Cancel | Errand::Resume | Errand::Collect, Reply::Done) => {}
+            (Errand::Add, Reply::Done) => self.taken(terminal, node),
+            (Errand::Add, Reply::Refused(why)) => self.refused(terminal, why),
+            (Errand::Cancel | Errand::Resume | Errand::Close | Errand::Collect, Reply::Done) => {}
             (Errand::Clean, Reply::Cleaned { .. }) => {}
-            (Errand::Load(_) | Errand::Cancel | Errand::Suspend | Errand::Resume, Reply::Refused(_))
-                if ended => {}
-            (Errand::Get(name), Reply::Block(block)) if self.can_read(node, &block) => {
-                self.terminals[terminal].kept.push((name.clone(), (&block).into()));
+            (Errand::Find(_), Reply::Found(found)) => {
+                self.terminals[terminal].listings.push(Listing {
+                    asked_at: at,
+                    answered_at: self.now,
+                    found,
+                });
             }
+            (
+                Errand::Load(_) | Errand::Cancel | Errand::Suspend | Errand::Resume | Errand::Close,
+                Reply::Refused(_),
+            ) if ended => {}
+            (Errand::Get(name), Reply::Block(block)) if self.can_read(node, &block) => {
+                self.terminals[terminal].read.push((name.clone(), (&block).into()));
+            }
+            (Errand::Get(_), _) if ended && self.terminals[terminal].visit.is_some() => {}
             (Errand::Get(_), reply) => {
                 self.terminals[terminal].setback = format!("it cannot read what it is given: {reply:?}");
                 return self.repeat(terminal, errand, RETRY_TIME);
@@ -285,17 +336,24 @@ impl World<'_> {
             }
         }
         self.terminals[terminal].errands.remove(&errand);
+        if self.terminals[terminal].visit.is_some() {
+            self.close_if_served(self.terminals[terminal].spec);
+        }
         self.stay_until(self.now);
     }
 
     fn admitted(&mut self, terminal: usize, node: usize, job: JobId) {
         let spec = &self.scenario.jobs[terminal];
         self.terminals[terminal].job = Some(job);
-        self.check_loads(terminal, node, spec.program.code_paths().chain(spec.program.loads.clone()));
+        self.check_loads(terminal, node, spec.program.paths());
         self.cue(Cue::Admission, node);
         self.ask(terminal, Errand::Watch);
+        self.invite(terminal);
         let suspend_after = spec.suspension.map(|(after, _)| after);
-        for (after, errand) in [(spec.cancel_after, Errand::Cancel), (suspend_after, Errand::Suspend)] {
+        let searches =
+            spec.searches.iter().enumerate().map(|(number, after)| (Some(*after), Errand::Find(number)));
+        let controls = [(spec.cancel_after, Errand::Cancel), (suspend_after, Errand::Suspend)];
+        for (after, errand) in controls.into_iter().chain(searches) {
             if let Some(after) = after {
                 self.expect(self.now + after, Action::Terminal { terminal, act: Act::Ask(errand) });
             }
@@ -353,17 +411,17 @@ impl World<'_> {
         })
     }
 
-    /// Asks for some of the kept blocks of a job that is done.
+    /// Asks for some of the kept blocks of a job that is done, and for the names of one that is searched.
     pub(super) fn audit(&mut self, terminal: usize) {
-        let Some(status) = self.terminals[terminal].status.as_ref().filter(|s| s.state == JobState::Done)
-        else {
-            return;
-        };
-        let plan = &self.scenario.jobs[terminal].program.plan;
-        if plan.rules.iter().any(|rule| rule.options.keep) {
-            let mut names = self.history.job(status.job).last_record().kept(plan);
-            self.rng.shuffle(&mut names);
-            names.into_iter().take(AUDITED_MAX).for_each(|name| self.ask(terminal, Errand::Get(name)));
+        let searches = self.scenario.jobs[terminal].searches.len();
+        if searches > 0 && self.terminals[terminal].job.is_some() {
+            self.ask(terminal, Errand::Find(searches));
         }
+        let is_done =
+            self.terminals[terminal].status.as_ref().is_some_and(|status| status.state == JobState::Done);
+        let Some(Ok(trial)) = is_done.then(|| self.trial(terminal)).flatten() else { return };
+        let mut names = Vec::from_iter(trial.expected.kept.into_keys());
+        self.rng.shuffle(&mut names);
+        names.into_iter().take(AUDITED_MAX).for_each(|name| self.ask(terminal, Errand::Get(name)));
     }
 }

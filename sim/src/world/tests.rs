@@ -7,6 +7,7 @@ use ride_closure::{Binding, MemoryHost};
 use ride_overlay::{NodeId, View};
 use ride_site::{AttemptId, Block, Book, Effect, Input, JobId, Note, Reply, RequestId, Step, Task};
 
+use super::terminal::Listing;
 use super::{Phase, World};
 use crate::check::{Checker, judge};
 use crate::code::Content;
@@ -16,7 +17,8 @@ use crate::{Program, Scenario};
 fn fired(tamper: impl FnOnce(&mut World)) -> Vec<Checker> {
     let text = "A : 'sim large=100' with keep; B = A : 'sim'; () = B : home.'save b';";
     let mut scenario = Scenario::new(1, 2, 1, 1);
-    scenario.submit(Program::in_memory(text, MemoryHost::default()).unwrap(), 0, Duration::ZERO);
+    let program = Program::in_memory(text, MemoryHost::default()).unwrap();
+    scenario.submit(program, 0, Duration::ZERO).searches = vec![Duration::from_millis(8)];
     let mut world = World::new(&scenario);
     while !world.terminals[0].is_served() && !world.phase.is_over() && world.step() {}
     assert!(matches!(world.phase, Phase::Storm | Phase::Calm));
@@ -40,6 +42,7 @@ fn start_b(world: &World, attempt: u64, input: Block) -> Effect {
         job: world.terminals[0].job.unwrap(),
         plan: world.scenario.jobs[0].program.plan.clone(),
         rule: 1,
+        lineage: 0,
         binding: Binding::new(),
         try_number: 0,
         cores: 1,
@@ -105,6 +108,15 @@ fn an_input_that_was_never_made_is_caught() {
 fn a_wrong_save_is_caught() {
     let forge = |world: &mut World| world.terminals[0].saves[0].block = Block::inline(b"wrong");
     assert_eq!(fired(forge), [Checker::History]);
+}
+
+#[test]
+fn a_search_that_misses_a_name_is_caught() {
+    let forge = |world: &mut World| {
+        let (asked_at, answered_at) = (world.now, world.now);
+        world.terminals[0].listings.push(Listing { asked_at, answered_at, found: Default::default() });
+    };
+    assert_eq!(fired(forge), [Checker::Found]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use ride_sim::Scenario;
 use ride_site::JobState;
 
-use crate::{ms, naps, program, race, run, starts_at, status, with_job};
+use crate::{ms, naps, program, race, run, starts_at, status, uncached, with_job};
 
 #[test]
 fn a_thousand_nodes_finish_a_job_over_few_links() {
@@ -25,13 +25,6 @@ fn racing_claims_never_both_start() {
         assert_eq!(status.state, JobState::Failed);
         assert!(status.closures.ran <= 16 + 8 && status.closures.failed >= 8, "{:?}", status.closures);
     }
-}
-
-/// With no room for a cache, the stores hold only what is needed.
-fn uncached(nodes: usize, slots: u32) -> Scenario {
-    let mut scenario = Scenario::new(1, nodes, 1, slots);
-    scenario.disks.room = 0;
-    scenario
 }
 
 #[test]

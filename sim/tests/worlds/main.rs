@@ -4,6 +4,7 @@
 
 mod calm;
 mod corners;
+mod growth;
 mod planted;
 mod recovery;
 mod soak;
@@ -11,8 +12,10 @@ mod soak;
 use std::time::Duration;
 
 use ride_closure::MemoryHost;
-use ride_sim::{Choices, Faults, Program, Report, Scenario, describe, print_trace, simulate};
-use ride_site::JobStatus;
+use ride_sim::{
+    Addition, Choices, Faults, Program, Report, Scenario, Target, Visit, describe, print_trace, simulate,
+};
+use ride_site::{JobState, JobStatus};
 
 fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -56,6 +59,60 @@ fn race(seed: u64) -> Scenario {
     with_job(Scenario::new(seed, 6, 3, 3), program(text), seed as usize % 6)
 }
 
+/// Publishers all over three clusters give one closure at about one time, or with `$i` in its code a rival each.
+fn contest(seed: u64, code: &str) -> Scenario {
+    let text = format!(
+        "open Prize; Ask.i : '''sim ms=20 publish Prize : '{code}' ''' for i in 0..12;
+         () = Prize : home.'save prize';"
+    );
+    with_job(Scenario::new(seed, 6, 3, 2), program(&text), seed as usize % 6)
+}
+
+/// A tree of calls that hand their results back, over large blocks.
+fn recursion(depth: u32) -> Program {
+    program(&format!(
+        "Root : 'sim large=100';
+         Tree = Root : r = '''sim ms=20 large=100 vary=100 depth={depth} hands=1 publish
+           _n.d = @n : r = 'sim ms=20 large=100 vary=100 at=$tag' n for d in 0..2;
+           _f.d = _n.d : r = $self n;
+           @r = _f.* @n : r = 'sim ms=20 large=100 at=$tag' f n''' n;
+         () = Tree : home.'save tree';"
+    ))
+}
+
+/// A loop over three large blocks, with a join in each round.
+fn relaxation(rounds: u64) -> Program {
+    program(&format!(
+        "U.i : 'sim large=100' for i in 0..3;
+         while (Go : system.'calc round < {rounds}') (
+           Mean = U.(0..3) : 'sim ms=5 large=100';
+           U.i = U.i Mean : r = 'sim ms=5 large=100' u mean for i in 0..3;
+         )
+         () = U.i : home.'save u$i';"
+    ))
+}
+
+/// An open job on three voters, which reacts to six large blocks that are put a second apart.
+fn store(seed: u64) -> Scenario {
+    let text = "Seen.i = Event.i : 'sim ms=20'; All = Seen.* : system.cat; () = All : home.'save all';";
+    let mut scenario = trio(seed, open(text));
+    let put = |n: u64| Addition::put(&format!("Event.{n}"), &format!("large/{n}"));
+    let visit = |n| Visit { addition: put(n), node: n as usize % 3, after: ms(1000 * n) };
+    scenario.jobs[0].visits = (0..6).map(visit).collect();
+    scenario
+}
+
+fn open(text: &str) -> Program {
+    Program::open("main.ride", text, MemoryHost::default()).unwrap_or_else(|error| panic!("{error}"))
+}
+
+/// With no room for a cache, the stores hold only what is needed.
+fn uncached(nodes: usize, slots: u32) -> Scenario {
+    let mut scenario = Scenario::new(1, nodes, 1, slots);
+    scenario.disks.room = 0;
+    scenario
+}
+
 fn with_job(mut scenario: Scenario, program: Program, node: usize) -> Scenario {
     scenario.submit(program, node, Duration::ZERO);
     scenario
@@ -77,6 +134,18 @@ fn run(scenario: &Scenario) -> Report {
     let report = simulate(scenario);
     assert!(report.violations.is_empty(), "{}", describe(scenario, &report));
     report
+}
+
+/// Every fault must strike, and the first job be done all the same.
+#[track_caller]
+fn survive(scenario: &Scenario) -> Report {
+    let report = run(scenario);
+    assert_eq!((status(&report, 0).state, report.faults.len()), (JobState::Done, scenario.faults.len()));
+    report
+}
+
+fn node(position: usize) -> Target {
+    Target::Nodes(vec![position])
 }
 
 fn status(report: &Report, job: usize) -> &JobStatus {

@@ -3,7 +3,10 @@
 use ride_sim::{Checker, Cue, Faults, Harm, Program, Scenario, Target, Ways, print_trace, shrink, simulate};
 use ride_site::PlantedBug;
 
-use crate::{archive, generated, lottery, ms, naps, program, race, run, trio, with_job};
+use crate::{
+    archive, contest, generated, lottery, ms, naps, program, race, recursion, relaxation, run, store, trio,
+    uncached, with_job,
+};
 
 /// The first scenario in which the bug makes the checker fire. Without the bug, it must pass.
 #[track_caller]
@@ -109,4 +112,35 @@ fn evicting_on_one_suspicion_is_caught() {
         scenario
     };
     catch(PlantedBug::OneWitness, Checker::Members, (0..6).map(cut_link));
+}
+
+#[test]
+fn equal_closures_that_clash_are_caught() {
+    catch(PlantedBug::NoMerging, Checker::Results, (0..3).map(|seed| contest(seed, "sim")));
+}
+
+#[test]
+fn freeing_what_a_publication_reads_is_caught() {
+    let mut scenario = with_job(uncached(1, 2), recursion(3), 0);
+    scenario.planted_bug = Some(PlantedBug::FreeWithoutLease);
+    assert!(!simulate(&scenario).violations.is_empty());
+    run(&Scenario { planted_bug: None, ..scenario });
+}
+
+#[test]
+fn blocks_that_a_loop_or_a_publication_never_lets_go_are_caught() {
+    let lingering = program(&format!("{} () : 'sim ms=20000';", recursion(2).text));
+    for program in [relaxation(300), lingering] {
+        catch(PlantedBug::NeverRelease, Checker::Freed, [with_job(uncached(3, 2), program, 0)].into_iter());
+    }
+}
+
+#[test]
+fn forgetting_an_acknowledged_put_is_caught() {
+    let kill = |seed| {
+        let mut scenario = store(seed);
+        scenario.strike(Cue::Addition, Harm::Crash, Target::Nodes(vec![seed as usize % 3])).delay = ms(500);
+        scenario
+    };
+    catch(PlantedBug::ForgetAdditions, Checker::Results, (0..3).map(kill));
 }

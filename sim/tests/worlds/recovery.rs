@@ -3,21 +3,9 @@
 use ride_sim::{Cue, Harm, Report, Scenario, Target, Ways};
 use ride_site::JobState;
 
-use crate::{archive, lottery, ms, naps, program, run, status, trio, with_job};
+use crate::{archive, lottery, ms, naps, node, program, run, status, survive, trio, with_job};
 
 const CUT: Harm = Harm::Partition { ways: Ways::Both, from: None };
-
-fn node(position: usize) -> Target {
-    Target::Nodes(vec![position])
-}
-
-/// Every fault must strike, and the first job be done all the same.
-#[track_caller]
-fn survive(scenario: &Scenario) -> Report {
-    let report = run(scenario);
-    assert_eq!((status(&report, 0).state, report.faults.len()), (JobState::Done, scenario.faults.len()));
-    report
-}
 
 /// Whether every node has stayed a member since the first view.
 fn nobody_was_evicted(report: &Report) -> bool {

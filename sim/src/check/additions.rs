@@ -1,0 +1,91 @@
+//! Open jobs: an addition is refused if it clashes or comes too late, and for no other reason.
+
+use ride_closure::Pattern;
+
+use super::{Checker, Violations};
+use crate::code::{self, Content};
+use crate::evaluate::{equality, listed};
+use crate::identity::{is_open, spell_pattern, spell_typed};
+use crate::world::{Verdict, World};
+use crate::{Addition, Program};
+
+/// The open names that something makes whatever else comes, each with what an equal closure would share.
+struct Claims(Vec<(Pattern, Option<String>)>);
+
+impl Claims {
+    fn of(addition: &Addition) -> Self {
+        match addition {
+            Addition::Put { name, .. } => Self(vec![((&spell_typed(name)).into(), None)]),
+            Addition::Program(program) => Self::of_program(program),
+        }
+    }
+
+    fn of_program(program: &Program) -> Self {
+        let mut claims = Vec::new();
+        for closure in listed(&program.plan) {
+            let open = closure.results().filter(|names| is_open(&program.plan, names.family));
+            claims.extend(open.map(|names| (spell_pattern(&program.plan, &names), equality(&closure))));
+        }
+        Self(claims)
+    }
+
+    fn clash(&self, other: &Self) -> bool {
+        let clashes = |a: &(Pattern, Option<String>), b: &(Pattern, Option<String>)| {
+            a.0.overlaps(&b.0) && (a.1.is_none() || a.1 != b.1)
+        };
+        self.0.iter().any(|a| other.0.iter().any(|b| clashes(a, b)))
+    }
+}
+
+/// The additions that are part of a job. If it was cut short, so may be those whose answer came after its end.
+pub fn taken<'a>(world: &'a World, job: usize, cut_short: bool) -> Vec<&'a Addition> {
+    let with = |verdict| world.visitors(job).filter(move |(_, visitor)| visitor.verdict == Some(verdict));
+    let mut taken = Vec::from_iter(with(Verdict::Taken).map(|(addition, _)| addition));
+    for (addition, _) in with(Verdict::TooLate).filter(|_| cut_short) {
+        let claims = Claims::of(addition);
+        let own = Claims::of_program(&world.scenario.jobs[job].program);
+        if !claims.clash(&own) && !taken.iter().any(|other| claims.clash(&Claims::of(other))) {
+            taken.push(addition);
+        }
+    }
+    taken
+}
+
+pub fn check(world: &World, job: usize, found: &mut Violations) {
+    let all = Vec::from_iter(
+        world.visitors(job).map(|(addition, visitor)| (Claims::of(addition), visitor.verdict)),
+    );
+    if all.is_empty() {
+        return;
+    }
+    let own = Claims::of_program(&world.scenario.jobs[job].program);
+    for (position, (addition, visitor)) in world.visitors(job).enumerate() {
+        let claims = &all[position].0;
+        let clashes = |verdicts: &[Verdict]| {
+            let mut others =
+                all.iter().enumerate().filter(|(other, _)| *other != position).map(|(_, other)| other);
+            claims.clash(&own)
+                || others.any(|(other, verdict)| {
+                    verdict.is_some_and(|v| verdicts.contains(&v)) && claims.clash(other)
+                })
+        };
+        let place = format!("addition {position} to terminal {job}'s job");
+        match visitor.verdict {
+            Some(Verdict::Taken) if clashes(&[Verdict::Taken]) => {
+                found.add(Checker::Unique, format!("{place} is taken, though it clashes"));
+            }
+            Some(Verdict::Refused) if !clashes(&[Verdict::Taken, Verdict::TooLate]) => {
+                found.add(
+                    Checker::Results,
+                    format!("{place} has no rival, and is refused: {}", visitor.setback),
+                );
+            }
+            _ => {}
+        }
+        if let (Addition::Put { path, .. }, Some((_, read))) = (addition, visitor.read.first())
+            && code::load(path).as_ref() != Ok::<&Content, _>(read)
+        {
+            found.add(Checker::Durable, format!("{place} reads back as {read}"));
+        }
+    }
+}

@@ -1,0 +1,450 @@
+//! What all the levels of a job share: its open names, its claims, and the trying of a closure that is ready.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use ride_closure::{
+    Binding, Card, Code, Name, Pattern, PatternIndex, Plan, Publisher, Role, Search, publish,
+};
+use ride_site::JobState;
+
+use super::facts::Certainty;
+use super::level::Level;
+use super::names::{results, save_path, stays};
+use super::witness::{Start, Unexplained};
+use super::{Evaluation, Fate, PassedOver, TooLarge, Witness};
+use crate::Addition;
+use crate::code::{self, Content, Input, Output, Written};
+use crate::identity::{Closure, Statement, is_open, spell_pattern, spell_typed, typed};
+
+/// A position in [`Job::closures`].
+pub type Ticket = usize;
+
+/// A position among the levels.
+pub type Scope = usize;
+
+pub struct Job<'a> {
+    pub limit: usize,
+    /// What has become of open names, in order, with the level that it came from. Its names are spelt.
+    pub commons: Vec<(Option<Scope>, News)>,
+    /// Levels that have not been looked at yet.
+    pub born: Vec<Level>,
+    /// What publications have made of the results that they were handed. `None` will never come.
+    pub handed: BTreeMap<Promise, Option<Written>>,
+    /// The open names that a `*` or a standing query is done with.
+    pub shut: Vec<Pattern>,
+    /// Whether a closure failed while others could still run, so that no `*` over an open family fires.
+    pub barred: bool,
+    pub stuck: Option<Certainty>,
+    /// Whether a loop's condition was no truth.
+    pub faulted: bool,
+    /// Whether a loop went on past a skip that the contract leaves open, so that a run need not have followed.
+    pub doubtful: bool,
+    plan: Arc<Plan>,
+    witness: Option<&'a Witness>,
+    unexplained: Unexplained<'a>,
+    count: usize,
+    scopes: usize,
+    closures: Vec<(Closure, Fate)>,
+    passed_over: Vec<(Ticket, Scope, Vec<Input>)>,
+    unfounded: Vec<Closure>,
+    open_claims: PatternIndex<Ticket>,
+    equals: BTreeSet<String>,
+    paths: BTreeMap<String, Ticket>,
+    /// Closures that share a name or a path. A skipped closure never starts, so its clash may go unseen.
+    rivals: BTreeMap<Ticket, Certainty>,
+    saves: BTreeMap<String, Content>,
+    kept: BTreeMap<Name, Content>,
+    labelled: BTreeMap<Name, (Card, Content)>,
+    late: bool,
+}
+
+pub enum News {
+    /// `None` for a skipped block.
+    Block(Name, Option<Content>),
+    Skipped(Pattern, Certainty),
+    Missing(Pattern),
+    Unlinked(Name),
+}
+
+/// A publication, and the position of a result that it was handed.
+pub type Promise = (Scope, usize);
+
+/// Where a closure stands.
+pub struct Place<'a> {
+    pub scope: Scope,
+    /// The plan whose params and code files its publications see.
+    pub setting: &'a Arc<Plan>,
+    /// The claims to the names that only its level or its round can make.
+    pub claims: &'a mut PatternIndex<Ticket>,
+}
+
+/// A complete alternative, without its gate.
+pub struct Group {
+    pub alternative: usize,
+    pub inputs: Vec<Input>,
+    /// If not, it is open whether it fires, so the run decides.
+    pub must_fire: bool,
+}
+
+/// What a closure that succeeded gives for one result.
+pub struct Given {
+    pub names: Pattern,
+    pub written: Result<Written, Promise>,
+    pub labels: String,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(plan: &Arc<Plan>, witness: Option<&'a Witness>, limit: usize) -> Self {
+        Self {
+            limit,
+            commons: Vec::new(),
+            born: Vec::new(),
+            handed: BTreeMap::new(),
+            shut: Vec::new(),
+            barred: false,
+            stuck: None,
+            faulted: false,
+            doubtful: false,
+            plan: plan.clone(),
+            witness,
+            unexplained: Unexplained::new(witness),
+            count: 0,
+            scopes: 0,
+            closures: Vec::new(),
+            passed_over: Vec::new(),
+            unfounded: Vec::new(),
+            open_claims: PatternIndex::default(),
+            equals: BTreeSet::new(),
+            paths: BTreeMap::new(),
+            rivals: BTreeMap::new(),
+            saves: BTreeMap::new(),
+            kept: BTreeMap::new(),
+            labelled: BTreeMap::new(),
+            late: false,
+        }
+    }
+
+    pub fn add(&mut self, addition: &Addition) {
+        match addition {
+            Addition::Put { name, path } => {
+                self.tell(None, News::Block(spell_typed(name), code::load(path).ok()));
+            }
+            Addition::Program(program) => _ = self.bear(&program.plan, &program.plan),
+        }
+    }
+
+    fn bear(&mut self, plan: &Arc<Plan>, setting: &Arc<Plan>) -> &mut Level {
+        self.scopes += 1;
+        self.born.push_mut(Level::of_scope(self.scopes, plan, setting, self.commons.len()))
+    }
+
+    /// Counts one more closure, whatever becomes of it.
+    pub fn count(&mut self) -> Result<(), TooLarge> {
+        self.count += 1;
+        if self.count > self.limit { Err(TooLarge(self.limit)) } else { Ok(()) }
+    }
+
+    pub fn tell(&mut self, scope: Option<Scope>, news: News) {
+        if let News::Block(name, Some(_)) = &news {
+            self.late |= self.shut.iter().any(|names| names.overlaps(&name.into()));
+        }
+        self.commons.push((scope, news));
+    }
+
+    /// Takes note of a block that terminals and `find` can name.
+    pub fn file(&mut self, closure: (&Statement, &Binding), name: &Name, content: &Content, labels: &str) {
+        let (statement, rule) = (closure.0, closure.0.rule());
+        let given = rule.options.label.as_ref().and_then(|label| label.render(closure.1));
+        if !rule.options.keep && self.kept.is_empty() && given.is_none() && labels.is_empty() {
+            return;
+        }
+        let name = crate::identity::spell(&statement.plan, name);
+        if given.is_some() || !labels.is_empty() {
+            let ride_site::TypedName { family, segments } = typed(&name);
+            let labels = format!("{} {labels}", given.unwrap_or_default());
+            let maker = format!("{}:{}", statement.plan.file, rule.line);
+            let card =
+                Card { family, segments, labels, maker, size: Some(content.size()), ..Card::default() };
+            self.labelled.insert(name.clone(), (card, content.clone()));
+        }
+        // Which block a name stands for after the job is open if it was kept, and then made again without `keep`.
+        if rule.options.keep {
+            self.kept.insert(name, content.clone());
+        } else if !rule.hidden {
+            self.kept.remove(&name);
+        }
+    }
+
+    pub fn unkeep(&mut self, name: &Name) {
+        self.kept.remove(name);
+    }
+
+    pub fn find(&self, query: &str) -> Input {
+        let search = Search::parse(query);
+        let matches = |card| search.as_ref().is_ok_and(|search| search.matches_labels(card));
+        let found = self.labelled.iter().filter(|(_, (card, _))| matches(card));
+        Input::Many(Vec::from_iter(found.map(|(name, (_, content))| (name.clone(), content.clone()))).into())
+    }
+
+    /// Decides a closure that never gets as far as its claim.
+    pub fn refuse(&mut self, statement: &Statement, binding: &Binding) -> Fate {
+        self.closures.push((statement.with(binding, 0), Fate::Refused));
+        Fate::Refused
+    }
+
+    pub fn skip(&mut self, statement: &Statement, binding: &Binding, place: Place) {
+        let names = results(statement.rule(), binding).unwrap_or_default();
+        if let Some(ticket) = self.enter(statement, binding, Fate::Skipped) {
+            self.claim(ticket, &names, place.claims, Certainty::Allowed);
+        }
+    }
+
+    /// Gives no ticket to a closure whose equal has one.
+    fn enter(&mut self, statement: &Statement, binding: &Binding, fate: Fate) -> Option<Ticket> {
+        let closure = statement.with(binding, 0);
+        let is_new = equality(&closure).is_none_or(|equality| self.equals.insert(equality));
+        self.closures.push((closure, if is_new { fate } else { Fate::Merged }));
+        is_new.then(|| self.closures.len() - 1)
+    }
+
+    /// Decides a closure that has complete groups, unless the run used one that is not among them yet.
+    pub fn attempt(
+        &mut self,
+        statement: &Statement,
+        binding: &Binding,
+        groups: Vec<Group>,
+        place: Place,
+    ) -> Option<(Fate, Vec<Given>)> {
+        let (rule, likeness) = (statement.rule(), (statement.clone(), binding.clone()));
+        let witness = self.witness.filter(|_| !rule.hidden);
+        let used = |group: &Group| self.unexplained.order(&likeness, &group.inputs).filter(|_| !rule.hidden);
+        let used = (0..groups.len()).filter_map(|at| Some((used(&groups[at])?, at))).min();
+        if used.is_none() && rule.alternatives.len() > 1 && self.unexplained.has(&likeness) {
+            return None;
+        }
+        let position = used.map(|(_, at)| at).or_else(|| groups.iter().position(|group| group.must_fire))?;
+        let group = groups.into_iter().nth(position)?;
+        let Some(names) = results(rule, binding).filter(|_| rule.keeps(binding).is_ok()) else {
+            return Some((self.refuse(statement, binding), Vec::new()));
+        };
+        let Some(ticket) = self.enter(statement, binding, Fate::PassedOver) else {
+            return Some((Fate::Merged, Vec::new()));
+        };
+        let clashes = self.claim(ticket, &names, place.claims, Certainty::Demanded);
+        let is_barred = self.barred && waits_for_rest(statement);
+        let start = if is_barred { None } else { self.unexplained.take(&likeness, &group.inputs) };
+        self.closures[ticket].0.lineage = start.map_or(0, |(closure, _)| closure.lineage);
+        let start = start.map(|(_, start)| start);
+        let is_condemned = witness.is_some_and(|witness| witness.condemned.contains(&likeness));
+        let (fate, given) = if is_condemned && start.is_none_or(|start| start.output.is_none()) {
+            (Fate::Ran { tries: None, succeeded: false }, Vec::new())
+        } else if is_barred || witness.is_some() && start.is_none() {
+            self.passed_over.push((ticket, place.scope, group.inputs));
+            (Fate::PassedOver, Vec::new())
+        } else if clashes && witness.is_none() {
+            (Fate::Refused, Vec::new())
+        } else {
+            self.try_code(ticket, start, group, names, place.setting)
+        };
+        self.closures[ticket].1 = fate;
+        Some((fate, given))
+    }
+
+    fn try_code(
+        &mut self,
+        ticket: Ticket,
+        start: Option<&Start>,
+        group: Group,
+        names: Vec<Pattern>,
+        setting: &Arc<Plan>,
+    ) -> (Fate, Vec<Given>) {
+        let closure = self.closures[ticket].0.clone();
+        let (rule, binding) = (closure.rule(), &closure.binding);
+        let succeeds = |try_number| {
+            let tried = code::run(rule, binding, try_number, &group.inputs, 0);
+            let is_late = rule.options.time_for(try_number).is_some_and(|limit| tried.duration > limit);
+            Some((try_number, tried.outcome.ok().filter(|_| !is_late && stays(rule, binding))?))
+        };
+        let Some((try_number, output)) = (0..=rule.options.retries).find_map(succeeds) else {
+            return (Fate::Ran { tries: rule.options.retries.checked_add(1), succeeded: false }, Vec::new());
+        };
+        let is_shell = matches!(rule.code, Code::Shell { .. } | Code::Program { .. });
+        let taken = start.filter(|_| is_shell).map(|start| self.taken(&closure, start, try_number));
+        let is_founded = taken.as_ref().is_none_or(Option::is_some);
+        let Output { written, published, labels } = taken.flatten().unwrap_or(output);
+        let mut written = Vec::from_iter(written.into_iter().map(Ok));
+        if let Some(text) = published
+            && !self.publish(&text, &closure, &group, &mut written, setting)
+        {
+            return (Fate::Ran { tries: None, succeeded: false }, Vec::new());
+        }
+        self.unfounded.extend((!is_founded).then(|| closure.clone()));
+        if let (Some(path), [Input::One(content)]) = (save_path(rule, binding), &group.inputs[..]) {
+            self.saves.insert(path, content.clone());
+        }
+        let give = |(names, written)| Given { names, written, labels: labels.clone().unwrap_or_default() };
+        let fate = Fate::Ran { tries: Some(try_number + 1), succeeded: true };
+        (fate, names.into_iter().zip(written).map(give).collect())
+    }
+
+    /// The outcome that the sites took, if a real run of the code on these inputs gave it.
+    fn taken(&self, closure: &Closure, start: &Start, try_number: u32) -> Option<Output> {
+        let (output, fingerprint) = (start.output.as_ref()?, code::fingerprint(&start.inputs));
+        let run = |choice| code::run(closure.rule(), &closure.binding, try_number, &start.inputs, choice);
+        let choices = self.witness?.choices.get(&closure.likeness())?;
+        let mut runs = choices.iter().filter(|(read, _)| *read == fingerprint);
+        runs.any(|&(_, choice)| run(choice).outcome.as_ref() == Ok(output)).then(|| output.clone())
+    }
+
+    /// Tells whether the text is accepted. The results that it makes become promises.
+    fn publish(
+        &mut self,
+        text: &str,
+        closure: &Closure,
+        group: &Group,
+        results: &mut [Result<Written, Promise>],
+        setting: &Arc<Plan>,
+    ) -> bool {
+        let written = Vec::from_iter(results.iter().map(|result| *result != Ok(Written::Nothing)));
+        let roles = |spelt: &str| {
+            let families = (0..).map(ride_closure::Family).zip(&self.plan.families);
+            Vec::from_iter(
+                families.filter(|(_, name)| *name == spelt).map(|(family, _)| self.plan.role(family)),
+            )
+        };
+        let publisher = Publisher {
+            plan: &closure.statement.plan,
+            rule: closure.statement.id,
+            binding: &closure.binding,
+            alternative: group.alternative,
+            written: &written,
+            setting,
+            is_closed: &|spelt| !roles(spelt).is_empty() && !roles(spelt).contains(&&Role::Open),
+        };
+        let Ok(plan) = publish(text, &publisher).map(Arc::new) else { return false };
+        let outputs = || plan.rules.iter().flat_map(|rule| &rule.results);
+        let is_handed = |at| outputs().any(|output| *plan.role(output.template.family) == Role::Result(at));
+        let is_lacking = |at: usize| !written[at] && !is_handed(at) && !closure.rule().results[at].optional;
+        if (0..results.len()).any(is_lacking) {
+            return false;
+        }
+        for at in (0..results.len()).filter(|&at| is_handed(at)) {
+            results[at] = Err((self.scopes + 1, at));
+        }
+        self.bear(&plan, setting).take_over(&group.inputs, results);
+        true
+    }
+
+    /// Records a closure's names and its path to save, and tells whether it has a rival.
+    fn claim(
+        &mut self,
+        ticket: Ticket,
+        names: &[Pattern],
+        own: &mut PatternIndex<Ticket>,
+        certainty: Certainty,
+    ) -> bool {
+        let (closure, mut rivals) = (&self.closures[ticket].0, Vec::new());
+        let plan = &closure.statement.plan;
+        for pattern in names {
+            let (claims, pattern) = if closure.rule().within.is_none() && is_open(plan, pattern.family) {
+                (&mut self.open_claims, &spell_pattern(plan, pattern))
+            } else {
+                (&mut *own, pattern)
+            };
+            claims.overlapping(pattern, |&rival| rivals.push(rival));
+            claims.insert(pattern, ticket);
+        }
+        if let Some(path) = save_path(closure.rule(), &closure.binding) {
+            rivals.extend(self.paths.insert(path, ticket));
+        }
+        for &rival in &rivals {
+            let certainty =
+                if self.closures[rival].1 == Fate::Skipped { Certainty::Allowed } else { certainty };
+            for one in [rival, ticket] {
+                let known = self.rivals.entry(one).or_insert(certainty);
+                *known = certainty.max(*known);
+            }
+        }
+        !rivals.is_empty()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.faulted
+            || self.late
+            || self.rivals.values().any(|certainty| *certainty == Certainty::Demanded)
+            || self.closures.iter().any(|(_, fate)| fate.is_failure())
+    }
+
+    pub fn finish(self, levels: &[Level]) -> Evaluation {
+        let has_failed = self.has_failed();
+        let mut states = match self.stuck {
+            _ if has_failed => vec![JobState::Failed],
+            Some(Certainty::Demanded) => vec![JobState::Stuck],
+            Some(Certainty::Allowed) => vec![JobState::Done, JobState::Stuck],
+            None => vec![JobState::Done],
+        };
+        states.extend((!has_failed && !self.rivals.is_empty()).then_some(JobState::Failed));
+        let rivals = || self.rivals.keys().map(|&ticket| &self.closures[ticket].0);
+        let pass_over = |(ticket, scope, inputs): &(Ticket, Scope, Vec<Input>)| {
+            let closure = self.closures[*ticket].0.clone();
+            let excused = self.doubtful
+                || self.rivals.contains_key(ticket)
+                || states.contains(&JobState::Failed) && waits_for_rest(&closure.statement)
+                || levels[*scope].may_hold_back(closure.rule(), rivals(), states != [JobState::Done]);
+            PassedOver { closure, inputs: inputs.clone(), excused }
+        };
+        let mut blocks = levels[0].blocks();
+        for (_, news) in &self.commons {
+            if let News::Block(name, Some(content)) = news {
+                blocks.entry((name.clone(), None)).or_insert_with(|| content.clone());
+            }
+        }
+        Evaluation {
+            passed_over: self.passed_over.iter().map(pass_over).collect(),
+            disputed: rivals().filter_map(|closure| save_path(closure.rule(), &closure.binding)).collect(),
+            closures: self.closures.into_iter().filter(|(closure, _)| !closure.rule().hidden).collect(),
+            blocks,
+            kept: self.kept,
+            labelled: self.labelled.into_iter().map(|(name, (_, content))| (name, content)).collect(),
+            saves: self.saves,
+            states,
+            uncounted: self.faulted || !self.rivals.is_empty(),
+            late: self.late,
+            unfounded: self.unfounded,
+        }
+    }
+}
+
+impl Fate {
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Refused | Self::Ran { succeeded: false, .. })
+    }
+
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::Ran { succeeded: true, .. })
+    }
+}
+
+/// Whether a rule has a `find`, or a `*` over an open family.
+pub fn waits_for_rest(statement: &Statement) -> bool {
+    let is_wide = |family| matches!(statement.plan.role(family), Role::Open | Role::Find(_));
+    statement.rule().inputs().any(|input| input.has_star() && is_wide(input.family))
+}
+
+/// All that equal closures agree in, for one that touches only open names.
+pub fn equality(closure: &Closure) -> Option<String> {
+    let (plan, rule, binding) = (&closure.statement.plan, closure.rule(), &closure.binding);
+    closure.statement.is_public().then(|| {
+        let show = |template| plan.show_template(template, binding);
+        let inputs = Vec::from_iter(rule.inputs().map(show));
+        let results =
+            rule.results.iter().map(|result| (show(&result.template), result.optional, &result.local));
+        let code = match &rule.code {
+            Code::Shell { text, .. } | Code::Program { name: text, .. } => text.clone(),
+            code => format!("{code:?}"),
+        };
+        let rest = (&rule.input_locals, &rule.options, &rule.variables, binding);
+        format!("{:?} {inputs:?} {code} {rest:?}", Vec::from_iter(results))
+    })
+}

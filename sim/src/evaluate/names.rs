@@ -1,0 +1,74 @@
+//! What a plan's text tells of the names that its rules make.
+
+use std::sync::Arc;
+
+use ride_closure::{Binding, Code, Name, Pattern, Piece, Plan, Rule, RuleId, Template, Text, Value};
+
+use super::bindings::{expand, solve};
+use crate::CLOSURES_MAX;
+use crate::identity::{Closure, Statement};
+
+/// A result's name, or a scatter's without its last segment.
+pub fn stem(names: &Pattern) -> Name {
+    Name { family: names.family, segments: names.segments.iter().flatten().cloned().collect() }
+}
+
+/// A closure's result names, unless one is faulty.
+pub fn results(rule: &Rule, binding: &Binding) -> Option<Vec<Pattern>> {
+    rule.results.iter().map(|result| result.template.pattern(binding).ok()).collect()
+}
+
+pub fn save_path(rule: &Rule, binding: &Binding) -> Option<String> {
+    if let Code::Save(path) = &rule.code { path.render(binding) } else { None }
+}
+
+/// Whether no variable steers a save into another folder.
+pub fn stays(rule: &Rule, binding: &Binding) -> bool {
+    let Code::Save(Text(pieces)) = &rule.code else { return true };
+    pieces.iter().all(|piece| match piece {
+        Piece::Variable(variable) => {
+            !matches!(&binding[*variable], Some(Value::Text(text)) if text.contains('/') || **text == "..")
+        }
+        Piece::Literal(_) => true,
+    })
+}
+
+/// The closures that a program has whatever blocks come.
+pub fn listed(plan: &Arc<Plan>) -> Vec<Closure> {
+    let mut closures = Vec::new();
+    for (id, rule) in plan.rules.iter().enumerate() {
+        if rule.within.is_none() && !rule.is_standing() {
+            let statement = Statement::published(plan, id);
+            let bindings = expand(rule, rule.unbound(), CLOSURES_MAX).into_iter().flatten();
+            let kept = bindings.filter(|binding| rule.keeps(binding) == Ok(true));
+            closures.extend(kept.map(|binding| statement.with(&binding, 0)));
+        }
+    }
+    closures
+}
+
+/// The rules inside a loop, at any depth. The first is its condition. Any other rule has none.
+pub fn inside(plan: &Plan, id: RuleId) -> std::ops::Range<RuleId> {
+    id + 1..if let Code::Loop { end } = plan.rules[id].code { end } else { id + 1 }
+}
+
+/// Whether the loop's body makes the name, and a statement above the loop does too.
+pub fn carries(plan: &Plan, id: RuleId, name: &Name) -> bool {
+    let around = || std::iter::successors(Some(id), |&id| plan.rules[id].within);
+    let is_visible = |rule: &&Rule| around().any(|id| plan.rules[id].within == rule.within);
+    inside(plan, id).skip(1).any(|rule| could_make(&plan.rules[rule], name))
+        && plan.rules[..id].iter().filter(is_visible).any(|rule| could_make(rule, name))
+}
+
+/// Whether some binding has the name, even if `where` drops it.
+fn could_make(rule: &Rule, name: &Name) -> bool {
+    let fits = |result: &Template| {
+        let starts = solve(rule, result, &name.into()).unwrap_or_else(|| vec![rule.unbound()]);
+        let mut bindings = starts.into_iter().flat_map(|start| expand(rule, start, CLOSURES_MAX)).flatten();
+        bindings.any(|binding| result.pattern(&binding).is_ok_and(|names| names.overlaps(&name.into())))
+    };
+    rule.results
+        .iter()
+        .map(|result| &result.template)
+        .any(|result| result.family == name.family && fits(result))
+}

@@ -14,6 +14,7 @@ use tokio::sync::{oneshot, watch};
 
 use crate::books::Books;
 use crate::calls::Services;
+use crate::catalog::Catalog;
 use crate::console;
 use crate::folder::Folder;
 use crate::janitor::Janitor;
@@ -48,6 +49,7 @@ pub struct Crew {
     pub links: Option<Links>,
     pub runner: Runner,
     pub books: Books,
+    pub catalog: Catalog,
     pub janitor: Janitor,
     pub services: Arc<Services>,
     pub folder: Folder,
@@ -179,7 +181,7 @@ impl Driver {
     }
 
     fn apply(&mut self, effect: Effect) {
-        let Crew { runtime, services, runner, books, janitor, folder, standing, .. } = &self.crew;
+        let Crew { runtime, services, runner, books, catalog, janitor, folder, standing, .. } = &self.crew;
         match effect {
             Effect::Send { to, packet } => self.send(to, &packet),
             Effect::View(view) => self.set_view(view),
@@ -192,22 +194,20 @@ impl Driver {
             Effect::Stop(attempt) => runner.stop(attempt),
             Effect::Fetch(stored) => drop(runtime.spawn(services.clone().fetch(stored))),
             Effect::Free(block) => services.store.free(block),
-            Effect::Append { book, bytes } => books.append(book, bytes),
+            Effect::Append { book, bytes } => {
+                books.append(book, bytes);
+                catalog.grown(book);
+            }
             Effect::Replace { book, bytes } => books.replace(book, bytes),
             Effect::Sync { id, book, blocks } => books.sync(id, book, blocks),
             Effect::Read { id, books: wanted, inherited } => books.read(id, &wanted, inherited),
             Effect::Search { id, books: wanted, lookup } => {
-                let (folder, mailbox) = (folder.path().join(crate::books::FOLDER), services.mailbox.clone());
-                books.after_names(move || {
-                    let read = |book: ride_site::Book| {
-                        Some((book, std::fs::read(folder.join(book.to_string())).ok()?))
-                    };
-                    let findings =
-                        ride_site::scan_books(&lookup, &Vec::from_iter(wanted.into_iter().filter_map(read)));
-                    mailbox.send(Mail::Event(Event::Searched { id, findings })).ok();
-                });
+                books.after_names(catalog.search(id, wanted, lookup))
             }
-            Effect::Remove(book) => books.remove(book),
+            Effect::Remove(book) => {
+                books.remove(book);
+                catalog.removed(book);
+            }
             Effect::SetAside(book) => books.set_aside(book),
             Effect::Forget(job) => janitor.forget(job),
             Effect::Reply { id, reply } => {

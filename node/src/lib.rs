@@ -7,6 +7,7 @@ mod ballast;
 mod books;
 mod bridge;
 mod calls;
+mod catalog;
 mod client;
 mod command;
 mod console;

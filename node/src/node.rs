@@ -12,6 +12,7 @@ use tokio::sync::{oneshot, watch};
 
 use crate::books::{self, Books};
 use crate::calls::Services;
+use crate::catalog::Catalog;
 use crate::console;
 use crate::driver::{Crew, Driver, Mail, Mailbox, Report};
 use crate::folder::Folder;
@@ -121,6 +122,8 @@ impl Opened {
         let report: Report = Arc::new(move |event| drop(events.send(Mail::Event(event))));
         let logs = Logs::open(dir)?;
         let books = Books::start(dir, &inherit, store.clone(), report.clone())?;
+        // An embedded node lives for one run, which is seldom searched.
+        let catalog = Catalog::start(dir, network.is_some(), report.clone())?;
         let janitor = Janitor::start(dir, logs.clone(), report.clone())?;
         let finished = move |attempt, outcome| report(Event::Finished { attempt, outcome });
         let runner = Runner::new(dir, &me, store.clone(), logs.clone(), finished)?;
@@ -136,6 +139,7 @@ impl Opened {
             links,
             runner,
             books,
+            catalog,
             janitor,
             services,
             folder,

@@ -1,5 +1,6 @@
 //! The command line. The doc comments here are the `--help` text.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, value_parser};
@@ -128,6 +129,9 @@ pub enum Command {
         #[arg(value_parser = block_name)]
         name: TypedName,
     },
+    /// Search the names and labels of blocks, and the closures that wait
+    #[command(after_help = QUERIES)]
+    Find(FindArgs),
     /// End a job and all its processes
     Cancel {
         #[arg(value_parser = job_id)]
@@ -152,6 +156,52 @@ pub enum Command {
         #[arg(long, conflicts_with = "jobs")]
         all: bool,
     },
+}
+
+const QUERIES: &str = "\
+Queries:
+  frame hot                    both words, in the name or the labels
+  '\"frame hot\"'  'fra*'        a phrase; the beginning of a word
+  'hot OR cold'  frame -hot    also AND, NOT and parentheses
+  'Tile.3.*'  Tile.3.4         a name pattern; a whole name
+  'family:Tile size:>1000000'  the fields are name, family, label, size, state, maker, node and job
+  state:waiting                the closures that lack inputs
+  '*'                          everything";
+
+#[derive(Args)]
+pub struct FindArgs {
+    /// Words, name patterns and fields, all of which must match
+    #[arg(required = true)]
+    pub query: Vec<String>,
+    /// Only in this job
+    #[arg(long, value_parser = job_id)]
+    pub job: Option<JobId>,
+    /// List at most so many, by job and in name order
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u64).range(1..))]
+    pub limit: u64,
+}
+
+/// Moves the words of `find`'s query behind a `--`, so that one may start with a minus and options may follow it.
+pub fn with_queries_last(args: Vec<OsString>) -> Vec<OsString> {
+    const WITH_VALUE: [&str; 4] = ["--dir", "--ticket", "--job", "--limit"];
+    let (mut options, mut words, mut rest) = (Vec::new(), Vec::new(), args.iter().skip(1));
+    while let Some(arg) = rest.next() {
+        if arg == "--" {
+            words.extend(rest.by_ref());
+        } else if arg.as_encoded_bytes().starts_with(b"--") || arg == "-h" {
+            options.push(arg);
+            options.extend(WITH_VALUE.iter().any(|option| arg == option).then(|| rest.next()).flatten());
+        } else {
+            words.push(arg);
+        }
+    }
+    match words.split_first() {
+        Some((&command, query)) if command == "find" => {
+            let head = args.first().into_iter().chain([command]).chain(options).cloned();
+            head.chain(["--".into()]).chain(query.iter().copied().cloned()).collect()
+        }
+        _ => args,
+    }
 }
 
 #[derive(Args)]

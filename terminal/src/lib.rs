@@ -13,6 +13,7 @@ mod control;
 mod disk;
 mod dry_run;
 mod error;
+mod find;
 mod get;
 mod host;
 mod listings;
@@ -39,7 +40,7 @@ use args::{Cli, Command};
 use error::{Error, Result};
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(args::with_queries_last(std::env::args_os().collect()));
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("off")))
         .with_ansi(console::colors_enabled_stderr())
@@ -75,6 +76,7 @@ async fn dispatch(Cli { command, place, json }: Cli) -> Result<()> {
         Command::Get { job, name, output, wait } => {
             get::get(&place, job, name, output.as_deref(), wait).await
         }
+        Command::Find(args) => find::find(&place, args, json).await,
         Command::Jobs => listings::jobs(&place, json).await,
         Command::Status { job } => listings::status(&place, job, json).await,
         Command::Nodes => listings::nodes(&place, json).await,

@@ -27,12 +27,25 @@ fn pure_crates_have_no_io_clock_or_unseeded_order() {
         " HashMap<",
         " HashSet<",
     ];
-    let files: Vec<_> = PURE_CRATES.iter().flat_map(|name| sources(&root().join(name).join("src"))).collect();
+    let mut files: Vec<_> =
+        PURE_CRATES.iter().flat_map(|name| sources(&root().join(name).join("src"))).collect();
+    // It is behind a feature that only the node asks for.
+    files.retain(|file| !file.starts_with(root().join("index/src/catalog/shelf")));
     assert!(files.len() > PURE_CRATES.len());
     for file in files {
         let text = fs::read_to_string(&file).unwrap();
         assert_eq!(forbidden.iter().find(|word| text.contains(*word)), None, "in {}", file.display());
     }
+}
+
+#[test]
+fn only_the_node_asks_for_the_catalog_on_the_disk() {
+    let manifests = fs::read_dir(root()).unwrap().map(|entry| entry.unwrap().path().join("Cargo.toml"));
+    let asks = |path: &PathBuf| fs::read_to_string(path).is_ok_and(|text| text.contains("\"catalog\""));
+    let asking = Vec::from_iter(manifests.chain([root().join("Cargo.toml")]).filter(asks));
+    assert_eq!(asking, [root().join("node/Cargo.toml")]);
+    let modules = fs::read_to_string(root().join("index/src/catalog/mod.rs")).unwrap();
+    assert!(modules.contains("#[cfg(feature = \"catalog\")]\npub mod shelf;"));
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod cases;
 mod commands;
 mod damage;
 mod examples;
+mod find;
 mod fixtures;
 mod gated;
 mod keeping;

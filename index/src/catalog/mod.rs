@@ -5,6 +5,8 @@
 
 mod findings;
 mod page;
+#[cfg(feature = "catalog")]
+pub mod shelf;
 
 pub use findings::{Findings, Hit, Lookup};
 pub use page::{Head, Page, Row, Stamp};

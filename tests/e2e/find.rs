@@ -9,7 +9,8 @@ use crate::support::{Desk, Ended, Process, RIDE, each, until};
 const TILES: &str = "Met.n : 'meet 3; touch Met' for n in 0..3;
 Tile.i.j = Met.(0..3) : 'head -c $((i * 10 + j)) /dev/zero > Tile' for i in 0..12, j in 0..3 with keep;
 Frame.t = Tile.t.0 : 'touch Frame; [ $t -lt 9 ] || echo hot > $RIDE_LABELS' for t in 0..11 with label = 'step $t';
-Reads.s : 'touch Reads' for s in 'liver', 'left lobe';
+Reads.s : 'touch Reads' for s in Organs;
+param Organs = 'liver', 'left lobe';
 ";
 
 impl Desk {

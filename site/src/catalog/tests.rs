@@ -30,6 +30,10 @@ fn listed<'a>(plan: &'a Arc<Plan>, name: &'a Name) -> Listed<'a> {
     Listed { plan, name, size: 0, maker: Maker::Rule(0), labels: "", keep: false, version: 0, buddy: None }
 }
 
+fn node(site: usize) -> NodeId {
+    NodeId(site as u64 + 1)
+}
+
 fn tile(number: i64) -> Name {
     Name { family: Family(0), segments: [Value::Int(number)][..].into() }
 }
@@ -37,7 +41,7 @@ fn tile(number: i64) -> Name {
 impl Network {
     /// With one job, which has ended and made nothing.
     fn new() -> Self {
-        let members = Vec::from_iter((0..3).map(|n| Member::new(NodeId(n), "cluster-0", "host")));
+        let members = Vec::from_iter((0..3).map(|site| Member::new(node(site), "cluster-0", "host")));
         let open = |me: &Member| Site::open(Config::new(me.clone()), Disk::default()).unwrap();
         let (sites, books) = (members.iter().map(open).collect(), vec![BTreeMap::new(); 3]);
         let mut network = Self { sites, books, plan: plan(), now: Time::ZERO, searches: 0 };
@@ -85,7 +89,7 @@ impl Network {
         };
         match effect {
             Effect::Send { to, packet } => {
-                return Some((to.0 as usize, Event::Packet { from: NodeId(site as u64), packet }));
+                return Some((to.0 as usize - 1, Event::Packet { from: node(site), packet }));
             }
             Effect::Sync { id, .. } => return Some((site, Event::Synced { id, result: Ok(()) })),
             Effect::Read { id, books, .. } => return Some((site, Event::Read { id, books: read(books) })),
@@ -127,7 +131,7 @@ impl Network {
 fn names_from_all_sites_merge_in_order_after_one_search_at_each() {
     let (mut network, plan) = (Network::new(), plan());
     for n in 0..3000 {
-        let buddy = Some(NodeId(n as u64 % 2));
+        let buddy = Some(node(n as usize % 2));
         network.list(n as usize % 3, 1, Listed { keep: n % 5 == 0, buddy, ..listed(&plan, &tile(n)) });
     }
     assert_eq!(network.names("state:kept", 4), "Tile.0 Tile.5 Tile.10 Tile.15 ...");
@@ -186,7 +190,7 @@ fn an_heir_takes_each_page_once_and_a_forgotten_job_leaves_no_book() {
         Catalog::bequeath(
             JOB,
             &network.books[0][&book].repeat(2),
-            NodeId(2),
+            node(2),
             &mut network.sites[0].core.outbox,
         );
         network.settle([].into());

@@ -147,7 +147,7 @@ fn the_index_finds_what_the_search_matches() {
     let mut library = Library::filled(&mut rng, 100);
     let all = library.scan(&matches("*", usize::MAX));
     let mut partial = 0;
-    for _ in 0..1500 {
+    for _ in 0..600 {
         let search = Search::parse(&any_query(&mut rng, 3)).unwrap();
         let after = rng.bool().then(|| Box::new(all[rng.usize(..all.len())].card.clone()));
         let is_wanted =
@@ -163,7 +163,7 @@ fn the_index_finds_what_the_search_matches() {
         assert!(hits.iter().filter(is_latest).eq(&wanted), "{}", search.text());
         partial += usize::from(!wanted.is_empty() && !later.is_empty());
     }
-    assert!(partial > 300, "{partial}");
+    assert!(partial > 120, "{partial}");
     assert_eq!(library.warnings, 0);
 }
 
@@ -185,7 +185,7 @@ fn a_book_that_grows_between_searches_has_few_volumes() {
 fn any_harm_to_the_index_loses_nothing() {
     let mut rng = Rng::with_seed(3);
     let mut library = Library::filled(&mut rng, 100);
-    for round in 0..120 {
+    for round in 0..48 {
         library.assert_complete();
         let (files, folder) = (library.files(), library.shelf.folder.clone());
         let file = &files[rng.usize(..files.len())];

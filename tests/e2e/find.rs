@@ -10,7 +10,7 @@ const TILES: &str = "Met.n : 'meet 3; touch Met' for n in 0..3;
 Tile.i.j = Met.(0..3) : 'head -c $((i * 10 + j)) /dev/zero > Tile' for i in 0..12, j in 0..3 with keep;
 Frame.t = Tile.t.0 : 'touch Frame; [ $t -lt 9 ] || echo hot > $RIDE_LABELS' for t in 0..11 with label = 'step $t';
 Reads.s : 'touch Reads' for s in Organs;
-param Organs = 'liver', 'left lobe';
+param Organs = ('liver', 'left lobe');
 ";
 
 impl Desk {
@@ -73,20 +73,21 @@ fn any_node_finds_the_names_and_labels_of_all() {
 #[test]
 fn a_running_job_shows_what_is_made_and_what_waits() {
     let desk = Desk::with(
-        "Early : 'touch Early'; Gate = Early : 'touch $HERE/started; await go; touch Gate';
-         Late.i = Early Gate : 'touch Late' for i in 0..3;",
+        "Early.i : 'touch Early' for i in 0..3;
+         Gate = Early.(0..3) : 'touch $HERE/started; await go; touch Gate';
+         Late.i = Early.i Gate : 'touch Late' for i in 0..3;",
     );
     let nodes = desk.network(3, "--slots 1");
     let job = desk.detach("main.ride", &nodes[0]);
     desk.await_file("started");
-    assert_eq!(desk.found_names("--dir n1", "state:made"), "Early");
+    assert_eq!(desk.found_names("--dir n1", "state:made"), "Early.0 Early.1 Early.2");
     assert_eq!(desk.found_names("--dir n2", "state:waiting family:Late"), "Late.0 Late.1 Late.2");
     desk.search("--dir n0", "Late.1").exits(0).prints("waiting").prints("(waits for Gate)");
 
     desk.write("go", "");
     desk.ride(&format!("wait {job} --dir n0")).exits(0);
     assert_eq!(desk.found_names("--dir n1", "state:waiting"), "");
-    assert_eq!(desk.found_names("--dir n2", "*"), "Early Gate Late.0 Late.1 Late.2");
+    assert_eq!(desk.found_names("--dir n2", "*"), "Early.0 Early.1 Early.2 Gate Late.0 Late.1 Late.2");
 }
 
 #[test]
@@ -140,12 +141,13 @@ fn nodes_that_leave_hand_those_names_over() {
 fn a_name_is_found_once_and_by_its_latest_value() {
     let desk = Desk::with(
         "X.i : 'printf 1 > X' for i in 0..6;
-         while (X.0 : '[ $(wc -c < X.0) -lt 3 ]') { X.i = X.i : 'cat $in <(printf 1) > $out' for i in 0..6; }",
+         while (Go = X.0 : system.'calc x < 100' x) (X.i = X.i : 'cat a <(printf 1) > X' a for i in 0..6);",
     );
     let _nodes = desk.network(3, "--slots 1");
     desk.ride("submit main.ride --dir n0").exits(0);
     assert_eq!(desk.found_names("--dir n1", "X.*"), "X.0 X.1 X.2 X.3 X.4 X.5");
     assert_eq!(desk.found_names("--dir n1", "X.* size:<3"), "");
+    assert_eq!(desk.found_names("--dir n2 --limit 2", "size:3"), "X.0 X.1");
 }
 
 #[test]

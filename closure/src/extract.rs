@@ -19,6 +19,7 @@ impl Plan {
             alternatives: whole.alternatives.clone(),
             input_locals: whole.input_locals.clone(),
             code: whole.code.clone(),
+            equivalents: whole.equivalents.clone(),
             params: whole.params.clone(),
             options: whole.options.clone(),
             claim: whole.claim,

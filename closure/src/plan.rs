@@ -86,6 +86,9 @@ pub struct Rule {
     /// The local name of each position in a group that the code sees: all but a [`Rule::gate`].
     pub input_locals: Vec<Text>,
     pub code: Code,
+    /// The codes that are equivalent to that one, in the order of the text. If there are any, all are users' code.
+    #[serde(default)]
+    pub equivalents: Vec<Code>,
     /// The params that the code sees as environment variables, with their values as text.
     pub params: Vec<(String, String)>,
     pub options: Options,
@@ -185,6 +188,15 @@ pub enum Code {
     Loop {
         end: RuleId,
     },
+    /// Code for `c`, `python`, `opencl` or a plug-in. `text` is as written, such as `tasks.py:add`. If it names a
+    /// file, that is `main` and among the `files`, and `entry` is what follows the colon.
+    Call {
+        executor: String,
+        text: String,
+        main: Option<usize>,
+        entry: Option<String>,
+        files: Vec<usize>,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -198,6 +210,22 @@ pub struct Options {
     pub cores: Vec<u32>,
     #[serde(default)]
     pub label: Option<Text>,
+    /// For each try, like `cores`: the bytes and the GPUs that it reserves.
+    #[serde(default)]
+    pub memory: Vec<u64>,
+    #[serde(default)]
+    pub gpus: Vec<u32>,
+    /// The tag that its node must have.
+    #[serde(default)]
+    pub on: Option<String>,
+    /// For the compiler of `c` and `opencl` code.
+    #[serde(default)]
+    pub flags: Option<String>,
+    /// For `opencl`: the bytes of each result, or one number for all; and the grid, of up to three dimensions.
+    #[serde(default)]
+    pub size: Vec<Expr>,
+    #[serde(default)]
+    pub global: Vec<Expr>,
 }
 
 /// How a rule's result names turn green.
@@ -310,6 +338,10 @@ impl Rule {
         self.alternatives.iter().flatten()
     }
 
+    pub fn codes(&self) -> impl Iterator<Item = &Code> + Clone {
+        std::iter::once(&self.code).chain(&self.equivalents)
+    }
+
     /// Whether only inputs bind this variable.
     pub fn is_standing_variable(&self, variable: Variable) -> bool {
         Some(variable) != self.round()
@@ -351,10 +383,19 @@ impl Rule {
 }
 
 impl Code {
+    /// The executor that runs it, unless that is `system` or `home`.
+    pub fn executor(&self) -> Option<&str> {
+        match self {
+            Self::Shell { .. } | Self::Program { .. } => Some("linux"),
+            Self::Call { executor, .. } => Some(executor),
+            _ => None,
+        }
+    }
+
     /// The positions in [`Plan::code_files`] of the files that it needs.
     pub fn files(&self) -> &[usize] {
         match self {
-            Self::Shell { files, .. } => files,
+            Self::Shell { files, .. } | Self::Call { files, .. } => files,
             Self::Program { file, .. } => file.as_slice(),
             _ => &[],
         }
@@ -364,6 +405,14 @@ impl Code {
 impl Options {
     pub fn time_for(&self, try_number: u32) -> Option<Duration> {
         for_try(&self.time, try_number)
+    }
+
+    pub fn memory_for(&self, try_number: u32) -> Option<u64> {
+        for_try(&self.memory, try_number)
+    }
+
+    pub fn gpus_for(&self, try_number: u32) -> u32 {
+        for_try(&self.gpus, try_number).unwrap_or(0)
     }
 
     pub fn cores_for(&self, try_number: u32) -> u32 {

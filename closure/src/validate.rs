@@ -149,7 +149,7 @@ impl Plan {
             is_gather[position] |= input.is_many();
         }
         let fits = match &rule.code {
-            Code::Shell { .. } | Code::Program { .. } => {
+            Code::Shell { .. } | Code::Program { .. } | Code::Call { .. } => {
                 rule.code.files().iter().all(|&file| file < self.code_files.len())
             }
             Code::Link => one_result && is_gather == [false],

@@ -190,7 +190,7 @@ impl Driver {
                 self.gone |= now == Standing::Gone;
                 standing.send_replace(Some(now));
             }
-            Effect::Start(task) => runner.start(task),
+            Effect::Start(tasks) => tasks.into_iter().for_each(|task| runner.start(Box::new(task))),
             Effect::Stop(attempt) => runner.stop(attempt),
             Effect::Fetch(stored) => drop(runtime.spawn(services.clone().fetch(stored))),
             Effect::Free(block) => services.store.free(block),

@@ -125,7 +125,9 @@ impl Opened {
         // An embedded node lives for one run, which is seldom searched.
         let catalog = Catalog::start(dir, network.is_some(), report.clone())?;
         let janitor = Janitor::start(dir, logs.clone(), report.clone())?;
-        let finished = move |attempt, outcome| report(Event::Finished { attempt, outcome });
+        let finished = move |attempt, outcome| {
+            report(Event::Finished { attempt, outcome, ran: std::time::Duration::ZERO })
+        };
         let runner = Runner::new(dir, &me, store.clone(), logs.clone(), finished)?;
 
         let (links, peers) = network.unzip();

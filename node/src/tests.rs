@@ -145,6 +145,7 @@ async fn pass_through(client: &Client, file: &Path) -> (JobId, Block) {
     let plan = compile("main.ride", text, &[], &mut host).ok().unwrap().plan.into();
     let loads = vec![("in".into(), client.upload(file).await.unwrap())];
     let submission = Submission {
+        is_alone: false,
         token: getrandom::u64().unwrap(),
         plan,
         code_files: Vec::new(),

@@ -2,6 +2,7 @@
 //!
 //! Nothing here does I/O or reads a clock.
 
+mod gear;
 pub mod green;
 pub mod links;
 mod member;
@@ -9,6 +10,7 @@ mod outbox;
 mod tree;
 mod view;
 
+pub use gear::{Device, DeviceKind, Domain, Gear};
 pub use member::{Life, Member, NodeId, Time};
 pub use outbox::{Batch, Outbox};
 pub use tree::Tree;

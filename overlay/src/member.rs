@@ -1,9 +1,12 @@
 //! Members of a network.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+
+use crate::Gear;
 
 /// A reading of one node's monotonic clock. Readings of different nodes are never compared.
 pub type Time = Duration;
@@ -28,6 +31,8 @@ pub struct Member {
     pub cluster: String,
     pub slots: u32,
     pub tags: Vec<String>,
+    #[serde(default)]
+    pub gear: Arc<Gear>,
     pub host: String,
     /// Where it listens. Only the driver reads these.
     pub addresses: Vec<String>,
@@ -48,6 +53,7 @@ impl Member {
             cluster: cluster.to_owned(),
             slots: 1,
             tags: Vec::new(),
+            gear: Arc::default(),
             host: host.to_owned(),
             addresses: Vec::new(),
             dials_only: false,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ride_closure::{Binding, Name, Pattern, Plan, RuleId};
+use ride_closure::{Binding, Code, Name, Pattern, Plan, RuleId};
 use ride_overlay::{Member, NodeId, View};
 
 use crate::{Block, BlockId, Book, Findings, JobId, Lookup, Packet, Reply, Request, Stored};
@@ -34,6 +34,8 @@ pub struct Tuning {
     pub cache_bytes: u64,
     /// The consensus log is cut short when it has this many more bytes than its snapshot.
     pub log_bytes: usize,
+    /// Short closures of resident workers start in batches that are expected to take this long.
+    pub batch: Duration,
 }
 
 /// A fault that the simulator plants, to show that a checker fires.
@@ -106,8 +108,9 @@ pub enum Event {
     Congested(bool),
     /// How many bytes are free on the store's disk. Until it is told, the site caches little.
     Room(u64),
-    /// The end of an [`Effect::Start`]. Exactly one follows each, even after [`Effect::Stop`].
-    Finished { attempt: AttemptId, outcome: Outcome },
+    /// The end of a task. Exactly one follows each, even after [`Effect::Stop`]. `ran` is how long it took, without
+    /// its wait in a batch and without what only a first closure needs, such as compiling.
+    Finished { attempt: AttemptId, outcome: Outcome, ran: Duration },
     /// The end of an [`Effect::Fetch`]. Exactly one follows each, at the latest when the holder is out of the view.
     Fetched { block: BlockId, result: Result<(), Miss> },
     /// The end of an [`Effect::Sync`].
@@ -144,8 +147,10 @@ pub enum Effect {
     /// The latest view that this site knows, which need not have this node in it.
     View(Arc<View>),
     Standing(Standing),
-    /// Run a closure. Its stored inputs and code files are in this node's store until it has finished.
-    Start(Box<Task>),
+    /// Run these closures one after another. They are of one job, rule and code, and share a berth; there are several
+    /// only if they are expected to be short. Their stored inputs and code files are in this node's store until they
+    /// have finished.
+    Start(Vec<Task>),
     /// End an attempt's processes now.
     Stop(AttemptId),
     /// Copy a block from [`Stored::holder`] into this node's store.
@@ -231,8 +236,9 @@ pub struct Task {
     pub binding: Binding,
     /// Counts from 0.
     pub try_number: u32,
-    /// How many slots it has: what `with cores` asks for, as far as the node has them.
-    pub cores: u32,
+    /// Which of [`ride_closure::Rule::codes`] is to run.
+    pub code: usize,
+    pub berth: Arc<Berth>,
     /// Which of the rule's groups of inputs fired.
     pub alternative: usize,
     /// One for each input local.
@@ -241,6 +247,26 @@ pub struct Task {
     pub code_files: Arc<[Block]>,
     /// Whether to keep the closure's folder if it fails.
     pub keep_folder: bool,
+}
+
+/// What a site has reserved on its node for a batch of tasks.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Berth {
+    /// How many slots it takes.
+    pub cores: u32,
+    /// The CPUs to pin the code to, as in the node's gear. Empty for no pinning.
+    pub cpus: Vec<u32>,
+    /// The code is stopped if it uses more bytes than these.
+    pub memory: Option<u64>,
+    /// Positions in the node's gear. Code whose executor runs on a device runs on the first. No other GPU is visible.
+    pub devices: Vec<usize>,
+}
+
+impl Task {
+    pub fn code(&self) -> &Code {
+        let rule = &self.plan.rules[self.rule];
+        rule.codes().nth(self.code).unwrap_or(&rule.code)
+    }
 }
 
 /// What stands at one position of a closure's inputs. A gather's entries are in name order.
@@ -257,6 +283,8 @@ pub enum Outcome {
     /// Its code did not start: this input or code file is missing from the store, or was there when the node
     /// started and does not match its digest.
     Spoilt(BlockId),
+    /// Its code did not start, because one before it in its batch took long, or took the worker with it.
+    Returned,
 }
 
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
@@ -301,6 +329,7 @@ impl Default for Tuning {
             costly: Duration::from_secs(1),
             cache_bytes: 64 << 20,
             log_bytes: 1 << 20,
+            batch: Duration::from_millis(4),
         }
     }
 }

@@ -123,6 +123,9 @@ pub struct Submission {
     pub loads: Vec<(String, Block)>,
     /// Whether the first failure ends the job.
     pub fail_fast: bool,
+    /// Whether no node can join, so that a closure which fits none fails instead of waiting.
+    #[serde(default)]
+    pub is_alone: bool,
     pub reuse: Reuse,
     /// Seconds since the Unix epoch, by the terminal's clock. It is only shown.
     pub submitted_at: u64,

@@ -200,7 +200,7 @@ impl Site {
             Event::LinkDown { peer, refused } => self.links.down(now, peer, refused),
             Event::Congested(congested) => self.driver_is_congested = congested,
             Event::Room(bytes) => self.core.stock.set_room(bytes),
-            Event::Finished { attempt, outcome } => {
+            Event::Finished { attempt, outcome, .. } => {
                 if let Some(job) = self.jobs.values_mut().find(|job| job.runs(attempt)) {
                     self.core.run(now, job, out, |job, env| job.finished(env, attempt, outcome));
                 }

@@ -98,8 +98,16 @@ impl Net {
         let text = format!("N : system.'calc {number}' with keep;");
         let plan = Arc::new(compile("main.ride", &text, &[], &mut MemoryHost::default()).unwrap().plan);
         let (code_files, loads, reuse) = (Vec::new(), Vec::new(), Reuse::Nothing);
-        let submission =
-            Submission { token: number, plan, code_files, loads, fail_fast: false, reuse, submitted_at: 0 };
+        let submission = Submission {
+            token: number,
+            plan,
+            code_files,
+            loads,
+            fail_fast: false,
+            is_alone: false,
+            reuse,
+            submitted_at: 0,
+        };
         assert!(
             matches!(self.ask(Request::Submit(Box::new(submission))), Reply::Admitted(job) if job.0 == number)
         );

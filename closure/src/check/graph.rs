@@ -142,7 +142,8 @@ fn check_fed(makers: &Makers, reading: &Reading, lowered: &Lowered, report: &mut
     let comes_from_outside = match plan.role(input.family) {
         Role::Open => !is_the_loops,
         Role::Find(_) | Role::Input(_) => true,
-        Role::Result(position) => lowered.written.get(*position) == Some(&true),
+        // A scatter that was left empty may be read as that, or handed on.
+        Role::Result(position) => lowered.written.get(*position) == Some(&true) || input.has_star(),
         Role::Closed | Role::Hidden => false,
     };
     if !comes_from_outside {

@@ -169,7 +169,7 @@ fn with_sets_the_options() {
     let time = vec![Duration::from_secs(90), Duration::from_secs(5400)];
     assert_eq!(
         plan.rules[0].options,
-        Options { retries: 3, time, keep: true, partial: true, cores: vec![1, 2], label: None }
+        Options { retries: 3, time, keep: true, partial: true, cores: vec![1, 2], ..Options::default() }
     );
     assert_eq!(plan.rules[1].options, Options::default());
 }

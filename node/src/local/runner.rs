@@ -123,6 +123,7 @@ impl Shared {
             match &outcome {
                 Outcome::Made(_) => tracing::debug!("succeeded"),
                 Outcome::Failed(fault) | Outcome::NoRoom(fault) => tracing::debug!("failed: {}", fault.cause),
+                Outcome::Returned => {}
                 Outcome::Spoilt(block) => tracing::debug!(?block, "an input is missing or damaged"),
             }
             lock(&self.state).brakes.remove(&task.attempt);

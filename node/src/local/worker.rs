@@ -208,7 +208,7 @@ impl Machine {
         let ours = [
             ("RIDE_JOB", task.job.to_string()),
             ("RIDE_NODE", self.me.id.to_string()),
-            ("RIDE_CORES", task.cores.to_string()),
+            ("RIDE_CORES", task.berth.cores.to_string()),
         ];
         let ours = ours.map(|(name, value)| (name.to_owned(), value));
         let texts = rule.params.iter().cloned().chain(ours).map(|(name, value)| (name, value.into()));

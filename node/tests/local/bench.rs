@@ -201,7 +201,8 @@ pub fn code(code: Code) -> Closure {
         alternative: 0,
         inputs: Vec::new(),
         code_files: Arc::new([]),
-        cores: 1,
+        code: 0,
+        berth: Arc::new(ride_site::Berth { cores: 1, ..Default::default() }),
         keep_folder: false,
     };
     Closure(task).results("Out")

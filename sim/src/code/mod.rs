@@ -47,7 +47,7 @@ pub fn run(rule: &Rule, binding: &[Option<Value>], try_number: u32, inputs: &[In
     let contents = || inputs.iter().flat_map(Input::blocks);
     let one = |content: Result<Content, String>| content.map(|content| vec![Written::One(content)]);
     let outcome = match &rule.code {
-        Code::Shell { text, .. } | Code::Program { name: text, .. } => {
+        Code::Shell { text, .. } | Code::Call { text, .. } | Code::Program { name: text, .. } => {
             return script::run(rule, text, binding, try_number, inputs, choice);
         }
         Code::Link | Code::Cat => one(Ok(Content::joined(contents()))),

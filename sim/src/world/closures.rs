@@ -40,7 +40,7 @@ impl World<'_> {
         let blocks = blocks.chain(files.iter().filter_map(|&file| task.code_files.get(file)));
         let reads: Vec<_> = blocks.filter_map(Block::stored).map(|block| block.id).collect();
         let taken: u32 = self.nodes[node].process.running.values().map(|running| running.cores).sum();
-        if taken + task.cores.max(1) > self.nodes[node].member.slots {
+        if taken + task.berth.cores.max(1) > self.nodes[node].member.slots {
             self.complain(Checker::Slots, node, &format!("starts {} with no slot free", closure()));
         }
         self.check_lease(node, closure);
@@ -51,7 +51,10 @@ impl World<'_> {
             }
             info!("finds that {bad:?}, an input of {}, is spoilt", closure());
             self.history.note_false_start(task.job, Closure::of(task));
-            return self.post(node, Event::Finished { attempt: task.attempt, outcome: Outcome::Spoilt(bad) });
+            return self.post(
+                node,
+                Event::Finished { attempt: task.attempt, outcome: Outcome::Spoilt(bad), ran: Duration::ZERO },
+            );
         }
         let disk = &self.nodes[node].disk;
         let inputs = code::contents(rule, &task.inputs, |block| {
@@ -64,7 +67,7 @@ impl World<'_> {
             job: task.job,
             closure: Closure::of(task),
             run: self.note_run(node, task, code::fingerprint(&inputs), choice, tried.deadly),
-            cores: task.cores,
+            cores: task.berth.cores,
             reads,
             outcome: tried.outcome,
             deadly: tried.deadly,
@@ -121,7 +124,7 @@ impl World<'_> {
         self.history.run_mut(job, &closure, run).end(self.now, made.as_deref().ok());
         self.stay_until(self.now);
         let outcome = made.map_or_else(|cause| Outcome::Failed(Fault::new(cause)), Outcome::Made);
-        self.post(node, Event::Finished { attempt, outcome });
+        self.post(node, Event::Finished { attempt, outcome, ran: Duration::ZERO });
     }
 
     /// Makes a block at a node.

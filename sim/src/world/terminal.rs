@@ -273,6 +273,7 @@ impl World<'_> {
             code_files,
             loads,
             fail_fast: spec.fail_fast,
+            is_alone: false,
             reuse: if spec.resumes.is_some() { Reuse::Resume } else { Reuse::Nothing },
             submitted_at: 0,
             token: self.terminals[terminal].token,

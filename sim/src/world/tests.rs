@@ -37,7 +37,7 @@ fn large() -> Content {
 }
 
 fn start_b(world: &World, attempt: u64, input: Block) -> Effect {
-    Effect::Start(Box::new(Task {
+    Effect::Start(vec![Task {
         attempt: AttemptId(attempt),
         job: world.terminals[0].job.unwrap(),
         plan: world.scenario.jobs[0].program.plan.clone(),
@@ -45,12 +45,13 @@ fn start_b(world: &World, attempt: u64, input: Block) -> Effect {
         lineage: 0,
         binding: Binding::new(),
         try_number: 0,
-        cores: 1,
+        code: 0,
+        berth: ride_site::Berth { cores: 1, ..Default::default() }.into(),
         alternative: 0,
         inputs: vec![Input::One(input)],
         code_files: [].into(),
         keep_folder: false,
-    }))
+    }])
 }
 
 #[test]

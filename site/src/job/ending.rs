@@ -247,7 +247,7 @@ impl Job {
     /// The lineage of what a closure publishes.
     pub(super) fn lineage_below(&self, closure: &Closure) -> u64 {
         let subject = self.subject_with(closure, &[]);
-        stir(subject.rule ^ stir(subject.binding))
+        stir(stir(subject.rule) ^ subject.binding)
     }
 
     fn close(&mut self, env: &mut Env<'_>, closure: Closure, results: (Fruits, Marks), stage: Stage) {

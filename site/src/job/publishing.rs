@@ -134,6 +134,9 @@ impl Job {
                             .map(|(last, b)| (smallvec::smallvec![Value::text(last)], lease(b)))
                             .collect(),
                     ),
+                    _ if closure.form(&wiring).rule.results[position].template.is_many() => {
+                        Fruit::Many(Vec::new())
+                    }
                     _ => Fruit::Skipped,
                 },
                 _ => continue,

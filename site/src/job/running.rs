@@ -184,7 +184,7 @@ impl Job {
                 inputs.truncate(input_locals.len());
                 (attempt.state, attempt.limit, attempt.since) =
                     (State::Started, options.time_for(try_number), env.now);
-                env.out.push(Effect::Start(Box::new(Task {
+                env.out.push(Effect::Start(vec![Task {
                     attempt: id,
                     job: self.id.job,
                     plan: plan.clone(),
@@ -192,12 +192,16 @@ impl Job {
                     lineage: closure.tie.as_ref().map_or(0, |tie| tie.lineage),
                     binding: closure.binding.clone(),
                     try_number,
-                    cores: options.cores_for(try_number).min(attempt.slots as u32),
+                    code: 0,
+                    berth: Arc::new(crate::Berth {
+                        cores: options.cores_for(try_number).min(attempt.slots as u32),
+                        ..<_>::default()
+                    }),
                     alternative: closure.action.alternative(),
                     inputs,
                     code_files: self.code_files(closure).clone(),
                     keep_folder: try_number >= options.retries && self.tally.failed < FOLDERS_KEPT_MAX,
-                })));
+                }]));
             }
         }
         self.running.insert(id, attempt);
@@ -222,7 +226,9 @@ impl Job {
             (Outcome::Spoilt(block), _) => {
                 return self.read_spoilt(env, (!is_orphan).then_some(closure), block);
             }
-            (_, State::Interrupted) => return self.put_back(env, (!is_orphan).then_some(closure)),
+            (Outcome::Returned, _) | (_, State::Interrupted) => {
+                return self.put_back(env, (!is_orphan).then_some(closure));
+            }
             (Outcome::NoRoom(_), _) if env.core.stock.empty_cache() => {
                 env.branch("the cache makes room");
                 return self.put_back(env, (!is_orphan).then_some(closure));

@@ -17,6 +17,7 @@ use tracing_subscriber::EnvFilter;
 
 use crate::console;
 use crate::daemon::{Daemon, Entry, Options};
+use crate::equipment::Equipment;
 use crate::folder::{default_dir, default_slots, ticket_path};
 use crate::net::SeekError;
 use crate::net::address::Listen;
@@ -216,6 +217,7 @@ fn options(join: Join) -> anyhow::Result<Options> {
         slots: join.slots.unwrap_or_else(default_slots),
         cluster: join.cluster,
         tags: join.tags,
+        equipment: Equipment::survey().into(),
         first_job: JobId(join.first_job),
         inherit: join.inherit,
         take_over: join.take_over,

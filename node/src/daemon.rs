@@ -15,6 +15,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::timeout;
 
 use crate::driver::Mail;
+use crate::equipment::Equipment;
 use crate::folder::{Folder, Network, ticket_path};
 use crate::net::address::{self, Listen};
 use crate::net::{Contact, Credentials, Door, Links, Peers, Post, Proven, SeekError};
@@ -34,6 +35,7 @@ pub struct Options {
     /// `None` means the one that the folder remembers, or else cluster-0, whatever it is called.
     pub cluster: Option<String>,
     pub tags: Vec<String>,
+    pub equipment: Arc<Equipment>,
     pub first_job: JobId,
     pub inherit: Vec<PathBuf>,
     pub take_over: bool,
@@ -234,7 +236,7 @@ async fn open(
     };
     let Options { first_job, take_over, .. } = *options;
     let config = Config { first_job, take_over, tuning: options.tuning.clone(), ..Config::new(me) };
-    Opened::new(folder, config, &options.inherit).await
+    Opened::new(folder, config, options.equipment.clone(), &options.inherit).await
 }
 
 /// For a node that has nobody to join. One whose books have lost its network founds another, with a new secret,

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use ride_site::{Config, Event, JobId};
 use tokio::task::JoinSet;
 
+use crate::equipment::Equipment;
 use crate::folder::Folder;
 use crate::node::{Channels, FIRST_CLUSTER, Node, Opened};
 use crate::{Client, socket};
@@ -32,7 +33,7 @@ impl Embedded {
         let folder = tokio::task::spawn_blocking(move || Folder::open(&dir)).await??;
         let listener = socket::listen(folder.path());
         let config = Config { first_job, ..Config::new(folder.member(FIRST_CLUSTER, slots)?) };
-        let opened = Opened::new(&folder, config, inherit).await?;
+        let opened = Opened::new(&folder, config, Equipment::survey().into(), inherit).await?;
         let first = opened.founding();
         let (node, mut tasks) = (opened.start(&folder, Channels::new(), None, first).await?, JoinSet::new());
         match listener {

@@ -14,6 +14,7 @@ mod console;
 mod daemon;
 mod driver;
 mod embedded;
+pub mod equipment;
 mod folder;
 mod janitor;
 pub mod local;

@@ -15,6 +15,7 @@ use crate::calls::Services;
 use crate::catalog::Catalog;
 use crate::console;
 use crate::driver::{Crew, Driver, Mail, Mailbox, Report};
+use crate::equipment::Equipment;
 use crate::folder::Folder;
 use crate::janitor::Janitor;
 use crate::local::{Logs, Runner, Store};
@@ -37,6 +38,7 @@ pub struct Node {
 pub struct Opened {
     pub me: Member,
     pub remembers_a_network: bool,
+    equipment: Arc<Equipment>,
     inherit: Vec<PathBuf>,
     store: Arc<Store>,
     go: oneshot::Sender<Box<dyn FnOnce(Site) + Send>>,
@@ -58,7 +60,13 @@ impl Channels {
 
 impl Opened {
     /// `inherit` has the folders of earlier runs' nodes.
-    pub async fn new(folder: &Folder, config: Config, inherit: &[PathBuf]) -> anyhow::Result<Self> {
+    pub async fn new(
+        folder: &Folder,
+        mut config: Config,
+        equipment: Arc<Equipment>,
+        inherit: &[PathBuf],
+    ) -> anyhow::Result<Self> {
+        config.me.gear = equipment.gear.clone();
         let (dir, mut inherit) = (folder.path().to_owned(), inherit.to_vec());
         let (tell, told) = oneshot::channel();
         let open = move || {
@@ -70,7 +78,8 @@ impl Opened {
             disk.blocks = blocks;
             let site = Site::open(config, disk).map_err(|cause| anyhow!(cause))?;
             let (go, started) = oneshot::channel();
-            let opened = Self { me, remembers_a_network: site.remembers_a_network(), inherit, store, go };
+            let opened =
+                Self { me, remembers_a_network: site.remembers_a_network(), equipment, inherit, store, go };
             anyhow::Ok((site, opened, started))
         };
         thread::Builder::new().name("site".into()).stack_size(SITE_STACK_BYTES).spawn(
@@ -114,7 +123,7 @@ impl Opened {
         network: Option<(Links, Arc<Peers>)>,
         first: Option<Event>,
     ) -> anyhow::Result<Node> {
-        let Self { me, inherit, store, go, .. } = self;
+        let Self { me, equipment, inherit, store, go, .. } = self;
         // Block numbers come from the boot number, so it is stored before any block is made. This also makes
         // the names of the books' and the blocks' folders durable.
         folder.save()?;
@@ -128,7 +137,7 @@ impl Opened {
         let finished = move |attempt, outcome| {
             report(Event::Finished { attempt, outcome, ran: std::time::Duration::ZERO })
         };
-        let runner = Runner::new(dir, &me, store.clone(), logs.clone(), finished)?;
+        let runner = Runner::new(dir, &me, equipment, store.clone(), logs.clone(), finished)?;
 
         let (links, peers) = network.unzip();
         let services = Arc::new(Services::new(me.id, mailbox, store, logs, view.subscribe(), peers));

@@ -64,6 +64,7 @@ impl Lab {
 
     fn options(&self, name: &str, ticket: Option<&Ticket>) -> Options {
         Options {
+            equipment: Default::default(),
             ticket: ticket.cloned(),
             dir: self.path(name),
             listen: "127.0.0.1:0".parse().unwrap(),

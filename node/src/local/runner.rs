@@ -17,6 +17,7 @@ use super::logs::Logs;
 use super::store::Store;
 use super::worker::{Brake, Machine, Worker};
 use super::{files, lock};
+use crate::equipment::Equipment;
 
 /// Workers beyond the node's slots, so that `system` closures need not wait for code. Further tasks queue.
 const SPARE_WORKERS: usize = 8;
@@ -48,6 +49,7 @@ impl Runner {
     pub fn new(
         dir: &Path,
         me: &Member,
+        equipment: Arc<Equipment>,
         store: Arc<Store>,
         logs: Arc<Logs>,
         finished: impl Fn(AttemptId, Outcome) + Send + Sync + 'static,
@@ -55,8 +57,14 @@ impl Runner {
         let work = dir.join("work");
         files::discard(&work);
         files::make_private(&work)?;
-        let machine =
-            Machine { me: me.clone(), dir: dir.canonicalize()?, work: work.canonicalize()?, store, logs };
+        let machine = Machine {
+            me: me.clone(),
+            equipment,
+            dir: dir.canonicalize()?,
+            work: work.canonicalize()?,
+            store,
+            logs,
+        };
         let finished = Box::new(finished);
         Ok(Self(Arc::new(Shared { machine, finished, state: Mutex::default(), work_came: Condvar::new() })))
     }

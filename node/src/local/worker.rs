@@ -23,6 +23,7 @@ const FULL_BYTES: u64 = 4 << 20;
 
 /// What all workers of a node share.
 pub struct Machine {
+    pub equipment: Arc<crate::equipment::Equipment>,
     pub me: Member,
     /// The node's folder, as a canonical path.
     pub dir: PathBuf,

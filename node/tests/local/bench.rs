@@ -44,7 +44,15 @@ impl Bench {
         let logs = Logs::with_cap(&dir, log_cap).unwrap();
         let (sender, outcomes) = mpsc::channel();
         let finished = move |attempt, outcome| drop(sender.send((attempt, outcome)));
-        let runner = Runner::new(&dir, &member(1), store.clone(), logs.clone(), finished).unwrap();
+        let runner = Runner::new(
+            &dir,
+            &member(1),
+            Arc::new(ride_node::equipment::Equipment::survey()),
+            store.clone(),
+            logs.clone(),
+            finished,
+        )
+        .unwrap();
         Self { runner, store, logs, outcomes, dir, outside }
     }
 

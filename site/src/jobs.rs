@@ -9,7 +9,7 @@ use crate::council::Council;
 use crate::job::{Env, Job, Load};
 use crate::ledger::Listing;
 use crate::message::Admission;
-use crate::{AttemptId, Book, Effect, Note, PlantedBug, Site, Step};
+use crate::{Book, Effect, Note, PlantedBug, Site, Step};
 
 /// How many closures or range steps one flush does without a slot, so that links and slots are not kept waiting.
 const STEPS_PER_FLUSH: usize = 2048;
@@ -18,7 +18,6 @@ const STEPS_PER_FLUSH: usize = 2048;
 pub(crate) struct Slots {
     /// The slot time that the job which started a closure last had used by then.
     clock: Duration,
-    attempts: u64,
 }
 
 impl Site {
@@ -104,30 +103,27 @@ impl Site {
         deadline
     }
 
-    /// Gives each free slot to the job that has the fewest, and among those to the one that has used least. A closure
-    /// that takes more slots than are free waits for them, and nothing starts before it.
+    /// Gives each free slot to the job that has the fewest, and among those to the one that has used least.
     fn fill_slots(&mut self, now: Time, out: &mut Vec<Effect>) -> Load {
-        let mut free =
-            self.core.slots() as i64 - self.jobs.values().map(Job::slots_taken).sum::<usize>() as i64;
-        if free >= 0 {
-            self.each_job(now, out, |job, env| job.start_the_waiting(env));
+        for party @ (job, lane) in self.core.berths.parties() {
+            if !self.jobs.get(&job).is_some_and(|job| job.waits_in(&self.core, lane)) {
+                self.core.berths.stop_hoarding(party);
+            }
         }
-        let mut steps = STEPS_PER_FLUSH;
-        while free > 0 && steps > 0 {
+        self.each_job(now, out, |job, env| job.start_the_waiting(env));
+        for _ in 0..STEPS_PER_FLUSH {
             let wanting = self.jobs.values_mut().filter(|job| job.can_start(&self.core));
             let Some(job) = wanting.min_by_key(|job| (job.slots_taken(), job.slot_time)) else { break };
-            steps -= 1;
-            self.slots.attempts += 1;
-            let attempt = AttemptId(self.slots.attempts);
-            let taken = self.core.run(now, job, out, |job, env| job.start_next(env, attempt, free as usize));
-            if taken > 0 {
-                free -= taken as i64;
+            if self.core.run(now, job, out, |job, env| job.start_next(env)) {
                 // A job earns no credit for the time in which it had nothing to run.
                 job.slot_time = job.slot_time.max(self.slots.clock);
                 self.slots.clock = job.slot_time;
             }
         }
-        Load { free_slots: free.max(0) as usize, jobs: self.jobs.len() }
+        Load {
+            free_slots: self.core.slots().min(self.core.berths.free_slots() as usize),
+            jobs: self.jobs.len(),
+        }
     }
 
     /// Turns the jobs that have ended into records. Returns whether there were any.

@@ -3,6 +3,7 @@
 //! A site has no clock, thread, socket, file or randomness, and no effect depends on hash order. The node and
 //! the simulator are its two drivers.
 
+mod berths;
 mod block;
 mod book;
 mod catalog;

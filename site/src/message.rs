@@ -14,8 +14,8 @@ use crate::catalog::{Question, Returns, Ticket};
 use crate::council::Ballot;
 use crate::desk::{Answer, Ask, Asker};
 use crate::job::{
-    Ack, BoardMessage, Call, Claim, Closure, CommonsErrand, Hold, Need, News, Range, Recollection, Report,
-    Restored, Rival, ScopeId, Sum, Tiding, Weight, Work,
+    Ack, BoardMessage, Call, Claim, Closure, CommonsErrand, Demand, Hold, News, Range, Recollection, Report,
+    Restored, Rival, ScopeId, Sum, Tiding, Topic, Weight, Work,
 };
 use crate::keeper::{Errand, Keeping, Lack};
 use crate::ledger::{Docket, Setback};
@@ -102,6 +102,8 @@ pub(crate) struct Admission {
     pub plan: Arc<Plan>,
     pub code_files: Arc<[Block]>,
     pub reuse: Reuse,
+    /// Whether a closure that fits no node fails.
+    pub is_alone: bool,
     /// The generation and the epoch of the checkpoint that it starts from.
     pub base: Option<(u64, u64)>,
     /// Whether starts are noted, to find a closure that kills its node.
@@ -158,11 +160,13 @@ pub(crate) enum JobMessage {
     /// Work for the addressee, which may have asked for it.
     Give {
         work: Vec<Work>,
-        asked: Option<Need>,
+        asked: Option<Topic>,
     },
     /// Along the tree: the part of a range for the addressee and all beyond it.
     Deal(Box<Range>),
-    Board(Need, BoardMessage),
+    Board(Topic, BoardMessage),
+    /// Along the tree: some work has this demand, which boards know by this digest.
+    Demand(u64, Box<Demand>),
     /// To a block's holder: some of its reads are over.
     Release {
         block: BlockId,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ride_closure::{Binding, Code, Plan, RuleId, Segment, Value};
+use ride_closure::{Binding, Code, Options, Plan, RuleId, Segment, Value};
 use ride_overlay::NodeId;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -70,14 +70,22 @@ impl Signatures {
         let mut twins = FxHashMap::default();
         let sign = |rule: &ride_closure::Rule| {
             let mut hasher = blake3::Hasher::new();
-            match &rule.code {
-                Code::Shell { text, .. } => add(&mut hasher, &("shell", text)),
-                Code::Program { name, .. } => add(&mut hasher, &("program", name)),
-                code => add(&mut hasher, code),
+            for code in rule.codes() {
+                match code {
+                    Code::Shell { text, .. } => add(&mut hasher, &("shell", text)),
+                    Code::Program { name, .. } => add(&mut hasher, &("program", name)),
+                    Code::Call { executor, text, .. } => add(&mut hasher, &("call", executor, text)),
+                    code => add(&mut hasher, code),
+                }
+                for &file in code.files() {
+                    add(&mut hasher, &plan.code_files[file].name);
+                    add_block(&mut hasher, &code_files[file]);
+                }
             }
-            for &file in rule.code.files() {
-                add(&mut hasher, &plan.code_files[file].name);
-                add_block(&mut hasher, &code_files[file]);
+            // Only where they are given, so that the receipts of other rules stay good.
+            let Options { flags, size, global, .. } = &rule.options;
+            if flags.is_some() || !size.is_empty() || !global.is_empty() {
+                add(&mut hasher, &(flags, size, global));
             }
             let outputs =
                 Vec::from_iter(rule.results.iter().map(|r| (&r.local, r.optional, r.template.is_many())));

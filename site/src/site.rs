@@ -7,6 +7,7 @@ use std::sync::Arc;
 use ride_overlay::links::Links;
 use ride_overlay::{NodeId, Outbox, Roll, Time, View};
 
+use crate::berths::Berths;
 use crate::catalog::{Catalog, Inquiries, Relays, Returns};
 use crate::council::Council;
 use crate::counter::Counter;
@@ -58,6 +59,9 @@ pub(crate) struct Core {
     pub docket: Arc<Docket>,
     pub outbox: Outbox<Message>,
     pub stock: Stock,
+    pub berths: Berths,
+    /// How many attempts it has begun.
+    pub attempts: u64,
     pub journal: Journal,
     pub catalog: Catalog,
     pub chores: Chores,
@@ -168,6 +172,8 @@ impl Site {
                 docket: Arc::default(),
                 outbox: Outbox::new(config.me.id),
                 stock,
+                berths: Berths::new(&config.me),
+                attempts: 0,
                 journal: Journal::open(&disk.receipts),
                 catalog,
                 chores: Chores::default(),
@@ -200,9 +206,9 @@ impl Site {
             Event::LinkDown { peer, refused } => self.links.down(now, peer, refused),
             Event::Congested(congested) => self.driver_is_congested = congested,
             Event::Room(bytes) => self.core.stock.set_room(bytes),
-            Event::Finished { attempt, outcome, .. } => {
+            Event::Finished { attempt, outcome, ran } => {
                 if let Some(job) = self.jobs.values_mut().find(|job| job.runs(attempt)) {
-                    self.core.run(now, job, out, |job, env| job.finished(env, attempt, outcome));
+                    self.core.run(now, job, out, |job, env| job.finished(env, attempt, outcome, ran));
                 }
             }
             Event::Fetched { block, result } => {

@@ -76,6 +76,8 @@ struct Item {
     lent: u32,
     /// Its place in the cache.
     cached: Option<u64>,
+    /// The NUMA domain of the closure that made it, where its pages are likely to be.
+    domain: Option<usize>,
 }
 
 /// One job's cheap results.
@@ -161,6 +163,18 @@ impl Stock {
             self.enter(stored);
         }
         self.items.contains_key(&stored.id)
+    }
+
+    pub fn holds(&self, block: BlockId) -> bool {
+        self.items.contains_key(&block)
+    }
+
+    pub fn domain(&self, block: BlockId) -> Option<usize> {
+        self.items.get(&block)?.domain
+    }
+
+    pub fn set_domain(&mut self, block: BlockId, domain: Option<usize>) {
+        self.items.entry(block).and_modify(|item| item.domain = domain);
     }
 
     pub fn release(&mut self, block: BlockId, job: JobId) {
@@ -316,7 +330,16 @@ impl Stock {
         self.strays.remove(&stored.id);
         self.items.entry(stored.id).or_insert_with(|| {
             let (stored, users, pins) = (stored.clone(), SmallVec::new(), SmallVec::new());
-            Item { stored, worth: Worth::Nothing, job: NO_JOB, users, pins, lent: 0, cached: None }
+            Item {
+                stored,
+                worth: Worth::Nothing,
+                job: NO_JOB,
+                users,
+                pins,
+                lent: 0,
+                cached: None,
+                domain: None,
+            }
         });
     }
 

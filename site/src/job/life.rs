@@ -12,6 +12,7 @@ use ride_closure::{Cursor, Name};
 use ride_index::{Matches, Shard, Wiring};
 use ride_overlay::{NodeId, Tree};
 
+use super::demand::Demands;
 use super::lexicon::Lexicon;
 use super::scope::Tiding;
 use super::tie::ScopeId;
@@ -62,12 +63,13 @@ impl Job {
         tracing::info!(parent: &span, file = plan.file, "admitted");
         let mut memory = Memory::new(plan.clone(), env.core.config.me.to_string(), &roster);
         memory.forgot = admission.base.is_some();
-        let (wiring, signatures, running, began, slot_time) = match before {
-            Some(job) => (job.wiring, job.signatures, job.running, job.began, job.slot_time),
+        let (wiring, signatures, running, dispatch, began, slot_time) = match before {
+            Some(job) => (job.wiring, job.signatures, job.running, job.dispatch, job.began, job.slot_time),
             None => (
                 Arc::new(Wiring::new(plan.clone())),
                 OnceCell::new(),
                 BTreeMap::new(),
+                Default::default(),
                 env.now,
                 Default::default(),
             ),
@@ -99,6 +101,8 @@ impl Job {
             holdings: Default::default(),
             recalls: Default::default(),
             absences: Default::default(),
+            demands: Demands::new(&env.core.config.me),
+            dispatch,
             boards: Default::default(),
             tally: tally::Tally::new(plan.rules.len() + 1),
             wave: Default::default(),
@@ -221,6 +225,7 @@ impl Job {
                 let admission =
                     Admission { epoch, recalled, setbacks: Vec::new(), ..(*self.admission).clone() };
                 env.core.outbox.send(joiner, Message::Admit(admission.into()));
+                self.demands.news().for_each(|demand| env.send(self.id, joiner, demand));
             }
         }
     }

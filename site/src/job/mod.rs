@@ -1,7 +1,7 @@
 //! One site's part in one generation of a job.
 //!
 //! A closure's life: its inputs meet in a shard (`echo`), its names turn green (`claims`), it waits in a queue
-//! (`queue`) from which an idle site may take it (`stealing`), it runs (`instant`, `running`, `home`) and ends
+//! (`queue`) from which an idle site that meets its `demand` may take it (`stealing`), it gets a berth (`dispatch`), it runs (`instant`, `running`, `home`) and ends
 //! (`ending`), and its results are announced (`announce`) and held for their readers (`holdings`). Meanwhile waves over
 //! the job's tree (`waves`) carry counts (`tally`) to the origin, which tells when rules are complete (`conductor`).
 //!
@@ -22,6 +22,8 @@ mod checkpoint;
 mod claims;
 mod commons;
 mod conductor;
+mod demand;
+mod dispatch;
 mod echo;
 mod ending;
 mod holders;
@@ -63,11 +65,13 @@ pub(crate) use self::board::BoardMessage;
 pub(crate) use self::checkpoint::Restored;
 pub(crate) use self::claims::{Claim, Rival};
 pub(crate) use self::commons::Errand as CommonsErrand;
+pub(crate) use self::demand::Demand;
 pub(crate) use self::holdings::Hold;
 pub(crate) use self::publishing::Ack;
+pub(crate) use self::queue::Lane;
 pub(crate) use self::rounds::{Call, Sum};
 pub(crate) use self::scope::Tiding;
-pub(crate) use self::stealing::Need;
+pub(crate) use self::stealing::Topic;
 pub(crate) use self::tally::{News, Report};
 pub(crate) use self::tie::ScopeId;
 pub(crate) use self::waiting::WaitingPart;
@@ -114,7 +118,9 @@ pub(crate) struct Job {
     holdings: holdings::Holdings,
     recalls: recall::Recalls,
     absences: absence::Absences,
-    boards: [board::Board; 2],
+    demands: demand::Demands,
+    dispatch: dispatch::Dispatch,
+    boards: BTreeMap<Topic, board::Board>,
     tally: tally::Tally,
     wave: waves::Wave,
     /// The round that is here, with its sum so far.
@@ -226,7 +232,8 @@ impl Job {
             JobMessage::Colour { number, colour } => self.take_colour(env, number, colour),
             JobMessage::Give { work, asked } => self.take_work(env, work, asked),
             JobMessage::Deal(range) => self.deal(env, range, from),
-            JobMessage::Board(need, message) => self.boards[need as usize].receive(from, message),
+            JobMessage::Board(topic, message) => self.boards.entry(topic).or_default().receive(from, message),
+            JobMessage::Demand(digest, demand) => self.hear_of_demand(env, from, digest, *demand),
             JobMessage::Hold(maker, hold) => {
                 self.hold(env, *hold);
                 self.tally.of(maker).closed += 1;

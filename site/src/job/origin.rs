@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::mem;
+use std::sync::Arc;
 
 use ride_overlay::{Time, View};
 use rustc_hash::FxHashMap;
@@ -35,6 +36,8 @@ pub(super) struct Origin {
     pub fail_fast: bool,
     /// The status as far as the ledger tells it.
     pub bare_status: JobStatus,
+    /// The latest, with the members that have joined since the generation began.
+    pub view: Arc<View>,
     pub intake: Intake,
     /// Whether the ledger may yet accept an addition.
     pub may_grow: bool,
@@ -90,6 +93,7 @@ impl Job {
             plan: submission.plan.clone(),
             code_files: submission.code_files.iter().map(locate).collect(),
             reuse: submission.reuse,
+            is_alone: submission.is_alone,
             base,
             guarded: entry.losses >= 2,
             strict: entry
@@ -123,6 +127,7 @@ impl Job {
             loaded: (submission.loads.iter().map(|(path, block)| (path.clone(), locate(block))))
                 .chain(entry.loads.keys().filter_map(|path| loaded(entry, &view, path)))
                 .collect(),
+            view: view.clone(),
             intake: Intake::default(),
             may_grow: true,
             loading: BTreeMap::new(),
@@ -145,6 +150,9 @@ impl Job {
         }
         let answered = origin.loading.extract_if(.., |_, (path, _)| origin.loaded.contains_key(path));
         self.queue.instant.extend(answered.map(|(_, (_, closure))| closure));
+        origin.version += u64::from(
+            mem::replace(&mut origin.view, env.core.view.clone()).version() != origin.view.version(),
+        );
         origin.intake.follow(entry, &env.core.view);
         origin.may_grow = entry.may_grow();
         origin.version += u64::from(

@@ -8,15 +8,17 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use ride_closure::{Code, Plan, Rule, RuleId, Step};
-use ride_overlay::Time;
+use ride_index::Cause;
+use ride_overlay::{Member, Time};
 use rustc_hash::FxHashMap;
 
+use super::demand::PLAIN;
+use super::lease::stir;
 use super::tie::Form;
 use super::work::{Action, CARRIED_BYTES_MAX, Closure, Course, Range, Work};
 use super::{Env, Job};
 use crate::block::Custody;
 use crate::message::JobMessage;
-use crate::site::Core;
 use crate::{Fault, system};
 
 /// A closure moves to its data only to save at least this much transfer, and only if it carries less than
@@ -29,14 +31,24 @@ pub(super) struct Queue {
     pub instant: VecDeque<Closure>,
     /// Ranges of them.
     pub ranges: VecDeque<Box<Range>>,
-    /// Work that needs a slot, by level and rule. No queue is empty.
-    pub ready: BTreeMap<(usize, RuleId), VecDeque<Queued>>,
+    /// Work that needs a slot. No queue is empty.
+    pub ready: BTreeMap<Lane, VecDeque<Queued>>,
     pub ready_count: usize,
     /// A moving mean of how long each rule's closures ran here.
     pub run_times: FxHashMap<RuleId, Duration>,
     levels: Vec<usize>,
+    /// How much work it has sent on for not fitting this node.
+    placed: u64,
     /// The rule of each level that had the last turn.
     turns: FxHashMap<usize, RuleId>,
+}
+
+/// The work of one rule that needs the same of a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Lane {
+    pub demand: u64,
+    pub level: usize,
+    pub row: RuleId,
 }
 
 pub(super) struct Queued {
@@ -49,7 +61,7 @@ pub(super) struct Queued {
 }
 
 impl Queue {
-    /// A rule's level is the most rules of `linux` code that a block passes on its way there. An input that all
+    /// A rule's level is the most rules of users' code that a block passes on its way there. An input that all
     /// its closures share does not count, since they do not consume it one by one.
     pub fn new(plan: &Plan) -> Self {
         let mut order: Vec<_> = plan.rules.iter().filter(|rule| rule.within.is_none()).collect();
@@ -60,8 +72,7 @@ impl Queue {
             let consumed =
                 consumed.filter(|(input, _)| rule.variables.is_empty() || input.variables().next().is_some());
             for feeder in consumed.flat_map(|(_, feeders)| feeders).map(|&feeder| &plan.rules[feeder]) {
-                let step = feeder.stratum < rule.stratum
-                    && matches!(feeder.code, Code::Shell { .. } | Code::Program { .. });
+                let step = feeder.stratum < rule.stratum && feeder.code.executor().is_some();
                 strata[rule.stratum] = strata[rule.stratum].max(strata[feeder.stratum] + usize::from(step));
             }
         }
@@ -74,16 +85,38 @@ impl Queue {
         Self { levels, ..Self::default() }
     }
 
-    /// The queue whose turn it is.
-    fn next(&self) -> Option<(&(usize, RuleId), &VecDeque<Queued>)> {
-        let (level, _) = *self.ready.last_key_value()?.0;
-        let after = self.turns.get(&level).map_or(0, |rule| rule + 1);
-        self.ready.range((level, after)..).next().or_else(|| self.ready.range((level, 0)..).next())
+    /// The lanes of a demand, the least urgent first.
+    pub fn lanes(&self, demand: u64) -> impl DoubleEndedIterator<Item = (&Lane, &VecDeque<Queued>)> {
+        self.ready
+            .range(Lane { demand, level: 0, row: 0 }..=Lane { demand, level: usize::MAX, row: RuleId::MAX })
     }
 
-    fn push(&mut self, queued: Queued, front: bool) {
-        let rule = queued.work.rule();
-        let queue = self.ready.entry((self.levels[rule], rule)).or_default();
+    /// The lane of a demand whose turn it is.
+    pub fn next(&self, demand: u64) -> Option<Lane> {
+        let last = *self.lanes(demand).next_back()?.0;
+        let after = self.turns.get(&last.level).map_or(0, |rule| rule + 1);
+        let first = Lane { row: if after > last.row { 0 } else { after }, ..last };
+        self.ready.range(first..).next().map(|(lane, _)| *lane)
+    }
+
+    /// Orders the lanes of one level by their turns.
+    pub fn turns_until(&self, lane: Lane) -> usize {
+        lane.row.wrapping_sub(self.turns.get(&lane.level).map_or(0, |rule| rule + 1))
+    }
+
+    /// About how many closures a lane has.
+    pub fn length(&self, lane: Lane) -> u64 {
+        let Some(queue) = self.ready.get(&lane) else { return 0 };
+        let ends = [queue.front(), queue.back().filter(|_| queue.len() > 1)].into_iter().flatten();
+        let more = |queued: &Queued| {
+            if let Work::Range(range) = &queued.work { range.cursor.positions_left() } else { 0 }
+        };
+        ends.map(more).fold(queue.len() as u64, u64::saturating_add)
+    }
+
+    fn push(&mut self, demand: u64, queued: Queued, front: bool) {
+        let row = queued.work.rule();
+        let queue = self.ready.entry(Lane { demand, level: self.levels[row], row }).or_default();
         if front {
             queue.push_front(queued)
         } else {
@@ -99,7 +132,9 @@ impl Job {
         if self.must_ask(&work) {
             return self.enqueue(env, work);
         }
-        let (form, action) = (work.form(&self.wiring), work.parts().1);
+        let is_light = work.form(&self.wiring).stays_here(work.parts().1);
+        let digest = if is_light { PLAIN } else { self.demand_of(env, &work) };
+        let (form, action, demand) = (work.form(&self.wiring), work.parts().1, self.demands.get(digest));
         let (query, view) = (form.query, &env.core.view);
         let mut bytes = BTreeMap::new();
         for stored in action.own_blocks(query).filter(|stored| stored.custody != Custody::Absent) {
@@ -107,8 +142,8 @@ impl Job {
             *sum = sum.saturating_add(stored.size);
         }
         let here = bytes.get(&env.me).copied().unwrap_or(0);
-        let has_slots =
-            |node| view.member(node).is_some_and(|member| member.slots > 0) && !view.is_leaving(node);
+        let fits = |member: &Member| if digest == PLAIN { member.slots > 0 } else { demand.fits(member) };
+        let has_slots = |node| view.member(node).is_some_and(fits) && !view.is_leaving(node);
         let best = bytes
             .into_iter()
             .filter(|&(node, _)| has_slots(node))
@@ -128,6 +163,13 @@ impl Job {
                 spare.next().unwrap_or(env.me)
             }
             (false, Some((node, sum))) if worth_it(sum.saturating_sub(here)) => node,
+            // Each such node gets its part, and they steal from each other.
+            (false, _) if digest != PLAIN && self.demands.ways(digest).is_empty() => {
+                self.queue.placed += 1;
+                let able =
+                    self.roster.members().iter().map(|member| member.id).filter(|&node| has_slots(node));
+                able.min_by_key(|node| stir(node.0 ^ self.queue.placed)).unwrap_or(env.me)
+            }
             (false, _) => env.me,
         };
         if to == env.me {
@@ -159,7 +201,9 @@ impl Job {
         }
         let (id, action) = work.parts();
         let form @ Form { rule, query, .. } = work.form(&self.wiring);
-        if form.stays_here(action) || (env.slots() > 0 && system::fits(&rule.code, action.inputs())) {
+        let is_instant =
+            || env.slots() > 0 && rule.options.on.is_none() && system::fits(&rule.code, action.inputs());
+        if form.stays_here(action) || is_instant() {
             return match work {
                 Work::Closure(closure) => self.queue.instant.push_back(closure),
                 Work::Range(range) => self.queue.ranges.push_back(range),
@@ -173,40 +217,51 @@ impl Job {
         let front = id == self.published_row()
             || (query.fans_out()
                 && matches!(&work, Work::Closure(closure) if closure.course != Course::Asked));
+        let digest = self.demand_of(env, &work);
+        if self.admission.is_alone && digest != PLAIN && self.demands.ways(digest).is_empty() {
+            let (demand, view) = (self.demands.get(digest), &env.core.view);
+            if !view.members().iter().any(|member| demand.fits(member)) {
+                let fault = Fault::new(format!("no node fits it: it needs {}", demand.explain(view)));
+                return self.turn_away(env, work, fault);
+            }
+        }
         self.tally.of(id).ready += i64::from(single);
-        self.queue.push(Queued { work, since: env.now, carried_bytes, held_bytes }, front);
+        self.queue.push(digest, Queued { work, since: env.now, carried_bytes, held_bytes }, front);
+    }
+
+    /// Fails a closure, or all of a range as one.
+    fn turn_away(&mut self, env: &mut Env<'_>, work: Work, fault: Fault) {
+        match work {
+            Work::Closure(closure) => self.fail(env, closure, fault, Cause::Broken),
+            Work::Range(mut range) => {
+                self.refuse(env, range.place(), range.cursor.start().clone(), fault);
+                self.retire_range(env, &range);
+            }
+        }
     }
 
     /// Takes from one end of a rule's queue.
-    pub(super) fn dequeue(&mut self, key: (usize, RuleId), front: bool) -> Option<Queued> {
+    pub(super) fn dequeue(&mut self, key: Lane, front: bool) -> Option<Queued> {
         let queue = self.queue.ready.get_mut(&key)?;
         let queued = if front { queue.pop_front() } else { queue.pop_back() }?;
         if queue.is_empty() {
             self.queue.ready.remove(&key);
         }
         self.queue.ready_count -= 1;
-        self.tally.of(key.1).ready -= i64::from(matches!(queued.work, Work::Closure(_)));
+        self.tally.of(key.row).ready -= i64::from(matches!(queued.work, Work::Closure(_)));
         Some(queued)
     }
 
-    pub fn can_start(&self, core: &Core) -> bool {
-        // Claims take a round trip, so a few are sent ahead; more would expand the range before its time.
-        let may_expand = !core.congested && self.claims.pending() < 2 * core.slots();
-        let next = self.queue.next().and_then(|(_, queue)| queue.front()).filter(|_| !self.is_resting(core));
-        next.is_some_and(|queued| may_expand || matches!(queued.work, Work::Closure(_)))
-    }
-
-    /// Takes the most urgent closure that needs a slot, or takes one step towards it.
-    pub(super) fn next_for_slot(&mut self, env: &mut Env<'_>) -> Option<Closure> {
-        let (level, rule) = *self.queue.next()?.0;
-        self.queue.turns.insert(level, rule);
-        let queued = self.dequeue((level, rule), true)?;
+    /// Takes a lane's next closure, or takes one step towards it.
+    pub(super) fn next_in(&mut self, env: &mut Env<'_>, lane: Lane) -> Option<Closure> {
+        self.queue.turns.insert(lane.level, lane.row);
+        let queued = self.dequeue(lane, true)?;
         match queued.work {
             Work::Closure(closure) => Some(closure),
             Work::Range(range) => {
                 let (closure, rest) = self.expand(env, range);
                 if let Some(rest) = rest {
-                    self.queue.push(Queued { work: Work::Range(rest), ..queued }, true);
+                    self.queue.push(lane.demand, Queued { work: Work::Range(rest), ..queued }, true);
                 }
                 closure
             }

@@ -37,9 +37,7 @@ pub(super) struct Attempt {
     /// The blocks that must be fetched before it starts, and those that it keeps in the store.
     pub missing: BTreeSet<BlockId>,
     pub lent: Vec<BlockId>,
-    slots: usize,
-    /// Whether others still hold some of its slots.
-    is_crowded: bool,
+    berth: u64,
     state: State,
     /// The generation that noted its start.
     noted: Option<u64>,
@@ -57,7 +55,7 @@ enum State {
     Overdue,
     Interrupted,
     /// It finished while the job was frozen. The state before that says whether it was stopped.
-    Finished(Box<(Outcome, State)>),
+    Finished(Box<(Outcome, Duration, State)>),
 }
 
 impl Attempt {
@@ -85,22 +83,17 @@ impl Attempt {
 }
 
 impl Job {
-    pub fn slots_taken(&self) -> usize {
-        self.running.values().map(|attempt| attempt.slots).sum()
-    }
-
     pub fn runs(&self, attempt: AttemptId) -> bool {
         self.running.contains_key(&attempt)
     }
 
-    /// Gives the number of slots that a closure took, which may be more than are `free`.
-    pub fn start_next(&mut self, env: &mut Env<'_>, id: AttemptId, free: usize) -> usize {
-        let Some(closure) = self.next_for_slot(env) else { return 0 };
-        let (rule, code_files) = (closure.form(&self.wiring).rule, self.code_files(&closure));
-        let cores =
-            if closure.course == Course::Alone { u32::MAX } else { rule.options.cores_for(closure.tries) };
-        let slots = env.slots().min(cores as usize).max(1);
-        let code = Vec::from_iter(rule.code.files().iter().map(|&file| code_files[file].clone()));
+    /// Gives the closure a place in a berth, and gives its task if it can start at once.
+    pub(super) fn begin_attempt(&mut self, env: &mut Env<'_>, closure: Closure, berth: u64) -> Option<Task> {
+        env.core.attempts += 1;
+        let (id, code_files) = (AttemptId(env.core.attempts), self.code_files(&closure));
+        let code = closure.form(&self.wiring).rule.codes().nth(self.dispatch.held(berth).code);
+        let code =
+            Vec::from_iter(code.into_iter().flat_map(Code::files).map(|&file| code_files[file].clone()));
         let inputs = self.absences.filled(&closure.action);
         let mut attempt = Attempt {
             subject: env.core.config.tuning.receipts.then(|| self.subject(env, &closure)),
@@ -109,8 +102,7 @@ impl Job {
             is_orphan: false,
             missing: BTreeSet::new(),
             lent: Vec::new(),
-            slots,
-            is_crowded: slots > free,
+            berth,
             state: State::Preparing,
             noted: None,
             since: env.now,
@@ -129,14 +121,13 @@ impl Job {
             }
         }
         self.tally.of(attempt.closure.rule).running += 1;
+        let task = self.start_attempt(env, id, &mut attempt);
         self.running.insert(id, attempt);
-        self.start_if_ready(env, id);
-        slots
+        task
     }
 
-    /// Call it only when the node's attempts fit in its slots.
+    /// Starts the attempts that were held back while the job rested.
     pub fn start_the_waiting(&mut self, env: &mut Env<'_>) {
-        self.running.values_mut().for_each(|attempt| attempt.is_crowded = false);
         self.unstarted().into_iter().for_each(|id| self.start_if_ready(env, id));
     }
 
@@ -150,13 +141,20 @@ impl Job {
     }
 
     pub(super) fn start_if_ready(&mut self, env: &mut Env<'_>, id: AttemptId) {
-        let is_ready = |attempt: &Attempt| {
-            matches!(attempt.state, State::Preparing) && attempt.missing.is_empty() && !attempt.is_crowded
-        };
-        if self.is_resting(env.core) || !self.running.get(&id).is_some_and(is_ready) {
-            return;
+        if let Some(mut attempt) = self.running.remove(&id) {
+            let task = self.start_attempt(env, id, &mut attempt);
+            env.out.extend(task.map(|task| Effect::Start(vec![task])));
+            self.running.insert(id, attempt);
         }
-        let Some(mut attempt) = self.running.remove(&id) else { return };
+    }
+
+    fn start_attempt(&mut self, env: &mut Env<'_>, id: AttemptId, attempt: &mut Attempt) -> Option<Task> {
+        if self.is_resting(env.core)
+            || !matches!(attempt.state, State::Preparing)
+            || !attempt.missing.is_empty()
+        {
+            return None;
+        }
         match attempt.subject.filter(|_| self.admission.guarded && attempt.noted.is_none()) {
             Some(subject) => {
                 let started =
@@ -173,6 +171,7 @@ impl Job {
                     ),
                 }
                 (attempt.state, attempt.noted) = (State::Noting, Some(self.id.generation));
+                None
             }
             None => {
                 let try_number = attempt.closure.tries;
@@ -184,7 +183,8 @@ impl Job {
                 inputs.truncate(input_locals.len());
                 (attempt.state, attempt.limit, attempt.since) =
                     (State::Started, options.time_for(try_number), env.now);
-                env.out.push(Effect::Start(vec![Task {
+                let held = self.dispatch.held(attempt.berth);
+                Some(Task {
                     attempt: id,
                     job: self.id.job,
                     plan: plan.clone(),
@@ -192,34 +192,40 @@ impl Job {
                     lineage: closure.tie.as_ref().map_or(0, |tie| tie.lineage),
                     binding: closure.binding.clone(),
                     try_number,
-                    code: 0,
-                    berth: Arc::new(crate::Berth {
-                        cores: options.cores_for(try_number).min(attempt.slots as u32),
-                        ..<_>::default()
-                    }),
+                    code: held.code,
+                    berth: held.reservation.berth.clone(),
                     alternative: closure.action.alternative(),
                     inputs,
                     code_files: self.code_files(closure).clone(),
                     keep_folder: try_number >= options.retries && self.tally.failed < FOLDERS_KEPT_MAX,
-                }]));
+                })
             }
         }
-        self.running.insert(id, attempt);
     }
 
-    pub fn finished(&mut self, env: &mut Env<'_>, id: AttemptId, outcome: Outcome) {
+    pub fn finished(&mut self, env: &mut Env<'_>, id: AttemptId, outcome: Outcome, ran: Duration) {
         if let Some(attempt) = self.running.get_mut(&id).filter(|_| self.frozen) {
             let before = mem::replace(&mut attempt.state, State::Interrupted);
-            return attempt.state = State::Finished(Box::new((outcome, before)));
+            return attempt.state = State::Finished(Box::new((outcome, ran, before)));
+        }
+        let Some(&Attempt { berth, since, .. }) = self.running.get(&id) else { return };
+        let elapsed = if ran.is_zero() { env.now - since } else { ran };
+        let domain = self.dispatch.held(berth).reservation.domain();
+        match outcome {
+            Outcome::Made(_) => self.dispatch.measure(berth, elapsed),
+            Outcome::Returned => self.dispatch.distrust(berth, env.core.config.tuning.batch),
+            _ => {}
         }
         let Some(attempt) = self.vacate(env, id) else { return };
-        let Attempt { closure, subject, generation, is_orphan, state, since, limit, .. } = attempt;
-        let (elapsed, rule) = (env.now - since, closure.rule);
+        let Attempt { closure, subject, generation, is_orphan, state, limit, .. } = attempt;
+        let rule = closure.rule;
         let mut published = None;
         let verdict = match (outcome, state) {
             (Outcome::Made(made), _) => {
                 self.take_results(env, &closure, subject, made, elapsed).map(|(made, plan)| {
                     published = plan;
+                    let stored = made.iter().flat_map(Made::blocks).filter_map(Block::stored);
+                    stored.for_each(|stored| env.core.stock.set_domain(stored.id, domain));
                     made
                 })
             }
@@ -248,7 +254,7 @@ impl Job {
         if let Some(subject) = subject.filter(|_| is_last) {
             let receipt = Receipt { generation, ..self.receipt(env, subject, elapsed, verdict.clone()) };
             self.recalls.unadopted.extend(is_orphan.then(|| (subject, receipt.clone())));
-            let is_users = matches!(code, Code::Shell { .. } | Code::Program { .. });
+            let is_users = code.executor().is_some();
             self.write_receipt_within(
                 env,
                 receipt,
@@ -277,8 +283,8 @@ impl Job {
             let Some(attempt) = self.running.get_mut(&id) else { continue };
             match mem::replace(&mut attempt.state, State::Interrupted) {
                 State::Finished(finished) => {
-                    attempt.state = finished.1;
-                    self.finished(env, id, finished.0);
+                    attempt.state = finished.2;
+                    self.finished(env, id, finished.0, finished.1);
                 }
                 state => attempt.state = state,
             }
@@ -345,7 +351,7 @@ impl Job {
         if !attempt.is_orphan {
             self.tally.of(attempt.closure.rule).running -= 1;
         }
-        self.slot_time += (env.now - attempt.since) * attempt.slots as u32;
+        self.leave_berth(env, attempt.berth);
         attempt.lent.drain(..).for_each(|block| env.core.stock.give_back(block));
         if let Some((subject, generation)) = attempt.subject.zip(attempt.noted) {
             let stopped = self.receipt(env, subject, Duration::ZERO, Verdict::Stopped { attempt: id.0 });

@@ -108,7 +108,7 @@ impl Job {
         } else if (needs_slots || status.closures.ready > 0) && !has_slots {
             Some("it waits for a node with slots to join".to_owned())
         } else {
-            None
+            self.demands.unmet(&origin.view).filter(|_| !self.admission.is_alone)
         }
     }
 

@@ -1,14 +1,18 @@
 //! Work stealing: when a site wants work, what another can spare, and handing it over.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::time::Duration;
 
+use ride_closure::RuleId;
 use ride_overlay::{NodeId, Time};
 use serde::{Deserialize, Serialize};
 
-use super::queue::Queued;
+use super::demand::{PLAIN, Way};
+use super::queue::{Lane, Queued};
 use super::work::{CARRIED_BYTES_MAX, Course, Range, Work};
 use super::{Env, Job, Load};
+use crate::berths::Room;
 use crate::message::JobMessage;
 use crate::system;
 
@@ -27,12 +31,14 @@ const FREE_BYTES_MAX: u64 = 16 << 10;
 /// No more work is added to a message of this size. Closures that share a gather each carry all of it.
 const GIVEN_BYTES_MAX: u64 = 8 << 20;
 
-/// Each has its own board.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+/// A board is for one demand, by its digest, and one need.
+pub(crate) type Topic = (u64, Need);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Need {
     /// The site has a free slot.
     Idle,
-    /// Other jobs hold all its slots, and this one has no closure there to claim its share with. Such a site
+    /// Its slots are taken, but a device is idle, or this job has less than its share of them. Such a site
     /// is never given another's last closure, which could otherwise pass between busy sites for ever.
     Share,
 }
@@ -43,33 +49,46 @@ impl Job {
         if self.is_resting(env.core) || (parent.is_none() && self.tree.children().is_empty()) {
             return;
         }
-        for need in [Need::Idle, Need::Share] {
+        for demand in self.demands.digests() {
+            self.boards.entry((demand, Need::Idle)).or_default();
+            self.boards.entry((demand, Need::Share)).or_default();
+        }
+        let mut boards = mem::take(&mut self.boards);
+        for (&topic @ (demand, need), board) in &mut boards {
             let id = self.id;
-            if self.wants(env, need, load) {
-                self.boards[need as usize].post(env.me);
+            if !board.asking && self.wants(env, topic, load) {
+                board.post(env.me);
             }
-            let board = &self.boards[need as usize];
-            // A lone job has no use for the second board.
-            let open = need == Need::Idle || load.jobs > 1 || board.has_wants() || board.tells_of_spare();
-            while open && self.boards[need as usize].has_wants() && self.can_spare(env, need) {
-                let board = &mut self.boards[need as usize];
-                match board.take(&mut |to, message| env.send(id, to, JobMessage::Board(need, message))) {
+            // A lone job of plain closures has no use for the second board.
+            let is_used = need == Need::Idle || load.jobs > 1 || demand != PLAIN;
+            let open = is_used || board.has_wants() || board.tells_of_spare();
+            while open && board.has_wants() && self.can_spare(env, topic) {
+                match board.take(&mut |to, message| env.send(id, to, JobMessage::Board(topic, message))) {
                     Some(wanter) if wanter != env.me => {
-                        let work = self.spare(env);
-                        env.route(id, wanter, JobMessage::Give { work, asked: Some(need) });
+                        let work = self.spare(env, demand);
+                        env.route(id, wanter, JobMessage::Give { work, asked: Some(topic) });
                     }
                     _ => board.asking = false,
                 }
             }
-            let spare = open && self.can_spare(env, need);
-            let send = &mut |to, message| env.send(id, to, JobMessage::Board(need, message));
-            self.boards[need as usize].pass_on(spare, parent, send);
+            let spare = open && self.can_spare(env, topic);
+            board.pass_on(spare, parent, &mut |to, message| {
+                env.send(id, to, JobMessage::Board(topic, message))
+            });
         }
+        self.boards = boards;
     }
 
     /// Deals a range that only produces over the tree, to each side by its slots, so that all sites begin at once.
     /// It came from `from`, whose side has had its part.
-    pub(super) fn deal(&mut self, env: &mut Env<'_>, mut range: Box<Range>, from: NodeId) {
+    pub(super) fn deal(&mut self, env: &mut Env<'_>, range: Box<Range>, from: NodeId) {
+        let work = Work::Range(range);
+        let digest = self.demand_of(env, &work);
+        let mut workers = self.roster.members().iter().filter(|member| digest != PLAIN && member.slots > 0);
+        let Work::Range(mut range) = work else { return };
+        if from == env.me && !workers.all(|member| self.demands.get(digest).fits(member)) {
+            return self.place(env, Work::Range(range));
+        }
         let below = self.subtree_slots(env);
         let all: u64 = self.roster.members().iter().map(|member| u64::from(member.slots)).sum();
         let above =
@@ -93,54 +112,66 @@ impl Job {
         self.enqueue(env, Work::Range(range));
     }
 
-    pub(super) fn take_work(&mut self, env: &mut Env<'_>, work: Vec<Work>, asked: Option<Need>) {
-        asked.into_iter().for_each(|need| self.boards[need as usize].asking = false);
+    pub(super) fn take_work(&mut self, env: &mut Env<'_>, work: Vec<Work>, asked: Option<Topic>) {
+        asked.into_iter().for_each(|topic| self.boards.entry(topic).or_default().asking = false);
         work.into_iter().for_each(|work| self.enqueue(env, work));
     }
 
     /// When some queued work will have waited long enough to be worth moving.
     pub(super) fn trade_deadline(&self, env: &Env<'_>) -> Option<Time> {
         let alone = self.tree.parent().is_none() && self.tree.children().is_empty();
-        self.least_urgent()
-            .map(|queued| self.movable_at(env, queued))
-            .filter(|&at| at > env.now && !alone)
+        (self.demands.digests().filter(|_| !alone))
+            .flat_map(|demand| {
+                self.least_urgent(demand).map(move |queued| self.movable_at(env, demand, queued))
+            })
+            .filter(|&at| at > env.now)
             .min()
             .filter(|&at| at < Time::MAX)
     }
 
-    fn wants(&self, env: &Env<'_>, need: Need, load: Load) -> bool {
-        let queue = &self.queue;
-        let has_work =
-            queue.ready_count + queue.instant.len() + queue.ranges.len() + self.recalls.pending() > 0;
-        !has_work
-            && match need {
-                Need::Idle => load.free_slots > 0,
-                Need::Share => load.free_slots == 0 && self.slots_taken() < env.slots().div_ceil(load.jobs),
+    fn wants(&self, env: &Env<'_>, (demand, need): Topic, load: Load) -> bool {
+        let (queue, berths) = (&self.queue, &env.core.berths);
+        let has_work = queue.lanes(demand).next().is_some()
+            || queue.instant.len() + queue.ranges.len() + self.recalls.pending() > 0;
+        let party = (self.id.job, Lane { demand, level: 0, row: RuleId::MAX });
+        let lacks_share = || load.jobs > 1 && self.slots_taken() < env.slots().div_ceil(load.jobs);
+        let is_wanted = |way: &Way| match need {
+            Need::Idle => load.free_slots > 0 && berths.room(party, &way.order) != Room::None,
+            Need::Share => {
+                load.free_slots == 0 && berths.has_devices(&way.order) && (way.has_device || lacks_share())
             }
+        };
+        !has_work && env.slots() > 0 && self.demands.ways(demand).iter().any(is_wanted)
     }
 
-    fn can_spare(&self, env: &Env<'_>, need: Need) -> bool {
-        let any = need == Need::Idle || env.slots() == 0 || self.queue.ready_count > 1;
+    fn can_spare(&self, env: &Env<'_>, (demand, need): Topic) -> bool {
+        let several = || self.queue.lanes(demand).flat_map(|(_, queue)| queue).nth(1).is_some();
+        let any = need == Need::Idle || !self.can_run(env, demand) || several();
         let long = |queued: &Queued| matches!(&queued.work, Work::Range(range) if range.can_split());
-        self.queue.ranges.iter().take(QUEUES_SEARCHED_MAX).any(|range| self.is_worth_splitting(range))
+        let mut ranges = self.queue.ranges.iter().take(if demand == PLAIN { QUEUES_SEARCHED_MAX } else { 0 });
+        ranges.any(|range| self.is_worth_splitting(range))
             || self
-                .least_urgent()
-                .any(|queued| (any || long(queued)) && self.movable_at(env, queued) <= env.now)
+                .least_urgent(demand)
+                .any(|queued| (any || long(queued)) && self.movable_at(env, demand, queued) <= env.now)
+    }
+
+    fn can_run(&self, env: &Env<'_>, demand: u64) -> bool {
+        env.slots() > 0 && !self.demands.ways(demand).is_empty()
     }
 
     /// Takes the later half of each rule's work, so that rules which feed one join stay in step at both sites.
-    fn spare(&mut self, env: &Env<'_>) -> Vec<Work> {
+    fn spare(&mut self, env: &Env<'_>, demand: u64) -> Vec<Work> {
         let (mut halves, mut whole) = (Vec::new(), Vec::new());
         for at in 0..self.queue.ranges.len() {
-            if self.is_worth_splitting(&self.queue.ranges[at]) {
+            if demand == PLAIN && self.is_worth_splitting(&self.queue.ranges[at]) {
                 halves.extend(self.queue.ranges[at].halve());
             }
         }
         let (mut odd, mut carried) = (1, 0);
-        for key in Vec::from_iter(self.queue.ready.keys().copied()) {
+        for key in Vec::from_iter(self.queue.lanes(demand).map(|(lane, _)| *lane)) {
             let movable = |job: &Self, carried| {
                 let last = job.queue.ready.get(&key).and_then(VecDeque::back);
-                last.filter(|last| carried < GIVEN_BYTES_MAX && job.movable_at(env, last) <= env.now)
+                last.filter(|last| carried < GIVEN_BYTES_MAX && job.movable_at(env, demand, last) <= env.now)
                     .map(|last| last.carried_bytes)
             };
             let Some(bytes) = movable(self, carried) else { continue };
@@ -172,16 +203,16 @@ impl Job {
     }
 
     /// The last work of each of the lowest queues.
-    fn least_urgent(&self) -> impl Iterator<Item = &Queued> {
-        self.queue.ready.values().take(QUEUES_SEARCHED_MAX).filter_map(VecDeque::back)
+    fn least_urgent(&self, demand: u64) -> impl Iterator<Item = &Queued> {
+        self.queue.lanes(demand).take(QUEUES_SEARCHED_MAX).filter_map(|(_, queue)| queue.back())
     }
 
     /// When moving the work costs less than its wait. The wait is what the queue is expected to take, or else
     /// taken to be as long again as it has been so far.
-    fn movable_at(&self, env: &Env<'_>, queued: &Queued) -> Time {
+    fn movable_at(&self, env: &Env<'_>, demand: u64, queued: &Queued) -> Time {
         let bytes = queued.held_bytes.saturating_add(queued.carried_bytes);
         let is_placed = matches!(&queued.work, Work::Closure(closure) if closure.course == Course::Alone);
-        if env.slots() == 0 || (bytes < FREE_BYTES_MAX && !is_placed) {
+        if !self.can_run(env, demand) || (bytes < FREE_BYTES_MAX && !is_placed) {
             return queued.since;
         }
         if queued.carried_bytes > CARRIED_BYTES_MAX || is_placed {

@@ -1,0 +1,224 @@
+//! Demands: what a closure needs of a node, and the ways in which a node can meet that.
+//!
+//! Work is queued and stolen by demand, so a node is only ever given what it can run. A site floods each demand but the
+//! plain one when it first meets it, so that the nodes which fit can ask for such work.
+
+use std::collections::BTreeMap;
+
+use ride_closure::{Code, Rule, Value};
+use ride_overlay::{DeviceKind, Member, NodeId, View};
+use serde::{Deserialize, Serialize};
+
+use super::lease::stir;
+use super::tie::Form;
+use super::work::Work;
+use super::{Env, Job};
+use crate::berths::Order;
+use crate::message::JobMessage;
+
+/// The digest of a demand for one slot and nothing else.
+pub(super) const PLAIN: u64 = 0;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Demand {
+    cores: u32,
+    memory: Option<u64>,
+    gpus: u32,
+    tag: Option<String>,
+    /// That of each code.
+    executors: Vec<String>,
+    /// Of the first rule that had it.
+    place: String,
+}
+
+/// One code, on one kind of device.
+#[derive(Clone, Debug)]
+pub(super) struct Way {
+    pub code: usize,
+    pub order: Order,
+    /// Whether it has a device to itself.
+    pub has_device: bool,
+}
+
+/// The demands that a site has heard of, by their digests, each with this node's ways.
+pub(super) struct Demands(BTreeMap<u64, (Demand, Vec<Way>)>);
+
+impl Demand {
+    fn new(form: &Form<'_>, try_number: u32) -> Self {
+        let options = &form.rule.options;
+        Self {
+            cores: options.cores_for(try_number),
+            memory: options.memory_for(try_number),
+            gpus: options.gpus_for(try_number),
+            tag: options.on.clone(),
+            executors: executors(form.rule).map(str::to_owned).collect(),
+            place: form.plan.show_closure(form.id, &[]),
+        }
+    }
+
+    pub fn fits(&self, member: &Member) -> bool {
+        !self.ways(member).is_empty()
+    }
+
+    pub(super) fn ways(&self, member: &Member) -> Vec<Way> {
+        let (gear, mut ways) = (&member.gear, Vec::new());
+        let on_host = |executor: &String| executor == "linux" || gear.executors.contains(executor);
+        let needs_device =
+            |executor: &String| !on_host(executor) && !["c", "python"].contains(&executor.as_str());
+        let way = |code, count, candidates: Vec<usize>| Way {
+            code,
+            has_device: count > 0
+                && candidates.iter().any(|&device| gear.devices[device].kind != DeviceKind::Cpu),
+            order: Order { cores: self.cores, memory: self.memory, devices: (count, candidates) },
+        };
+        for (code, executor) in
+            self.executors.iter().enumerate().filter(|_| self.shortfall_in_size(member).is_none())
+        {
+            if on_host(executor) {
+                let count = if self.executors.iter().any(needs_device) { 0 } else { self.gpus as usize };
+                let gpus = (0..gear.devices.len())
+                    .filter(|&device| count > 0 && gear.devices[device].kind == DeviceKind::Gpu);
+                ways.push(way(code, count, gpus.collect()));
+                continue;
+            }
+            // Devices of one model are as fast as each other.
+            let mut models = BTreeMap::<_, Vec<_>>::new();
+            for (place, device) in
+                gear.devices.iter().enumerate().filter(|(_, d)| d.executors.contains(executor))
+            {
+                models.entry((device.kind, &device.name)).or_default().push(place);
+            }
+            ways.extend(models.into_iter().filter_map(|((kind, _), devices)| match kind {
+                DeviceKind::Gpu => Some(way(code, self.gpus.max(1) as usize, devices)),
+                DeviceKind::Cpu if self.gpus > 0 => None,
+                _ => Some(way(code, 1, devices)),
+            }));
+        }
+        ways.retain(|way| way.order.devices.0 <= way.order.devices.1.len());
+        ways
+    }
+
+    fn shortfall_in_size(&self, member: &Member) -> Option<String> {
+        match (&self.tag, self.memory.zip(member.gear.memory)) {
+            (Some(tag), _) if !member.tags.contains(tag) => Some("lacks that tag".to_owned()),
+            _ if member.slots < self.cores => Some(format!("has {}", count(member.slots, "slot"))),
+            (_, Some((wanted, has))) if has < wanted => Some(format!("has {} of memory", size(has))),
+            _ => None,
+        }
+    }
+
+    /// What it needs, and why the first few members will not do.
+    pub fn explain(&self, view: &View) -> String {
+        let executors = (self.executors != ["linux"]).then(|| format!("`{}`", self.executors.join("` or `")));
+        let needs = [
+            executors.map(|executors| format!("the executor {executors}")),
+            (self.cores > 1).then(|| count(self.cores, "core")),
+            self.memory.map(|bytes| format!("{} of memory", size(bytes))),
+            (self.gpus > 0).then(|| count(self.gpus, "GPU")),
+            self.tag.as_ref().map(|tag| format!("the tag {}", Value::text(tag).quoted())),
+        ];
+        let shortfall = |member: &Member| {
+            let lacks = member.gear.lacks.iter().find(|(executor, _)| self.executors.contains(executor));
+            let gpus =
+                member.gear.devices.iter().filter(|device| device.kind == DeviceKind::Gpu).count() as u32;
+            let why = self.shortfall_in_size(member).unwrap_or_else(|| match lacks {
+                Some((executor, why)) => format!("has no `{executor}`: {}", why.trim_end_matches('.')),
+                None if gpus < self.gpus => format!("has {}", count(gpus, "GPU")),
+                None => "has no such executor".to_owned(),
+            });
+            format!("; node {member} {why}")
+        };
+        let needs = Vec::from_iter(needs.into_iter().flatten()).join(" and ");
+        view.members().iter().take(3).map(shortfall).fold(needs, |text, shortfall| text + &shortfall)
+    }
+}
+
+impl Demands {
+    pub fn new(me: &Member) -> Self {
+        let executors = vec!["linux".to_owned()];
+        let plain = Demand { cores: 1, memory: None, gpus: 0, tag: None, executors, place: String::new() };
+        let ways = plain.ways(me);
+        Self([(PLAIN, (plain, ways))].into())
+    }
+
+    pub fn get(&self, digest: u64) -> &Demand {
+        &self.0.get(&digest).unwrap_or(&self.0[&PLAIN]).0
+    }
+
+    pub fn ways(&self, digest: u64) -> &[Way] {
+        self.0.get(&digest).map_or(&[], |(_, ways)| ways)
+    }
+
+    pub fn digests(&self) -> impl Iterator<Item = u64> + '_ {
+        self.0.keys().copied()
+    }
+
+    /// For a joiner.
+    pub fn news(&self) -> impl Iterator<Item = JobMessage> + '_ {
+        self.0
+            .iter()
+            .skip(1)
+            .map(|(&digest, (demand, _))| JobMessage::Demand(digest, Box::new(demand.clone())))
+    }
+
+    /// Work of a demand that no member fits has never run, so it still waits.
+    pub fn unmet(&self, view: &View) -> Option<String> {
+        let mut demands = self.0.values().skip(1).map(|(demand, _)| demand);
+        let demand = demands.find(|demand| !view.members().iter().any(|member| demand.fits(member)))?;
+        Some(format!("{} waits for a node with {}", demand.place, demand.explain(view)))
+    }
+}
+
+impl Job {
+    /// The digest of the work's demand, which all sites know from now on.
+    pub(super) fn demand_of(&mut self, env: &mut Env<'_>, work: &Work) -> u64 {
+        let (form, try_number) =
+            (work.form(&self.wiring), if let Work::Closure(c) = work { c.tries } else { 0 });
+        let digest = digest(form.rule, try_number);
+        if !self.demands.0.contains_key(&digest) {
+            self.hear_of_demand(env, env.me, digest, Demand::new(&form, try_number));
+        }
+        digest
+    }
+
+    pub(super) fn hear_of_demand(&mut self, env: &mut Env<'_>, from: NodeId, digest: u64, demand: Demand) {
+        if self.demands.0.contains_key(&digest) {
+            return;
+        }
+        for next in self.tree.parent().iter().chain(self.tree.children()).filter(|&&next| next != from) {
+            env.send(self.id, *next, JobMessage::Demand(digest, Box::new(demand.clone())));
+        }
+        let ways = demand.ways(&env.core.config.me);
+        self.demands.0.insert(digest, (demand, ways));
+        self.origin.iter_mut().for_each(|origin| origin.version += 1);
+    }
+}
+
+/// `system` code is taken for `linux`, which every node has too.
+fn executors(rule: &Rule) -> impl Iterator<Item = &str> {
+    rule.codes().map(Code::executor).map(|executor| executor.unwrap_or("linux"))
+}
+
+fn digest(rule: &Rule, try_number: u32) -> u64 {
+    let options = &rule.options;
+    let numbers = [options.cores_for(try_number).into(), options.gpus_for(try_number).into()];
+    let numbers = [numbers[0], numbers[1], options.memory_for(try_number).unwrap_or(0)];
+    if numbers == [1, 0, 0] && options.on.is_none() && executors(rule).eq(["linux"]) {
+        return PLAIN;
+    }
+    let texts = executors(rule).chain(options.on.as_deref().or(Some("")));
+    let bytes = texts.flat_map(|text| text.bytes().chain([0xff])).map(u64::from);
+    numbers.into_iter().chain(bytes).fold(0, |hash, word| stir(hash ^ word)).max(1)
+}
+
+fn count(number: u32, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+fn size(bytes: u64) -> String {
+    let (unit, name) = [(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")]
+        .into_iter()
+        .find(|(unit, _)| bytes >= *unit)
+        .unwrap_or((1_u64, "bytes"));
+    format!("{} {name}", (bytes as f64 / unit as f64 * 10.0).round() / 10.0)
+}

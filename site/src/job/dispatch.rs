@@ -1,0 +1,258 @@
+//! Giving queued work the node's berths: which work goes next, with which of its codes, and how many at a time.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ride_closure::Code;
+use ride_overlay::Time;
+use rustc_hash::FxHashMap;
+
+use super::demand::Way;
+use super::queue::Lane;
+use super::work::{Closure, Course, Work};
+use super::{Env, Job};
+use crate::berths::{Order, Reservation, Room};
+use crate::site::Core;
+use crate::{Block, Input};
+
+const BATCH_MAX: usize = 256;
+
+/// A way that is not the fastest is tried again while that takes under this part of the rule's time, since a first
+/// measurement may have been unlucky.
+const RETRIAL_DIVISOR: u32 = 32;
+
+#[derive(Default)]
+pub(super) struct Dispatch {
+    last: u64,
+    held: BTreeMap<u64, Held>,
+    /// For each of a lane's ways.
+    timings: FxHashMap<Lane, Vec<Timing>>,
+}
+
+/// A berth, for as long as an attempt of its batch is left.
+pub(super) struct Held {
+    pub reservation: Reservation,
+    pub code: usize,
+    lane: Lane,
+    way: usize,
+    attempts: usize,
+    since: Time,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Timing {
+    /// A moving mean, once a closure has ended.
+    mean: Option<Duration>,
+    total: Duration,
+    berths: usize,
+}
+
+/// What a site can do next for a lane.
+enum Move {
+    Start(usize),
+    Hoard(usize),
+}
+
+impl Dispatch {
+    pub fn held(&self, berth: u64) -> &Held {
+        &self.held[&berth]
+    }
+
+    pub fn slots(&self) -> usize {
+        self.held.values().map(|held| held.reservation.berth.cores as usize).sum()
+    }
+
+    pub fn measure(&mut self, berth: u64, elapsed: Duration) {
+        let timing = self.timing(berth);
+        timing.mean = Some(timing.mean.map_or(elapsed, |mean| (mean * 3 + elapsed) / 4));
+        timing.total += elapsed;
+    }
+
+    /// A closure of the batch has taken far longer than expected.
+    pub fn distrust(&mut self, berth: u64, batch: Duration) {
+        let timing = self.timing(berth);
+        timing.mean = timing.mean.max(Some(batch));
+    }
+
+    fn timing(&mut self, berth: u64) -> &mut Timing {
+        let Held { lane, way, .. } = self.held[&berth];
+        let timings = self.timings.entry(lane).or_default();
+        timings.resize(timings.len().max(way + 1), Timing::default());
+        &mut timings[way]
+    }
+
+    fn timing_of(&self, lane: Lane, way: usize) -> Timing {
+        self.timings.get(&lane).and_then(|timings| timings.get(way)).copied().unwrap_or_default()
+    }
+}
+
+impl Job {
+    pub fn slots_taken(&self) -> usize {
+        self.dispatch.slots()
+    }
+
+    pub fn can_start(&self, core: &Core) -> bool {
+        self.next_move(core).is_some()
+    }
+
+    /// Whether a lane has work that this site would start.
+    pub fn waits_in(&self, core: &Core, lane: Lane) -> bool {
+        self.queue.ready.contains_key(&lane) && !self.is_resting(core)
+    }
+
+    /// Starts the most urgent closure or batch, or takes one step towards that. Returns whether it started any.
+    pub fn start_next(&mut self, env: &mut Env<'_>) -> bool {
+        let (lane, way) = match self.next_move(env.core) {
+            None => return false,
+            Some((lane, Move::Hoard(way))) => {
+                env.branch("a wide closure hoards");
+                env.core.berths.hoard((self.id.job, lane), self.order(env.core, lane, way));
+                return false;
+            }
+            Some((lane, Move::Start(way))) => (lane, way),
+        };
+        let (order, size) = (self.order(env.core, lane, way), self.batch_size(env.core, lane, way));
+        let Some(first) = self.next_in(env, lane) else { return false };
+        let (rule, code) = (first.form(&self.wiring).rule, self.demands.ways(lane.demand)[way].code);
+        let is_resident =
+            matches!(rule.codes().nth(code), Some(Code::Call { executor, .. }) if executor != "c");
+        let may_batch = is_resident && rule.options.time.is_empty() && !self.admission.guarded;
+        let exact = !rule.options.cores.is_empty() && first.course != Course::Alone;
+        let near = nearest_domain(env.core, first.action.inputs());
+        let reservation = env.core.berths.take((self.id.job, lane), &order, exact, near);
+        self.dispatch.last += 1;
+        let berth = self.dispatch.last;
+        self.dispatch.held.insert(berth, Held { reservation, code, lane, way, attempts: 1, since: env.now });
+        self.dispatch.timing(berth).berths += 1;
+
+        let recipe = first.recipe().map(Arc::as_ptr);
+        let mut tasks = Vec::from_iter(self.begin_attempt(env, first, berth));
+        for _ in 1..if may_batch && !tasks.is_empty() { size } else { 1 } {
+            let is_alike = |work: &Work| {
+                let mut stored =
+                    work.parts().1.inputs().iter().flat_map(Input::blocks).filter_map(Block::stored);
+                work.tie().and_then(|tie| tie.recipe.as_ref()).map(Arc::as_ptr) == recipe
+                    && stored.all(|stored| env.core.stock.holds(stored.id))
+            };
+            if !self.front(env.core, lane).is_some_and(is_alike) {
+                break;
+            }
+            if let Some(closure) = self.next_in(env, lane) {
+                self.dispatch.held.entry(berth).and_modify(|held| held.attempts += 1);
+                tasks.extend(self.begin_attempt(env, closure, berth));
+            }
+        }
+        if tasks.len() > 1 {
+            env.branch("closures start in a batch");
+        }
+        env.out.extend((!tasks.is_empty()).then_some(crate::Effect::Start(tasks)));
+        true
+    }
+
+    /// An attempt is over.
+    pub(super) fn leave_berth(&mut self, env: &mut Env<'_>, berth: u64) {
+        let Some(held) = self.dispatch.held.get_mut(&berth) else { return };
+        held.attempts -= 1;
+        if held.attempts == 0 {
+            self.dispatch.timing(berth).berths -= 1;
+            if let Some(Held { reservation, since, .. }) = self.dispatch.held.remove(&berth) {
+                self.slot_time += (env.now - since) * reservation.berth.cores;
+                env.core.berths.give_back(reservation);
+            }
+        }
+    }
+
+    /// Work that can use an idle device goes first, then the highest level, and there the rule whose turn it is.
+    fn next_move(&self, core: &Core) -> Option<(Lane, Move)> {
+        if self.queue.ready.is_empty()
+            || core.slots() == 0
+            || core.berths.free_slots() == 0
+            || self.is_resting(core)
+        {
+            return None;
+        }
+        let hoarding = core.berths.hoarders(self.id.job);
+        let lanes = self.demands.digests().filter_map(|demand| self.queue.next(demand)).chain(hoarding);
+        let moves = lanes.filter(|&lane| self.front(core, lane).is_some());
+        moves.filter_map(|lane| Some((lane, self.choose(core, lane)?))).max_by_key(|(lane, step)| {
+            let has_device =
+                matches!(step, Move::Start(way) if self.demands.ways(lane.demand)[*way].has_device);
+            (has_device, lane.level, Reverse(self.queue.turns_until(*lane)))
+        })
+    }
+
+    /// A lane's first work, unless that is a range which may not be expanded now.
+    fn front(&self, core: &Core, lane: Lane) -> Option<&Work> {
+        let work = &self.queue.ready.get(&lane)?.front()?.work;
+        // Claims take a round trip, so some are sent ahead; more would expand the range before its time.
+        let ahead = || 2 * core.slots() * self.expected_batch(core, lane, 0);
+        let may_expand =
+            || !core.congested && (self.claims.pending() == 0 || self.claims.pending() < ahead());
+        (matches!(work, Work::Closure(_)) || may_expand()).then_some(work)
+    }
+
+    /// The way in which a lane's next closure is expected to finish first.
+    fn choose(&self, core: &Core, lane: Lane) -> Option<Move> {
+        let (ways, party) = (self.demands.ways(lane.demand), (self.id.job, lane));
+        let room = |way: usize| core.berths.room(party, &self.order(core, lane, way));
+        let timing = |way: usize| self.dispatch.timing_of(lane, way);
+        let total: Duration = (0..ways.len()).filter(|_| ways.len() > 1).map(|way| timing(way).total).sum();
+        let is_on_trial = |timing: &Timing| timing.berths == 0 && timing.total * RETRIAL_DIVISOR <= total;
+        let rank = |&way: &usize| {
+            let timing = timing(way);
+            (
+                !is_on_trial(&timing),
+                timing.mean.unwrap_or(Duration::MAX),
+                !ways[way].has_device,
+                timing.berths,
+            )
+        };
+        let Some(best) = (0..ways.len()).filter(|&way| room(way) == Room::Enough).min_by_key(rank) else {
+            return (0..ways.len()).find(|&way| room(way) == Room::WorthHoarding).map(Move::Hoard);
+        };
+        // A faster device that is busy with the same rule may get through all that is queued sooner.
+        let is_sooner = |(number, way): (usize, &Way)| {
+            let (theirs, own) = (timing(number).mean?, timing(best).mean?);
+            let turns = self.queue.length(lane) as f64 * way.order.devices.0 as f64
+                / way.order.devices.1.len() as f64;
+            let is_busy = way.has_device && core.berths.has_all_devices(party, &way.order);
+            Some(is_busy && theirs.as_secs_f64() * (turns + 1.0) < own.as_secs_f64())
+        };
+        (!ways.iter().enumerate().any(|way| is_sooner(way) == Some(true))).then_some(Move::Start(best))
+    }
+
+    fn order(&self, core: &Core, lane: Lane, way: usize) -> Order {
+        let order = self.demands.ways(lane.demand)[way].order.clone();
+        match self.queue.ready.get(&lane).and_then(|queue| queue.front()).map(|queued| &queued.work) {
+            Some(Work::Closure(Closure { course: Course::Alone, .. })) => {
+                Order { cores: core.slots() as u32, ..order }
+            }
+            _ => order,
+        }
+    }
+
+    /// A short queue is shared with the other slots.
+    fn batch_size(&self, core: &Core, lane: Lane, way: usize) -> usize {
+        let share = self.queue.length(lane).div_ceil(core.slots() as u64);
+        self.expected_batch(core, lane, way).min(share as usize).max(1)
+    }
+
+    fn expected_batch(&self, core: &Core, lane: Lane, way: usize) -> usize {
+        let mean = self.dispatch.timing_of(lane, way).mean;
+        mean.map_or(1, |mean| core.config.tuning.batch.div_duration_f64(mean) as usize).clamp(1, BATCH_MAX)
+    }
+}
+
+/// The domain in which most of these bytes were written.
+fn nearest_domain(core: &Core, inputs: &[Input]) -> Option<usize> {
+    let mut bytes = BTreeMap::<_, u64>::new();
+    let stored = inputs.iter().filter(|_| core.config.me.gear.domains.len() > 1).flat_map(Input::blocks);
+    for stored in stored.filter_map(Block::stored) {
+        if let Some(sum) = core.stock.domain(stored.id).map(|domain| bytes.entry(domain).or_default()) {
+            *sum = sum.saturating_add(stored.size);
+        }
+    }
+    bytes.into_iter().max_by_key(|(_, sum)| *sum).map(|(domain, _)| domain)
+}

@@ -7,6 +7,7 @@
 mod guard;
 mod launch;
 mod overlay;
+pub mod protocol;
 mod server;
 mod shell;
 mod spawn;

@@ -43,6 +43,7 @@ impl Plan {
             name: file.name.clone(),
             path: file.path.clone(),
             params: Vec::new(),
+            is_only_named: file.is_only_named,
         };
         let plan = Plan {
             file: self.file.clone(),

@@ -19,6 +19,19 @@ pub trait Host {
     /// Shows `visit` the bytes of a `use`d file, or of each file under a `use`d folder. The path is relative
     /// to the program's folder. If nothing is there, that is an error.
     fn read_code(&mut self, path: &str, visit: &mut dyn FnMut(&[u8])) -> io::Result<()>;
+
+    /// Whether a regular file is at this path, relative to the program's folder. Links are followed.
+    fn is_code_file(&mut self, path: &str) -> bool;
+
+    /// The executors that the nodes have beyond those built in.
+    fn plug_ins(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Whether the job would wait for a node with another plug-in to join.
+    fn waits_for_nodes(&self) -> bool {
+        false
+    }
 }
 
 /// A disk in memory, where the program lies in the terminal's folder. A folder exists if a file is under it.
@@ -26,6 +39,8 @@ pub trait Host {
 pub struct MemoryHost {
     /// The bytes of each file, by its [`normal_path`].
     pub files: BTreeMap<String, Vec<u8>>,
+    pub plug_ins: Vec<String>,
+    pub waits_for_nodes: bool,
 }
 
 impl MemoryHost {
@@ -51,8 +66,7 @@ impl Host for MemoryHost {
     }
 
     fn exists(&mut self, path: &str) -> io::Result<bool> {
-        let is_file = !path.ends_with('/') && self.files.contains_key(&normal_path(path));
-        Ok(is_file || self.under(path).next().is_some())
+        Ok(self.is_code_file(path) || self.under(path).next().is_some())
     }
 
     fn read_code(&mut self, path: &str, visit: &mut dyn FnMut(&[u8])) -> io::Result<()> {
@@ -62,5 +76,17 @@ impl Host for MemoryHost {
         let file = self.files.get(&normal_path(path)).map(Vec::as_slice);
         file.into_iter().chain(self.under(path).map(|(_, bytes)| bytes)).for_each(visit);
         Ok(())
+    }
+
+    fn is_code_file(&mut self, path: &str) -> bool {
+        !path.ends_with('/') && self.files.contains_key(&normal_path(path))
+    }
+
+    fn plug_ins(&self) -> Vec<String> {
+        self.plug_ins.clone()
+    }
+
+    fn waits_for_nodes(&self) -> bool {
+        self.waits_for_nodes
     }
 }

@@ -45,3 +45,5 @@ pub const STEPS_MAX: usize = 40_000_000;
 pub const PUBLISHED_STEPS_MAX: usize = 100_000;
 /// Unlinked names that are compared.
 pub const UNLINKED_NAMES_MAX: usize = 1_000_000;
+/// Of a kernel's grid, as in OpenCL.
+pub const DIMENSIONS_MAX: usize = 3;

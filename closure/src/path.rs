@@ -63,6 +63,12 @@ pub fn local_path(local: &Text, binding: &[Option<Value>]) -> Result<String, Str
     Err(format!("the local name {rendered:?} {why}"))
 }
 
+/// What follows `start` in a [`normal_path`] that is it or lies inside it: nothing, or a `/` and more.
+pub(crate) fn path_within<'p>(path: &'p str, start: &str) -> Option<&'p str> {
+    let rest = path.strip_prefix(start).filter(|rest| rest.is_empty() || rest.starts_with('/'));
+    rest.filter(|rest| !rest.split('/').any(|component| component == ".."))
+}
+
 /// The folders that a [`normal_path`] passes through: `a` and `a/b` for `a/b/c`.
 pub(crate) fn folders(path: &str) -> impl Iterator<Item = &str> {
     path.match_indices('/').map(|(slash, _)| &path[..slash])

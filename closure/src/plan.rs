@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Binding, EvalError, Expr, Family, Name, Pattern, Value, Values, Variable};
+use crate::path::path_within;
+use crate::{Binding, EvalError, Expr, Family, Name, Pattern, Value, Values, Variable, normal_path};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -56,16 +57,19 @@ pub struct Param {
 /// A position in [`Plan::rules`].
 pub type RuleId = usize;
 
-/// A file or folder that the program ships with `use`.
+/// A file or folder that the program ships, with `use` or because a code names it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CodeFile {
-    /// Its base name, under which it lies in a closure's folder.
+    /// Its base name, under which it lies in a closure's folder. No other file of the same code has it.
     pub name: String,
     /// Its path as written, relative to the program's folder.
     pub path: String,
     /// The positions in [`Plan::params`] of those that it mentions.
     #[serde(default)]
     pub params: Vec<usize>,
+    /// Whether no `use` lists it, so that only the codes that name it get it.
+    #[serde(default)]
+    pub is_only_named: bool,
 }
 
 /// One statement. Without variables it stands for a single closure.
@@ -189,7 +193,7 @@ pub enum Code {
         end: RuleId,
     },
     /// Code for `c`, `python`, `opencl` or a plug-in. `text` is as written, such as `tasks.py:add`. If it names a
-    /// file, that is `main` and among the `files`, and `entry` is what follows the colon.
+    /// file, that or the `use`d folder around it is `main` and among the `files`, and `entry` is what follows the colon.
     Call {
         executor: String,
         text: String,
@@ -249,6 +253,16 @@ pub enum NameError {
 impl Plan {
     pub fn role(&self, family: Family) -> &Role {
         if family == Family::OTHER { &Role::Open } else { self.roles.get(&family).unwrap_or(&Role::Closed) }
+    }
+
+    /// Where the file that a [`Code::Call`] names is, once its files lie in one folder under their names.
+    pub fn main_path(&self, code: &Code) -> Option<String> {
+        let Code::Call { text, main: Some(main), entry, .. } = code else { return None };
+        let file = self.code_files.get(*main)?;
+        let path = entry.as_ref().and_then(|entry| text.strip_suffix(entry)?.strip_suffix(':'));
+        let path = normal_path(path.unwrap_or(text));
+        let rest = path_within(&path, &normal_path(&file.path)).or_else(|| path_within(&path, &file.name));
+        Some(file.name.clone() + rest.unwrap_or_default())
     }
 
     /// A name as messages spell it: `Reads.'liver'.3`.

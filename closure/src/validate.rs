@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::limits::{NAMES_MAX, NESTING_MAX, SEGMENTS_MAX, TIME_MAX, VARIABLES_MAX};
+use crate::limits::{DIMENSIONS_MAX, NAMES_MAX, NESTING_MAX, SEGMENTS_MAX, TIME_MAX, VARIABLES_MAX};
 use crate::{Binder, Code, Expr, Op, Piece, Plan, Role, Rule, Segment, Template, Text};
 
 type Checked = Result<(), &'static str>;
@@ -68,11 +68,14 @@ impl Plan {
         )?;
         let mut params = self.code_files.iter().flat_map(|file| &file.params);
         require(params.all(|&param| param < self.params.len()), "a code file's param is unknown")?;
-        let mut names = FxHashSet::default();
+        let used = self.code_files.iter().filter(|file| !file.is_only_named).map(|file| &file.name);
+        let (used, mut names) = (FxHashSet::from_iter(used), FxHashSet::default());
         self.code_files.iter().try_for_each(|file| {
             let is_base_name =
                 !matches!(file.name.as_str(), "" | "." | "..") && !file.name.contains(['/', '\0']);
-            require(is_base_name && names.insert(&file.name), "a code file has no base name of its own")
+            let is_own =
+                if file.is_only_named { !used.contains(&file.name) } else { names.insert(&file.name) };
+            require(is_base_name && is_own, "a code file has no base name of its own")
         })
     }
 
@@ -80,10 +83,8 @@ impl Plan {
         let variables = rule.variables.len();
         require(variables <= VARIABLES_MAX, "there are too many variables")?;
         require(rule.results.len().max(rule.inputs().count()) <= NAMES_MAX, "there are too many names")?;
-        require(rule.options.time.iter().all(|time| *time <= TIME_MAX), "a time limit is too long")?;
-        require(rule.options.retries < u32::MAX, "there are too many retries")?;
+        options(rule)?;
         rule.filter.iter().try_for_each(|filter| expr(filter, variables))?;
-        rule.options.label.iter().try_for_each(|label| text(label, variables))?;
 
         let width = rule.input_locals.len() + usize::from(rule.gate);
         let groups_fit = rule.alternatives.iter().all(|group| group.len() == width);
@@ -150,8 +151,9 @@ impl Plan {
         }
         let fits = match &rule.code {
             Code::Shell { .. } | Code::Program { .. } | Code::Call { .. } => {
-                rule.code.files().iter().all(|&file| file < self.code_files.len())
+                return rule.codes().try_for_each(|code| self.validate_users_code(code, rule));
             }
+            _ if !rule.equivalents.is_empty() => false,
             Code::Link => one_result && is_gather == [false],
             Code::Cat | Code::Sum => one_result,
             Code::Calc(calc) => {
@@ -177,6 +179,32 @@ impl Plan {
         require(fits, "the code does not fit the inputs, the results or the code files")
     }
 
+    fn validate_users_code(&self, code: &Code, rule: &Rule) -> Checked {
+        require(code.executor().is_some(), "an equivalent code is not the users'")?;
+        let files = code.files();
+        let is_shipped =
+            files.is_sorted_by(|a, b| a < b) && files.iter().all(|&file| file < self.code_files.len());
+        require(is_shipped, "the code does not fit the code files")?;
+        let main = if let Code::Call { main, .. } = code { *main } else { None };
+        let is_for_it = |&file: &usize| Some(file) == main || !self.code_files[file].is_only_named;
+        require(files.iter().all(is_for_it), "the code has a file that another code names")?;
+        let Code::Call { executor, entry, .. } = code else { return Ok(()) };
+        require(main.is_none_or(|main| files.contains(&main)), "the code lacks the file that it names")?;
+        let is_whole = match executor.as_str() {
+            "" | "linux" | "system" | "home" => false,
+            "c" => main.is_some(),
+            "python" => main.is_some() && entry.is_some(),
+            "opencl" => {
+                main.is_some()
+                    && !rule.options.global.is_empty()
+                    && (rule.results.is_empty() || !rule.options.size.is_empty())
+                    && rule.results.iter().all(|result| !result.template.is_many())
+            }
+            _ => true,
+        };
+        require(is_whole, "the code does not fit its executor")
+    }
+
     fn validate_feeders(&self, rule: &Rule) -> Checked {
         let lists = if let Code::Loop { .. } = rule.code { 1 } else { rule.inputs().count() };
         require(rule.feeders.len() == lists, "the feeders do not fit the inputs")?;
@@ -196,6 +224,18 @@ impl Plan {
 
 fn require(holds: bool, otherwise: &'static str) -> Checked {
     if holds { Ok(()) } else { Err(otherwise) }
+}
+
+fn options(rule: &Rule) -> Checked {
+    let (options, variables) = (&rule.options, rule.variables.len());
+    require(options.time.iter().all(|time| *time <= TIME_MAX), "a time limit is too long")?;
+    require(options.retries < u32::MAX, "there are too many retries")?;
+    require(!options.cores.contains(&0) && !options.memory.contains(&0), "it has no cores or no memory")?;
+    require(options.global.len() <= DIMENSIONS_MAX, "the grid has too many dimensions")?;
+    let sizes = options.size.len();
+    require(sizes <= 1 || sizes == rule.results.len(), "the sizes do not fit the results")?;
+    options.size.iter().chain(&options.global).try_for_each(|size| expr(size, variables))?;
+    options.label.iter().try_for_each(|label| text(label, variables))
 }
 
 fn binders(rule: &Rule) -> Checked {

@@ -351,6 +351,10 @@ impl Host for Disk {
     fn read_code(&mut self, path: &str, _: &mut dyn FnMut(&[u8])) -> io::Result<()> {
         std::fs::metadata(self.program_folder.join(path)).map(drop)
     }
+
+    fn is_code_file(&mut self, path: &str) -> bool {
+        self.program_folder.join(path).is_file()
+    }
 }
 
 #[cfg(test)]

@@ -120,4 +120,8 @@ impl Host for Disk {
         }
         Ok(())
     }
+
+    fn is_code_file(&mut self, path: &str) -> bool {
+        self.program_folder.join(path).is_file()
+    }
 }

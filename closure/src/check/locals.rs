@@ -1,5 +1,6 @@
 //! Local names: each stays in the closure's folder, and no two things there share a path.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -10,7 +11,7 @@ use crate::path::{folders, mentions};
 use crate::places::{Places, stand_ins, with_binding};
 use crate::source::Span;
 use crate::walk::{Walked, walk};
-use crate::{Binding, Piece, Plan, Rule, Text, Value, local_path};
+use crate::{Binding, Code, Piece, Plan, Rule, Text, Value, local_path};
 
 /// Something in a closure's folder.
 struct Item {
@@ -50,7 +51,9 @@ pub fn check(
 fn items(plan: &Plan, rule: &Rule, places: &Places) -> Vec<Item> {
     let literal = |text: &str| Piece::Literal(text.to_owned());
     let mut items = Vec::new();
-    for &file in rule.code.files() {
+    // The files of other executors lie apart from the closure's folder.
+    let in_folder = rule.codes().filter(|code| code.executor() == Some("linux"));
+    for &file in in_folder.flat_map(Code::files).collect::<BTreeSet<_>>() {
         items.push(Item {
             local: Text(vec![literal(&plan.code_files[file].name)]),
             span: places.code,

@@ -5,13 +5,12 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 
 use super::scope::{Part, Position, Scope, parts, push_literal};
-use super::{Globals, unlink};
+use super::{Globals, call, unlink};
 use crate::diagnostic::{Problem, closest, count, excerpt};
 use crate::source::Span;
 use crate::syntax::{self, Closure, Word, parse_calc};
 use crate::{Code, Expr, Op, Piece, Rule, Segment, Template, Text};
 
-const EXECUTORS: [&str; 6] = ["linux", "system", "home", "c", "python", "opencl"];
 const SYSTEM_ACTIONS: [&str; 5] = ["link", "cat", "sum", "calc", "unlink"];
 const HOME_ACTIONS: [&str; 2] = ["load", "save"];
 
@@ -20,6 +19,8 @@ const HOME_ACTIONS: [&str; 2] = ["load", "save"];
 pub enum Action<'s> {
     Shell(&'s str),
     Program(&'s str),
+    /// With its executor.
+    Call(&'s str, Word<'s>),
     Link,
     Cat,
     Sum,
@@ -30,13 +31,30 @@ pub enum Action<'s> {
     Unlink,
 }
 
+impl Action<'_> {
+    /// Whether it is the users' code, not `system` or `home`.
+    pub fn is_users(self) -> bool {
+        matches!(self, Self::Shell(_) | Self::Program(_) | Self::Call(..))
+    }
+
+    /// Whether the code knows its inputs and results by their local names.
+    pub fn needs_locals(self) -> bool {
+        self.is_users() && !matches!(self, Self::Call("python", _))
+    }
+}
+
 enum Refusal {
     Wrong(Problem),
     Unsupported(Problem),
 }
 
-/// The codes that this version can run, in order. One that it cannot run is an error only if it can run none.
-pub fn recognise<'s>(closure: &Closure<'s>, scope: &mut Scope<'_, 's>) -> Vec<(Action<'s>, Span)> {
+/// The codes that this version can run, with those of `system` and `home` first. One that it cannot run is an error
+/// only if it can run none.
+pub fn recognise<'s>(
+    closure: &Closure<'s>,
+    globals: &Globals,
+    scope: &mut Scope<'_, 's>,
+) -> Vec<(Action<'s>, Span)> {
     let (mut actions, mut unsupported) = (Vec::new(), Vec::new());
     for code in &closure.codes {
         if let (true, Some(Word { text: "home", span })) = (scope.is_published, code.executor) {
@@ -48,6 +66,12 @@ pub fn recognise<'s>(closure: &Closure<'s>, scope: &mut Scope<'_, 's>) -> Vec<(A
             actions.insert(0, (Action::Unlink, code.span));
             continue;
         }
+        if let Some(executor) = code.executor.filter(|executor| call::is_call(executor.text)) {
+            if globals.plug_ins.admit(executor, scope) {
+                actions.push((Action::Call(executor.text, code.text), code.span));
+            }
+            continue;
+        }
         match action(code) {
             Ok(action) => actions.push((action, code.span)),
             Err(Refusal::Wrong(problem)) => scope.error(problem),
@@ -57,6 +81,7 @@ pub fn recognise<'s>(closure: &Closure<'s>, scope: &mut Scope<'_, 's>) -> Vec<(A
     if actions.is_empty() {
         unsupported.into_iter().for_each(|problem| scope.error(problem));
     }
+    actions.sort_by_key(|(action, _)| action.is_users());
     actions
 }
 
@@ -67,17 +92,7 @@ fn action<'s>(code: &syntax::Code<'s>) -> Result<Action<'s>, Refusal> {
     };
     let (own, other, others) = match executor.text {
         "system" => (&SYSTEM_ACTIONS[..], "home", &HOME_ACTIONS[..]),
-        "home" => (&HOME_ACTIONS[..], "system", &SYSTEM_ACTIONS[..]),
-        name if EXECUTORS.contains(&name) => {
-            let problem = Problem::unsupported(executor.span, &format!("the `{name}` executor"));
-            return Err(Refusal::Unsupported(problem.help("run the program with a shell command")));
-        }
-        name => {
-            let problem = Problem::new(executor.span, format!("there is no executor `{name}`"));
-            let help =
-                "the executors are `linux`, `system` and `home`; a command with a dot stands in quotes";
-            return Err(Refusal::Wrong(problem.suggest(name, EXECUTORS).help(help)));
-        }
+        _ => (&HOME_ACTIONS[..], "system", &SYSTEM_ACTIONS[..]),
     };
 
     let trimmed = |start: usize, end: usize| {
@@ -149,6 +164,7 @@ pub fn lower<'s>(
         (None, None) => Text(Vec::new()),
     };
     match action {
+        Action::Call(executor, text) => call::lower(executor, text, globals, scope),
         Action::Link => Code::Link,
         Action::Cat => Code::Cat,
         Action::Sum => Code::Sum,
@@ -179,13 +195,16 @@ pub fn lower<'s>(
     }
 }
 
-/// The params that the code sees, with their values.
-pub fn environment(code: &Code, globals: &Globals) -> Vec<(String, String)> {
+/// The params that the rule's codes see, with their values.
+pub fn environment(rule: &Rule, globals: &Globals) -> Vec<(String, String)> {
     let mut found = BTreeSet::new();
-    if let Code::Shell { text, .. } | Code::Program { name: text, .. } = code {
-        globals.params.find_in(text, &mut found);
+    for code in rule.codes() {
+        if let Code::Shell { text, .. } | Code::Program { name: text, .. } | Code::Call { text, .. } = code {
+            globals.params.find_in(text, &mut found);
+        }
     }
-    found.extend(code.files().iter().flat_map(|&file| &globals.code_files.files[file].params));
+    let files: BTreeSet<_> = rule.codes().flat_map(Code::files).collect();
+    found.extend(files.into_iter().flat_map(|&file| &globals.code_files.files[file].params));
     globals.params.environment(&found, globals.budget)
 }
 
@@ -202,7 +221,7 @@ fn warn_of_missing_executor(verb: &str, span: Span, closure: &Closure, globals: 
 
 fn check_shape(action: Action, span: Span, closure: &Closure, rule: &Rule, scope: &mut Scope) {
     let (verb, one_input, results) = match action {
-        Action::Shell(_) | Action::Program(_) | Action::Unlink => return,
+        Action::Shell(_) | Action::Program(_) | Action::Call(..) | Action::Unlink => return,
         Action::Link => ("link", true, 1),
         Action::Cat => ("cat", false, 1),
         Action::Sum => ("sum", false, 1),

@@ -5,6 +5,7 @@
 //! Every closure gives a rule, errors or not, so that its results still count as made.
 
 mod binders;
+mod call;
 mod code;
 mod code_files;
 mod families;
@@ -20,6 +21,7 @@ mod unlinked;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::call::PlugIns;
 use self::code_files::CodeFiles;
 use self::families::Families;
 use self::load::Loads;
@@ -61,6 +63,7 @@ struct Globals<'a, 's> {
     origin: Origin<'s>,
     params: Params<'s>,
     code_files: CodeFiles,
+    plug_ins: PlugIns,
     excused: &'a FxHashSet<&'s str>,
     budget: &'a Budget,
 }
@@ -97,7 +100,8 @@ pub fn lower<'s>(
             (params, code_files)
         }
     };
-    let globals = Globals { source, origin, params, code_files, excused: &excused, budget };
+    let plug_ins = PlugIns::of(host);
+    let globals = Globals { source, origin, params, code_files, plug_ins, excused: &excused, budget };
     let mut lowering = Lowering {
         globals: &globals,
         families: Families::new(origin),

@@ -2,17 +2,20 @@
 
 use std::time::Duration;
 
-use super::scope::{Position, Scope, push_literal};
+use super::scope::{Part, Position, Scope, parts, push_literal};
 use crate::budget::weight_of_value;
-use crate::diagnostic::Problem;
-use crate::limits::TIME_MAX;
+use crate::diagnostic::{Problem, count};
+use crate::limits::{DIMENSIONS_MAX, TIME_MAX};
 use crate::source::Span;
 use crate::syntax::{List, Term, Word};
-use crate::{Op, Options, Piece, Text, Value};
+use crate::{Expr, Op, Options, Piece, Text, Value};
 
-const KEYS: [&str; 6] = ["retries", "time", "cores", "keep", "partial", "label"];
-const UNSUPPORTED_KEYS: [&str; 9] =
-    ["memory", "gpus", "tolerate", "via", "on", "fanin", "flags", "size", "global"];
+const KEYS: [&str; 12] = [
+    "retries", "time", "cores", "memory", "gpus", "on", "keep", "partial", "label", "flags", "size", "global",
+];
+const UNSUPPORTED_KEYS: [&str; 3] = ["tolerate", "via", "fanin"];
+/// No process starts in less, so a smaller number has probably lost its unit.
+const MEMORY_LEAST: i64 = 1 << 20;
 
 pub fn lower<'s>(written: &[(Word<'s>, Option<List<'s>>)], scope: &mut Scope<'_, 's>) -> Options {
     let mut options = Options::default();
@@ -27,15 +30,28 @@ pub fn lower<'s>(written: &[(Word<'s>, Option<List<'s>>)], scope: &mut Scope<'_,
             let problem = Problem::new(key.span, format!("`{}` is given twice", key.text));
             scope.report.error(problem.related(first, "first given here").help("remove one of them"));
         }
-        if key.text == "label" {
-            options.label = label(*key, list.as_ref(), scope);
-            continue;
+        match key.text {
+            "label" => options.label = label(*key, list.as_ref(), scope),
+            "flags" => options.flags = flags(*key, list.as_ref(), scope),
+            "size" => options.size = extents(*key, list.as_ref(), scope),
+            "global" => options.global = extents(*key, list.as_ref(), scope),
+            _ => {
+                let (span, values) = match list.as_ref().map(|list| (list.span, scope.constants(list))) {
+                    Some((_, None)) => continue,
+                    other => other.unwrap_or((key.span, None)),
+                };
+                if let ("memory", Some([Value::Int(bytes @ 1..MEMORY_LEAST), ..])) =
+                    (key.text, values.as_deref())
+                {
+                    let problem =
+                        Problem::new(span, format!("this is only {}", count(*bytes as usize, "byte")));
+                    scope
+                        .report
+                        .warn(problem.help(format!("give a unit, as in `'{bytes}M'` or `'{bytes}G'`")));
+                }
+                scope.report.take(set(&mut options, key.text, values.as_deref(), span));
+            }
         }
-        let (span, values) = match list.as_ref().map(|list| (list.span, scope.constants(list))) {
-            Some((_, None)) => continue,
-            other => other.unwrap_or((key.span, None)),
-        };
-        scope.report.take(set(&mut options, key.text, values.as_deref(), span));
     }
     options
 }
@@ -77,6 +93,60 @@ fn label<'s>(key: Word, list: Option<&List<'s>>, scope: &mut Scope<'_, 's>) -> O
     Some(label)
 }
 
+/// The items with spaces between. In a string, `$N` stands for a param `N` if there is one.
+fn flags<'s>(key: Word, list: Option<&List<'s>>, scope: &mut Scope<'_, 's>) -> Option<String> {
+    const HELP: &str = "write `with flags = '-O3 -DN=$N'`, where `N` is a param";
+    let Some(list) = list else {
+        scope.report.error(Problem::new(key.span, "`flags` takes a text").help(HELP));
+        return None;
+    };
+    let values = scope.constants(list)?;
+    let written = values.iter().map(Value::to_string).collect::<Vec<_>>().join(" ");
+    let word = Word { text: &written, span: Span::new(0, written.len()) };
+    let (mut flags, mut copied) = (String::new(), 0);
+    for name in
+        parts(word).filter_map(|part| if let Ok(Part::Identifier(name)) = part { Some(name) } else { None })
+    {
+        if scope.variable(name.text).is_some() {
+            let problem =
+                Problem::new(list.span, format!("`flags` cannot hold the variable `{}`", name.text));
+            scope.report.error(
+                problem.help("code is compiled once for all closures, and reads its variables as it runs"),
+            );
+        } else if let Some(values) = scope.param(name.text) {
+            let value = values.iter().map(Value::to_string).collect::<Vec<_>>().join(",");
+            if !scope.budget.spend(values.len() + value.len() / 16) {
+                return None;
+            }
+            flags.extend([&written[copied..name.span.start()], &value]);
+            copied = name.span.end();
+        }
+    }
+    flags.push_str(&written[copied..]);
+    if flags.contains('\0') || shell_words::split(&flags).is_err() {
+        let problem =
+            Problem::new(list.span, "these flags have a quote that is not closed, or a NUL character");
+        scope.report.error(problem.help("they are split into words as a shell would"));
+    }
+    Some(flags)
+}
+
+/// The items of `size` or `global`.
+fn extents<'s>(key: Word, list: Option<&List<'s>>, scope: &mut Scope<'_, 's>) -> Vec<Expr> {
+    let items = list.map(|list| scope.list(list)).unwrap_or_default();
+    let is_natural = |item: &Expr| item.as_constant().is_none_or(|value| matches!(value, Value::Int(0..)));
+    let (most, what, example) = match key.text {
+        "size" => (usize::MAX, "numbers of bytes", "4 * N * N"),
+        _ => (DIMENSIONS_MAX, "one, two or three natural numbers", "(N, N)"),
+    };
+    if !(1..=most).contains(&items.len()) || !items.iter().all(is_natural) {
+        let problem =
+            Problem::new(list.map_or(key.span, |list| list.span), format!("`{}` takes {what}", key.text));
+        scope.report.error(problem.help(format!("write `with {} = {example}`", key.text)));
+    }
+    items
+}
+
 fn unknown(key: Word) -> Problem {
     if UNSUPPORTED_KEYS.contains(&key.text) {
         return Problem::unsupported(key.span, &format!("`with {}`", key.text));
@@ -107,10 +177,22 @@ fn set(options: &mut Options, key: &str, values: Option<&[Value]>, span: Span) -
             options.retries = retries.ok_or_else(|| needs("a number from 0 to 4294967294", "retries = 2"))?;
         }
         "cores" => {
-            let count = |value: &Value| u32::try_from(value.as_int()?).ok().filter(|&count| count > 0);
-            let counts =
-                values.filter(|values| !values.is_empty()).and_then(|all| all.iter().map(count).collect());
-            options.cores = counts.ok_or_else(|| needs("a number from 1 to 4294967295", "cores = 4"))?;
+            options.cores = each(values, |value| count_of(value).filter(|&cores| cores > 0))
+                .ok_or_else(|| needs("a number from 1 to 4294967295", "cores = 4"))?;
+        }
+        "gpus" => {
+            options.gpus =
+                each(values, count_of).ok_or_else(|| needs("a number from 0 to 4294967295", "gpus = 1"))?;
+        }
+        "memory" => {
+            options.memory = each(values, |value| bytes(&value.to_string()))
+                .ok_or_else(|| needs("a size above zero, in bytes or with K, M, G or T", "memory = '8G'"))?;
+        }
+        "on" => {
+            let tag = if let Some([tag]) = values { tag.to_string() } else { String::new() };
+            options.on = Some(
+                Some(tag).filter(|tag| !tag.is_empty()).ok_or_else(|| needs("one tag", "on = 'bigmem'"))?,
+            );
         }
         _ => {
             let values = values
@@ -120,6 +202,31 @@ fn set(options: &mut Options, key: &str, values: Option<&[Value]>, span: Span) -
         }
     }
     Ok(())
+}
+
+/// One value for each try, if there are any and all are good.
+fn each<T>(values: Option<&[Value]>, read: impl Fn(&Value) -> Option<T>) -> Option<Vec<T>> {
+    values.filter(|values| !values.is_empty())?.iter().map(read).collect()
+}
+
+fn count_of(value: &Value) -> Option<u32> {
+    u32::try_from(value.as_int()?).ok()
+}
+
+/// As in Slurm and Docker, `8G`, `8GB` and `8GiB` all count in powers of 1024.
+fn bytes(text: &str) -> Option<u64> {
+    let text = text.trim().to_ascii_lowercase();
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let power = match unit.trim_start().as_bytes() {
+        [] | b"b" => 0,
+        [prefix] | [prefix, b'b' | b'i'] | [prefix, b'i', b'b'] => {
+            1 + b"kmgtp".iter().position(|other| other == prefix)?
+        }
+        _ => return None,
+    };
+    let bytes = number.parse::<f64>().ok()? * (1u64 << (10 * power)) as f64;
+    (1.0..=i64::MAX as f64).contains(&bytes).then_some(bytes as u64)
 }
 
 fn duration(value: &Value, span: Span) -> Result<Duration, Problem> {

@@ -1,9 +1,9 @@
 //! One closure, lowered to a rule.
 
-use super::code::{self, Action};
+use super::code;
 use super::families::{Families, Usage};
 use super::scope::{Position, Scope};
-use super::{Lowering, Origin, binders, options};
+use super::{Lowering, Origin, binders, call, options};
 use crate::budget::size_of_clauses;
 use crate::diagnostic::{Problem, count, excerpt};
 use crate::places::Places;
@@ -25,7 +25,7 @@ impl<'s> Lowering<'_, 's> {
         let scope = &mut Scope::new(&globals.params, globals.excused, globals.budget, self.report);
         (scope.variables, scope.in_loop) = (inherited, self.within.is_some());
         scope.is_published = matches!(globals.origin, Origin::Publication(_));
-        let actions = code::recognise(closure, scope);
+        let actions = code::recognise(closure, globals, scope);
         let in_path = code::path_identifiers(closure, actions.first().map(|(action, _)| *action));
         let is_standing =
             binders::declare(closure, &in_path, outer.is_some_and(|(rule, _)| rule.is_standing()), scope);
@@ -64,9 +64,8 @@ impl<'s> Lowering<'_, 's> {
             result_locals: result_local_spans,
             input_locals: input_local_spans,
             filter: closure.filters.iter().map(|filter| filter.span).reduce(Span::to).unwrap_or_default(),
-            has_folder: actions
-                .iter()
-                .any(|(action, _)| matches!(action, Action::Shell(_) | Action::Program(_))),
+            has_folder: actions.first().is_some_and(|(action, _)| action.is_users())
+                && actions.iter().any(|(action, _)| action.needs_locals()),
             ..Places::default()
         };
         if let Some((outer, outer_places)) = outer {
@@ -83,14 +82,18 @@ impl<'s> Lowering<'_, 's> {
             places.filter = outer_places.filter;
         }
 
-        // Going backwards checks every code and leaves the first in the rule.
-        for action in
-            actions.into_iter().rev().take_while(|_| globals.budget.spend(1 + places.inputs.len() / 16))
-        {
-            rule.code = code::lower(action, closure, &rule, globals, scope);
-            places.code = action.1;
+        let work = 1 + places.inputs.len() / 16;
+        let actions = actions.into_iter().take_while(|_| globals.budget.spend(work));
+        let (codes, spans): (Vec<_>, Vec<_>) =
+            actions.map(|action| (code::lower(action, closure, &rule, globals, scope), action.1)).unzip();
+        let mut codes = codes.into_iter();
+        if let Some(first) = codes.next() {
+            // Nothing is quicker than `system` or `home` code, and every node has it.
+            rule.equivalents = codes.filter(|_| first.executor().is_some()).collect();
+            (rule.code, places.code) = (first, spans[0]);
+            call::check_options(closure, &rule, &spans, scope);
         }
-        rule.params = code::environment(&rule.code, globals);
+        rule.params = code::environment(&rule, globals);
 
         if matches!(rule.code, Code::Unlink(_)) {
             // These would act on its gate.

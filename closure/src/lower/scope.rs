@@ -79,6 +79,10 @@ impl<'a, 's> Scope<'a, 's> {
         self.params.declared.contains_key(name)
     }
 
+    pub fn param(&self, name: &str) -> Option<&'a [Value]> {
+        self.params.get(name)?.values.as_deref()
+    }
+
     /// Whether a bare identifier in an input, or one in the path of a load, is a variable.
     pub fn can_be_variable(&self, name: &str) -> bool {
         !has_capital(name) && !self.is_param(name)

@@ -360,7 +360,7 @@ fn code() {
         expect![[r#"
             A : run.sh;
               1:5 there is no executor `run`
-                the executors are `linux`, `system` and `home`; a command with a dot stands in quotes
+                the executors are `linux`, `system`, `home`, `c`, `python`, `opencl`; a command with a dot stands in quotes
             A : system.load;
               1:12 `system` has no action `load`
                 `load` belongs to the executor `home`
@@ -458,7 +458,7 @@ fn with() {
         expect![[r#"
             A : 'x' with colour;
               1:14 `with` has no key `colour`
-                the keys are `retries`, `time`, `cores`, `keep`, `partial`, `label`
+                the keys are `retries`, `time`, `cores`, `memory`, `gpus`, `on`, `keep`, `partial`, `label`, `flags`, `size`, `global`
             A : 'x' with keep, keep;
               1:20 `keep` is given twice
                 remove one of them
@@ -490,7 +490,6 @@ fn the_rest_of_the_language_is_refused_by_name() {
     Terminal::default().refuses_each(
         &[
             "R.sample : home.'link $path' for (sample, path) in 'samples.csv';",
-            "A : (c.'a.c' python.'a.py:f');",
             "A.* : 'x'; B = A.* : 'x' 'in/*.txt' with fanin = 4;",
             "A.* : 'x'; B.i.j = A.i : 'x' for j in (i, i + 1);",
         ],
@@ -500,11 +499,6 @@ fn the_rest_of_the_language_is_refused_by_name() {
                 `load` copies the data instead
               1:34 this version does not support sheets
                 run over a list, or over files with a load
-            A : (c.'a.c' python.'a.py:f');
-              1:6 this version does not support the `c` executor
-                run the program with a shell command
-              1:14 this version does not support the `python` executor
-                run the program with a shell command
             A.* : 'x'; B = A.* : 'x' 'in/*.txt' with fanin = 4;
               1:26 this version does not support `*` in a local name
                 a gather is a folder under its local name

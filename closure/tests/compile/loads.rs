@@ -166,6 +166,10 @@ impl Host for AwkwardDisk {
     fn read_code(&mut self, _: &str, _: &mut dyn FnMut(&[u8])) -> io::Result<()> {
         Err(io::ErrorKind::PermissionDenied.into())
     }
+
+    fn is_code_file(&mut self, _: &str) -> bool {
+        false
+    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The compiler, through its public interface.
 
+mod calls;
 mod claims;
 mod diagnostics;
 mod limits;

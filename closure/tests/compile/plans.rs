@@ -157,8 +157,8 @@ fn code_gets_the_files_and_params_that_it_names() {
 }
 
 #[test]
-fn the_first_supported_of_equivalent_codes_is_taken() {
-    assert_eq!(plan("A : 'x'; B = A : (opencl.'k.cl' system.link 'cp A B')").rules[1].code, Code::Link);
+fn system_code_is_taken_before_its_equivalents() {
+    assert_eq!(plan("A : 'x'; B = A : (home.'link x' 'cp A B' system.link)").rules[1].code, Code::Link);
 }
 
 #[test]

@@ -196,6 +196,7 @@ fn a_result_linked_to_a_file_outside_does_not_change_with_it() {
 
 fn shipping(mut closure: Closure, name: &str, text: &str) -> Closure {
     Arc::make_mut(&mut closure.0.plan).code_files.push(CodeFile {
+        is_only_named: false,
         name: name.into(),
         path: name.into(),
         params: Vec::new(),

@@ -200,7 +200,7 @@ impl<'a> Layout<'a> {
     }
 }
 
-fn place(block: &Block, path: &Path, store: &Store, sharing: Sharing) -> io::Result<()> {
+pub fn place(block: &Block, path: &Path, store: &Store, sharing: Sharing) -> io::Result<()> {
     match block {
         Block::Inline { bytes, executable } => write_file(path, bytes, *executable),
         Block::Stored(stored) => {

@@ -5,6 +5,7 @@
 //! takes a byte too many. After an error the connection is out of step and must be dropped.
 
 mod archive;
+mod c;
 mod collect;
 mod digest;
 mod durable;
@@ -24,6 +25,7 @@ mod workspace;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use archive::{pack, unpack, unpack_inline, unpack_to_writer};
+pub use c::HEADER as C_HEADER;
 pub(crate) use files::is_disk_full;
 pub use files::remove;
 pub use logs::{LogChunk, LogCursor, LogReply, LogRequest, LogRest, Logs};

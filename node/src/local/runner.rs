@@ -58,6 +58,7 @@ impl Runner {
         files::discard(&work);
         files::make_private(&work)?;
         let machine = Machine {
+            programs: Default::default(),
             me: me.clone(),
             equipment,
             dir: dir.canonicalize()?,

@@ -30,13 +30,14 @@ pub struct Machine {
     pub work: PathBuf,
     pub store: Arc<Store>,
     pub logs: Arc<Logs>,
+    pub programs: super::c::Programs,
 }
 
 /// Stops an attempt from another thread, whether or not its code has started.
 #[derive(Default)]
 pub struct Brake {
     pulled: AtomicBool,
-    stopper: Mutex<Option<Stopper>>,
+    pub stopper: Mutex<Option<Stopper>>,
 }
 
 impl Brake {
@@ -48,7 +49,7 @@ impl Brake {
         }
     }
 
-    fn is_pulled(&self) -> bool {
+    pub fn is_pulled(&self) -> bool {
         self.pulled.load(Ordering::Relaxed)
     }
 }

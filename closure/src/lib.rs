@@ -37,8 +37,8 @@ pub use name::{Family, Name};
 pub use path::{check_save, local_path, normal_path};
 pub use pattern::{Pattern, PatternIndex};
 pub use plan::{
-    Binder, Claim, Code, CodeFile, NameError, Options, Output, Param, Piece, Plan, Role, Rule, RuleId,
-    Segment, Template, Text,
+    Binder, Claim, Code, CodeFile, EXECUTORS, NameError, Options, Output, Param, Piece, Plan, Role, Rule,
+    RuleId, Segment, Template, Text,
 };
 pub use publish::{Publisher, publish};
 pub use search::{Card, CardState, Clause, Search, SearchError, TextField, Within};

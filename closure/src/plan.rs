@@ -54,6 +54,9 @@ pub struct Param {
     pub values: Vec<Value>,
 }
 
+/// Those that are built in. Any other is a plug-in.
+pub const EXECUTORS: [&str; 6] = ["linux", "system", "home", "c", "python", "opencl"];
+
 /// A position in [`Plan::rules`].
 pub type RuleId = usize;
 

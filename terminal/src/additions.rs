@@ -21,7 +21,7 @@ use crate::upload::{Files, upload};
 use crate::{output, text};
 
 pub async fn submit_into(place: &Place, job: JobId, source: &Source, detach: bool, json: bool) -> Result<()> {
-    let program = Program::read(source, Openness::Open)?;
+    let program = Program::read_for_network(source, Openness::Open, place).await?;
     let (files, plan) = (Files::of(&program), Arc::new(program.compiled.plan));
     refuse_find(&plan)?;
     let contact = target::node(place).await?.with(Patience::ForNode).await;

@@ -84,6 +84,8 @@ pub enum Command {
         #[arg(long)]
         open: bool,
     },
+    /// Print ride.h, for C and C++ programs that you compile yourself
+    Header,
     /// Attach to a job, and write what it saves relative to the current folder
     Wait {
         #[arg(value_parser = job_id)]

@@ -18,6 +18,7 @@ pub struct Commentary {
     latest: Option<(JobStatus, Instant)>,
     /// The results, closures and causes of the failures that were shown. Each generation lists them anew.
     failures: HashSet<[String; 3]>,
+    shown: report::Failures,
     remark: Option<String>,
 }
 
@@ -30,6 +31,7 @@ impl Commentary {
             dir,
             latest: None,
             failures: HashSet::new(),
+            shown: report::Failures::default(),
             remark: None,
         }
     }
@@ -64,14 +66,14 @@ impl Commentary {
                 .failures
                 .insert([&failure.results, &failure.closure, &failure.fault.cause].map(String::clone))
             {
-                output::say(&format!("{} {}", output::error_label(), report::failure(failure)));
+                output::say(&self.shown.show(&format!("{} ", output::error_label()), failure));
             }
         }
         if let Some(remark) = status.remark.as_ref().filter(|&remark| self.remark.as_ref() != Some(remark)) {
             match status.state {
                 JobState::Failed => output::error(remark),
                 // That the job waits for a terminal is no news to the user of the one that serves it.
-                JobState::Running if remark.contains("terminal") => {}
+                JobState::Running if remark.starts_with("it waits for a terminal") => {}
                 _ => output::note(remark),
             }
             self.remark = Some(remark.clone());

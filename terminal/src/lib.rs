@@ -67,7 +67,8 @@ async fn dispatch(Cli { command, place, json }: Cli) -> Result<()> {
         }
         Command::Put { job, name, path } => additions::put(&place, job, name, &path, json).await,
         Command::Close { job } => control::control(&place, job, Control::Close, json).await,
-        Command::Check { source, open } => program::check(&source, open.into(), json),
+        Command::Check { source, open } => program::check(&source, open.into(), Vec::new(), json),
+        Command::Header => output::print(ride_node::local::C_HEADER),
         Command::Wait { job } => control::wait(&place, job, json).await,
         Command::Cancel { job } => control::control(&place, job, Control::Cancel, json).await,
         Command::Suspend { job } => control::control(&place, job, Control::Suspend, json).await,

@@ -69,8 +69,7 @@ pub async fn status(place: &Place, job: JobId, json: bool) -> Result<()> {
             status.nodes.iter().map(|(id, ran)| [id.to_string(), ran.to_string()]),
         ));
     }
-    sections
-        .push(status.failures.iter().map(report::failure).collect::<String>() + &report::remainder(&status));
+    sections.push(report::failures(&status) + &report::remainder(&status));
     sections.retain(|section| !section.is_empty());
     print(sections.join("\n"))
 }

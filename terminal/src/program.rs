@@ -1,16 +1,22 @@
 //! Reading and compiling a program, against the terminal's disk.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use ride_closure::{Compiled, Diagnostics, Host, SOURCE_BYTES_MAX};
+use ride_closure::{Compiled, Diagnostics, EXECUTORS, Host, SOURCE_BYTES_MAX};
+use ride_site::{Reply, Request};
 use walkdir::WalkDir;
 
-use crate::args::Source;
+use crate::args::{Place, Source};
 use crate::error::{Error, Exit, Result};
-use crate::{output, text};
+use crate::{output, target, text};
+
+/// A program's errors do not wait long for a node that is stalled.
+const ASK_TIME_MAX: Duration = Duration::from_secs(3);
 
 pub struct Program {
     pub compiled: Compiled,
@@ -31,22 +37,58 @@ impl From<bool> for Openness {
     }
 }
 
+/// A program's file, read once since it may be a pipe.
+struct Text<'a> {
+    source: &'a Source,
+    name: String,
+    text: String,
+    openness: Openness,
+}
+
 impl Program {
-    /// Shows the errors and warnings on standard error.
-    pub fn read(source: &Source, openness: Openness) -> Result<Self> {
-        let program = compile(source, openness)?;
-        output::say(&diagnostics(&program).render(console::colors_enabled_stderr()));
-        program.map_err(|_| Error::silent(Exit::Refused))
+    /// For nodes that have these plug-ins. Shows the errors and warnings on standard error.
+    pub fn read(source: &Source, openness: Openness, plug_ins: Vec<String>) -> Result<Self> {
+        announce(Text::read(source, openness)?.compile(plug_ins, false))
+    }
+
+    /// The same for a joined network. It is asked for its plug-ins only if the lack of one may be a fault.
+    pub async fn read_for_network(source: &Source, openness: Openness, place: &Place) -> Result<Self> {
+        let text = Text::read(source, openness)?;
+        let verdict = text.compile(Vec::new(), true);
+        if diagnostics(&verdict).is_empty() {
+            return announce(verdict);
+        }
+        match tokio::time::timeout(ASK_TIME_MAX, plug_ins_of_network(place)).await {
+            Ok(Some(plug_ins)) if !plug_ins.is_empty() => announce(text.compile(plug_ins, true)),
+            _ => announce(verdict),
+        }
     }
 }
 
-pub fn check(source: &Source, openness: Openness, json: bool) -> Result<()> {
+async fn plug_ins_of_network(place: &Place) -> Option<Vec<String>> {
+    let Reply::Nodes(view) = target::node(place).await.ok()?.request(Request::Nodes).await.ok()? else {
+        return None;
+    };
+    let mut names = BTreeSet::new();
+    for gear in view.members().iter().map(|member| &member.gear) {
+        names.extend(gear.executors.iter().chain(gear.devices.iter().flat_map(|device| &device.executors)));
+        names.extend(gear.lacks.iter().map(|(executor, _)| executor));
+    }
+    Some(names.into_iter().filter(|name| !EXECUTORS.contains(&name.as_str())).cloned().collect())
+}
+
+fn announce(verdict: Verdict) -> Result<Program> {
+    output::say(&diagnostics(&verdict).render(console::colors_enabled_stderr()));
+    verdict.map_err(|_| Error::silent(Exit::Refused))
+}
+
+pub fn check(source: &Source, openness: Openness, plug_ins: Vec<String>, json: bool) -> Result<()> {
     if json {
-        let program = compile(source, openness)?;
+        let program = Text::read(source, openness)?.compile(plug_ins, false);
         let printed = output::print_json(diagnostics(&program));
         return program.map_err(|_| Error::silent(Exit::Refused)).and(printed);
     }
-    let plan = Program::read(source, openness)?.compiled.plan;
+    let plan = Program::read(source, openness, plug_ins)?.compiled.plan;
     let rules = text::count(plan.rules.iter().filter(|rule| !rule.hidden).count() as u64, "rule");
     output::print(format!("{}: {rules}, no errors\n", text::harmless(&plan.file)))
 }
@@ -57,21 +99,28 @@ fn diagnostics(verdict: &Verdict) -> &Diagnostics {
     verdict.as_ref().map_or_else(|errors| errors, |program| &program.compiled.warnings)
 }
 
-fn compile(source: &Source, openness: Openness) -> Result<Verdict> {
-    let (name, bytes) = if source.file == Path::new("-") {
-        ("<stdin>".into(), read_bounded(io::stdin()))
-    } else {
-        (source.file.to_string_lossy(), File::open(&source.file).and_then(read_bounded))
-    };
-    let bytes = bytes.map_err(|error| Error::refused(format!("cannot read {name}: {error}")))?;
-    let text = decode(&bytes).map_err(|why| Error::refused(format!("{name} {why}; save it as UTF-8")))?;
-    let mut disk = Disk { program_folder: source.file.parent().unwrap_or(Path::new("")).to_owned() };
-    let compile = match openness {
-        Openness::Closed => ride_closure::compile,
-        Openness::Open => ride_closure::compile_open,
-    };
-    let compiled = compile(&name, text, &source.sets, &mut disk);
-    Ok(compiled.map(|compiled| Program { compiled, folder: disk.program_folder }))
+impl<'a> Text<'a> {
+    fn read(source: &'a Source, openness: Openness) -> Result<Self> {
+        let (name, bytes) = if source.file == Path::new("-") {
+            ("<stdin>".into(), read_bounded(io::stdin()))
+        } else {
+            (source.file.to_string_lossy(), File::open(&source.file).and_then(read_bounded))
+        };
+        let bytes = bytes.map_err(|error| Error::refused(format!("cannot read {name}: {error}")))?;
+        let text = decode(&bytes).map_err(|why| Error::refused(format!("{name} {why}; save it as UTF-8")))?;
+        Ok(Self { source, name: name.into_owned(), text: text.to_owned(), openness })
+    }
+
+    fn compile(&self, plug_ins: Vec<String>, waits_for_nodes: bool) -> Verdict {
+        let program_folder = self.source.file.parent().unwrap_or(Path::new("")).to_owned();
+        let mut disk = Disk { program_folder, plug_ins, waits_for_nodes };
+        let compile = match self.openness {
+            Openness::Closed => ride_closure::compile,
+            Openness::Open => ride_closure::compile_open,
+        };
+        let compiled = compile(&self.name, &self.text, &self.source.sets, &mut disk);
+        compiled.map(|compiled| Program { compiled, folder: disk.program_folder })
+    }
 }
 
 fn read_bounded(reader: impl Read) -> io::Result<Vec<u8>> {
@@ -95,6 +144,8 @@ fn decode(bytes: &[u8]) -> std::result::Result<&str, String> {
 
 struct Disk {
     program_folder: PathBuf,
+    plug_ins: Vec<String>,
+    waits_for_nodes: bool,
 }
 
 impl Host for Disk {
@@ -123,5 +174,13 @@ impl Host for Disk {
 
     fn is_code_file(&mut self, path: &str) -> bool {
         self.program_folder.join(path).is_file()
+    }
+
+    fn plug_ins(&self) -> Vec<String> {
+        self.plug_ins.clone()
+    }
+
+    fn waits_for_nodes(&self) -> bool {
+        self.waits_for_nodes
     }
 }

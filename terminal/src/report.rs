@@ -1,5 +1,7 @@
 //! A job's status, for people and as JSON. Everything here is pure, and its text is harmless.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::fmt::Write;
 use std::time::Duration;
 
@@ -101,8 +103,45 @@ pub fn other_counts(counts: &Counts) -> Vec<String> {
     labelled.iter().filter(|(count, _)| *count > 0).map(|(count, label)| format!("{count} {label}")).collect()
 }
 
-/// It goes after a label such as `error: `.
-pub fn failure(failure: &Failure) -> String {
+/// Failures as they are shown one after another. What several share, such as a compiler's errors, is shown once.
+#[derive(Default)]
+pub struct Failures {
+    /// By cause and output, the results of the first closure that failed so.
+    first: HashMap<(String, String), String>,
+}
+
+impl Failures {
+    /// `label` goes before one that is shown in full.
+    pub fn show(&mut self, label: &str, failed: &Failure) -> String {
+        let Fault { cause, output, folder } = &failed.fault;
+        // Silent code that ends the same way may have had any reason.
+        let is_vague =
+            output.is_empty() && ["exit status", "killed by"].iter().any(|start| cause.starts_with(start));
+        match self.first.entry((cause.clone(), output.clone())) {
+            Entry::Occupied(first) if !is_vague => {
+                let line = format!("{} failed like {} ({})", failed.results, first.get(), failed.closure);
+                let mut text = harmless(&line) + "\n";
+                if let Some(folder) = folder {
+                    field(&mut text, "node", &failed.node);
+                    field(&mut text, "folder", folder);
+                }
+                text
+            }
+            first => {
+                first.or_insert_with(|| failed.results.clone());
+                label.to_owned() + &failure(failed)
+            }
+        }
+    }
+}
+
+/// Those that a status lists.
+pub fn failures(status: &JobStatus) -> String {
+    let mut shown = Failures::default();
+    status.failures.iter().map(|failure| shown.show("", failure)).collect()
+}
+
+fn failure(failure: &Failure) -> String {
     let tries = if failure.tries > 1 { format!(" after {} tries", failure.tries) } else { String::new() };
     let mut text = harmless(&format!("{} failed{tries}: {}", failure.results, failure.fault.cause)) + "\n";
     field(&mut text, "closure", &failure.closure);

@@ -44,7 +44,7 @@ pub async fn run(
     // The nodes end with this process, so a polite kill had better leave a record of the job.
     let mut draft = Draft::new(
         args,
-        Program::read(&args.source, Openness::Closed)?,
+        Program::read(&args.source, Openness::Closed, Vec::new())?,
         &[SignalKind::interrupt(), SignalKind::terminate()],
     )?;
     let (runs, slots) = (Runs::at(place), slots.unwrap_or_else(ride_node::default_slots));
@@ -92,11 +92,11 @@ pub async fn submit(
     detach: bool,
     json: bool,
 ) -> Result<()> {
-    let program = Program::read(&args.source, openness)?;
+    let program = Program::read_for_network(&args.source, openness, place).await?;
     let contact = target::node(place).await?.with(Patience::ForNode).await;
     let mut draft = Draft::new(args, program, &[SignalKind::interrupt()])?;
     let submitted = Some(Instant::now());
-    let job = draft.admit(&contact).await?;
+    let job = draft.admit(&contact, false).await?;
     if detach {
         return print_id(job, json);
     }
@@ -142,7 +142,7 @@ impl<'a> Draft<'a> {
         let contact = host.contact().with(Patience::ForMajority).await;
         let ending = async {
             let submitted = Some(Instant::now());
-            let job = self.admit(&contact).await?;
+            let job = self.admit(&contact, true).await?;
             let attachment =
                 Attachment { job, submitted, writes: !self.args.dry_run, dir: Some(runs.dir.clone()) };
             attach(&contact, attachment, &mut self.interrupts).await
@@ -154,23 +154,15 @@ impl<'a> Draft<'a> {
     }
 
     /// An interrupt during admission cancels the job as soon as it has an id.
-    async fn admit(&mut self, contact: &Contact) -> Result<JobId> {
+    async fn admit(&mut self, contact: &Contact, is_alone: bool) -> Result<JobId> {
         let Self { args, plan, files, interrupts } = self;
         let (token, submitted_at) = (token(), now());
         let is_sent = Cell::new(false);
         let submit = async |client: &Client| {
             let (code_files, loads) = files.upload(client).await?;
             let (plan, fail_fast, reuse) = (plan.clone(), args.fail_fast, args.reuse());
-            let submission = Submission {
-                token,
-                plan,
-                code_files,
-                loads,
-                fail_fast,
-                is_alone: false,
-                reuse,
-                submitted_at,
-            };
+            let submission =
+                Submission { token, plan, code_files, loads, fail_fast, is_alone, reuse, submitted_at };
             is_sent.set(true);
             match slowly(ask(client, Request::Submit(Box::new(submission)))).await? {
                 Reply::Admitted(job) => Ok(job),

@@ -33,14 +33,33 @@ fn word_count_counts_every_word() {
 }
 
 #[test]
-fn matrix_product_equals_the_plain_product() {
-    let desk = desk();
-    desk.ride("run examples/matrix-product/main.ride --nodes 3 --set N=3 --set SIDE=40").exits(0);
+fn matrix_product_equals_the_plain_product_with_and_without_opencl() {
+    for (setting, options) in [("", "--nodes 3"), ("OCL_ICD_VENDORS=$HERE/none", "")] {
+        let desk = desk();
+        let command = "ride run examples/matrix-product/main.ride --set N=3 --set SIDE=40";
+        desk.shell(&format!("mkdir none; {setting} {command} {options}")).exits(0);
 
-    let entry = |r: i64, c: i64| (0..120).map(|k| (r + k) * (k - c)).sum::<i64>().to_string();
-    let row = |r| (0..120).map(|c| entry(r, c)).collect::<Vec<_>>().join(" ") + "\n";
-    assert!(desk.read("out/matrix-product.txt") == (0..120).map(row).collect::<String>());
-    assert_eq!(desk.read("out/matrix-product-verdict.txt"), "14400 of 14400 entries are right\n");
+        let cell = |row: i32, column: i32, seed: i32| {
+            ((row * 31 + column * 17 + row * column * seed) % 13 - 6) as f32
+        };
+        let entry = |at: i32| (0..120).map(|k| cell(at / 120, k, 1) * cell(k, at % 120, 2)).sum::<f32>();
+        let bytes = std::fs::read(desk.path("out/matrix-product.f32")).unwrap();
+        let got: Vec<_> = bytes.as_chunks().0.iter().copied().map(f32::from_ne_bytes).collect();
+        assert!(got == Vec::from_iter((0..120 * 120).map(entry)));
+        assert_eq!(desk.read("out/matrix-product-verdict.txt"), "14400 of 14400 entries are right\n");
+    }
+}
+
+#[test]
+fn primes_are_those_of_trial_division() {
+    let desk = desk();
+    desk.ride("run examples/primes/main.ride --nodes 2 --set LIMIT=10000 --set PARTS=7").exits(0);
+
+    let is_prime = |n: &u32| (2..=n.isqrt()).all(|divisor| !n.is_multiple_of(divisor));
+    let primes = Vec::from_iter((2..10_000).filter(is_prime));
+    let gap = primes.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap();
+    let expected = format!("{} primes below 10000; the widest gap is {gap}\n", primes.len());
+    assert_eq!(desk.read("out/primes.txt"), expected);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 //! No test asserts how long something takes. Closures and tests meet through files in `$HERE`.
 
 mod architecture;
+mod c;
 mod cases;
 mod commands;
 mod damage;
@@ -22,6 +23,7 @@ mod pauses;
 mod processes;
 mod publishing;
 mod queries;
+mod resources;
 mod restarts;
 mod resume;
 mod room;

@@ -5,9 +5,7 @@ use super::scope::Scope;
 use crate::diagnostic::{Problem, closest, count, excerpt};
 use crate::source::Span;
 use crate::syntax::{Closure, Word, identifier_length};
-use crate::{Code, Host, Rule};
-
-const EXECUTORS: [&str; 6] = ["linux", "system", "home", "c", "python", "opencl"];
+use crate::{Code, EXECUTORS, Host, Rule};
 
 /// The executors that a text may name, beyond those built in.
 pub struct PlugIns {
@@ -21,13 +19,14 @@ impl PlugIns {
     }
 
     /// Whether code may name this executor. Only the site that runs published text knows what the network has.
-    pub fn admit(&self, executor: Word, scope: &mut Scope) -> bool {
+    pub fn admit(&self, executor: Word, text: Word, scope: &mut Scope) -> bool {
         let (name, known) = (executor.text, self.known.iter().map(String::as_str));
         let known = EXECUTORS.into_iter().chain(known);
         if scope.is_published || known.clone().any(|other| other == name) {
             return true;
         }
-        if self.may_join && closest(name, known.clone()).is_none() {
+        // Without quotes it is more likely a file's name, such as `run.sh`.
+        if self.may_join && text.is_quoted() && closest(name, known.clone()).is_none() {
             let problem = Problem::new(executor.span, format!("no node has the executor `{name}`"));
             scope.report.warn(problem.help("this code waits for a node with such a plug-in"));
             return true;

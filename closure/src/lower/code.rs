@@ -67,7 +67,7 @@ pub fn recognise<'s>(
             continue;
         }
         if let Some(executor) = code.executor.filter(|executor| call::is_call(executor.text)) {
-            if globals.plug_ins.admit(executor, scope) {
+            if globals.plug_ins.admit(executor, code.text, scope) {
                 actions.push((Action::Call(executor.text, code.text), code.span));
             }
             continue;

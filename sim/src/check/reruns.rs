@@ -58,6 +58,11 @@ impl World<'_> {
     fn reusable_by(&self, job: JobId) -> Option<JobId> {
         let terminal = self.terminals.iter().position(|terminal| terminal.job == Some(job))?;
         let earlier = &self.terminals[self.scenario.jobs[terminal].resumes?];
+        // A publisher whose text was refused has failed, though its driver saw it succeed.
+        let mut failures = earlier.status.iter().flat_map(|status| &status.failures);
+        if failures.any(|failure| failure.fault.cause.contains("published")) {
+            return None;
+        }
         let mut steps = self.history.job(earlier.job?).steps();
         earlier
             .job

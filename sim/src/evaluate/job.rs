@@ -10,7 +10,7 @@ use ride_site::JobState;
 
 use super::facts::Certainty;
 use super::level::Level;
-use super::names::{results, save_path, stays};
+use super::names::{gathered, results, save_path, stays};
 use super::witness::{Start, Unexplained};
 use super::{Evaluation, Fate, PassedOver, TooLarge, Witness};
 use crate::Addition;
@@ -332,7 +332,9 @@ impl<'a> Job<'a> {
         for at in (0..results.len()).filter(|&at| is_handed(at)) {
             results[at] = Err((self.scopes + 1, at));
         }
-        self.bear(&plan, setting).take_over(&group.inputs, results);
+        let templates = closure.rule().alternatives.get(group.alternative).into_iter().flatten();
+        let inputs = Vec::from_iter(templates.zip(&group.inputs).map(|(template, input)| gathered(template, input)));
+        self.bear(&plan, setting).take_over(&inputs, results);
         true
     }
 

@@ -107,6 +107,10 @@ impl Loop {
         !matches!(self.state, State::Ended | State::Skipped)
     }
 
+    pub fn is_skipped(&self) -> bool {
+        self.state == State::Skipped
+    }
+
     pub fn awaits(&self) -> bool {
         !self.round.awaited.is_empty() || self.round.inner.values().any(Self::awaits)
     }

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use ride_closure::{Binding, Code, Name, Pattern, Piece, Plan, Rule, RuleId, Template, Text, Value};
+use ride_closure::{Binding, Code, Name, Pattern, Piece, Plan, Rule, RuleId, Segment, Template, Text, Value};
 
 use super::bindings::{expand, solve};
 use crate::CLOSURES_MAX;
+use crate::code::{Content, Input};
 use crate::identity::{Closure, Statement};
 
 /// A result's name, or a scatter's without its last segment.
@@ -16,6 +17,17 @@ pub fn stem(names: &Pattern) -> Name {
 /// A closure's result names, unless one is faulty.
 pub fn results(rule: &Rule, binding: &Binding) -> Option<Vec<Pattern>> {
     rule.results.iter().map(|result| result.template.pattern(binding).ok()).collect()
+}
+
+/// An input as a publication sees it: a gather's entries have only the segments that were gathered.
+pub fn gathered(template: &Template, input: &Input) -> Input {
+    let Input::Many(entries) = input else { return input.clone() };
+    let is_gathered = |at: &usize| !matches!(template.segments.get(*at), Some(Segment::One(_)));
+    let entry = |(name, content): &(Name, Content)| {
+        let segments = (0..name.segments.len()).filter(is_gathered).map(|at| name.segments[at].clone());
+        (Name { family: name.family, segments: segments.collect() }, content.clone())
+    };
+    Input::Many(Vec::from_iter(entries.iter().map(entry)).into())
 }
 
 pub fn save_path(rule: &Rule, binding: &Binding) -> Option<String> {

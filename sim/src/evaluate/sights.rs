@@ -15,7 +15,7 @@ use super::level::Level;
 use super::loops::{Loop, Setting, Slot};
 use super::names::{carries, inside};
 use crate::code::Content;
-use crate::identity::canonical;
+use crate::identity::{canonical, spell};
 
 pub struct Sight {
     run: Loop,
@@ -121,7 +121,12 @@ impl Level {
         }
         if !self.is_looping(id) {
             self.changes += 1;
-            self.carried(at).iter().for_each(|name| self.show_below(name));
+            for name in self.carried(at) {
+                self.show_below(&name);
+                if self.sights[at].run.is_skipped() && self.is_seen(&name) {
+                    job.unkeep(&spell(&self.plan, &name));
+                }
+            }
         }
         Ok(())
     }

@@ -77,7 +77,7 @@ pub fn check(world: &World, job: usize, found: &mut Violations) {
             Some(Verdict::Refused) if !clashes(&[Verdict::Taken, Verdict::TooLate]) => {
                 found.add(
                     Checker::Results,
-                    format!("{place} has no rival, and is refused: {}", visitor.setback),
+                    format!("{place} has no rival, and is refused: {}", visitor.refusal),
                 );
             }
             _ => {}

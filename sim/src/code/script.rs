@@ -167,12 +167,16 @@ impl<'a> Script<'a> {
         }
     }
 
-    /// Fills in `$self`, `$tag`, `$pick` and the publisher's variables. Any other `$` stays.
+    /// Fills in `$self`, `$tag`, `$pick` and the publisher's variables. `$$` gives `$`, and any other `$` stays.
     fn fill(&self, text: &str, rule: &Rule, binding: &[Option<Value>], rng: &mut Rng) -> String {
         let pick = rng.u32(1..4);
         let mut pieces = text.split('$');
         let mut filled = pieces.next().unwrap_or_default().to_owned();
-        for piece in pieces {
+        while let Some(piece) = pieces.next() {
+            if piece.is_empty() {
+                filled = filled + "$" + pieces.next().unwrap_or_default();
+                continue;
+            }
             let (word, rest) =
                 piece.split_at(piece.find(|c: char| !c.is_alphanumeric()).unwrap_or(piece.len()));
             let variable = rule.variables.iter().position(|name| name == word);

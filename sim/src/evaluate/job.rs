@@ -333,7 +333,8 @@ impl<'a> Job<'a> {
             results[at] = Err((self.scopes + 1, at));
         }
         let templates = closure.rule().alternatives.get(group.alternative).into_iter().flatten();
-        let inputs = Vec::from_iter(templates.zip(&group.inputs).map(|(template, input)| gathered(template, input)));
+        let inputs =
+            Vec::from_iter(templates.zip(&group.inputs).map(|(template, input)| gathered(template, input)));
         self.bear(&plan, setting).take_over(&inputs, results);
         true
     }

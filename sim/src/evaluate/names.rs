@@ -72,12 +72,14 @@ pub fn carries(plan: &Plan, id: RuleId, name: &Name) -> bool {
         && plan.rules[..id].iter().filter(is_visible).any(|rule| could_make(rule, name))
 }
 
-/// Whether some binding has the name, even if `where` drops it.
+/// Whether some binding has the name, in some round.
 fn could_make(rule: &Rule, name: &Name) -> bool {
     let fits = |result: &Template| {
         let starts = solve(rule, result, &name.into()).unwrap_or_else(|| vec![rule.unbound()]);
         let mut bindings = starts.into_iter().flat_map(|start| expand(rule, start, CLOSURES_MAX)).flatten();
-        bindings.any(|binding| result.pattern(&binding).is_ok_and(|names| names.overlaps(&name.into())))
+        let has_name =
+            |binding: &Binding| result.pattern(binding).is_ok_and(|names| names.overlaps(&name.into()));
+        bindings.any(|binding| has_name(&binding) && rule.keeps(&binding) != Ok(false))
     };
     rule.results
         .iter()

@@ -28,7 +28,8 @@ impl Generator {
         (self.context.published, self.context.private, self.context.loops) = (true, true, 0);
         let text = self.quoted(write);
         (self.families, self.context) = (families, context);
-        text
+        // The blanks are for its own publisher to fill in, not for one around that.
+        if context.published { text.replace('$', "$$") } else { text }
     }
 
     /// A few closures that each publish a small program of private names, and hand a result on to it.

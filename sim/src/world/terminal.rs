@@ -40,6 +40,7 @@ pub struct Terminal {
     pub spec: usize,
     pub visit: Option<usize>,
     pub verdict: Option<Verdict>,
+    pub refusal: String,
     pub job: Option<JobId>,
     /// The view of the node that it first asked.
     pub first_view: Option<Arc<View>>,

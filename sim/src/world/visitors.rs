@@ -101,6 +101,6 @@ impl World<'_> {
 
     pub(super) fn refused(&mut self, terminal: usize, why: String) {
         let verdict = if self.may_be_over(terminal) { Verdict::TooLate } else { Verdict::Refused };
-        (self.terminals[terminal].verdict, self.terminals[terminal].setback) = (Some(verdict), why);
+        (self.terminals[terminal].verdict, self.terminals[terminal].refusal) = (Some(verdict), why);
     }
 }

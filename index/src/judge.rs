@@ -18,8 +18,6 @@ const JUDGED_ONE_BY_ONE: u64 = 100_000;
 pub struct Judgement {
     pub skipped: u64,
     pub stuck: u64,
-    /// Those that wait for what an earlier fault has kept from being made.
-    pub victims: u64,
     /// The first few that are stuck.
     pub reports: Vec<Wait>,
 }
@@ -204,10 +202,10 @@ impl Judge<'_> {
         for hole in Hole::of(&self.rule.results, binding, cause.unwrap_or(Cause::Broken)) {
             self.left.add(hole);
         }
-        let Judgement { skipped, stuck, victims, .. } = &mut self.judgement;
+        let Judgement { skipped, stuck, .. } = &mut self.judgement;
         match cause {
             Some(Cause::Skipped) => *skipped = skipped.saturating_add(closures),
-            Some(_) => *victims = victims.saturating_add(closures),
+            Some(_) => {}
             None => *stuck = stuck.saturating_add(closures),
         }
     }

@@ -34,7 +34,7 @@ pub enum Source {
 pub(crate) struct Results {
     index: PatternIndex<(RuleId, usize, Solver)>,
     /// The families that are made inside a loop.
-    looped: FxHashSet<Family>,
+    pub looped: FxHashSet<Family>,
 }
 
 /// The rules that could make one name, each with whether it does so in the round that was asked about.

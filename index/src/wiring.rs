@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use ride_closure::{Binding, Name, Pattern, PatternIndex, Plan, RuleId, Value};
+use ride_closure::{Binding, Family, Name, Pattern, PatternIndex, Plan, RuleId, Value};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -116,6 +116,11 @@ impl Wiring {
             .into_iter()
             .filter(|&id| wants(id))
             .for_each(|rule| visit(Port { rule, input: 0 }, Route::Loop));
+    }
+
+    /// Whether a statement inside a loop makes the family.
+    pub fn is_looped(&self, family: Family) -> bool {
+        self.has_loops() && self.results().looped.contains(&family)
     }
 
     pub fn carries(&self, id: RuleId, name: &Name) -> bool {

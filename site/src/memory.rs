@@ -391,7 +391,7 @@ pub(crate) fn holders(saves: &[(Name, Save)], kept: &[(Name, Block)], names: &[N
 
 pub(crate) fn not_held(typed: &TypedName) -> Answer {
     let text = format!(
-        "no node has {typed}: it is not made, or it was freed after its last reader; `with keep` keeps a result"
+        "no node has {typed}: it is not made, or it was freed after its last reader or at the job's end; `with keep` keeps a result"
     );
     Answer { rank: 1, reply: Reply::Refused(text) }
 }

@@ -242,7 +242,9 @@ impl Job {
         notice: &Notice<'_>,
         readers: &mut Readers,
     ) {
-        let is_wanted = !notice.marks.labels.is_empty() && !self.lexicon.finds.is_empty();
+        let is_wanted = !notice.marks.labels.is_empty()
+            && !self.lexicon.finds.is_empty()
+            && !self.lexicon.is_renewed(&self.wiring.plan, name.family);
         let Some(size) = block.as_ref().filter(|_| is_wanted).map(Block::size) else { return };
         let (wiring, lexicon) = (self.wiring.clone(), self.lexicon.clone());
         let (plan, (family, segments)) = (&wiring.plan, spell(&wiring.plan, name));

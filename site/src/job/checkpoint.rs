@@ -190,8 +190,9 @@ impl Job {
         let (cadence, ended) = (&mut origin.cadence, origin.conductor.ended);
         let next = match call {
             Call::Weigh => {
-                let weight_max =
-                    (ended.saturating_sub(cadence.last.0) / WEIGHT_DIVISOR).clamp(WEIGHTS.0, WEIGHTS.1);
+                // A loop may leave a name behind in every round, and must not go without checkpoints for that.
+                let divisor = if self.wiring.has_loops() { 1 } else { WEIGHT_DIVISOR };
+                let weight_max = (ended.saturating_sub(cadence.last.0) / divisor).clamp(WEIGHTS.0, WEIGHTS.1);
                 let bytes_max =
                     (env.now - cadence.last.1).as_secs_f64() / TIME_DIVISOR * TRANSFER_BYTES_PER_SECOND;
                 if sum.weight > weight_max || sum.stored_bytes as f64 > bytes_max.max(STORED_BYTES_MIN) {

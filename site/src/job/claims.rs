@@ -172,9 +172,10 @@ impl Job {
 
     pub(super) fn merges(&self, closure: &Closure) -> bool {
         let plan = &self.wiring.plan;
-        closure
-            .recipe()
-            .map_or_else(|| !plan.roles.is_empty() && merges(plan, &plan.rules[closure.rule]), |r| r.merges)
+        closure.recipe().map_or_else(
+            || !plan.roles.is_empty() && merges(&self.wiring, &plan.rules[closure.rule]),
+            |r| r.merges,
+        )
     }
 
     pub(super) fn owner(&self, closure: &Closure) -> Owner {

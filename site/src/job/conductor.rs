@@ -19,6 +19,8 @@ use super::idle::{Order, Survey, open_inputs};
 use super::tally::{Counters, FAILURES_SHOWN_MAX, FORESEEN_SHOWN_MAX, News, Report, stuck};
 use crate::{Failure, Foreseen, Stuck};
 
+const SETTLING_WAVES_MAX: u64 = 64;
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Conductor {
     /// By rule, and last for the published closures.
@@ -49,6 +51,9 @@ pub(super) struct Conductor {
     /// The open work of the whole job, promises aside, and the last wave that changed it.
     work: i64,
     stirred: u64,
+    stirred_by_origin: u64,
+    /// Whether the origin waits for the job to settle.
+    pub is_watched: bool,
     /// Whether a terminal may yet add to the job.
     may_grow: bool,
     /// What the scopes have said, if nothing has happened since.
@@ -133,6 +138,8 @@ impl Conductor {
             waves: 0,
             work: 0,
             stirred: 1,
+            stirred_by_origin: 0,
+            is_watched: false,
             may_grow: wiring.plan.is_open,
             survey: None,
             closed_loops: BTreeSet::new(),
@@ -170,7 +177,23 @@ impl Conductor {
     }
 
     fn is_idle(&self) -> bool {
-        self.work == 0 && self.stirred + self.proof <= self.waves
+        self.work == 0 && self.is_still()
+    }
+
+    fn is_still(&self) -> bool {
+        self.stirred + self.proof <= self.waves
+    }
+
+    /// Notes that the origin has opened work, and will ask whether that [`Self::has_settled`].
+    pub fn stir(&mut self) {
+        (self.stirred, self.stirred_by_origin) = (self.waves + 1, self.waves);
+    }
+
+    /// Whether the job has done all that it can without waiting for code, or has had a long time to.
+    pub fn has_settled(&self) -> bool {
+        let runs = || self.totals.iter().any(|totals| totals.running > 0);
+        (self.is_still() && (self.work == 0 || runs()))
+            || self.waves > self.stirred_by_origin + SETTLING_WAVES_MAX
     }
 
     /// Gives such a rule once their other closures are over. More of those may differ, and one generation serves all.
@@ -185,7 +208,7 @@ impl Conductor {
 
     /// Whether one more unchanged wave would complete a stratum, or show that nothing can run.
     pub fn awaits_proof(&self) -> bool {
-        !self.candidates.is_empty() || (self.work == 0 && !self.may_grow && !self.is_idle())
+        !self.candidates.is_empty() || ((self.work == 0 || self.is_watched) && !self.is_still())
     }
 
     /// Takes the sum of a wave.
@@ -229,7 +252,7 @@ impl Conductor {
                 break;
             }
             self.is_wedged = !self.step_when_idle(wiring);
-            if self.news.order.as_ref().is_some_and(|order| !matches!(order, Order::Survey)) {
+            if self.news.order.as_ref().is_some_and(|order| !matches!(order, Order::Survey(_))) {
                 self.stirred = self.waves + 1;
             }
             self.complete_the_quiet(wiring);

@@ -196,12 +196,9 @@ impl Job {
     /// Ends a closure whose results will never come, so that nothing counts as stuck for lack of them.
     pub(super) fn lose(&mut self, env: &mut Env<'_>, closure: Closure, cause: Cause, stage: Stage) {
         let form = closure.form(&self.wiring);
-        let mut fruits = each(&form, Fruit::Lost(cause));
+        let fruits = each(&form, Fruit::Lost(cause));
         if closure.tie.is_none() {
             self.tally.holes(closure.rule, &form.rule.results, &closure.binding, cause);
-        } else if fruits.is_empty() {
-            // Its round is broken all the same.
-            fruits.push((0, Fruit::Lost(cause)));
         }
         self.close(env, closure, (fruits, Marks::default()), stage);
     }

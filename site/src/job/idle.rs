@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use ride_closure::{Pattern, PatternIndex, Role, RuleId, Template};
-use ride_index::{Cause, Hole, Holes, Wiring};
+use ride_index::{Cause, Hole, Holes, Port, Wiring, bind};
 use serde::{Deserialize, Serialize};
 
 use super::conductor::Conductor;
@@ -14,7 +14,8 @@ use super::conductor::Conductor;
 /// What a wave asks of the scopes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Order {
-    Survey,
+    /// With the job's holes.
+    Survey(Holes),
     /// Take these patterns of open names to be complete.
     Shut(BTreeSet<Pattern>, Outlook),
     /// Nothing more will come from outside for these loops, or for the publications of this urgency.
@@ -44,7 +45,9 @@ pub(crate) struct Survey {
 /// The order in which publications are closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Urgency {
-    /// A closure of it waits for a name.
+    /// A closure of it waits for a name that is known never to come, so it may only have to be skipped.
+    Explained,
+    /// One waits for another name.
     Waiting,
     /// One waits for a `*`, which may fire once those are known to be skipped.
     Gathering,
@@ -64,22 +67,48 @@ impl Conductor {
     /// Returns whether there was a step to take.
     pub(super) fn step_when_idle(&mut self, wiring: &Wiring) -> bool {
         let survey = match self.survey.take() {
-            None if self.scopes() > 0 => return self.order(Order::Survey),
+            None if self.scopes() > 0 => return self.order(Order::Survey(self.holes.clone())),
             survey => survey.unwrap_or_default(),
         };
-        let mut awaited = PatternIndex::default();
-        survey.pending.iter().for_each(|pattern| awaited.insert(pattern, ()));
-        let is_awaited =
-            |input: &Template| input.pattern(&[]).is_ok_and(|pattern| awaited.any_overlaps(&pattern));
+        let (plan, mut awaited) = (&wiring.plan, PatternIndex::default());
+        survey.pending.iter().for_each(|pattern| awaited.insert(pattern, pattern));
+        let is_awaited = |rule: RuleId, input: &Template| {
+            let (mut is_awaited, all) = (false, input.pattern(&[]));
+            // The input of a loop is that of a rule inside it.
+            let reads = |names| plan.rules[rule].is_loop() || bind(&plan.rules[rule], input, names).is_some();
+            all.iter()
+                .for_each(|all| awaited.overlapping(all, |names| is_awaited = is_awaited || reads(names)));
+            is_awaited
+        };
         let pending = self.pending_rules(wiring);
+        // Otherwise it could not fire yet, and what it waits for may add to it.
+        let has_the_rest = |Port { rule, input }| {
+            let others = plan.rules[rule].inputs().zip(&plan.rules[rule].feeders).enumerate();
+            others.filter(|(other, _)| *other != input).all(|(_, (template, feeders))| {
+                !is_awaited(rule, template)
+                    && !feeders.iter().any(|&feeder| feeder != rule && pending[feeder])
+            })
+        };
+        let is_find = |input: &Template| matches!(plan.role(input.family), Role::Find(_));
+        let close = |this: &mut Self, up_to| {
+            survey
+                .urgency
+                .is_some_and(|urgency| urgency <= up_to && this.order(Order::Close(urgency, this.outlook())))
+        };
+        let (for_stars, for_holes) = (self.awaited_by_stars(wiring), self.lacking(wiring));
 
         self.shut_publications(wiring, &survey, &pending, &awaited)
-            || self.seal_open_stars(wiring, |role, input| *role == Role::Open && !is_awaited(input))
-            || self.shut_for_stars(wiring, |rule, input| !pending[rule] && !is_awaited(input))
-            || self.seal_open_stars(wiring, |role, _| matches!(role, Role::Find(_)))
-            || self.shut_for_stars(wiring, |_, input| !is_awaited(input))
+            || self.seal_open_stars(wiring, |port, input| {
+                !is_find(input) && !is_awaited(port.rule, input) && has_the_rest(port)
+            })
+            || self.shut_ripe(wiring, &for_stars, |rule, input| !pending[rule] && !is_awaited(rule, input))
+            || self.seal_open_stars(wiring, |port, input| is_find(input) && has_the_rest(port))
+            || self.shut_ripe(wiring, &for_stars, |rule, input| !is_awaited(rule, input))
             || self.close_loops(wiring)
-            || survey.urgency.is_some_and(|urgency| self.order(Order::Close(urgency, self.outlook())))
+            || close(self, Urgency::Explained)
+            || self.shut_ripe(wiring, &for_holes, |rule, input| !is_awaited(rule, input))
+            || self.seal_open_stars(wiring, |port, input| !is_awaited(port.rule, input))
+            || close(self, Urgency::Watching)
             || self.seal_open_stars(wiring, |_, _| true)
             || self.shut(wiring, Vec::from_iter(0..self.strata.len()))
     }
@@ -119,7 +148,7 @@ impl Conductor {
         wiring: &Wiring,
         survey: &Survey,
         pending: &[bool],
-        awaited: &PatternIndex<()>,
+        awaited: &PatternIndex<&Pattern>,
     ) -> bool {
         let mut own = PatternIndex::default();
         let rules = (0..pending.len()).filter(|&id| pending[id] && !survey.gathered.is_empty());
@@ -134,15 +163,13 @@ impl Conductor {
     }
 
     /// Seals the `chosen` of the `*` inputs over open families and of the `find` inputs that no rule can add to.
-    fn seal_open_stars(&mut self, wiring: &Wiring, chosen: impl Fn(&Role, &Template) -> bool) -> bool {
+    fn seal_open_stars(&mut self, wiring: &Wiring, chosen: impl Fn(Port, &Template) -> bool) -> bool {
         let mut sealed = false;
         for star in 0..self.stars.len() {
             let (port, is_ripe) =
                 (self.stars[star].port, self.stars[star].is_open && self.stars[star].feeders == 0);
             let input = wiring.plan.rules[port.rule].inputs().nth(port.input);
-            if let Some(input) =
-                input.filter(|input| is_ripe && chosen(wiring.plan.role(input.family), input))
-            {
+            if let Some(input) = input.filter(|input| is_ripe && chosen(port, input)) {
                 self.bar_after_failure(input);
                 (self.stars[star].is_open, sealed) = (false, true);
                 self.seal_if_fed(wiring, star);
@@ -151,18 +178,42 @@ impl Conductor {
         sealed
     }
 
-    /// Shuts the strata that a `*` waits for, as far as all their open inputs are `ripe`.
-    fn shut_for_stars(&mut self, wiring: &Wiring, ripe: impl Fn(RuleId, &Template) -> bool) -> bool {
+    /// The strata that feed an unsealed `*`.
+    fn awaited_by_stars(&self, wiring: &Wiring) -> Vec<usize> {
+        let (rules, stars) =
+            (&wiring.plan.rules, self.stars.iter().filter(|star| star.feeders > 0 || star.is_open));
+        stars
+            .flat_map(|star| &rules[star.port.rule].feeders[star.port.input])
+            .map(|&f| rules[f].stratum)
+            .collect()
+    }
+
+    /// Those with an open input that has a hole. Their own holes may explain what publications wait for.
+    fn lacking(&self, wiring: &Wiring) -> Vec<usize> {
+        let has_hole =
+            |input: &Template| input.pattern(&[]).is_ok_and(|all| !self.holes.overlapping(&all).is_empty());
+        let lacks = |&id: &RuleId| self.needs_census(wiring, id) && open_inputs(wiring, id).any(has_hole);
+        (0..self.strata.len())
+            .filter(|&n| self.strata[n].is_open && self.strata[n].rules.iter().any(lacks))
+            .collect()
+    }
+
+    /// Shuts the `wanted` strata and those that lead to them, as far as all their open inputs are `ripe`.
+    fn shut_ripe(
+        &mut self,
+        wiring: &Wiring,
+        wanted: &[usize],
+        ripe: impl Fn(RuleId, &Template) -> bool,
+    ) -> bool {
         let rules = &wiring.plan.rules;
         let feeders = |number: usize| {
             let feeders = self.strata[number].rules.iter().flat_map(|&id| rules[id].feeders.iter().flatten());
             feeders.map(|&feeder| rules[feeder].stratum).filter(move |&other| other != number)
         };
         let (mut is_awaited, mut is_ripe) = (vec![false; self.strata.len()], vec![true; self.strata.len()]);
+        wanted.iter().for_each(|&number| is_awaited[number] = true);
         for star in self.stars.iter().filter(|star| star.feeders > 0 || star.is_open) {
-            let rule = &rules[star.port.rule];
-            rule.feeders[star.port.input].iter().for_each(|&feeder| is_awaited[rules[feeder].stratum] = true);
-            is_ripe[rule.stratum] = false;
+            is_ripe[rules[star.port.rule].stratum] = false;
         }
         for number in (0..self.strata.len()).rev() {
             if is_awaited[number] {

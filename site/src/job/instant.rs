@@ -45,8 +45,12 @@ impl Job {
     }
 
     fn run_now(&mut self, env: &mut Env<'_>, closure: Closure) {
-        if !matches!(closure.action, Action::Run { .. }) {
-            return self.skip(env, closure);
+        match &closure.action {
+            Action::Run { .. } => {}
+            Action::Fail(cause) => {
+                return self.fail(env, closure.clone(), Fault::new(&**cause), Cause::Broken);
+            }
+            Action::Skip | Action::Seed => return self.skip(env, closure),
         }
         let Some(mut closure) = self.await_load(closure) else { return };
         self.note_start(env, &mut closure);

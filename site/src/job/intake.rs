@@ -12,8 +12,9 @@ use ride_closure::{
 use ride_overlay::{NodeId, View};
 
 use super::claims::Rival;
+use super::conductor::Conductor;
 use super::listing::{Listed, Lists};
-use super::origin::Stage;
+use super::origin::{Origin, Stage};
 use super::scope::{Birth, Tiding};
 use super::tie::{ScopeId, Setting};
 use super::{Env, Job};
@@ -26,6 +27,8 @@ pub(super) struct Intake {
     /// Those that the ledger has accepted, and those that it has no verdict on, in order.
     accepted: VecDeque<Offer>,
     unjudged: VecDeque<Offer>,
+    /// Whether an `unlink` makes the order of additions matter, so that each must settle before the next is repeated.
+    is_ordered: bool,
     /// How many of the ledger's accepted ones it has seen, and the numbers of all.
     followed: usize,
     seen: BTreeSet<u64>,
@@ -48,12 +51,21 @@ struct Offer {
 }
 
 impl Intake {
-    pub fn is_due(&self) -> bool {
-        !self.accepted.is_empty() || (self.probed.is_none() && !self.unjudged.is_empty())
+    pub fn new(program: &Plan) -> Self {
+        Self { is_ordered: unlinks(program), ..Self::default() }
+    }
+
+    fn is_due(&self, conductor: &Conductor) -> bool {
+        match self.accepted.front() {
+            Some(offer) => {
+                !self.is_ordered || self.started.contains(&offer.setting.number) || conductor.has_settled()
+            }
+            None => self.probed.is_none() && !self.unjudged.is_empty(),
+        }
     }
 
     pub fn is_idle(&self) -> bool {
-        !self.is_due() && self.probed.is_none()
+        self.accepted.is_empty() && self.unjudged.is_empty() && self.probed.is_none()
     }
 
     pub fn follow(&mut self, entry: &Entry, view: &View) {
@@ -65,6 +77,7 @@ impl Intake {
                 self.seen.insert(number).then(|| Offer::new(entry, view, number)).flatten()
             {
                 self.loads.extend(offer.loads.drain(..).map(|(path, block)| ((number, path), block)));
+                self.is_ordered |= unlinks(&offer.plan);
                 self.settings.insert(number, offer.setting.clone());
                 if is_accepted { &mut self.accepted } else { &mut self.unjudged }.push_back(offer);
             }
@@ -96,15 +109,23 @@ impl Offer {
 impl Job {
     pub(super) fn has_intake(&self) -> bool {
         let origin = self.origin.as_ref().filter(|_| self.is_running() && !self.frozen);
-        origin.is_some_and(|origin| matches!(origin.stage, Stage::Working) && origin.intake.is_due())
+        origin.is_some_and(|origin| {
+            matches!(origin.stage, Stage::Working) && origin.intake.is_due(&origin.conductor)
+        })
     }
 
     pub(super) fn take_in(&mut self, env: &mut Env<'_>) {
         while self.has_intake()
-            && let Some(intake) = self.origin.as_mut().map(|origin| &mut origin.intake)
+            && let Some(Origin { intake, conductor, .. }) = self.origin.as_deref_mut()
         {
             if let Some(offer) = intake.accepted.pop_front() {
-                let listed = Listed::new(&offer.plan, &offer.setting.code_files, &self.lexicon);
+                let listed = intake.lists.list(
+                    &offer.plan,
+                    &offer.setting.code_files,
+                    &self.lexicon,
+                    (&self.wiring, &self.admission.code_files),
+                );
+                conductor.stir();
                 if !env.has_bug(PlantedBug::ForgetAdditions) {
                     self.start_addition(env, offer, listed);
                 }
@@ -112,25 +133,39 @@ impl Job {
                 self.judge_addition(env, offer);
             }
         }
+        if let Some(Origin { intake, conductor, .. }) = self.origin.as_deref_mut() {
+            conductor.is_watched = !intake.accepted.is_empty();
+        }
     }
 
     fn judge_addition(&mut self, env: &mut Env<'_>, offer: Offer) {
-        let (number, listed) =
-            (offer.setting.number, Listed::new(&offer.plan, &offer.setting.code_files, &self.lexicon));
+        let (number, plan) = (offer.setting.number, &self.wiring.plan);
         let Some(origin) = &mut self.origin else { return };
+        if let Err(fault) = offer.plan.validate() {
+            return self.refuse_addition(env, number, fault);
+        }
+        let lists = &mut origin.intake.lists;
+        let listed = lists.list(
+            &offer.plan,
+            &offer.setting.code_files,
+            &self.lexicon,
+            (&self.wiring, &self.admission.code_files),
+        );
         // The checkpoint was logged before its verdict.
         if origin.intake.started.contains(&number) {
             return self.accept(env, offer, listed);
         }
-        let program = (&self.wiring, &self.admission.code_files);
-        let fault = offer.plan.validate().err().or_else(|| origin.intake.lists.fault(&listed, program));
-        let saved = || listed.paths().find_map(|(path, owner)| Some((path, owner, origin.saved.get(path)?)));
-        let fault = fault.or_else(|| {
-            let (path, owner, rival) = saved().filter(|(_, owner, rival)| !owner.is_equal(rival))?;
-            let plan = &self.wiring.plan;
-            Some(format!("two closures would save to {path}: {}, and {}", rival.show(plan), owner.show(plan)))
-        });
-        if let Some(fault) = fault {
+        let saved = || {
+            listed.paths().find_map(|(path, owner)| {
+                let rival = origin.saved.get(path).filter(|rival| !owner.is_equal(rival))?;
+                Some(format!(
+                    "two closures would save to {path}: {}, and {}",
+                    rival.show(plan),
+                    owner.show(plan)
+                ))
+            })
+        };
+        if let Some(fault) = lists.fault(&listed).or_else(saved) {
             return self.refuse_addition(env, number, fault);
         }
         let mut parcels = BTreeMap::<NodeId, Vec<_>>::new();
@@ -179,7 +214,12 @@ impl Job {
 
     fn refuse_addition(&mut self, env: &mut Env<'_>, number: u64, fault: String) {
         env.branch("an addition is refused");
-        self.origin.iter_mut().for_each(|origin| _ = origin.intake.settings.remove(&number));
+        if let Some(Intake { settings, loads, .. }) = self.origin.as_mut().map(|origin| &mut origin.intake) {
+            settings.remove(&number);
+            loads
+                .extract_if((number, String::new())..(number + 1, String::new()), |_, _| true)
+                .for_each(drop);
+        }
         env.propose(self.id, JobNews::Judged(number, Err(fault)));
     }
 
@@ -215,6 +255,10 @@ impl Job {
             self.tell(env, self.published_row(), (host, scope), Tiding::Found(Box::new(birth)));
         }
     }
+}
+
+fn unlinks(plan: &Plan) -> bool {
+    plan.rules.iter().any(|rule| matches!(rule.code, Code::Unlink(_)))
 }
 
 fn put(name: &TypedName) -> Plan {

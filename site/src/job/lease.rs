@@ -105,7 +105,11 @@ impl Item {
 impl Marks {
     /// Adds what the closure that made a handed result says of it.
     pub fn join(&mut self, other: &Self) {
-        self.add_labels(&other.labels);
+        // A recursion may hand the same labels back through every level.
+        match format!(" {} ", other.labels).contains(&format!(" {} ", self.labels)) {
+            true => self.labels.clone_from(&other.labels),
+            false => self.add_labels(&other.labels),
+        }
         self.keep |= other.keep;
     }
 

@@ -36,6 +36,11 @@ impl Lexicon {
         self.families.get(family).is_some_and(|&family| *plan.role(family) != Role::Open)
     }
 
+    /// Whether the family holds what is made again after an `unlink`, which no closure outside sees.
+    pub fn is_renewed(&self, plan: &Plan, family: Family) -> bool {
+        plan.families.get(family.0 as usize).is_some_and(|text| self.families.get(text) != Some(&family))
+    }
+
     /// The job's name for one of another plan.
     pub fn name(&self, other: &Plan, mut name: Name) -> Name {
         let (family, spelling) = self.family(other, name.family);

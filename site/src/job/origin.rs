@@ -128,7 +128,7 @@ impl Job {
                 .chain(entry.loads.keys().filter_map(|path| loaded(entry, &view, path)))
                 .collect(),
             view: view.clone(),
-            intake: Intake::default(),
+            intake: Intake::new(&submission.plan),
             may_grow: true,
             loading: BTreeMap::new(),
             loads: 0,

@@ -98,8 +98,7 @@ impl Recipe {
         // Through the commons it may be in a cycle with rules that its own plan does not show.
         let passes_on = rule.inputs().any(is_open) && rule.results.iter().any(|r| is_open(&r.template));
         Self {
-            // The first value of a carried name never leaves its scope, so no equal could stand in for its closure.
-            merges: merges(whole, rule) && !wiring.has_loops(),
+            merges: merges(wiring, rule),
             recurs: rule.recursive || passes_on,
             plan: Arc::new(plan),
             families,
@@ -133,10 +132,11 @@ impl<'a> Form<'a> {
     }
 }
 
-/// Whether a rule touches only open names, so that its closures are one with their equals.
-pub(super) fn merges(plan: &Plan, rule: &Rule) -> bool {
+/// Whether a rule touches only open names, so that its closures are one with their equals. A name that a loop makes has
+/// several values, and an equal closure elsewhere might mean another.
+pub(super) fn merges(wiring: &Wiring, rule: &Rule) -> bool {
     let mut names = rule.results.iter().map(|result| &result.template).chain(rule.inputs());
     rule.within.is_none()
         && !matches!(rule.code, Code::Load(_) | Code::Loop { .. })
-        && names.all(|name| *plan.role(name.family) == Role::Open)
+        && names.all(|name| *wiring.plan.role(name.family) == Role::Open && !wiring.is_looped(name.family))
 }

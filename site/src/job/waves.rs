@@ -70,7 +70,7 @@ impl Job {
         self.take_matches(env);
         match &news.order {
             None => {}
-            Some(Order::Survey) => sum.survey = Some(self.survey_scopes()),
+            Some(Order::Survey(holes)) => sum.survey = Some(self.survey_scopes(holes)),
             Some(Order::Shut(patterns, outlook)) => self.shut_scopes(env, patterns, outlook),
             Some(Order::CloseLoops(loops, outlook)) => self.close_loops(env, loops, outlook),
             Some(Order::Close(urgency, outlook)) => self.close_publications(env, *urgency, outlook),

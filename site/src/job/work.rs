@@ -76,6 +76,8 @@ pub(crate) enum Action {
     Skip,
     /// Only for a range: hand each binding to its decider, which waits for the inputs.
     Seed,
+    /// For this cause, unless an equal closure stands for it.
+    Fail(Box<str>),
 }
 
 impl Closure {
@@ -242,7 +244,7 @@ impl Action {
     pub fn inputs(&self) -> &[Input] {
         match self {
             Self::Run { inputs, .. } => inputs,
-            Self::Skip | Self::Seed => &[],
+            Self::Skip | Self::Seed | Self::Fail(_) => &[],
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ride_closure::{Pattern, Role, RuleId, Template};
+use ride_closure::{Binding, Pattern, Role, RuleId, Step, Template};
 use ride_index::{Cause, Hole, Holes, Matches, Port, judge};
 
 use super::state::Frame;
@@ -18,6 +18,12 @@ use crate::job::tie::ScopeId;
 use crate::job::{Env, Job};
 use crate::memory::{Fate, Stage, show_wait};
 
+/// In a larger publication a `*` waits until all of it is idle, since each look goes through all its rules.
+const WATCHED_RULES_MAX: usize = 256;
+
+/// The closures of a rule that a survey lists one by one.
+const SURVEYED_MAX: usize = 1024;
+
 impl Turn<'_, '_> {
     /// Takes the scope as far as it can go. Returns whether it is over.
     pub(super) fn settle(&mut self) -> bool {
@@ -31,6 +37,8 @@ impl Turn<'_, '_> {
                 if is_over {
                     self.end_publication();
                 }
+                // What closing has set going may come back through the commons.
+                self.frame(None).into_iter().for_each(|frame| frame.is_closing = false);
                 is_over
             }
         }
@@ -48,18 +56,20 @@ impl Turn<'_, '_> {
         let inner = inner.take(if wiring.has_loops() { usize::MAX } else { 0 });
         inner.clone().for_each(|&id| self.advance_loop(id));
         let (unit, state) = (&self.scope.unit, &self.scope.state);
-        let Some(frame) = state.frames.get(&within).filter(|frame| frame.stakes == 0) else { return false };
-        let has_left = inner.into_iter().all(|id| state.loops.get(id).is_none_or(|inner| inner.has_left()));
-        let is_top = within.is_none();
-        if has_left && frame.undecided.is_empty() && !(is_top && unit.has_standing()) {
+        let Some(frame) = state.frames.get(&within) else { return false };
+        let (is_top, is_idle) = (within.is_none(), frame.stakes.is_empty());
+        let has_left = || inner.clone().all(|id| state.loops.get(id).is_none_or(|inner| inner.has_left()));
+        if is_idle && frame.undecided.is_empty() && !(is_top && unit.has_standing()) && has_left() {
             return true;
         }
         // Without a `*` or a hole, nothing is gained by knowing which of its strata are complete.
-        let may_tell = is_top && (unit.has_star() || !unit.reads_open() || !frame.holes.is_empty());
-        (frame.is_closing || may_tell) && self.complete_strata(within)
+        let may_seal =
+            unit.has_star() && (is_idle || (self.may_complete && wiring.queries.len() <= WATCHED_RULES_MAX));
+        let may_judge = is_idle && (!unit.reads_open() || !frame.holes.is_empty());
+        ((is_idle && frame.is_closing) || (is_top && (may_seal || may_judge))) && self.complete_strata(within)
     }
 
-    /// Completes the strata of a frame that has no work, as long as that opens none. Returns whether all are.
+    /// Completes the strata of a frame that have no work and can get none. Returns whether all are.
     fn complete_strata(&mut self, within: Option<RuleId>) -> bool {
         let (wiring, strata) = (self.scope.unit.wiring.clone(), self.scope.unit.strata(within));
         let plan = &wiring.plan;
@@ -85,19 +95,24 @@ impl Turn<'_, '_> {
                 stars.extend(private.map(|(input, (template, _))| (Port { rule: id, input }, template)));
             }
             stars.into_iter().for_each(|(port, template)| self.seal(port, template));
-            if !is_blocked {
+            if !is_blocked
+                && self.frame(within).is_some_and(|f| !rules.iter().any(|id| f.stakes.contains_key(id)))
+            {
                 rules.iter().filter(|&&id| plan.rules[id].is_loop()).for_each(|&id| self.close_loop(id));
             }
-            if self.frame(within).is_none_or(|frame| frame.stakes != 0) {
+            let Some(frame) = self.scope.state.frames.get(&within) else { return false };
+            if frame.is_closing && !self.scope.state.is_idle() {
                 return false;
             }
             if !is_blocked
+                && !rules.iter().any(|id| frame.stakes.contains_key(id))
                 && rules.iter().all(|id| self.scope.state.loops.get(id).is_none_or(|inner| inner.has_left()))
             {
                 self.judge_stratum(within, number, rules);
             }
         }
-        self.frame(within).is_some_and(|frame| frame.stakes == 0 && frame.complete.len() == strata.len())
+        self.frame(within)
+            .is_some_and(|frame| frame.stakes.is_empty() && frame.complete.len() == strata.len())
     }
 
     fn seal(&mut self, port: Port, star: &Template) {
@@ -154,7 +169,6 @@ impl Turn<'_, '_> {
                 continue;
             };
             let undecided = frame.undecided.remove(&id).unwrap_or(0);
-            frame.is_broken |= judgement.stuck > 0 || judgement.victims > 0;
             let counters = self.job.tally.of(row);
             counters.waiting -= undecided as i64;
             if !wiring.plan.rules[id].hidden {
@@ -274,10 +288,14 @@ impl Scope {
     fn ripe_ports(&self) -> Vec<(Port, &Template)> {
         let (plan, mut ports) = (&self.unit.wiring.plan, self.unit.gathering_ports());
         let Some(frame) = self.state.frames.get(&None) else { return Vec::new() };
+        let pending = if ports.is_empty() { BTreeSet::new() } else { self.pending_rules() };
         ports.retain(|(port, _)| {
             let rule = &plan.rules[port.rule];
             let mut feeders = rule.feeders[port.input].iter().map(|&feeder| plan.rules[feeder].stratum);
-            !self.state.shut.contains(port)
+            let others = rule.feeders.iter().enumerate().filter(|(input, _)| *input != port.input);
+            let mut others = others.flat_map(|(_, feeders)| feeders).filter(|&&feeder| feeder != port.rule);
+            !others.any(|feeder| pending.contains(feeder))
+                && !self.state.shut.contains(port)
                 && feeders.all(|s| s == rule.stratum || frame.complete.contains(&s))
         });
         ports
@@ -309,31 +327,59 @@ impl Scope {
     }
 
     /// `None` if it has work, which at such a time is a result that it handed on.
-    fn urgency(&self) -> Option<Urgency> {
-        let is_closing = self.state.frames.get(&None)?.is_closing;
+    fn urgency(&self, lexicon: &Lexicon, holes: &Holes) -> Option<Urgency> {
+        let (plan, pending) = (&self.unit.wiring.plan, self.pending_rules());
         let gathers = || self.unit.gathering_ports().iter().any(|(port, _)| !self.state.shut.contains(port));
-        (self.state.is_idle() && !is_closing).then(|| match self.pending_rules().is_empty() {
-            true => Urgency::Watching,
-            false if gathers() => Urgency::Gathering,
-            false => Urgency::Waiting,
+        let inputs = pending.iter().flat_map(|&id| plan.rules_within(id)).flat_map(|rule| rule.inputs());
+        let mut wanted =
+            inputs.filter(|input| !input.has_star()).filter_map(|input| self.unit.pattern(lexicon, input));
+        (self.unit.is_published() && self.state.is_idle()).then(|| match () {
+            () if pending.is_empty() => Urgency::Watching,
+            () if wanted.any(|pattern| !holes.overlapping(&pattern).is_empty()) => Urgency::Explained,
+            () if gathers() => Urgency::Gathering,
+            () => Urgency::Waiting,
         })
     }
 
-    fn survey(&self, lexicon: &Lexicon, survey: &mut Survey) {
+    fn survey(&self, lexicon: &Lexicon, holes: &Holes, survey: &mut Survey) {
         let plan = &self.unit.wiring.plan;
         let ripe = self.ripe_ports().into_iter();
         survey.gathered.extend(ripe.filter_map(|(_, input)| self.unit.pattern(lexicon, input)));
-        let results = self.pending_rules().into_iter().flat_map(|id| plan.results_within(id));
-        survey.pending.extend(results.filter_map(|result| self.unit.pattern(lexicon, result)));
-        survey.urgency = survey.urgency.into_iter().chain(self.urgency()).min();
+        for id in self.pending_rules() {
+            let bindings = self.waiting_closures(id).unwrap_or_else(|| vec![Binding::new()]);
+            for result in plan.results_within(id).filter(|result| self.unit.is_open(result)) {
+                let patterns = bindings.iter().filter_map(|binding| result.pattern(binding).ok());
+                survey.pending.extend(patterns.map(|pattern| lexicon.pattern(plan, pattern)));
+            }
+        }
+        survey.urgency = survey.urgency.into_iter().chain(self.urgency(lexicon, holes)).min();
+    }
+
+    /// The bindings of all of a rule's closures that have yet to end, if they can be listed and are few.
+    fn waiting_closures(&self, id: RuleId) -> Option<Vec<Binding>> {
+        let (wiring, frame, none) = (&self.unit.wiring, self.state.frames.get(&None)?, <_>::default());
+        let (rule, query) = (&wiring.plan.rules[id], &wiring.queries[id]);
+        let undecided = frame.undecided.get(&id).filter(|_| !frame.handed.contains_key(&id))?;
+        let joins =
+            query.progress(rule, 0, self.shard.decided(id).unwrap_or(&none)).filter(|(_, is_over)| !is_over);
+        let (mut bindings, mut steps) = (Vec::new(), 0..SURVEYED_MAX);
+        for (join, _) in joins.take(*undecided as usize) {
+            let mut cursor = query.closures(join);
+            while let Some(step) = cursor.step(rule) {
+                steps.next()?;
+                bindings.extend(if let Step::Binding(binding) = step { Some(binding) } else { None });
+            }
+        }
+        bindings.retain(|binding| rule.keeps(binding) != Ok(false));
+        Some(bindings)
     }
 }
 
 impl Job {
-    pub(in crate::job) fn survey_scopes(&self) -> Survey {
+    pub(in crate::job) fn survey_scopes(&self, holes: &Holes) -> Survey {
         let mut survey = Survey::default();
         let publications = self.scopes.hosted.values().filter(|scope| scope.unit.is_published());
-        publications.for_each(|scope| scope.survey(&self.lexicon, &mut survey));
+        publications.for_each(|scope| scope.survey(&self.lexicon, holes, &mut survey));
         survey
     }
 
@@ -370,9 +416,10 @@ impl Job {
         urgency: Urgency,
         outlook: &Outlook,
     ) {
+        let lexicon = self.lexicon.clone();
         self.each_scope(
             env,
-            |scope| scope.urgency() == Some(urgency),
+            |scope| scope.urgency(&lexicon, &outlook.holes) == Some(urgency),
             |turn| {
                 let plan = turn.scope.unit.wiring.plan.clone();
                 turn.take_outlook(plan.rules.iter().flat_map(|rule| rule.inputs()), outlook);

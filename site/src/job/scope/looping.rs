@@ -23,7 +23,12 @@ impl Turn<'_, '_> {
     pub(super) fn enter_loop(&mut self, id: RuleId, name: Name, mut item: Item) {
         let wiring = self.scope.unit.wiring.clone();
         // A round that did not read the first value may have made the next.
-        let Some(state) = self.scope.state.loops.get(&id).filter(|state| !state.values.contains_key(&name))
+        let Some(state) = self
+            .scope
+            .state
+            .loops
+            .get(&id)
+            .filter(|state| !state.values.contains_key(&name) && !state.has_lost(&name))
         else {
             return self.job.give_back(self.env, item.lease);
         };
@@ -162,6 +167,9 @@ impl Turn<'_, '_> {
                     );
                     (frame.is_closing, frame.holes) =
                         (state.closing.is_some(), state.closing.clone().unwrap_or_default());
+                    for pattern in state.lost.iter().cloned() {
+                        frame.holes.add(Hole { pattern, cause: Cause::Broken });
+                    }
                     self.leaves_for = self.next_host(id, state, round);
                     if self.leaves_for.is_some() {
                         return self.scope.state.served = 0;
@@ -180,7 +188,7 @@ impl Turn<'_, '_> {
     /// No node is to be on the path of every round, and one without slots of none.
     fn next_host(&self, id: RuleId, state: &Loop, round: i64) -> Option<NodeId> {
         let stay = (self.env.core.config.tuning.checkpoint_closures / STAY_DIVISOR)
-            .max(state.values.len() as u64 + 2);
+            .max((state.values.len() + state.residue.len()) as u64 + 2);
         let has_slots = self.env.core.config.me.slots > 0;
         if self.scope.id != ScopeId::Loop(id) || (self.scope.state.served < stay && has_slots) {
             return None;
@@ -197,19 +205,44 @@ impl Turn<'_, '_> {
             return;
         };
         let exit = match phase {
-            _ if frame.is_broken => Exit::Broken,
             Phase::Leaving(exit) => exit,
-            Phase::Body => return self.carry_on(id, frame.level.round + 1),
-            // Judging found the condition skipped, or its `where` dropped it.
-            _ if frame.is_closing => Exit::Skipped,
-            _ => Exit::Done,
+            Phase::Body => return self.carry_on(id, frame),
+            _ if frame.lost.iter().any(|(rule, _)| *rule == id + 1) => Exit::Broken,
+            // Judging has found the condition skipped.
+            _ => Exit::Skipped,
         };
         self.leave_loop(id, exit);
     }
 
-    fn carry_on(&mut self, id: RuleId, round: i64) {
+    fn carry_on(&mut self, id: RuleId, frame: Frame) {
+        let wiring = self.scope.unit.wiring.clone();
         let Some(state) = self.scope.state.loops.get_mut(&id) else { return };
-        state.phase = Phase::Before(round);
+        state.phase = Phase::Before(frame.level.round + 1);
+        for (place, names) in frame.lost {
+            let lost = match names.as_name() {
+                Some(name) => Vec::from_iter(wiring.carries(id, &name).then_some(name)),
+                None => {
+                    let carried =
+                        state.values.iter().filter(|(_, value)| value.is_carried).map(|(name, _)| name);
+                    carried.filter(|name| names.overlaps(&(*name).into())).cloned().collect()
+                }
+            };
+            for name in lost {
+                // Holes are estimates, and a statement below may have made the name after all.
+                if state.next.get(&name).is_none_or(|(maker, _)| *maker < place) {
+                    let (old, new) =
+                        (state.values.remove(&name).map(|value| value.item), state.next.remove(&name));
+                    for item in old.into_iter().chain(new.map(|(_, item)| item)) {
+                        self.job.give_back(self.env, item.lease);
+                    }
+                    state.lost.insert((&name).into());
+                }
+            }
+        }
+        if !state.lost.is_empty() {
+            state.lost.retain(|names| names.as_name().is_none_or(|name| !state.next.contains_key(&name)));
+            state.constant.retain(|name| state.values.contains_key(name));
+        }
         for (name, (_, mut item)) in mem::take(&mut state.next) {
             match state.values.get_mut(&name) {
                 Some(value) => {
@@ -229,7 +262,8 @@ impl Turn<'_, '_> {
         let (plan, within) = (&wiring.plan, wiring.plan.rules[id].within);
         let Some(state) = self.scope.state.loops.get_mut(&id) else { return };
         (state.phase, state.constant) = (Phase::Left(exit), Vec::new());
-        let (next, residue) = (mem::take(&mut state.next), mem::take(&mut state.residue));
+        let (next, residue, lost) =
+            (mem::take(&mut state.next), mem::take(&mut state.residue), state.lost.clone());
         let take =
             |(name, value): (&Name, &mut Value)| (name.clone(), value.is_carried, mem::take(&mut value.item));
         let values = Vec::from_iter(state.values.iter_mut().map(take));
@@ -251,8 +285,8 @@ impl Turn<'_, '_> {
                     self.lose(within, id, Hole { pattern, cause: Cause::Broken });
                 }
             }
-            self.frame(within).into_iter().for_each(|frame| frame.is_broken = true);
         }
+        lost.into_iter().for_each(|pattern| self.lose(within, id, Hole { pattern, cause: Cause::Broken }));
         if self.scope.id == ScopeId::Loop(id) {
             self.job.tally.promise(id, -1);
         }
@@ -268,7 +302,16 @@ impl Turn<'_, '_> {
     }
 
     fn leave_above(&mut self, id: RuleId, name: Name, item: Item) {
-        let plan = self.scope.unit.wiring.plan.clone();
+        let (wiring, mut is_shadowed) = (self.scope.unit.wiring.clone(), false);
+        let plan = wiring.plan.clone();
+        // The job knows a name once: as a statement outside makes it, or else as the last loop does.
+        let end = id + plan.rules_within(id).len();
+        wiring.makers(&(&name).into(), |maker, _| {
+            is_shadowed |= plan.rules[maker].within.is_none() || maker >= end
+        });
+        if is_shadowed && plan.rules[id].within.is_none() {
+            return self.job.give_back(self.env, item.lease);
+        }
         let maker = self.scope.unit.is_published().then(|| plan.show_closure(item.marks.maker, &[]));
         let notice =
             Notice { row: self.row(id), source: Source::Made, marks: &item.marks, place: maker.as_deref() };

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ride_closure::{Binding, Family, Name, Role, RuleId};
 use ride_index::{Cause, Decision, Hole, Matches, Route, Source};
 
-use super::state::{Frame, Loop, count_down};
+use super::state::{Frame, Loop, add, count_down};
 use super::{Ended, Turn};
 use crate::job::announce::Notice;
 use crate::job::claims::Claim;
@@ -154,7 +154,7 @@ impl Turn<'_, '_> {
         let stake = stir(scope.key() ^ state.stakes);
         let frame = state.frames.get_mut(&self.scope.unit.wiring.plan.rules[rule].within);
         let lineage = frame.map_or(0, |frame| {
-            frame.stakes = frame.stakes.wrapping_add(stake);
+            add(&mut frame.stakes, rule, stake);
             frame.lineage
         });
         let (recipe, setting) = (self.scope.unit.recipe(rule), state.setting.clone());
@@ -192,21 +192,17 @@ impl Turn<'_, '_> {
         let wiring = self.scope.unit.wiring.clone();
         let Some(rule) = wiring.plan.rules.get(id) else { return };
         let Some(frame) = self.frame(rule.within) else { return };
-        frame.stakes = frame.stakes.wrapping_sub(stake);
+        let is_quiet = add(&mut frame.stakes, id, stake.wrapping_neg());
         // A result may come back before the news that it was handed on, so the count wraps.
         let handed = results.iter().filter(|(_, fruit)| matches!(fruit, Fruit::Handed)).count() as u64;
         if handed > 0 || was_handed {
-            let count =
-                frame.handed.remove(&id).unwrap_or(0).wrapping_add(handed).wrapping_sub(was_handed.into());
-            frame.handed.extend((count != 0).then_some((id, count)));
+            add(&mut frame.handed, id, handed.wrapping_sub(was_handed.into()));
         }
+        self.may_complete = is_quiet;
         self.scope.state.served += 1;
         let marks = Marks { maker: id, ..marks };
         for (position, mut fruit) in results.into_iter().filter(|(_, fruit)| !matches!(fruit, Fruit::Handed))
         {
-            if matches!(fruit, Fruit::Lost(_)) {
-                self.frame(rule.within).into_iter().for_each(|frame| frame.is_broken = true);
-            }
             let Some(result) = rule.results.get(position) else { continue };
             if let Role::Result(position) = *wiring.plan.role(result.template.family) {
                 self.hand_back(position, &mut fruit, &marks);
@@ -239,7 +235,12 @@ impl Turn<'_, '_> {
             }
             _ => {}
         }
-        self.frame(within).into_iter().for_each(|frame| _ = frame.holes.add(hole.clone()));
+        if let Some(frame) = self.frame(within) {
+            frame.lost.extend(
+                (within.is_some() && hole.cause != Cause::Skipped).then(|| (rule, hole.pattern.clone())),
+            );
+            frame.holes.add(hole);
+        }
     }
 
     /// Gives the publisher a result that it handed on.
@@ -300,7 +301,7 @@ impl Turn<'_, '_> {
         let Some(name) = self.scope.unit.name(&self.job.wiring.plan, name) else { return };
         let mut is_needed = false;
         wiring.route(<_>::default(), &name, None, 0..usize::MAX, |port, route| {
-            let (rule, query) = (&wiring.plan.rules[port.rule], &wiring.queries[port.rule]);
+            let rule = &wiring.plan.rules[port.rule];
             let input = rule.inputs().nth(port.input);
             // A `*` leaves it out, a standing query does not see it, and an alternative may do.
             if input.is_some_and(|input| {
@@ -310,11 +311,12 @@ impl Turn<'_, '_> {
                 return;
             }
             is_needed = true;
-            let binding = if let Route::Closure { binding, .. } = route { binding } else { rule.unbound() };
             let cause =
                 format!("it needs {}, which was freed by the `unlink` at {by}", wiring.plan.show(&name));
-            if query.is_standing() || rule.keeps(&binding) != Ok(false) {
-                self.refuse(port.rule, binding, cause);
+            match route {
+                // It makes its claims first, since an equal closure may have run in time.
+                Route::Closure { binding, .. } => self.open(port.rule, binding, Action::Fail(cause.into())),
+                _ => self.refuse(port.rule, rule.unbound(), cause),
             }
         });
         if let Some(frame) = self.frame(None).filter(|_| is_needed) {

@@ -55,6 +55,8 @@ struct Turn<'a, 'e> {
     scope: &'a mut Scope,
     /// Where it is to go when the turn is over.
     leaves_for: Option<NodeId>,
+    /// Whether a rule may have run out of work.
+    may_complete: bool,
 }
 
 /// What a host is told.
@@ -231,7 +233,7 @@ impl Job {
 
     /// Lets a scope act and go on as far as it can, and then hosts it, passes it on or drops it.
     fn take_turn(&mut self, env: &mut Env<'_>, mut scope: Box<Scope>, act: impl FnOnce(&mut Turn<'_, '_>)) {
-        let mut turn = Turn { job: self, env, scope: &mut scope, leaves_for: None };
+        let mut turn = Turn { job: self, env, scope: &mut scope, leaves_for: None, may_complete: true };
         act(&mut turn);
         let is_over = turn.settle();
         match (turn.leaves_for, scope.id) {

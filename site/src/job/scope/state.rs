@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ride_closure::{Name, RuleId};
+use ride_closure::{Name, Pattern, RuleId};
 use ride_index::{Holes, Level, Port};
 use serde::{Deserialize, Serialize};
 
@@ -36,8 +36,8 @@ pub(super) struct State {
 pub(super) struct Frame {
     pub level: Level,
     pub lineage: u64,
-    /// The sum over its open work.
-    pub stakes: u64,
+    /// The sum over each rule's open work, if it has any.
+    pub stakes: BTreeMap<RuleId, u64>,
     /// How many join bindings each rule that is no standing query has yet to decide, if any.
     pub undecided: BTreeMap<RuleId, u64>,
     /// How many results each rule's closures have handed on and not got back, if any.
@@ -48,8 +48,8 @@ pub(super) struct Frame {
     pub holes: Holes,
     /// The strata that have been judged.
     pub complete: BTreeSet<usize>,
-    /// Whether a closure of it has failed or is stuck.
-    pub is_broken: bool,
+    /// The names that a failed or stuck closure has kept each rule from making.
+    pub lost: Vec<(RuleId, Pattern)>,
     /// Whether nothing more will come from outside.
     pub is_closing: bool,
 }
@@ -67,6 +67,8 @@ pub(super) struct Loop {
     pub next: BTreeMap<Name, (RuleId, Item)>,
     /// The last values of the other names, if they are kept or a `find` may want them.
     pub residue: BTreeMap<Name, Item>,
+    /// The carried names that have no value, since a round that should have made one could not.
+    pub lost: BTreeSet<Pattern>,
     /// Once nothing more will come from outside: what is missing there.
     pub closing: Option<Holes>,
 }
@@ -101,14 +103,14 @@ impl Frame {
         Self {
             level,
             lineage,
-            stakes: 0,
+            stakes: BTreeMap::new(),
             undecided: BTreeMap::new(),
             handed: BTreeMap::new(),
             tabled: BTreeMap::new(),
             claims: Register::default(),
             holes: Holes::default(),
             complete: BTreeSet::new(),
-            is_broken: false,
+            lost: Vec::new(),
             is_closing: false,
         }
     }
@@ -123,8 +125,13 @@ impl Loop {
             constant: Vec::new(),
             next: BTreeMap::new(),
             residue: BTreeMap::new(),
+            lost: BTreeSet::new(),
             closing: None,
         }
+    }
+
+    pub fn has_lost(&self, name: &Name) -> bool {
+        !self.lost.is_empty() && self.lost.contains(&name.into())
     }
 
     pub fn has_left(&self) -> bool {
@@ -134,7 +141,7 @@ impl Loop {
 
 impl State {
     pub fn is_idle(&self) -> bool {
-        self.frames.values().all(|frame| frame.stakes == 0)
+        self.frames.values().all(|frame| frame.stakes.is_empty())
     }
 
     pub fn blocks_mut(&mut self) -> impl Iterator<Item = &mut Block> {
@@ -149,10 +156,15 @@ impl State {
 
 /// Takes one from a count, of which only those above zero are kept. Returns whether there was one.
 pub(super) fn count_down(counts: &mut BTreeMap<RuleId, u64>, rule: RuleId) -> bool {
-    match counts.get_mut(&rule) {
-        Some(count @ 2..) => *count -= 1,
-        Some(_) => _ = counts.remove(&rule),
-        None => return false,
+    counts.contains_key(&rule) && {
+        add(counts, rule, u64::MAX);
+        true
     }
-    true
+}
+
+/// Adds to a sum that wraps, of which only those other than zero are kept. Returns whether it is zero.
+pub(super) fn add(sums: &mut BTreeMap<RuleId, u64>, rule: RuleId, change: u64) -> bool {
+    let sum = sums.entry(rule).or_default();
+    *sum = sum.wrapping_add(change);
+    *sum == 0 && sums.remove(&rule).is_some()
 }

@@ -217,6 +217,8 @@ pub(crate) enum JobMessage {
     Remade(u64, Option<Vec<Made>>),
     /// From that holder: the block that stands in for the absent one.
     Here(BlockId, Arc<Stored>),
+    /// From that holder: the block's last read is over, so nobody can ask for it any more.
+    Faded(BlockId),
     /// To the node that has the note of an attempt's start, and back.
     Witness(NodeId, u64),
     Witnessed(u64),

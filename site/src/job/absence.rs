@@ -116,7 +116,9 @@ impl Job {
         let Some(number) = self.absences.makers.remove(&block) else { return };
         let Some(dormant) = self.absences.dormant.get_mut(&number) else { return };
         dormant.unread -= 1;
+        // One that is running again stays, to take what it makes.
         if dormant.unread == 0
+            && dormant.closure.is_some()
             && let Some(Dormant { rule, closure: Some(closure), .. }) = self.absences.dormant.remove(&number)
         {
             self.tally.of(rule).dormant -= 1;
@@ -172,7 +174,9 @@ impl Job {
         if let Some(present) = self.absences.present.get(&block) {
             return env.route(self.id, asker, JobMessage::Here(block, present.clone()));
         }
-        let Some(&number) = self.absences.makers.get(&block) else { return };
+        let Some(&number) = self.absences.makers.get(&block) else {
+            return env.route(self.id, asker, JobMessage::Faded(block));
+        };
         let Some(dormant) = self.absences.dormant.get_mut(&number) else { return };
         dormant.askers.push((asker, block));
         let Some(closure) = dormant.closure.take() else { return };
@@ -216,26 +220,30 @@ impl Job {
             }
         }
         for (asker, block) in askers {
-            if let Some(present) = self.absences.present.get(&block) {
-                env.route(self.id, asker, JobMessage::Here(block, present.clone()));
-            }
+            let present = self.absences.present.get(&block).cloned();
+            env.route(
+                self.id,
+                asker,
+                present.map_or(JobMessage::Faded(block), |p| JobMessage::Here(block, p)),
+            );
         }
     }
 
     pub(super) fn take_present(&mut self, env: &mut Env<'_>, block: BlockId, present: Arc<Stored>) {
         self.absences.present.insert(block, present);
-        self.absences
-            .required
-            .remove(&block)
-            .into_iter()
-            .flatten()
-            .for_each(|row| self.tally.of(row).closed += 1);
+        self.end_requirement(block);
         for number in self.absences.wanted.remove(&block).into_iter().flatten() {
             match self.absences.waiting.remove(&number) {
                 Some((closure, 1)) => self.enqueue(env, Work::Closure(closure)),
                 Some((closure, lacking)) => _ = self.absences.waiting.insert(number, (closure, lacking - 1)),
                 None => {}
             }
+        }
+    }
+
+    pub(super) fn end_requirement(&mut self, block: BlockId) {
+        for row in self.absences.required.remove(&block).into_iter().flatten() {
+            self.tally.of(row).closed += 1;
         }
     }
 

@@ -260,6 +260,7 @@ impl Job {
             }
             JobMessage::Remade(number, made) => self.take_remade(env, number, made),
             JobMessage::Here(block, present) => self.take_present(env, block, present),
+            JobMessage::Faded(block) => self.end_requirement(block),
             JobMessage::Witness(node, attempt) => env.route(self.id, node, JobMessage::Witnessed(attempt)),
             JobMessage::Witnessed(attempt) => self.witnessed(env, AttemptId(attempt)),
             JobMessage::Call(call) => self.take_call(env, call),

@@ -136,6 +136,7 @@ impl Turn<'_, '_> {
     }
 
     fn close_loop_with(&mut self, id: RuleId, holes: Holes) {
+        self.skip_deferred(id);
         let state = &mut self.scope.state;
         if let Some(inner) = state.loops.get_mut(&id).filter(|inner| inner.closing.is_none()) {
             if let Some(frame) = state.frames.get_mut(&Some(id)) {

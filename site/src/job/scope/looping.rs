@@ -38,6 +38,9 @@ impl Turn<'_, '_> {
             Phase::Left(_) => return self.job.give_back(self.env, item.lease),
             phase => self.offer(Some(id), &name, &mut item, Source::Start, self.rules_in(id, phase)),
         }
+        if self.scope.state.loops.get_mut(&id).is_some_and(|state| state.deferred.remove(&name)) {
+            self.offer(Some(id), &name, &mut item, Source::Made, self.rules_in(id, Phase::Body));
+        }
         if let Some(state) = self.scope.state.loops.get_mut(&id) {
             state.constant.extend(is_constant.then(|| name.clone()));
             state.values.insert(name, Value { item, is_carried, is_constant });
@@ -58,10 +61,13 @@ impl Turn<'_, '_> {
         let is_carried = self.scope.unit.wiring.carries(id, &name);
         let Some(state) = self.scope.state.loops.get_mut(&id) else { return };
         let is_skipped = item.lease.is_none();
-        if let Some(value) =
-            state.values.get_mut(&name).filter(|_| is_carried && is_skipped && source == Source::Made)
-        {
-            item = value.item.split();
+        if is_carried && is_skipped && source == Source::Made {
+            let may_come = state.closing.is_none() && !state.has_lost(&name);
+            match state.values.get_mut(&name) {
+                Some(value) => item = value.item.split(),
+                None if may_come => return state.deferred.extend([name]),
+                None => {}
+            }
         }
         self.offer(Some(id), &name, &mut item, source, self.rules_in(id, Phase::Body));
         let Some(state) = self.scope.state.loops.get_mut(&id) else { return };
@@ -72,6 +78,14 @@ impl Turn<'_, '_> {
             _ => return self.leave_in(id, name, item),
         };
         self.job.give_back(self.env, dropped.and_then(|item| item.lease));
+    }
+
+    /// Lets the skips stand whose first values will never come.
+    pub(super) fn skip_deferred(&mut self, id: RuleId) {
+        let deferred = self.scope.state.loops.get_mut(&id).map(|state| mem::take(&mut state.deferred));
+        for name in deferred.into_iter().flatten() {
+            self.offer(Some(id), &name, &mut Item::default(), Source::Made, self.rules_in(id, Phase::Body));
+        }
     }
 
     /// Keeps the value of a name that lasts one round, if it is wanted beyond that.
@@ -218,6 +232,7 @@ impl Turn<'_, '_> {
         let wiring = self.scope.unit.wiring.clone();
         let Some(state) = self.scope.state.loops.get_mut(&id) else { return };
         state.phase = Phase::Before(frame.level.round + 1);
+        state.deferred.clear();
         for (place, names) in frame.lost {
             let lost = match names.as_name() {
                 Some(name) => Vec::from_iter(wiring.carries(id, &name).then_some(name)),

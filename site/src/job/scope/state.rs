@@ -65,6 +65,8 @@ pub(super) struct Loop {
     pub constant: Vec<Name>,
     /// The carried names that this round has made, each from the rule that is last in the text.
     pub next: BTreeMap<Name, (RuleId, Item)>,
+    /// The carried names that this round has skipped before their first value came, which takes the place of the skip.
+    pub deferred: BTreeSet<Name>,
     /// The last values of the other names, if they are kept or a `find` may want them.
     pub residue: BTreeMap<Name, Item>,
     /// The carried names that have no value, since a round that should have made one could not.
@@ -124,6 +126,7 @@ impl Loop {
             values: BTreeMap::new(),
             constant: Vec::new(),
             next: BTreeMap::new(),
+            deferred: BTreeSet::new(),
             residue: BTreeMap::new(),
             lost: BTreeSet::new(),
             closing: None,

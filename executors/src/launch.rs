@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// One run of some code. Its standard input is `/dev/null`.
+/// One run of some code. Its standard input is `/dev/null`, unless it is a [`Worker`](crate::Worker).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub program: Program,
@@ -15,7 +15,26 @@ pub struct Launch {
     pub environment: Vec<(String, OsString)>,
     /// Environment variables that differ from one launch to the next.
     pub variables: Vec<(String, String)>,
-    pub overlay: Option<Overlay>,
+    pub mount: Option<Mount>,
+    /// The CPUs that it may run on. Empty for those of the node.
+    pub cpus: Vec<u32>,
+    pub memory: Option<MemoryLimit>,
+}
+
+/// A limit on the resident memory of all of a launch's processes together. Mapped files do not count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MemoryLimit {
+    pub bytes: u64,
+    /// The kernel counts mapped files of a tmpfs as shared memory, so this is false if the inputs are on one.
+    pub counts_shared: bool,
+}
+
+/// What only the code sees mounted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Mount {
+    Overlay(Overlay),
+    /// This folder, where it is, but read-only even for root.
+    ReadOnly(OsString),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,11 +61,13 @@ pub enum End {
     Exited(i32),
     Signalled(i32),
     Stopped,
+    /// It was stopped when it had `used` bytes.
+    OverMemory { limit: u64, used: u64 },
     /// The code could not be started, for this reason.
     NotStarted(String),
-    /// The code was not started, because the kernel refused its [`Overlay`] for this reason.
-    NoOverlay(String),
-    /// The supervisor died, or could not be started.
+    /// The code was not started, because the kernel refused its [`Mount`] for this reason.
+    NoMount(String),
+    /// The supervisor died, or could not be started, or a worker broke the protocol.
     Lost(String),
 }
 
@@ -65,7 +86,24 @@ impl fmt::Display for End {
             },
             Self::Stopped => f.write_str("stopped"),
             Self::NotStarted(reason) | Self::Lost(reason) => f.write_str(reason),
-            Self::NoOverlay(reason) => write!(f, "cannot mount the inputs: {reason}"),
+            Self::OverMemory { limit, used } => {
+                write!(f, "stopped for passing its memory limit of {}, with {}", Size(*limit), Size(*used))
+            }
+            Self::NoMount(reason) => write!(f, "cannot mount the inputs: {reason}"),
+        }
+    }
+}
+
+/// Bytes as `with memory` spells them.
+struct Size(u64);
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let units = [(40, 'T'), (30, 'G'), (20, 'M'), (10, 'K')];
+        match units.into_iter().find(|(bits, _)| self.0 >> bits > 0) {
+            Some((bits, unit)) if self.0.trailing_zeros() >= bits => write!(f, "{}{unit}", self.0 >> bits),
+            Some((bits, unit)) => write!(f, "{:.1}{unit}", self.0 as f64 / (1u64 << bits) as f64),
+            None => write!(f, "{} bytes", self.0),
         }
     }
 }

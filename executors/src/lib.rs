@@ -2,19 +2,27 @@
 //!
 //! A [`Supervisor`] is a small resident process that runs one [`Launch`] at a time. No process of a launch
 //! outlives it: the code's exit, a stop, the node's death and the supervisor's own death each end the whole
-//! tree. The crate knows nothing of blocks or plans, and uses neither tokio nor libp2p.
+//! tree. A [`Worker`] is a launch that stays, and takes closures by the [`protocol`]. The crate knows nothing of
+//! plans or the store, and uses neither tokio nor libp2p.
 
 mod guard;
 mod launch;
-mod overlay;
+mod lease;
+mod memory;
+mod mount;
+mod pin;
 pub mod protocol;
+pub mod python;
 mod server;
 mod shell;
 mod spawn;
 mod supervisor;
 mod tree;
 mod wire;
+mod worker;
 
 pub use guard::supervise_if_asked;
-pub use launch::{End, Launch, Overlay, Program};
+pub use launch::{End, Launch, MemoryLimit, Mount, Overlay, Program};
+pub use lease::may_be_open_for_writing;
 pub use supervisor::{Stopper, Supervisor};
+pub use worker::{Bell, Heard, Listener, Worker};

@@ -10,10 +10,12 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, WaitStatus};
 
+use crate::memory::Gauge;
+use crate::pin::Pinning;
 use crate::shell::{self, Resident};
-use crate::spawn::spawn;
+use crate::spawn::{spawn, spawn_with};
 use crate::tree::Tree;
-use crate::wire::{self, Report};
+use crate::wire::{self, Order, Report};
 use crate::{End, Launch};
 
 const OUTPUT_CHUNK_BYTES: usize = 64 << 10;
@@ -23,6 +25,7 @@ const RESIDENTS_MAX: usize = 8;
 pub struct Server {
     node: BufReader<UnixStream>,
     tree: Tree,
+    pinning: Pinning,
     allows_residents: bool,
     idle: Vec<Resident>,
     chunk: Vec<u8>,
@@ -36,6 +39,7 @@ impl Server {
             node: BufReader::new(io::stdin().as_fd().try_clone_to_owned()?.into()),
             allows_residents: tree.can_count() && shell::node_allows_residents(),
             tree,
+            pinning: Pinning::new(),
             idle: Vec::new(),
             chunk: vec![0; OUTPUT_CHUNK_BYTES],
         })
@@ -49,8 +53,13 @@ impl Server {
 
     fn take_launches(&mut self) -> io::Result<()> {
         wire::send(self.node.get_ref(), &Report::Ready, &[])?;
-        while let Ok(launch) = wire::receive(&mut self.node) {
-            let (end, reusable) = self.run(&launch)?;
+        while let Ok(order) = wire::receive(&mut self.node) {
+            let (Order::Run(launch) | Order::RunPiped(launch)) = &order;
+            self.pinning.pin_self(&launch.cpus);
+            let (end, reusable) = match order {
+                Order::Run(launch) => self.run(&launch)?,
+                Order::RunPiped(launch) => (self.run_piped(&launch)?, false),
+            };
             wire::send(self.node.get_ref(), &Report::Ended { end, reusable }, &[])?;
             if !reusable {
                 break;
@@ -62,7 +71,7 @@ impl Server {
     /// How the launch ended, and whether another may follow.
     fn run(&mut self, launch: &Launch) -> io::Result<(End, bool)> {
         if let Some(resident) = self.send_to_resident(launch) {
-            let (end, answered) = self.attend(resident.pid, &resident.output, Some(&resident))?;
+            let (end, answered) = self.attend(launch, resident.pid, Some(&resident.output), Some(&resident))?;
             let tidy = answered && self.has_no_strays(1);
             let all_gone = tidy || self.kill_all();
             self.drain(&resident.output)?;
@@ -73,46 +82,66 @@ impl Server {
             Ok(started) => started,
             Err(end) => return Ok((end, true)),
         };
-        let (end, _) = self.attend(code, &output, None)?;
+        let (end, _) = self.attend(launch, code, Some(&output), None)?;
         let all_gone = self.has_no_strays(0) || self.kill_all();
         self.drain(&output)?;
         Ok((end, all_gone))
     }
 
+    fn run_piped(&mut self, launch: &Launch) -> io::Result<End> {
+        let ((stdin, requests), (answers, stdout), (output, stderr)) = (io::pipe()?, io::pipe()?, io::pipe()?);
+        wire::send_pipes(self.node.get_ref(), [requests.as_fd(), answers.as_fd(), output.as_fd()])?;
+        drop((requests, answers, output));
+        let end = match spawn_with(launch, [stdin.into(), stdout.into(), stderr.into()]) {
+            Ok(code) => self.attend(launch, code, None, None)?.0,
+            Err(end) => end,
+        };
+        self.kill_all();
+        Ok(end)
+    }
+
     /// If that cannot be done, the launch gets a shell of its own, whose start also tells what is wrong.
     fn send_to_resident(&mut self, launch: &Launch) -> Option<Resident> {
         let command = shell::resident_command(launch).filter(|_| self.allows_residents)?;
-        let resident = match self.idle.iter().position(|resident| resident.environment == launch.environment)
+        let mut resident = match self.idle.iter().position(|resident| resident.environment == launch.environment)
         {
             Some(found) => self.idle.swap_remove(found),
             None => {
                 if self.idle.len() == RESIDENTS_MAX {
                     self.kill_all();
                 }
-                Resident::start(&launch.environment).ok()?
+                Resident::start(launch).ok()?
             }
         };
+        if resident.cpus != launch.cpus {
+            self.pinning.pin(Some(resident.pid), &launch.cpus);
+            resident.cpus.clone_from(&launch.cpus);
+        }
         resident.send(&command).ok().map(|()| resident)
     }
 
-    /// Relays output until `process` ends, the resident shell answers, or the node closes its side. Tells how
-    /// the launch ended, and whether that is the shell's answer.
+    /// Relays output until `process` ends, the resident shell answers, the memory limit is passed, or the node closes
+    /// its side. Tells how the launch ended, and whether that is the shell's answer.
     fn attend(
         &mut self,
+        launch: &Launch,
         process: Pid,
-        output: &PipeReader,
+        mut output: Option<&PipeReader>,
         mut resident: Option<&Resident>,
     ) -> io::Result<(End, bool)> {
         let in_resident = resident.is_some();
-        let mut output_is_open = true;
+        let mut gauge = launch.memory.map(Gauge::new);
         loop {
+            if let Some(end) = gauge.as_mut().and_then(|gauge| gauge.check(self.idle.iter().map(|idle| idle.pid))) {
+                return Ok((end, false));
+            }
             // The alarm stands in for a source that has closed.
             let alarm = self.tree.alarm();
-            let output_fd = if output_is_open { output.as_fd() } else { alarm };
+            let output_fd = output.map_or(alarm, AsFd::as_fd);
             let sources =
                 [self.node.get_ref().as_fd(), alarm, output_fd, resident.map_or(alarm, Resident::answer)];
             let mut polled = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-            match poll(&mut polled, None) {
+            match poll(&mut polled, gauge.as_ref().map(Gauge::pause).as_ref()) {
                 Err(Errno::INTR) => continue,
                 result => result?,
             };
@@ -121,8 +150,8 @@ impl Server {
             if node_closed {
                 return Ok((End::Stopped, false));
             }
-            if has_output && output_is_open {
-                output_is_open = self.relay(output)? > 0;
+            if has_output && let Some(open) = output && self.relay(open)? == 0 {
+                output = None;
             }
             if let Some(status) = resident.take_if(|_| has_answer).and_then(Resident::status) {
                 return Ok((End::Exited(status), true));

@@ -46,7 +46,7 @@ pub fn node_allows_residents() -> bool {
 
 /// What to send a resident shell, if one may run the launch.
 pub fn resident_command(launch: &Launch) -> Option<String> {
-    let (Program::Shell(text), None) = (&launch.program, &launch.overlay) else { return None };
+    let (Program::Shell(text), None) = (&launch.program, &launch.mount) else { return None };
     if TELLTALES.iter().any(|word| text.contains(word))
         || launch.environment.iter().any(|(name, _)| DISTURBING.contains(&name.as_str()))
     {
@@ -82,6 +82,7 @@ fn quote(bytes: &[u8]) -> Option<String> {
 pub struct Resident {
     pub pid: Pid,
     pub environment: Vec<(String, OsString)>,
+    pub cpus: Vec<u32>,
     pub output: PipeReader,
     /// The end of the pipe that all its subshells share.
     writer: PipeWriter,
@@ -89,7 +90,8 @@ pub struct Resident {
 }
 
 impl Resident {
-    pub fn start(environment: &[(String, OsString)]) -> io::Result<Self> {
+    /// This process must be pinned as the launch is.
+    pub fn start(Launch { environment, cpus, .. }: &Launch) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         let (output, writer) = io::pipe()?;
         let child = bash()
@@ -100,7 +102,8 @@ impl Resident {
             .stdout(writer.try_clone()?)
             .stderr(Stdio::null())
             .spawn()?;
-        Ok(Self { pid: Pid::from_child(&child), environment: environment.to_vec(), output, writer, socket })
+        let (environment, cpus) = (environment.clone(), cpus.clone());
+        Ok(Self { pid: Pid::from_child(&child), environment, cpus, output, writer, socket })
     }
 
     pub fn send(&self, command: &str) -> io::Result<()> {

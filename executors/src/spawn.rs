@@ -7,11 +7,17 @@ use std::process::{Command, Stdio};
 
 use rustix::process::Pid;
 
-use crate::overlay::{self, Refusal};
+use crate::mount::{self, Refusal};
 use crate::{End, Launch, Program, shell};
 
 /// The process and the pipe of its output. The caller reaps it.
 pub fn spawn(launch: &Launch) -> Result<(Pid, PipeReader), End> {
+    let pipe = io::pipe().and_then(|(output, writer)| Ok((output, writer.try_clone()?, writer)));
+    let (output, stdout, stderr) = pipe.map_err(|error| End::NotStarted(format!("cannot make a pipe: {error}")))?;
+    Ok((spawn_with(launch, [Stdio::null(), stdout.into(), stderr.into()])?, output))
+}
+
+pub fn spawn_with(launch: &Launch, [stdin, stdout, stderr]: [Stdio; 3]) -> Result<Pid, End> {
     let mut command = match &launch.program {
         Program::Shell(text) => {
             let mut command = shell::bash();
@@ -26,7 +32,6 @@ pub fn spawn(launch: &Launch) -> Result<(Pid, PipeReader), End> {
     };
     let program = Path::new(command.get_program()).to_owned();
     let not_started = |error: io::Error| End::NotStarted(why_not_started(&program, &error));
-    let (output, writer) = io::pipe().map_err(not_started)?;
     command
         .current_dir(&launch.folder)
         .env("PWD", &launch.folder)
@@ -34,16 +39,16 @@ pub fn spawn(launch: &Launch) -> Result<(Pid, PipeReader), End> {
         .envs(launch.variables.iter().cloned())
         // In a group of its own, the code's `kill 0` spares the supervisor.
         .process_group(0)
-        .stdin(Stdio::null())
-        .stdout(writer.try_clone().map_err(not_started)?)
-        .stderr(writer);
-    let arrange = |overlay| overlay::arrange(&mut command, launch.folder.as_ref(), overlay);
-    let refusal = launch.overlay.as_ref().map(arrange).transpose().map_err(not_started)?;
+        .stdin(stdin)
+        .stdout(stdout)
+        .stderr(stderr);
+    let arrange = |wanted| mount::arrange(&mut command, launch.folder.as_ref(), wanted);
+    let refusal = launch.mount.as_ref().map(arrange).transpose().map_err(not_started)?;
     let child = command.spawn();
     drop(command);
     match child {
-        Ok(child) => Ok((Pid::from_child(&child), output)),
-        Err(error) => Err(refusal.and_then(Refusal::reason).map_or(not_started(error), End::NoOverlay)),
+        Ok(child) => Ok(Pid::from_child(&child)),
+        Err(error) => Err(refusal.and_then(Refusal::reason).map_or(not_started(error), End::NoMount)),
     }
 }
 

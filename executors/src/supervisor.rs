@@ -1,14 +1,17 @@
 //! The node's side of a supervisor.
 
+use std::borrow::Cow;
 use std::io::{self, BufReader, Read};
 use std::net::Shutdown;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, RwLock};
 
-use crate::wire::{self, Report};
+use rustix::process::Pid;
+
+use crate::wire::{self, Order, Report};
 use crate::{End, Launch};
 
 /// Shared while a supervisor starts. Until its `exec` it holds a copy of every open file of the node, and a
@@ -67,12 +70,33 @@ impl Supervisor {
     pub fn run(&mut self, launch: &Launch, output: impl FnMut(&[u8])) -> End {
         drop(STARTING.write());
         self.reusable = false;
-        self.converse(launch, output)
-            .unwrap_or_else(|_| End::Lost("the closure's supervisor process died".to_owned()))
+        let sent = wire::send(&*self.socket, &Order::Run(Cow::Borrowed(launch)), &[]);
+        sent.and_then(|()| self.listen(output)).unwrap_or_else(lost)
     }
 
-    fn converse(&mut self, launch: &Launch, mut output: impl FnMut(&[u8])) -> io::Result<End> {
-        wire::send(&*self.socket, launch, &[])?;
+    /// Starts the code, and gives the other ends of its standard input, output and error.
+    pub(crate) fn run_piped(&mut self, launch: &Launch) -> io::Result<[OwnedFd; 3]> {
+        drop(STARTING.write());
+        self.reusable = false;
+        wire::send(&*self.socket, &Order::RunPiped(Cow::Borrowed(launch)), &[])?;
+        wire::receive_pipes(&self.socket)
+    }
+
+    /// Becomes readable when the piped code has ended.
+    pub(crate) fn alarm(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+
+    /// Returns once the piped code's processes are gone.
+    pub(crate) fn await_end(&mut self) -> End {
+        self.listen(|_| {}).unwrap_or_else(lost)
+    }
+
+    pub(crate) fn pid(&self) -> Pid {
+        Pid::from_child(&self.process)
+    }
+
+    fn listen(&mut self, mut output: impl FnMut(&[u8])) -> io::Result<End> {
         let mut bytes = Vec::new();
         loop {
             match wire::receive(&mut self.reports)? {
@@ -89,6 +113,10 @@ impl Supervisor {
             }
         }
     }
+}
+
+fn lost(_: io::Error) -> End {
+    End::Lost("the closure's supervisor process died".to_owned())
 }
 
 impl Drop for Supervisor {

@@ -3,11 +3,13 @@
 //! This process is a subreaper, so every orphan below it becomes its child, whatever its session. It signals
 //! only its own children, whose ids cannot be reused before it reaps them, and their groups.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -16,6 +18,7 @@ use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 /// How long to wait for a process that SIGKILL does not end: one stuck in the kernel, or another user's.
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
 const KILL_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+const CHILDREN: &str = "/proc/thread-self/children";
 
 pub struct Tree {
     /// Readable after a SIGCHLD.
@@ -34,7 +37,7 @@ impl Tree {
         let (alarm, bell) = UnixStream::pair()?;
         alarm.set_nonblocking(true)?;
         signal_hook::low_level::pipe::register(libc::SIGCHLD, bell)?;
-        Ok(Self { alarm, list: File::open("/proc/thread-self/children").ok() })
+        Ok(Self { alarm, list: File::open(CHILDREN).ok() })
     }
 
     /// Becomes readable when [`Tree::reap`] may have something to do.
@@ -72,7 +75,7 @@ impl Tree {
             if Instant::now() > deadline {
                 return false;
             }
-            for child in children() {
+            for child in scan_for_children(process::getpid()) {
                 // Killing the group as well catches a process that forks and exits faster than the scan.
                 if let Ok(group) = process::getpgid(Some(child))
                     && group != process::getpgrp()
@@ -87,15 +90,38 @@ impl Tree {
     }
 }
 
-fn children() -> Vec<Pid> {
-    let me = process::getpid().as_raw_nonzero().get();
+/// The processes below `root`, less those in `spared` and below them.
+pub fn descendants(root: Pid, spared: &[Pid]) -> Vec<Pid> {
+    let children = if Path::new(CHILDREN).exists() { listed_children } else { scan_for_children };
+    let (mut found, mut seen) = (vec![root], HashSet::<Pid>::from_iter(spared.iter().copied()));
+    let mut next = 0;
+    while let Some(&parent) = found.get(next) {
+        found.extend(children(parent).into_iter().filter(|&child| seen.insert(child)));
+        next += 1;
+    }
+    found.split_off(1)
+}
+
+pub fn threads(process: Pid) -> impl Iterator<Item = Pid> {
+    let entries = std::fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten();
+    entries.filter_map(|entry| Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?))
+}
+
+fn listed_children(parent: Pid) -> Vec<Pid> {
+    let list = |thread| std::fs::read_to_string(format!("/proc/{parent}/task/{thread}/children")).ok();
+    let lists: String = threads(parent).filter_map(list).collect();
+    lists.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
+}
+
+fn scan_for_children(parent: Pid) -> Vec<Pid> {
+    let parent = parent.as_raw_nonzero().get();
     let child = |entry: io::Result<std::fs::DirEntry>| {
         let pid: i32 = entry.ok()?.file_name().to_str()?.parse().ok()?;
         let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
         // The line reads `pid (name) state parent …`, and the name may hold any byte.
         let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
         Pid::from_raw(pid)
-            .filter(|_| fields.split_whitespace().nth(1).and_then(|id| id.parse().ok()) == Some(me))
+            .filter(|_| fields.split_whitespace().nth(1).and_then(|id| id.parse().ok()) == Some(parent))
     };
     std::fs::read_dir("/proc").into_iter().flatten().filter_map(child).collect()
 }

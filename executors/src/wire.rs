@@ -1,18 +1,33 @@
 //! The messages between a node and a supervisor. Both ends are the same binary, so they need no version.
 //!
-//! The node sends a [`Launch`](crate::Launch) and then only listens. Closing its side asks for a stop.
+//! The node sends an [`Order`] and then only listens. Closing its side asks for a stop.
 
-use std::io::{self, Read, Write};
+use std::borrow::Cow;
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+    recvmsg, sendmsg,
+};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::End;
+use crate::{End, Launch};
 
 /// The argument that turns the binary into a supervisor.
 pub const ARGUMENT: &str = "--supervise-closures";
 
 const MESSAGE_BYTES_MAX: usize = 1 << 30;
+
+#[derive(Serialize, Deserialize)]
+pub enum Order<'a> {
+    Run(Cow<'a, Launch>),
+    /// The supervisor first sends the node its ends of three pipes, which are the code's standard streams.
+    RunPiped(Cow<'a, Launch>),
+}
 
 #[derive(Serialize, Deserialize)]
 pub enum Report {
@@ -37,4 +52,24 @@ pub fn send(mut writer: impl Write, message: &impl Serialize, payload: &[u8]) ->
 
 pub fn receive<T: DeserializeOwned>(reader: &mut impl Read) -> io::Result<T> {
     bincode::serde::decode_from_std_read(reader, config()).map_err(io::Error::other)
+}
+
+pub fn send_pipes(socket: &UnixStream, pipes: [BorrowedFd; 3]) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&pipes));
+    Ok(sendmsg(socket, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL).map(drop)?)
+}
+
+pub fn receive_pipes(socket: &UnixStream) -> io::Result<[OwnedFd; 3]> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    rustix::io::retry_on_intr(|| {
+        recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)
+    })?;
+    let pipes = match control.drain().next() {
+        Some(RecvAncillaryMessage::ScmRights(pipes)) => pipes.collect(),
+        _ => Vec::new(),
+    };
+    pipes.try_into().map_err(|_| io::Error::other("its pipes did not arrive; too many files may be open"))
 }

@@ -1,8 +1,8 @@
-//! Mounts an overlay file system on the code's folder, in a mount namespace that only the code lives in.
+//! Keeps code from changing stored blocks, by a mount in a namespace that only the code lives in. The mount goes away
+//! with the code's last process.
 //!
-//! Writing to a shown file, even as root, changes a private copy. Unlike a read-only bind mount, a shown file
-//! can still be renamed, linked or removed, and one mount serves any number of files. The mount goes away with
-//! the code's last process.
+//! Under an overlay, writing to a shown file, even as root, changes a private copy, and the file can still be
+//! renamed, linked or removed. The files below an overlay may not come and go, so a worker has a read-only mount.
 
 use std::ffi::CString;
 use std::io::{self, PipeReader, Read, Write};
@@ -10,11 +10,11 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind, mount_change, mount_remount};
 use rustix::process::{getegid, geteuid};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
-use crate::Overlay;
+use crate::{Mount, Overlay};
 
 /// Without `volatile`, unmounting flushes the whole disk. The others make what the code renames a whole file or
 /// folder in its own folder, not a reference that only the overlay can read.
@@ -32,12 +32,12 @@ impl Refusal {
     }
 }
 
-/// Makes `command` mount the overlay on `folder` before it starts. This process must have one thread.
-pub fn arrange(command: &mut Command, folder: &Path, overlay: &Overlay) -> io::Result<Refusal> {
+/// Makes `command` mount before it starts in `folder`. This process must have one thread.
+pub fn arrange(command: &mut Command, folder: &Path, wanted: &Mount) -> io::Result<Refusal> {
     let (reader, mut writer) = io::pipe()?;
-    let (folder, overlay) = (PathBuf::from(folder), overlay.clone());
+    let (folder, wanted) = (PathBuf::from(folder), wanted.clone());
     let before_exec = move || {
-        enter(&folder, &overlay).inspect_err(|error| {
+        enter(&folder, &wanted).inspect_err(|error| {
             let _ = write!(writer, "{error}");
         })
     };
@@ -46,7 +46,7 @@ pub fn arrange(command: &mut Command, folder: &Path, overlay: &Overlay) -> io::R
     Ok(Refusal(reader))
 }
 
-fn enter(folder: &Path, overlay: &Overlay) -> io::Result<()> {
+fn enter(folder: &Path, wanted: &Mount) -> io::Result<()> {
     // SAFETY: neither call unshares the table of file descriptors.
     let privileged = unsafe { unshare_unsafe(UnshareFlags::NEWNS) }.is_ok();
     if !privileged {
@@ -59,7 +59,21 @@ fn enter(folder: &Path, overlay: &Overlay) -> io::Result<()> {
     }
     // Mounts that the host makes later, as an automounter does, still arrive; ours never leaves.
     mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
+    match wanted {
+        Mount::Overlay(overlay) => lay_over(folder, overlay, privileged),
+        Mount::ReadOnly(path) => protect(path.as_ref()),
+    }
+}
 
+fn protect(folder: &Path) -> io::Result<()> {
+    // In a user namespace a mount may not lose these.
+    let locked = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+    let kept = MountFlags::from_bits_retain(rustix::fs::statvfs(folder)?.f_flag.bits() as u32) & locked;
+    mount_bind(folder, folder)?;
+    Ok(mount_remount(folder, MountFlags::BIND | MountFlags::RDONLY | kept, "")?)
+}
+
+fn lay_over(folder: &Path, overlay: &Overlay, privileged: bool) -> io::Result<()> {
     // Relative names keep the node's folder, which may hold a comma, out of the options.
     std::env::set_current_dir(folder)?;
     let Overlay { shown, scratch } = overlay;

@@ -1,0 +1,21 @@
+//! The worker for `python` code. It needs only the standard library of Python 3.8 or later.
+
+use std::io;
+use std::path::Path;
+
+const MAIN: &str = "ride_worker.py";
+const MODULES: [(&str, &str); 5] = [
+    (MAIN, include_str!("ride_worker.py")),
+    ("ride_annotations.py", include_str!("ride_annotations.py")),
+    ("ride_inputs.py", include_str!("ride_inputs.py")),
+    ("ride_modules.py", include_str!("ride_modules.py")),
+    ("ride_results.py", include_str!("ride_results.py")),
+];
+
+/// Makes a folder with the worker, and gives the arguments that make an interpreter run it.
+pub fn install(folder: &Path) -> io::Result<[String; 2]> {
+    std::fs::create_dir(folder)?;
+    MODULES.iter().try_for_each(|(name, text)| std::fs::write(folder.join(name), text))?;
+    // `-u` unbuffers C's streams too, so output is in the right log even after a crash.
+    Ok(["-uB".to_owned(), folder.join(MAIN).display().to_string()])
+}

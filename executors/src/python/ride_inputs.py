@@ -1,0 +1,207 @@
+"""Turns blocks, variables and params into what a function's annotations ask for."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import io
+import mmap
+import os
+from binascii import a2b_base64
+from collections.abc import Callable
+from typing import Any
+
+from ride_annotations import Misuse, Shape
+from ride_results import scratch_path
+
+# A smaller file is quicker to read than to map, and then holds no descriptor.
+MAPPED_BYTES_MIN = 64 << 10
+# A gather with more entries could use up the usual limit on descriptors.
+FEW_ENTRIES = 256
+BOM = b"\xef\xbb\xbf"
+
+
+def to_bytes(block: Any) -> bytes:
+    if type(block) is str:
+        return a2b_base64(block)
+    with open(path_of_file(block), "rb") as file:
+        return file.read()
+
+
+def to_memoryview(block: Any) -> memoryview:
+    if type(block) is str or block["size"] < MAPPED_BYTES_MIN:
+        return memoryview(to_bytes(block))
+    with open(path_of_file(block), "rb") as file:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def to_default(block: Any) -> Any:
+    return to_path(block) if type(block) is dict and block["folder"] else to_memoryview(block)
+
+
+def to_str(block: Any) -> str:
+    data = to_bytes(block)
+    return (data[3:] if data.startswith(BOM) else data).decode()
+
+
+def to_int(block: Any) -> int:
+    try:
+        return int(a2b_base64(block))
+    except (TypeError, ValueError):
+        return int(to_str(block))
+
+
+def to_bool(block: Any) -> bool:
+    return truth(to_str(block))
+
+
+def to_path(block: Any) -> Any:
+    from pathlib import Path
+
+    if type(block) is not str:
+        return Path(block["path"])
+    path = Path(scratch_path())
+    path.write_bytes(a2b_base64(block))
+    path.chmod(0o444)
+    return path
+
+
+def to_array(block: Any) -> Any:
+    numpy = importlib.import_module("numpy")
+    if type(block) is str:
+        source: Any = io.BytesIO(a2b_base64(block))
+        magic = source.getvalue()[:6]
+    else:
+        source = path_of_file(block)
+        with open(source, "rb") as file:
+            magic = file.read(6)
+    if magic != b"\x93NUMPY":
+        raise ValueError("it is not in the .npy format")
+    array = numpy.asarray(numpy.load(source, mmap_mode=None if type(block) is str else "r"))
+    array.flags.writeable = False
+    return array
+
+
+def path_of_file(block: dict[str, Any]) -> str:
+    if block["folder"]:
+        raise ValueError("it is a folder, which only a Path can stand for")
+    return str(block["path"])
+
+
+def truth(value: int | str) -> bool:
+    word = str(value).strip().lower()
+    return word == "true" if word in ("true", "false") else int(word) != 0
+
+
+READERS: dict[str, Callable[[Any], Any]] = {
+    "": to_default,
+    "memoryview": to_memoryview,
+    "bytes": to_bytes,
+    "bytearray": lambda block: bytearray(to_bytes(block)),
+    "str": to_str,
+    "int": to_int,
+    "float": lambda block: float(to_str(block)),
+    "bool": to_bool,
+    "Path": to_path,
+    "ndarray": to_array,
+}
+
+
+def decoder(shape: Shape, local: str, parameter: str) -> Callable[[Any], Any]:
+    """Gives what decodes one input, which may be a gather."""
+    is_many = shape.name in ("list", "tuple", "dict")
+    item = shape.argument(1 if shape.name == "dict" else 0) if is_many else shape
+    read = READERS.get(item.name)
+    if read is None:
+        raise Misuse(
+            f"the input {local} cannot be decoded as {item.name}, the annotation of `{parameter}`; use "
+            "memoryview, bytes, str, int, float, bool, Path or numpy.ndarray, "
+            "or for a gather a list or dict of one"
+        )
+
+    def unreadable(name: str, error: Exception) -> Misuse:
+        return Misuse(f"cannot read the input {name} as {item.name or 'memoryview'}: {str(error)[:300]}")
+
+    def decode(block: Any) -> Any:
+        if type(block) is list:
+            return gather(block)
+        if is_many:
+            raise Misuse(f"`{parameter}` is annotated as a {shape.name}, but the input {local} is no gather")
+        try:
+            return read(block)
+        except (ValueError, OSError, ImportError) as error:
+            raise unreadable(local, error) from None
+
+    def gather(entries: list[dict[str, Any]]) -> Any:
+        if shape.name and not is_many:
+            raise Misuse(f"the input {local} is a gather, so annotate `{parameter}` as list[{shape.name}]")
+        if len(entries) > FEW_ENTRIES:
+            allow_all_descriptors()
+        values = []
+        for entry in entries:
+            try:
+                values.append(read(entry["block"]))
+            except (ValueError, OSError, ImportError) as error:
+                raise unreadable(f"{local}/{dotted(entry['segments'])}", error) from None
+        if shape.name != "dict":
+            return tuple(values) if shape.name == "tuple" else values
+        key = dotted if shape.argument(0).name == "str" else natural_key
+        return {key(entry["segments"]): value for entry, value in zip(entries, values)}
+
+    return decode
+
+
+def dotted(segments: list[int | str]) -> Any:
+    return ".".join(map(str, segments))
+
+
+def natural_key(segments: list[int | str]) -> Any:
+    return segments[0] if len(segments) == 1 else tuple(segments)
+
+
+def allow_all_descriptors() -> None:
+    import resource
+
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def as_text(value: Any) -> str:
+    return ",".join(map(str, value)) if type(value) is list else str(value)
+
+
+def as_path(value: Any) -> os.PathLike[str]:
+    from pathlib import Path
+
+    return Path(as_text(value))
+
+
+CONVERTERS: dict[str, Callable[[Any], Any]] = {
+    "int": int,
+    "float": float,
+    "str": as_text,
+    "bool": truth,
+    "Path": as_path,
+}
+
+
+def converter(shape: Shape, name: str) -> Callable[[Any], Any] | None:
+    """Gives what converts a variable or param, unless it is passed as it is."""
+    is_many = shape.name in ("list", "tuple")
+    item = shape.argument(0) if is_many else shape
+    one = CONVERTERS.get(item.name)
+    if one is None and not is_many:
+        # A param's list is shared by all closures, and a function may change its own.
+        return None if name.islower() else lambda value: list(value) if type(value) is list else value
+
+    def convert(value: Any) -> Any:
+        try:
+            if one and not is_many:
+                return one(value)
+            parts = value if type(value) is list else value.split(",") if type(value) is str else [value]
+            return (tuple if shape.name == "tuple" else list)(map(one, parts) if one else parts)
+        except (TypeError, ValueError):
+            raise Misuse(f"`{name}` is annotated as {item.name}, but is {value!r}") from None
+
+    return convert

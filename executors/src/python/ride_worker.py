@@ -1,0 +1,231 @@
+"""Calls users' functions for a RiDE node, by the protocol of docs/executors.md.
+
+What runs for each closure is kept short: four system calls, and no import or look at a signature.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable
+from time import monotonic_ns
+from typing import Any
+
+import ride_inputs
+import ride_modules
+import ride_results
+from ride_annotations import Misuse, shape_of
+
+# The time of the worker's folders while they are empty. Any change in one moves it.
+UNTOUCHED = 1_000_000_086
+
+
+def environment_setter() -> Callable[[bytes], object]:
+    """Gives what sets `NAME=VALUE` for C code and child processes, for as long as those bytes live."""
+    try:
+        import ctypes
+
+        return ctypes.PyDLL(None).putenv
+    except (ImportError, OSError, AttributeError):
+        # Second best, since the C library keeps every value that it was ever given in this way.
+        return lambda entry: os.putenv(*entry.split(b"=", 1))
+
+
+class Environment:
+    """The params and variables of the code that is running, as environment variables."""
+
+    def __init__(self) -> None:
+        self.put = environment_setter()
+        self.mirror: dict[bytes, bytes] = vars(os.environ)["_data"]
+        self.entries: dict[bytes, bytes] = {}
+        self.hidden: dict[bytes, bytes | None] = {}
+        self.names: list[bytes] = []
+
+    def enter(self, code: dict[str, Any]) -> None:
+        for name, value in self.hidden.items():
+            if value is None:
+                os.unsetenv(name)
+                self.mirror.pop(name, None)
+            else:
+                os.environb[name] = value
+        self.names = [name.encode() for name in code["variables"]]
+        params = {name.encode(): ride_inputs.as_text(value) for name, value in code["params"].items()}
+        self.hidden = {name: self.mirror.get(name) for name in (*self.names, *params)}
+        for name, text in params.items():
+            if "\0" not in text:
+                os.environb[name] = text.encode()
+
+    def bind(self, values: list[int | str]) -> None:
+        for name, value in zip(self.names, values):
+            self.mirror[name] = text = str(value).encode()
+            entry = name + b"=" + text
+            self.put(entry)
+            self.entries[name] = entry
+
+
+def prepare(code: dict[str, Any]) -> Callable[[dict[str, Any]], bytes]:
+    """Gives what runs a closure of the code, and returns the JSON of its results."""
+    function = ride_modules.function_of(code)
+    inputs, variables, params = code["inputs"], code["variables"], code["params"]
+    try:
+        signature = inspect.signature(function)
+    except ValueError:
+        # Some built-in functions have none.
+        signature = inspect.signature(lambda *inputs: None)
+    scope = getattr(inspect.unwrap(function), "__globals__", None) or vars(ride_modules.main_module(code))
+
+    every = list(signature.parameters.values())
+    takers = [each for each in every if each.kind <= each.POSITIONAL_OR_KEYWORD][: len(inputs)]
+    named = [each for each in every if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+    named = [each for each in named if each not in takers and (each.name in variables or each.name in params)]
+    try:
+        signature.bind(*inputs, **{each.name: None for each in named})
+    except TypeError as error:
+        raise Misuse(
+            f"{code['entry']}({', '.join(signature.parameters)}) cannot be called: {error}. "
+            f"It gets its inputs ({', '.join(inputs) or 'none'}) by position, and after them "
+            f"the variables and params that it names ({', '.join([*variables, *params]) or 'none'})"
+        ) from None
+    takers += [each for each in every if each.kind == each.VAR_POSITIONAL] * (len(inputs) - len(takers))
+
+    decoders = [
+        ride_inputs.decoder(shape_of(taker.annotation, scope), local, taker.name)
+        for taker, local in zip(takers, inputs)
+    ]
+    keywords = [
+        (
+            each.name,
+            variables.index(each.name) if each.name in variables else None,
+            ride_inputs.converter(shape_of(each.annotation, scope), each.name),
+        )
+        for each in named
+    ]
+    encode = ride_results.encoder(code["results"])
+
+    def call(closure: dict[str, Any]) -> bytes:
+        arguments = []
+        if decoders:
+            for decode, block in zip(decoders, closure["inputs"]):
+                arguments.append(decode(block))
+        options = {}
+        for name, position, convert in keywords:
+            value = params[name] if position is None else closure["variables"][position]
+            options[name] = convert(value) if convert else value
+        try:
+            return encode(function(*arguments, **options))
+        except SystemExit as error:
+            if error.code not in (None, 0):
+                raise
+            return encode(None)
+
+    return call
+
+
+class Worker:
+    def __init__(self) -> None:
+        self.requests = os.fdopen(os.dup(0), "rb", 1 << 16)
+        self.answers = os.dup(1)
+        self.log = os.dup(2)
+        self.nothing = os.open(os.devnull, os.O_RDWR)
+        os.dup2(self.nothing, 0)
+        os.dup2(2, 1)
+        os.register_at_fork(after_in_child=self.leave)
+        self.open_streams()
+
+        self.folder = os.getcwd()
+        self.scratch = os.open(ride_results.SCRATCH, os.O_RDONLY)
+        self.is_tidy = False
+        self.environment = Environment()
+        self.code: dict[str, Any] = {}
+        self.call: Callable[[dict[str, Any]], bytes] | None = None
+        self.calls: dict[str, Callable[[dict[str, Any]], bytes]] = {}
+
+    def leave(self) -> None:
+        """Keeps a forked child that returns from the function from speaking for the worker."""
+        for descriptor in (self.requests.fileno(), self.answers, self.log):
+            os.dup2(self.nothing, descriptor, inheritable=False)
+
+    def open_streams(self) -> None:
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+        os.dup2(self.log, 1)
+        os.dup2(self.log, 2)
+        sys.stdout = self.stdout = ride_modules.text_stream(1)
+        sys.stderr = self.stderr = ride_modules.text_stream(2)
+
+    def serve(self) -> None:
+        self.say(b'{"protocol":1}\n')
+        parse = json.JSONDecoder().raw_decode
+        for line in self.requests:
+            request = parse(line.decode())[0]
+            if "code" in request:
+                self.code = request["code"]
+                self.call = self.calls.get(repr(self.code))
+                self.environment.enter(self.code)
+            if not self.is_tidy:
+                self.tidy()
+            self.run(request["closures"], request["until"], request["mark"].encode())
+
+    def tidy(self) -> None:
+        """Returns to the folders, which the node has emptied and may have made anew."""
+        os.chdir(self.folder)
+        os.close(self.scratch)
+        self.scratch = os.open(ride_results.SCRATCH, os.O_RDONLY)
+        os.utime(".", (UNTOUCHED, UNTOUCHED))
+        os.utime(self.scratch, (UNTOUCHED, UNTOUCHED))
+        self.is_tidy = True
+
+    def run(self, closures: list[dict[str, Any]], until: int, mark: bytes) -> None:
+        bind, call, stat, write = self.environment.bind, self.call, os.stat, os.write
+        is_first = True
+        for closure in closures:
+            began = monotonic_ns()
+            if is_first:
+                is_first = False
+            elif began < until:
+                write(self.log, mark)
+            else:
+                self.say(b'{"late":true}\n')
+                return
+            try:
+                if call is None:
+                    call = self.call = self.calls[repr(self.code)] = prepare(self.code)
+                    began = monotonic_ns()
+                bind(closure["variables"])
+                results = call(closure)
+            except BaseException as error:
+                self.fail(error, monotonic_ns() - began)
+                return
+            if sys.stdout is not self.stdout or sys.stderr is not self.stderr or self.stdout.closed:
+                self.open_streams()
+            here = stat(".")
+            if (
+                here.st_mtime != UNTOUCHED
+                or not here.st_nlink
+                or stat(self.scratch).st_mtime != UNTOUCHED
+            ):
+                self.is_tidy = False
+                self.say(b'{"results":[%b],"nanos":%d}\n' % (results, monotonic_ns() - began))
+                return
+            self.say(b'{"results":[%b],"nanos":%d,"clean":true}\n' % (results, monotonic_ns() - began))
+
+    def fail(self, error: BaseException, nanos: int) -> None:
+        self.is_tidy = False
+        self.open_streams()
+        cause = ride_modules.report(error).encode(errors="backslashreplace").decode()
+        self.say(json.dumps({"error": cause, "nanos": nanos}).encode() + b"\n")
+
+    def say(self, line: bytes) -> None:
+        written = os.write(self.answers, line)
+        while written < len(line):
+            written += os.write(self.answers, memoryview(line)[written:])
+
+
+if __name__ == "__main__":
+    if hasattr(sys, "set_int_max_str_digits"):
+        sys.set_int_max_str_digits(0)
+    Worker().serve()

@@ -62,7 +62,10 @@ pub enum End {
     Signalled(i32),
     Stopped,
     /// It was stopped when it had `used` bytes.
-    OverMemory { limit: u64, used: u64 },
+    OverMemory {
+        limit: u64,
+        used: u64,
+    },
     /// The code could not be started, for this reason.
     NotStarted(String),
     /// The code was not started, because the kernel refused its [`Mount`] for this reason.

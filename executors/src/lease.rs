@@ -13,5 +13,9 @@ pub fn may_be_open_for_writing(path: &Path) -> bool {
     let fd = file.as_raw_fd();
     // SAFETY: these calls take only integers. Should the lease be broken before the file is closed, the signal is
     // one that is ignored by default, and not SIGIO, which would end the node.
-    unsafe { libc::fcntl(fd, F_SETSIG, libc::SIGURG) < 0 || libc::fcntl(fd, libc::F_SETLEASE, libc::F_RDLCK) < 0 || libc::fcntl(fd, libc::F_SETLEASE, libc::F_UNLCK) < 0 }
+    unsafe {
+        libc::fcntl(fd, F_SETSIG, libc::SIGURG) < 0
+            || libc::fcntl(fd, libc::F_SETLEASE, libc::F_RDLCK) < 0
+            || libc::fcntl(fd, libc::F_SETLEASE, libc::F_UNLCK) < 0
+    }
 }

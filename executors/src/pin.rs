@@ -25,7 +25,10 @@ impl Pinning {
     /// If none of the CPUs can be had, as when they have gone offline, the thread gets all of the node's.
     pub fn pin(&self, thread: Option<Pid>, cpus: &[u32]) {
         let mut set = CpuSet::new();
-        cpus.iter().map(|&cpu| cpu as usize).filter(|&cpu| cpu < CpuSet::MAX_CPU).for_each(|cpu| set.set(cpu));
+        cpus.iter()
+            .map(|&cpu| cpu as usize)
+            .filter(|&cpu| cpu < CpuSet::MAX_CPU)
+            .for_each(|cpu| set.set(cpu));
         if sched_setaffinity(thread, &set).is_err()
             && let Some(all) = &self.all
         {

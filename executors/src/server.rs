@@ -71,7 +71,8 @@ impl Server {
     /// How the launch ended, and whether another may follow.
     fn run(&mut self, launch: &Launch) -> io::Result<(End, bool)> {
         if let Some(resident) = self.send_to_resident(launch) {
-            let (end, answered) = self.attend(launch, resident.pid, Some(&resident.output), Some(&resident))?;
+            let (end, answered) =
+                self.attend(launch, resident.pid, Some(&resident.output), Some(&resident))?;
             let tidy = answered && self.has_no_strays(1);
             let all_gone = tidy || self.kill_all();
             self.drain(&resident.output)?;
@@ -89,7 +90,8 @@ impl Server {
     }
 
     fn run_piped(&mut self, launch: &Launch) -> io::Result<End> {
-        let ((stdin, requests), (answers, stdout), (output, stderr)) = (io::pipe()?, io::pipe()?, io::pipe()?);
+        let ((stdin, requests), (answers, stdout), (output, stderr)) =
+            (io::pipe()?, io::pipe()?, io::pipe()?);
         wire::send_pipes(self.node.get_ref(), [requests.as_fd(), answers.as_fd(), output.as_fd()])?;
         drop((requests, answers, output));
         let end = match spawn_with(launch, [stdin.into(), stdout.into(), stderr.into()]) {
@@ -103,16 +105,16 @@ impl Server {
     /// If that cannot be done, the launch gets a shell of its own, whose start also tells what is wrong.
     fn send_to_resident(&mut self, launch: &Launch) -> Option<Resident> {
         let command = shell::resident_command(launch).filter(|_| self.allows_residents)?;
-        let mut resident = match self.idle.iter().position(|resident| resident.environment == launch.environment)
-        {
-            Some(found) => self.idle.swap_remove(found),
-            None => {
-                if self.idle.len() == RESIDENTS_MAX {
-                    self.kill_all();
+        let mut resident =
+            match self.idle.iter().position(|resident| resident.environment == launch.environment) {
+                Some(found) => self.idle.swap_remove(found),
+                None => {
+                    if self.idle.len() == RESIDENTS_MAX {
+                        self.kill_all();
+                    }
+                    Resident::start(launch).ok()?
                 }
-                Resident::start(launch).ok()?
-            }
-        };
+            };
         if resident.cpus != launch.cpus {
             self.pinning.pin(Some(resident.pid), &launch.cpus);
             resident.cpus.clone_from(&launch.cpus);
@@ -132,7 +134,9 @@ impl Server {
         let in_resident = resident.is_some();
         let mut gauge = launch.memory.map(Gauge::new);
         loop {
-            if let Some(end) = gauge.as_mut().and_then(|gauge| gauge.check(self.idle.iter().map(|idle| idle.pid))) {
+            if let Some(end) =
+                gauge.as_mut().and_then(|gauge| gauge.check(self.idle.iter().map(|idle| idle.pid)))
+            {
                 return Ok((end, false));
             }
             // The alarm stands in for a source that has closed.
@@ -150,7 +154,10 @@ impl Server {
             if node_closed {
                 return Ok((End::Stopped, false));
             }
-            if has_output && let Some(open) = output && self.relay(open)? == 0 {
+            if has_output
+                && let Some(open) = output
+                && self.relay(open)? == 0
+            {
                 output = None;
             }
             if let Some(status) = resident.take_if(|_| has_answer).and_then(Resident::status) {

@@ -13,7 +13,8 @@ use crate::{End, Launch, Program, shell};
 /// The process and the pipe of its output. The caller reaps it.
 pub fn spawn(launch: &Launch) -> Result<(Pid, PipeReader), End> {
     let pipe = io::pipe().and_then(|(output, writer)| Ok((output, writer.try_clone()?, writer)));
-    let (output, stdout, stderr) = pipe.map_err(|error| End::NotStarted(format!("cannot make a pipe: {error}")))?;
+    let (output, stdout, stderr) =
+        pipe.map_err(|error| End::NotStarted(format!("cannot make a pipe: {error}")))?;
     Ok((spawn_with(launch, [Stdio::null(), stdout.into(), stderr.into()])?, output))
 }
 

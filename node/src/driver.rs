@@ -18,7 +18,7 @@ use crate::catalog::Catalog;
 use crate::console;
 use crate::folder::Folder;
 use crate::janitor::Janitor;
-use crate::local::Runner;
+use crate::local::{Finished, Runner};
 use crate::net::{LinkEvent, LinkNews, Links, frame};
 
 /// A flood of events must not put off the flush, which sends the heartbeats.
@@ -36,6 +36,7 @@ pub type Report = Arc<dyn Fn(Event) + Send + Sync>;
 
 pub enum Mail {
     Event(Event),
+    Finished(Vec<Finished>),
     Link(LinkEvent),
     Request(Request, oneshot::Sender<Reply>),
 }
@@ -120,6 +121,11 @@ impl Driver {
         for mail in first.into_iter().chain(mail.try_iter()).take(MAIL_PER_FLUSH_MAX) {
             match mail {
                 Mail::Event(event) => self.handle(event),
+                Mail::Finished(batch) => {
+                    for Finished { attempt, outcome, ran } in batch {
+                        self.handle(Event::Finished { attempt, outcome, ran });
+                    }
+                }
                 Mail::Link(event) => self.take_link_event(event),
                 Mail::Request(request, reply) => {
                     self.last_request += 1;
@@ -190,7 +196,7 @@ impl Driver {
                 self.gone |= now == Standing::Gone;
                 standing.send_replace(Some(now));
             }
-            Effect::Start(tasks) => tasks.into_iter().for_each(|task| runner.start(Box::new(task))),
+            Effect::Start(tasks) => runner.start(tasks),
             Effect::Stop(attempt) => runner.stop(attempt),
             Effect::Fetch(stored) => drop(runtime.spawn(services.clone().fetch(stored))),
             Effect::Free(block) => services.store.free(block),

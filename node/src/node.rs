@@ -133,10 +133,9 @@ impl Opened {
         let books = Books::start(dir, &inherit, store.clone(), report.clone())?;
         // An embedded node lives for one run, which is seldom searched.
         let catalog = Catalog::start(dir, network.is_some(), report.clone())?;
-        let janitor = Janitor::start(dir, logs.clone(), report.clone())?;
-        let finished = move |attempt, outcome| {
-            report(Event::Finished { attempt, outcome, ran: std::time::Duration::ZERO })
-        };
+        let janitor = Janitor::start(dir, logs.clone(), report)?;
+        let outcomes = mailbox.clone();
+        let finished = move |batch| drop(outcomes.send(Mail::Finished(batch)));
         let runner = Runner::new(dir, &me, equipment, store.clone(), logs.clone(), finished)?;
 
         let (links, peers) = network.unzip();

@@ -50,6 +50,8 @@ def function_of(code: dict[str, Any]) -> Callable[..., Any]:
 def main_module(code: dict[str, Any]) -> ModuleType:
     survey(code["folder"])
     path = os.path.join(folder, code["file"])
+    if "/" in code["file"]:
+        return module_in_folder(code["file"])
     name = module_name(code["file"]).replace(".", "_")
     if name in shadowing or getattr(sys.modules.get(name), "__file__", path) != path:
         name = f"{PACKAGE}.{name}"
@@ -66,6 +68,20 @@ def main_module(code: dict[str, Any]) -> ModuleType:
     return sys.modules[name]
 
 
+def module_in_folder(file: str) -> ModuleType:
+    """Imports a file of a `use`d folder as a part of that, so that relative imports work."""
+    name, top = module_name(file).replace("/", "."), file.partition("/")[0]
+    if os.path.exists(os.path.join(folder, top, "__init__.py")) and top not in shadowing:
+        return importlib.import_module(name)
+    add_to_path(os.path.join(folder, os.path.dirname(file)))
+    return importlib.import_module(f"{PACKAGE}.{name}")
+
+
+def add_to_path(path: str) -> None:
+    if path not in sys.path:
+        sys.path.insert(sys.path.index(folder) + 1 if folder in sys.path else len(standard_path()), path)
+
+
 def module_name(file: str) -> str:
     return file[:-3] if file.endswith(".py") else file
 
@@ -77,13 +93,13 @@ def survey(code_folder: str) -> None:
         folder = code_folder
         package = sys.modules[PACKAGE] = ModuleType(PACKAGE)
         package.__path__ = [folder]
-        sys.path.insert(len(standard_path()), folder)
+        add_to_path(folder)
     for file in sorted(set(os.listdir(folder)) - seen):
         seen.add(file)
         path, name = os.path.join(folder, file), module_name(file)
         is_package = os.path.exists(os.path.join(path, "__init__.py"))
         if os.path.isdir(path) and not is_package:
-            sys.path.append(path)
+            add_to_path(path)
         elif (is_package or name != file) and is_taken(name):
             shadowing.add(name)
             builtins.__import__ = import_for_users

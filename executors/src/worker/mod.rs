@@ -163,7 +163,10 @@ impl Worker {
     /// Whether it can take another request, as far as is known.
     pub fn is_ready(&self) -> bool {
         let (line, written) = &self.request;
-        self.end.is_none() && !self.owes_an_answer() && *written == line.len() && self.answers.left().is_empty()
+        self.end.is_none()
+            && !self.owes_an_answer()
+            && *written == line.len()
+            && self.answers.left().is_empty()
     }
 
     /// After its end: whether it had begun the first closure that it did not answer.

@@ -24,7 +24,13 @@ pub struct Stream {
 
 impl Stream {
     pub fn new(pipe: OwnedFd) -> Self {
-        Self { pipe: Some(pipe.into()), chunk: vec![0; CHUNK_BYTES].into(), bytes: Vec::new(), taken: 0, searched: 0 }
+        Self {
+            pipe: Some(pipe.into()),
+            chunk: vec![0; CHUNK_BYTES].into(),
+            bytes: Vec::new(),
+            taken: 0,
+            searched: 0,
+        }
     }
 
     /// `None` once it has closed.

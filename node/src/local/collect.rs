@@ -1,7 +1,7 @@
 //! Turns what the code left in its folder into blocks: all of them, or none.
 //!
 //! The folder stays as it is, so that it can be kept after a failure. A file enters the store as a hard link only
-//! if nothing outside the folder and the store can reach it; any other is copied.
+//! if nothing outside the folder and the store can reach it, by a name or a descriptor; any other is copied.
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
@@ -11,7 +11,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use ride_closure::Output;
-use ride_site::{Block, BlockId, INLINE_BYTES_MAX, Made, Task};
+use ride_executors::may_be_open_for_writing;
+use ride_site::{Block, BlockId, INLINE_BYTES_MAX, Kind, Made, Task};
 
 use super::digest::{file_kind, summarise};
 use super::files::{self, Content, Context, invalid, is_executable};
@@ -21,21 +22,27 @@ use super::workspace::Workspace;
 /// `paths` are the results' within the workspace's folder. No process of the code may be left.
 pub fn collect(task: &Task, workspace: &Workspace, paths: &[String], store: &Store) -> io::Result<Vec<Made>> {
     let (published, labels) = (workspace.publish.read()?, workspace.labels.read()?);
-    let (folder, has_published) = (workspace.folder(), published.is_some());
-    let mut collector =
-        Collector { task, folder, store, has_published, made: Vec::new(), input_files: OnceCell::new() };
+    let folder = workspace.folder();
+    let mut collector = Collector::new(task, folder, store, Writers::Gone, published.is_some());
     let results = task.plan.rules[task.rule].results.iter().zip(paths);
-    let made: io::Result<Vec<_>> = results.map(|(result, path)| collector.result(result, path)).collect();
-    let mut made = made.inspect_err(|_| collector.made.iter().for_each(|&id| store.free(id)))?;
-    made.extend(published.map(Made::Published).into_iter().chain(labels.map(Made::Labels)));
-    Ok(made)
+    let made = results.map(|(result, path)| collector.result(result, path)).collect();
+    collector.finish(made, published, labels)
 }
 
-struct Collector<'a> {
+/// The processes that wrote a closure's files.
+#[derive(PartialEq)]
+pub enum Writers {
+    Gone,
+    /// A worker lives on, and may still have a file open.
+    MayRemain,
+}
+
+pub struct Collector<'a> {
     task: &'a Task,
     /// A canonical path.
     folder: &'a Path,
     store: &'a Store,
+    writers: Writers,
     /// If so a result may have been handed on, which only the site can tell.
     has_published: bool,
     made: Vec<BlockId>,
@@ -43,24 +50,52 @@ struct Collector<'a> {
     input_files: OnceCell<HashSet<(u64, u64)>>,
 }
 
-impl Collector<'_> {
+impl<'a> Collector<'a> {
+    pub fn new(
+        task: &'a Task,
+        folder: &'a Path,
+        store: &'a Store,
+        writers: Writers,
+        has_published: bool,
+    ) -> Self {
+        Self { task, folder, store, writers, has_published, made: Vec::new(), input_files: OnceCell::new() }
+    }
+
+    /// After an error it frees the blocks that it has made.
+    pub fn finish(
+        self,
+        made: io::Result<Vec<Made>>,
+        published: Option<String>,
+        labels: Option<String>,
+    ) -> io::Result<Vec<Made>> {
+        let mut made = made.inspect_err(|_| self.made.iter().for_each(|&id| self.store.free(id)))?;
+        made.extend(published.map(Made::Published).into_iter().chain(labels.map(Made::Labels)));
+        Ok(made)
+    }
+
     fn result(&mut self, result: &Output, local: &str) -> io::Result<Made> {
         let path = self.folder.join(local);
-        let unusable = || format!("cannot store the result {local}");
-        let metadata = match fs::symlink_metadata(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                return match result.optional || self.has_published {
-                    true => Ok(Made::Unwritten),
-                    false => Err(invalid(format!("the code did not write {local}"))),
-                };
-            }
-            other => other.context(unusable)?,
-        };
-        if !result.template.is_many() {
-            return self.block(&path, metadata).map(Made::One).context(unusable);
+        match fs::symlink_metadata(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => self.unwritten(result, local),
+            Ok(_) if result.template.is_many() => self.scatter(result, local, &path),
+            found => (found.and_then(|metadata| self.block(&path, metadata)).map(Made::One))
+                .context(|| format!("cannot store the result {local}")),
         }
+    }
+
+    pub fn unwritten(&self, result: &Output, local: &str) -> io::Result<Made> {
+        let why = match self.writers {
+            _ if result.optional || self.has_published => return Ok(Made::Unwritten),
+            Writers::Gone => "",
+            Writers::MayRemain => ": it gave no value for it, and the result is not marked `?`",
+        };
+        Err(invalid(format!("the code did not write {local}{why}")))
+    }
+
+    pub fn scatter(&mut self, result: &Output, local: &str, path: &Path) -> io::Result<Made> {
+        let unusable = || format!("cannot store the result {local}");
         let mut entries = Vec::new();
-        for entry in fs::read_dir(&path).context(|| format!("cannot list the scatter's folder {local}"))? {
+        for entry in fs::read_dir(path).context(|| format!("cannot list the scatter's folder {local}"))? {
             let entry = entry.context(unusable)?;
             let name = entry.file_name().into_string();
             let name =
@@ -73,8 +108,17 @@ impl Collector<'_> {
         Ok(if entries.is_empty() && result.optional { Made::Unwritten } else { Made::Many(entries) })
     }
 
+    pub fn bytes(&mut self, bytes: &[u8]) -> io::Result<Block> {
+        if bytes.len() <= INLINE_BYTES_MAX {
+            return Ok(Block::inline(bytes));
+        }
+        let block = self.store.make(Kind::File, bytes)?;
+        self.made.extend(block.stored().map(|stored| stored.id));
+        Ok(block)
+    }
+
     /// `metadata` is that of `path` itself, which may be a link.
-    fn block(&mut self, path: &Path, mut metadata: Metadata) -> io::Result<Block> {
+    pub fn block(&mut self, path: &Path, mut metadata: Metadata) -> io::Result<Block> {
         if metadata.is_symlink() {
             let target = fs::read_link(path)?;
             metadata =
@@ -94,7 +138,11 @@ impl Collector<'_> {
         let me = rustix::process::geteuid().as_raw();
         let block = self.store.scratch();
         files::replicate(path, block.path(), |file, metadata, to| {
-            let private = inside && !file.followed && metadata.nlink() == 1 && metadata.uid() == me;
+            let private = inside
+                && !file.followed
+                && metadata.nlink() == 1
+                && metadata.uid() == me
+                && (self.writers == Writers::Gone || !may_be_open_for_writing(file.source));
             let placed = if private || self.is_input(metadata) {
                 files::link_or_copy(file.source, to)
             } else {

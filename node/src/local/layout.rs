@@ -73,7 +73,7 @@ impl<'a> Layout<'a> {
                 .add_argument(path, if result.template.is_many() { Item::Scatter } else { Item::Result })?;
         }
         let name = |file: usize| task.plan.code_files[file].name.clone();
-        match &rule.code {
+        match task.code() {
             Code::Shell { files, .. } => {
                 files
                     .iter()
@@ -217,7 +217,7 @@ fn write_file(path: &Path, bytes: &[u8], executable: bool) -> io::Result<()> {
 }
 
 /// The segments that name an entry. The one `*` of a `find` or an `@` name stands for any number of them.
-fn gathered<'a>(template: &'a Template, entry: &'a Name) -> impl Iterator<Item = &'a Value> {
+pub fn gathered<'a>(template: &'a Template, entry: &'a Name) -> impl Iterator<Item = &'a Value> {
     let is_gathered = |at: usize| !matches!(template.segments.get(at), Some(Segment::One(_)));
     entry.segments.iter().enumerate().filter_map(move |(at, segment)| is_gathered(at).then_some(segment))
 }
@@ -246,7 +246,7 @@ fn padded(segment: &Value, width: usize) -> String {
     "0".repeat(digit_count(segment).map_or(0, |digits| width.saturating_sub(digits))) + &segment.to_string()
 }
 
-fn why_no_file_name(name: &str) -> Option<&'static str> {
+pub fn why_no_file_name(name: &str) -> Option<&'static str> {
     match name {
         "" => Some("is empty"),
         "." | ".." => Some("would be `.` or `..`"),

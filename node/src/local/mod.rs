@@ -5,26 +5,31 @@
 //! takes a byte too many. After an error the connection is out of step and must be dropped.
 
 mod archive;
+mod batch;
+mod brake;
 mod c;
 mod collect;
 mod digest;
 mod durable;
 mod files;
 mod frames;
+mod launcher;
 mod layout;
 mod log_file;
 mod logs;
+mod machine;
+mod resident;
 mod runner;
 mod side_file;
 mod store;
 mod system;
 mod turn;
-mod worker;
 mod workspace;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use archive::{pack, unpack, unpack_inline, unpack_to_writer};
+pub use batch::Finished;
 pub use c::HEADER as C_HEADER;
 pub(crate) use files::is_disk_full;
 pub use files::remove;

@@ -1,26 +1,31 @@
 //! The threads that run tasks. They start on demand and end when idle, so a quiet node has no supervisors.
 //!
-//! Every start gets exactly one outcome. No lock here is held across a disk operation or the callback.
+//! Every task gets exactly one outcome. No lock here is held across a disk operation or the callback.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use ride_closure::Code;
 use ride_overlay::Member;
-use ride_site::{AttemptId, Fault, Outcome, Task};
+use ride_site::{AttemptId, Fault, Made, Outcome, Task};
 
+use super::batch::{Batch, Finished};
+use super::brake::Brake;
+use super::launcher::Launcher;
 use super::logs::Logs;
+use super::machine::{Machine, stopped};
+use super::resident::{Caller, Pool};
 use super::store::Store;
-use super::worker::{Brake, Machine, Worker};
-use super::{files, lock};
+use super::{lock, system};
 use crate::equipment::Equipment;
 
-/// Workers beyond the node's slots, so that `system` closures need not wait for code. Further tasks queue.
-const SPARE_WORKERS: usize = 8;
+/// Threads beyond the node's slots, so that `system` closures need not wait for code. Further tasks queue.
+const SPARE_THREADS: usize = 8;
 const IDLE_LIMIT: Duration = Duration::from_secs(30);
 
 /// Dropping it stops all closures and waits until their processes are gone.
@@ -28,79 +33,86 @@ pub struct Runner(Arc<Shared>);
 
 struct Shared {
     machine: Machine,
-    finished: Box<dyn Fn(AttemptId, Outcome) + Send + Sync>,
+    pool: Pool,
+    finished: Box<dyn Fn(Vec<Finished>) + Send + Sync>,
     state: Mutex<State>,
     work_came: Condvar,
 }
 
 #[derive(Default)]
 struct State {
-    queue: VecDeque<(Box<Task>, Arc<Brake>)>,
-    /// One for each attempt that is queued or running.
-    brakes: HashMap<AttemptId, Arc<Brake>>,
+    queue: VecDeque<Arc<Start>>,
+    /// Those that are queued or running.
+    starts: Vec<Arc<Start>>,
     /// How many threads will look at the queue again.
-    workers: usize,
+    takers: usize,
     threads: Vec<JoinHandle<()>>,
     closing: bool,
 }
 
+struct Start {
+    /// Never empty.
+    tasks: Vec<Task>,
+    brake: Brake,
+}
+
 impl Runner {
-    /// Empties and uses `dir/work`. `finished` is called once for each start, mostly from the runner's threads.
+    /// Empties and uses `dir/work`. `finished` hears once of each task, mostly from the runner's threads.
     pub fn new(
         dir: &Path,
         me: &Member,
         equipment: Arc<Equipment>,
         store: Arc<Store>,
         logs: Arc<Logs>,
-        finished: impl Fn(AttemptId, Outcome) + Send + Sync + 'static,
+        finished: impl Fn(Vec<Finished>) + Send + Sync + 'static,
     ) -> io::Result<Self> {
-        let work = dir.join("work");
-        files::discard(&work);
-        files::make_private(&work)?;
-        let machine = Machine {
-            programs: Default::default(),
-            me: me.clone(),
-            equipment,
-            dir: dir.canonicalize()?,
-            work: work.canonicalize()?,
-            store,
-            logs,
-        };
-        let finished = Box::new(finished);
-        Ok(Self(Arc::new(Shared { machine, finished, state: Mutex::default(), work_came: Condvar::new() })))
+        Ok(Self(Arc::new(Shared {
+            machine: Machine::new(dir, me, equipment, store, logs)?,
+            pool: Pool::new(me.slots as usize)?,
+            finished: Box::new(finished),
+            state: Mutex::default(),
+            work_came: Condvar::new(),
+        })))
     }
 
-    /// Returns at once.
-    pub fn start(&self, task: Box<Task>) {
+    /// Takes the tasks of an [`Effect::Start`](ride_site::Effect::Start), and returns at once.
+    pub fn start(&self, tasks: Vec<Task>) {
+        if tasks.is_empty() {
+            return;
+        }
         let mut state = lock(&self.0.state);
-        let workers_max = self.0.machine.me.slots as usize + SPARE_WORKERS;
-        if state.workers <= state.brakes.len() && state.workers < workers_max {
+        let takers_max = self.0.machine.me.slots as usize + SPARE_THREADS;
+        if state.takers <= state.starts.len() && state.takers < takers_max {
             let shared = self.0.clone();
-            match std::thread::Builder::new().name("worker".into()).spawn(move || shared.work()) {
+            match std::thread::Builder::new().name("runner".into()).spawn(move || shared.work()) {
                 Ok(thread) => {
                     state.threads.retain(|thread| !thread.is_finished());
                     state.threads.push(thread);
-                    state.workers += 1;
+                    state.takers += 1;
                 }
                 Err(error) => {
                     drop(state);
                     let cause = format!("cannot start a thread for the closure: {error}");
-                    return (self.0.finished)(task.attempt, Outcome::Failed(Fault::new(cause)));
+                    let mut batch = Batch::new(&tasks, &self.0.finished);
+                    batch.finish(Outcome::Failed(Fault::new(cause)), Duration::ZERO);
+                    return batch.cut(0);
                 }
             }
         }
-        let brake = Arc::<Brake>::default();
-        state.brakes.insert(task.attempt, brake.clone());
-        state.queue.push_back((task, brake));
+        let start = Arc::new(Start { tasks, brake: Brake::default() });
+        state.starts.push(start.clone());
+        state.queue.push_back(start);
         drop(state);
         self.0.work_came.notify_one();
     }
 
     /// Ends an attempt's processes, and returns at once. Its outcome follows: a failure with the cause
-    /// `stopped`, unless the code had already ended.
+    /// `stopped`, unless the code had already ended or the task is returned.
     pub fn stop(&self, attempt: AttemptId) {
-        if let Some(brake) = lock(&self.0.state).brakes.get(&attempt) {
-            brake.pull();
+        for start in &lock(&self.0.state).starts {
+            if start.tasks.iter().any(|task| task.attempt == attempt) {
+                start.brake.pull(attempt);
+            }
         }
     }
 }
@@ -109,7 +121,9 @@ impl Drop for Runner {
     fn drop(&mut self) {
         let mut state = lock(&self.0.state);
         state.closing = true;
-        state.brakes.values().for_each(|brake| brake.pull());
+        for start in &state.starts {
+            start.tasks.iter().for_each(|task| start.brake.pull(task.attempt));
+        }
         let threads = std::mem::take(&mut state.threads);
         drop(state);
         self.0.work_came.notify_all();
@@ -121,31 +135,58 @@ impl Drop for Runner {
 
 impl Shared {
     fn work(&self) {
-        let mut worker = Worker::new(&self.machine);
-        while let Some((task, brake)) = self.next_task() {
-            let name = || task.plan.show_results(task.rule, &task.binding);
-            let _span = tracing::debug_span!("closure", job = task.job.0, name = name()).entered();
+        let (mut launcher, mut caller) =
+            (Launcher::new(&self.machine), Caller::new(&self.machine, &self.pool));
+        while let Some(start) = self.next_start() {
+            let mut batch = Batch::new(&start.tasks, &self.finished);
+            let run = || self.run(&start, &mut batch, &mut launcher, &mut caller);
             // A mistake of ours must not leave the job waiting for ever.
-            let outcome = catch_unwind(AssertUnwindSafe(|| worker.run(&task, &brake))).unwrap_or_else(|_| {
-                Outcome::Failed(Fault::new("the node met an internal error; see its standard error"))
-            });
-            match &outcome {
-                Outcome::Made(_) => tracing::debug!("succeeded"),
-                Outcome::Failed(fault) | Outcome::NoRoom(fault) => tracing::debug!("failed: {}", fault.cause),
-                Outcome::Returned => {}
-                Outcome::Spoilt(block) => tracing::debug!(?block, "an input is missing or damaged"),
+            if catch_unwind(AssertUnwindSafe(run)).is_err() {
+                let fault = Fault::new("the node met an internal error; see its standard error");
+                batch.finish(Outcome::Failed(fault), Duration::ZERO);
             }
-            lock(&self.state).brakes.remove(&task.attempt);
-            (self.finished)(task.attempt, outcome);
+            lock(&self.state).starts.retain(|other| !Arc::ptr_eq(other, &start));
+            batch.cut(0);
         }
     }
 
-    fn next_task(&self) -> Option<(Box<Task>, Arc<Brake>)> {
+    /// Only a worker takes more than the first task.
+    fn run(
+        &self,
+        Start { tasks, brake }: &Start,
+        batch: &mut Batch,
+        launcher: &mut Launcher,
+        caller: &mut Caller,
+    ) {
+        let (machine, task) = (&self.machine, &tasks[0]);
+        if brake.stops(task.attempt) {
+            return batch.finish(stopped(), Duration::ZERO);
+        }
+        if let Some(block) = machine.spoilt_input(task).or_else(|| machine.spoilt_code_file(task)) {
+            return batch.finish(Outcome::Spoilt(block), Duration::ZERO);
+        }
+        machine.store.make_room();
+        let began = Instant::now();
+        let (outcome, ran) = match task.code() {
+            Code::Call { executor, .. } if executor != "c" => return caller.run(executor, batch, brake),
+            Code::Call { .. } | Code::Shell { .. } | Code::Program { .. } => {
+                self.pool.clear_devices(&task.berth);
+                launcher.run(task, brake)
+            }
+            _ => match system::run(task, &machine.store, &brake.pulled) {
+                Ok(block) => (Outcome::Made(vec![Made::One(block)]), began.elapsed()),
+                Err(error) => (machine.failure(&error), began.elapsed()),
+            },
+        };
+        batch.finish(outcome, ran);
+    }
+
+    fn next_start(&self) -> Option<Arc<Start>> {
         let idle = |state: &mut State| state.queue.is_empty() && !state.closing;
         let waited = self.work_came.wait_timeout_while(lock(&self.state), IDLE_LIMIT, idle);
         let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
         let next = state.queue.pop_front();
-        state.workers -= usize::from(next.is_none());
+        state.takers -= usize::from(next.is_none());
         next
     }
 }

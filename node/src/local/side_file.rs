@@ -47,7 +47,7 @@ impl SideFile {
         made.map(drop).context(|| format!("cannot make {}", self.path.display()))
     }
 
-    /// Its text, unless that is only white space. No process of the code may be left.
+    /// Its text, unless that is only white space.
     pub fn read(&self) -> io::Result<Option<String>> {
         let variable = self.variable;
         let unreadable = || format!("cannot read ${variable}");
@@ -75,5 +75,18 @@ impl SideFile {
         })?;
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         Ok((!text.trim().is_empty()).then(|| text.to_owned()))
+    }
+
+    /// What was read from it, and then what a worker's answer adds.
+    pub fn join(&self, read: Option<String>, said: Option<String>) -> io::Result<Option<String>> {
+        let Some(said) = said.filter(|said| !said.trim().is_empty()) else { return Ok(read) };
+        let text = read.map_or_else(String::new, |read| read + "\n") + &said;
+        let (variable, size, limit) = (self.variable, text.len(), self.bytes_max);
+        match size > limit {
+            true => Err(invalid(format!(
+                "the text for ${variable} has {size} bytes, and may have at most {limit}"
+            ))),
+            false => Ok(Some(text)),
+        }
     }
 }

@@ -195,6 +195,10 @@ impl Store {
         }
     }
 
+    pub(super) fn folder(&self) -> &Path {
+        &self.shelf.folder
+    }
+
     pub(super) fn path(&self, id: BlockId) -> PathBuf {
         self.shelf.folder.join(file_name(id))
     }

@@ -16,7 +16,7 @@ const INTEGER_BYTES_MAX: u64 = 1 << 20;
 
 pub fn run(task: &Task, store: &Store, stopped: &AtomicBool) -> io::Result<Block> {
     let system = System { task, store, stopped };
-    match &task.plan.rules[task.rule].code {
+    match task.code() {
         Code::Link => match system.operands().next().map(|operand| operand.block) {
             Some(Block::Stored(stored)) => store.link(stored),
             inline => inline.cloned().ok_or_else(|| invalid("`system.link` has no input")),

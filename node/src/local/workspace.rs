@@ -1,4 +1,4 @@
-//! A worker's private folders, which it reuses from one closure to the next.
+//! A launcher's private folders, which it reuses from one closure to the next.
 //!
 //! The code runs in `run`. Large inputs are hard links in `inputs`, and the code sees them through an overlay on
 //! `run`, so that none of its writes reach them.
@@ -62,15 +62,20 @@ impl Workspace {
         if std::mem::take(&mut self.has_overlay) {
             files::remove(&self.root.path().join(INPUTS))?;
             files::remove(&self.root.path().join(OVERLAY_SCRATCH))?;
-        } else if fs::symlink_metadata(&self.run)
-            .is_ok_and(|run| run.is_dir() && run.mode() & 0o7777 == 0o700)
-        {
-            return fs::read_dir(&self.run)?.try_for_each(|entry| files::remove(&entry?.path()));
+            // An overlay leaves attributes on its folder, so that one is not used again.
+            files::remove(&self.run)?;
         }
-        // An overlay leaves attributes on its folder, so that one is not used again either.
-        files::remove(&self.run)?;
-        files::make_private(&self.run)
+        empty_folder(&self.run)
     }
+}
+
+/// Leaves a private, empty folder, whatever is there.
+pub fn empty_folder(folder: &Path) -> io::Result<()> {
+    if fs::symlink_metadata(folder).is_ok_and(|found| found.is_dir() && found.mode() & 0o7777 == 0o700) {
+        return fs::read_dir(folder)?.try_for_each(|entry| files::remove(&entry?.path()));
+    }
+    files::remove(folder)?;
+    files::make_private(folder)
 }
 
 /// Moves into `upper` what showed through from `lower`.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use ride_closure::{
     Claim, Code, Expr, Family, Name, Options, Output, Piece, Plan, Role, Rule, Segment, Template, Text, Value,
 };
-use ride_node::local::{self, Logs, Runner, Store};
+use ride_node::local::{self, Finished, Logs, Runner, Store};
 use ride_overlay::{Member, NodeId};
 use ride_site::{AttemptId, Block, Fault, Input, JobId, Made, Outcome, Task};
 use tempfile::TempDir;
@@ -22,7 +22,7 @@ pub struct Bench {
     pub runner: Runner,
     pub store: Arc<Store>,
     pub logs: Arc<Logs>,
-    outcomes: Receiver<(AttemptId, Outcome)>,
+    outcomes: Receiver<Finished>,
     pub dir: PathBuf,
     /// For files outside the node's folder. Code finds it as `$OUTSIDE`.
     pub outside: TempDir,
@@ -43,7 +43,7 @@ impl Bench {
         let (store, _) = Store::open(&dir, &member(1), &[]).unwrap();
         let logs = Logs::with_cap(&dir, log_cap).unwrap();
         let (sender, outcomes) = mpsc::channel();
-        let finished = move |attempt, outcome| drop(sender.send((attempt, outcome)));
+        let finished = move |batch: Vec<Finished>| batch.into_iter().for_each(|one| drop(sender.send(one)));
         let runner = Runner::new(
             &dir,
             &member(1),
@@ -56,18 +56,28 @@ impl Bench {
         Self { runner, store, logs, outcomes, dir, outside }
     }
 
-    pub fn start(&self, Closure(mut task): Closure) -> AttemptId {
+    pub fn start(&self, closure: Closure) -> AttemptId {
+        self.start_batch([closure])[0]
+    }
+
+    /// The closures differ only in their bindings and inputs.
+    pub fn start_batch(&self, closures: impl IntoIterator<Item = Closure>) -> Vec<AttemptId> {
         static ATTEMPTS: AtomicU64 = AtomicU64::new(0);
-        let attempt = AttemptId(ATTEMPTS.fetch_add(1, Ordering::Relaxed));
-        task.attempt = attempt;
+        let mut tasks = Vec::from_iter(closures.into_iter().map(|closure| closure.0));
+        let mut plan = tasks[0].plan.clone();
         let outside = ("OUTSIDE".to_owned(), self.outside.path().display().to_string());
-        Arc::make_mut(&mut task.plan).rules[0].params.push(outside);
-        self.runner.start(Box::new(task));
-        attempt
+        Arc::make_mut(&mut plan).rules[0].params.push(outside);
+        for task in &mut tasks {
+            (task.attempt, task.plan) = (AttemptId(ATTEMPTS.fetch_add(1, Ordering::Relaxed)), plan.clone());
+        }
+        let attempts = tasks.iter().map(|task| task.attempt).collect();
+        self.runner.start(tasks);
+        attempts
     }
 
     pub fn next(&self) -> (AttemptId, Outcome) {
-        self.outcomes.recv_timeout(PATIENCE).expect("an outcome")
+        let Finished { attempt, outcome, .. } = self.outcomes.recv_timeout(PATIENCE).expect("an outcome");
+        (attempt, outcome)
     }
 
     pub fn run(&self, closure: Closure) -> Outcome {

@@ -14,10 +14,10 @@ use ride_executors::{End, Launch, Program, Supervisor};
 use ride_site::Fault;
 
 use super::{Failure, Source, write_header};
+use crate::local::brake::{Brake, Handle};
 use crate::local::files::{self, Content, Context, Scratch};
 use crate::local::layout::{Sharing, place};
-use crate::local::lock;
-use crate::local::worker::{Brake, Machine};
+use crate::local::machine::Machine;
 
 const SOURCES: &str = "sources";
 const ARCHIVE: &str = "../used.a";
@@ -71,9 +71,9 @@ impl<'a> Build<'a> {
     /// Gives the headers from outside the code files that the program was made with.
     pub fn run(self, program: &Path, log: &mut dyn FnMut(&[u8])) -> Result<BTreeSet<PathBuf>, Failure> {
         let mut supervisor = Supervisor::start().context(|| "cannot start a supervisor process")?;
-        *lock(&self.brake.stopper) = Some(supervisor.stopper());
+        self.brake.attach(Handle::Stopper(supervisor.stopper()));
         let linked = self.link(&mut supervisor);
-        *lock(&self.brake.stopper) = None;
+        self.brake.detach();
         let (succeeded, output) = linked?;
         log(output.as_bytes());
         if !succeeded {
@@ -141,7 +141,9 @@ impl<'a> Build<'a> {
             folder: self.root.path().join(SOURCES).into(),
             environment: vec![("TMPDIR".to_owned(), self.root.path().join("tmp").into())],
             variables: Vec::new(),
-            overlay: None,
+            mount: None,
+            cpus: Vec::new(),
+            memory: None,
         };
         let mut output = Vec::new();
         let keep = |bytes: &[u8]| output.extend(bytes.iter().take(OUTPUT_BYTES_MAX - output.len()));

@@ -18,9 +18,10 @@ use ride_site::{Block, Fault, JobId, Task};
 
 use self::build::Build;
 use self::cache::Cache;
+use super::brake::Brake;
 use super::files::{self, Context, Scratch};
 use super::lock;
-use super::worker::{Brake, Machine};
+use super::machine::Machine;
 
 pub const HEADER: &str = include_str!("ride.h");
 /// How many programs and refusals a node remembers. The cache has more.

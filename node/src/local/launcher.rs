@@ -1,0 +1,174 @@
+//! One try of a closure that has a folder and processes of its own: `linux` and `c` code.
+
+use std::io;
+use std::sync::Once;
+use std::time::{Duration, Instant};
+
+use ride_closure::Code;
+use ride_executors::{End, Launch, Mount, Program, Supervisor};
+use ride_site::{Fault, Outcome, Task};
+
+use super::brake::{Brake, Handle};
+use super::c::{self, Executable};
+use super::collect::collect;
+use super::files::Context;
+use super::layout::{Layout, Sharing};
+use super::logs::Log;
+use super::machine::Machine;
+use super::workspace::Workspace;
+
+/// Its folders and its supervisor are made when the first code needs them.
+pub struct Launcher<'a> {
+    machine: &'a Machine,
+    supervisor: Option<Supervisor>,
+    workspace: Option<Workspace>,
+}
+
+impl<'a> Launcher<'a> {
+    pub fn new(machine: &'a Machine) -> Self {
+        Self { machine, supervisor: None, workspace: None }
+    }
+
+    /// Also tells how long it took, without compiling.
+    pub fn run(&mut self, task: &Task, brake: &Brake) -> (Outcome, Duration) {
+        let mut log = self.machine.logs.begin(task);
+        let compile = || c::executable(task, self.machine, brake, &mut |bytes| log.write(bytes));
+        let compiled = match matches!(task.code(), Code::Call { .. }).then(compile).transpose() {
+            Ok(compiled) => compiled,
+            Err(fault) => {
+                let error = io::Error::other(fault.cause);
+                return (
+                    self.machine.failure_of_code(&error, fault.output, brake.is_pulled(), || None),
+                    Duration::ZERO,
+                );
+            }
+        };
+        let began = Instant::now();
+        (self.run_in_folder(task, compiled.as_deref(), &mut log, brake), began.elapsed())
+    }
+
+    fn run_in_folder(
+        &mut self,
+        task: &Task,
+        compiled: Option<&Executable>,
+        log: &mut Log,
+        brake: &Brake,
+    ) -> Outcome {
+        let machine = self.machine;
+        let layout = match Layout::of(task) {
+            Ok(layout) => layout,
+            Err(cause) => return Outcome::Failed(Fault::new(cause)),
+        };
+        let mut workspace = match self.workspace.take().map_or_else(|| Workspace::within(&machine.work), Ok) {
+            Ok(workspace) => workspace,
+            Err(error) => return machine.failure(&error),
+        };
+        let launch = self.describe(task, compiled, &layout, &workspace);
+        let made = self.launch(launch, &layout, &mut workspace, log, brake).and_then(|end| match end {
+            End::Exited(0) => collect(task, &workspace, &layout.results, &machine.store),
+            end => Err(io::Error::other(end.to_string())),
+        });
+        let keep = || task.keep_folder.then(|| machine.logs.keep_folder(task, workspace.folder())).flatten();
+        let failure = |error| machine.failure_of_code(&error, log.end_of_output(), brake.is_pulled(), keep);
+        let outcome = made.map_or_else(failure, Outcome::Made);
+        match workspace.clear() {
+            Ok(()) => self.workspace = Some(workspace),
+            Err(error) => tracing::warn!("cannot clear {}: {error}", workspace.folder().display()),
+        }
+        outcome
+    }
+
+    /// Lays out the folder and runs the code in it.
+    fn launch(
+        &mut self,
+        mut launch: Launch,
+        layout: &Layout,
+        workspace: &mut Workspace,
+        log: &mut Log,
+        brake: &Brake,
+    ) -> io::Result<End> {
+        let machine = self.machine;
+        if layout.is_worth_linking() {
+            let (inputs, overlay) =
+                workspace.prepare_overlay().context(|| "cannot make the closure's folder")?;
+            layout.write(&inputs, &machine.store, Sharing::Link, &brake.pulled)?;
+            launch.mount = Some(Mount::Overlay(overlay));
+            match self.supervise(&launch, log, brake)? {
+                End::NoMount(reason) => {
+                    static WARNING: Once = Once::new();
+                    WARNING.call_once(|| {
+                        tracing::warn!("large inputs are copied, since mounting them fails: {reason}")
+                    });
+                    launch.mount = None;
+                    workspace.clear()?;
+                }
+                end => {
+                    let flattened =
+                        workspace.flatten_overlay().context(|| "cannot read the closure's folder");
+                    return if end == End::Exited(0) { flattened.map(|()| end) } else { Ok(end) };
+                }
+            }
+        }
+        layout.write(workspace.folder(), &machine.store, Sharing::Copy, &brake.pulled)?;
+        self.supervise(&launch, log, brake)
+    }
+
+    fn supervise(&mut self, launch: &Launch, log: &mut Log, brake: &Brake) -> io::Result<End> {
+        let supervisor =
+            self.supervisor.take().filter(Supervisor::is_reusable).map_or_else(Supervisor::start, Ok);
+        let mut supervisor = supervisor.context(|| "cannot start a supervisor process")?;
+        brake.attach(Handle::Stopper(supervisor.stopper()));
+        let end =
+            if brake.is_pulled() { End::Stopped } else { supervisor.run(launch, |bytes| log.write(bytes)) };
+        brake.detach();
+        // Dropping a supervisor waits for the last of its processes.
+        match end {
+            // A stop that comes just before the launch closes the way to the supervisor.
+            End::Lost(_) if brake.is_pulled() => return Ok(End::Stopped),
+            End::Lost(_) => {}
+            _ => self.supervisor = Some(supervisor).filter(|_| !brake.is_pulled()),
+        }
+        Ok(end)
+    }
+
+    fn describe(
+        &self,
+        task: &Task,
+        compiled: Option<&Executable>,
+        layout: &Layout,
+        workspace: &Workspace,
+    ) -> Launch {
+        let (machine, rule) = (self.machine, &task.plan.rules[task.rule]);
+        let program = match task.code() {
+            Code::Shell { text, .. } => Program::Shell(text.clone()),
+            Code::Program { name, file } => {
+                let shipped = |file: usize| workspace.folder().join(&task.plan.code_files[file].name).into();
+                Program::Command {
+                    name: file.map_or_else(|| name.into(), shipped),
+                    arguments: layout.arguments(),
+                }
+            }
+            _ => {
+                let compiled = compiled.expect("only `linux` and `c` code is launched");
+                Program::Command { name: compiled.path().into(), arguments: layout.arguments() }
+            }
+        };
+        let variables = rule.variables.iter().zip(&task.binding);
+        let variables =
+            variables.filter_map(|(name, value)| Some((name.clone(), value.as_ref()?.to_string())));
+        // These stay the same for many closures in a row, so resident shells have them from their start.
+        let mut environment = machine.environment(task);
+        environment.extend(rule.params.iter().map(|(name, value)| (name.clone(), value.into())));
+        environment.push(("RIDE_INCLUDE".to_owned(), c::include_folder(machine).into()));
+        environment.extend([workspace.publish.setting(), workspace.labels.setting()]);
+        Launch {
+            program,
+            folder: workspace.folder().into(),
+            environment,
+            variables: variables.collect(),
+            mount: None,
+            cpus: machine.cpus(&task.berth).to_vec(),
+            memory: machine.memory(&task.berth),
+        }
+    }
+}

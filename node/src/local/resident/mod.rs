@@ -1,0 +1,322 @@
+//! Runs `python`, `opencl` and plug-in code in resident workers.
+//!
+//! A worker serves one job. It sees the store through a read-only mount, and where the kernel refuses that it gets
+//! copies of its inputs.
+
+mod answer;
+mod pool;
+mod request;
+mod room;
+
+use std::io;
+use std::sync::Once;
+use std::time::{Duration, Instant};
+
+use ride_executors::protocol::{Answer, clock};
+use ride_executors::{Bell, End, Heard, Launch, Listener, Mount, Program, Worker, python};
+use ride_overlay::DeviceKind;
+use ride_site::{Outcome, Task};
+
+pub use self::pool::Pool;
+use self::pool::{Resident, Terms};
+use self::room::Room;
+use super::batch::Batch;
+use super::brake::{Brake, Handle};
+use super::files::Context;
+use super::logs::Log;
+use super::machine::Machine;
+
+/// After this, what is left of a batch goes back to the site, where another slot can take it.
+const BATCH_NANOS_MAX: u64 = 30_000_000;
+/// For a worker to say that it is late.
+const LATE_NANOS_MAX: u64 = 1_000_000_000;
+/// Starting a process takes longer, so a quicker closure has left none behind.
+const SPAWN_TIME_MIN: Duration = Duration::from_micros(100);
+
+/// One thread's way to the workers.
+pub struct Caller<'a> {
+    machine: &'a Machine,
+    pool: &'a Pool,
+    bell: Option<Bell>,
+}
+
+/// A batch on its way through one worker.
+struct Call<'a, 'b> {
+    machine: &'a Machine,
+    batch: &'a mut Batch<'b>,
+    brake: &'a Brake,
+    bell: &'a Bell,
+    resident: &'a mut Resident,
+    /// No closure but the first starts after this time.
+    until: u64,
+    began: Instant,
+    longest: Duration,
+    is_spent: bool,
+}
+
+/// The closure whose answer is awaited.
+struct Current<'a> {
+    task: &'a Task,
+    log: Log<'a>,
+    brake: &'a Brake,
+}
+
+impl<'a> Caller<'a> {
+    pub fn new(machine: &'a Machine, pool: &'a Pool) -> Self {
+        Self { machine, pool, bell: None }
+    }
+
+    /// Finishes some first part of the batch. Its first task's inputs and code files must be sound.
+    pub fn run(&mut self, executor: &str, batch: &mut Batch, brake: &Brake) {
+        let (machine, task, began) = (self.machine, &batch.rest()[0], Instant::now());
+        let mut current = Current::new(task, machine, brake);
+        let hired = self.bell().and_then(|bell| {
+            brake.attach(Handle::Bell(bell.clone()));
+            Ok((self.hire(executor, &bell, &mut current)?, bell))
+        });
+        let (mut resident, bell) = match hired {
+            Ok(hired) => hired,
+            Err(error) => return batch.finish(current.failure(&error, machine, || None), Duration::ZERO),
+        };
+        let until = clock() + BATCH_NANOS_MAX;
+        let (longest, is_spent) = (Duration::ZERO, false);
+        let mut call = Call {
+            machine,
+            batch,
+            brake,
+            bell: &bell,
+            resident: &mut resident,
+            until,
+            began,
+            longest,
+            is_spent,
+        };
+        call.run(current);
+        // Python's closures are the users' own code, whose processes end with it. A plug-in may have helpers.
+        let may_have_strays = executor == "python" && call.longest >= SPAWN_TIME_MIN;
+        if call.is_spent || !resident.worker.is_ready() || (may_have_strays && resident.worker.has_strays()) {
+            resident.worker.kill();
+        } else {
+            self.pool.put(resident);
+        }
+    }
+
+    fn bell(&mut self) -> io::Result<Bell> {
+        let bell = self.bell.take().map_or_else(Bell::new, Ok).context(|| "cannot wait for a worker")?;
+        Ok(self.bell.insert(bell).clone())
+    }
+
+    fn hire(&self, executor: &str, bell: &Bell, current: &mut Current) -> io::Result<Box<Resident>> {
+        let (Machine { equipment, me, .. }, task) = (self.machine, current.task);
+        let lacks = || io::Error::other(format!("node {me} has no executor `{executor}`"));
+        let is_exclusive =
+            |&device: &usize| equipment.gear.devices.get(device).is_some_and(|it| it.kind != DeviceKind::Cpu);
+        let terms = Terms {
+            job: task.job,
+            executor: executor.to_owned(),
+            command: equipment.worker(executor, &task.berth).ok_or_else(lacks)?,
+            cores: task.berth.cores,
+            memory: task.berth.memory,
+            devices: task.berth.devices.iter().copied().filter(is_exclusive).collect(),
+            device_environment: equipment.environment(&task.berth),
+        };
+        let cpus = self.machine.cpus(&task.berth);
+        if let Some(mut resident) = self.pool.take(&terms, cpus, task) {
+            resident.worker.pin(cpus);
+            return Ok(resident);
+        }
+        self.pool.clear_devices(&task.berth);
+        let mut room = Room::within(&self.machine.work)?;
+        let mut launch = self.launch(task, &terms, &room)?;
+        let mut started = Worker::start(&launch, bell, current);
+        if let Err(End::NoMount(reason)) = &started {
+            static WARNING: Once = Once::new();
+            WARNING.call_once(|| {
+                tracing::warn!("workers get copies of their inputs, since mounting fails: {reason}")
+            });
+            (launch.mount, room.is_guarded) = (None, false);
+            started = Worker::start(&launch, bell, current);
+        }
+        let worker = started.map_err(|end| match end {
+            End::Stopped | End::OverMemory { .. } => io::Error::other(end.to_string()),
+            end => io::Error::other(format!("the `{executor}` worker did not start: {end}")),
+        })?;
+        Ok(Box::new(Resident {
+            worker,
+            room,
+            terms,
+            told: Default::default(),
+            stride: usize::MAX,
+            warm_up: None,
+        }))
+    }
+
+    fn launch(
+        &self,
+        task: &Task,
+        Terms { executor, command, .. }: &Terms,
+        room: &Room,
+    ) -> io::Result<Launch> {
+        let machine = self.machine;
+        let mut arguments = command.arguments.clone();
+        if executor == "python" {
+            arguments.extend(
+                python::install(&room.program_folder()).context(|| "cannot write the Python worker")?,
+            );
+        }
+        let mut environment = machine.environment(task);
+        environment.extend(command.environment.iter().cloned().chain(room.settings()));
+        Ok(Launch {
+            program: Program::Command { name: command.program.clone().into(), arguments },
+            folder: room.run.clone().into(),
+            environment,
+            variables: Vec::new(),
+            mount: Some(Mount::ReadOnly(machine.store.folder().into())),
+            cpus: machine.cpus(&task.berth).to_vec(),
+            memory: machine.memory(&task.berth),
+        })
+    }
+}
+
+impl<'a, 'b: 'a> Call<'a, 'b> {
+    /// `current` is the batch's first closure, whose log has what the worker printed as it started.
+    fn run(&mut self, mut current: Current<'a>) {
+        loop {
+            match self.ask() {
+                Ok(asked) => {
+                    let answered = self.attend(current);
+                    let stride = &mut self.resident.stride;
+                    *stride = if answered < asked { 2 * answered.max(1) } else { (*stride).max(2 * asked) };
+                }
+                Err(error) => {
+                    self.is_spent = true;
+                    self.batch.finish(self.machine.failure(&error), Duration::ZERO);
+                }
+            }
+            self.is_spent |= self.resident.room.remove_copies().is_err();
+            let may_go_on = !self.is_spent && self.resident.worker.is_ready() && clock() < self.until;
+            let Some(task) = self.batch.rest().first().filter(|task| may_go_on && self.may_start(task))
+            else {
+                return;
+            };
+            current = Current::new(task, self.machine, self.brake);
+        }
+    }
+
+    /// A task that may not is returned, and learns why when it is the first of a batch.
+    fn may_start(&self, task: &Task) -> bool {
+        !self.brake.stops(task.attempt) && self.machine.spoilt_input(task).is_none()
+    }
+
+    /// Sends the next closures, and tells how many. An error is that of the first.
+    fn ask(&mut self) -> io::Result<usize> {
+        let (store, tasks) = (&self.machine.store, self.batch.rest());
+        let stride = if request::has_fixed_locals(&tasks[0]) { self.resident.stride } else { 1 };
+        let mut closures = Vec::with_capacity(tasks.len().min(stride));
+        closures.push(request::closure(&tasks[0], &mut self.resident.room, store)?);
+        for task in tasks.iter().take(stride).skip(1) {
+            let closure =
+                self.may_start(task).then(|| request::closure(task, &mut self.resident.room, store));
+            let Some(Ok(closure)) = closure else { break };
+            closures.push(closure);
+        }
+        let Resident { worker, room, told, .. } = self.resident;
+        let (code, asked) = (told.news(&tasks[0], room, store)?, closures.len());
+        worker.ask(code, closures, self.until).context(|| "cannot send the closure to its worker")?;
+        Ok(asked)
+    }
+
+    /// Takes the answers to a request, and tells how many closures it has finished.
+    fn attend(&mut self, mut current: Current<'a>) -> usize {
+        let (mut answered, mut since) = (0, Instant::now());
+        let mut deadline = Some(self.until).filter(|_| self.batch.rest().len() > 1);
+        loop {
+            match self.resident.worker.hear(deadline, self.bell, &mut current) {
+                Heard::Said(answer) if answer.late => return answered,
+                Heard::Said(answer) => self.take(answer, &current, since),
+                Heard::Ended(end) => {
+                    self.take_end(&end, &current, since);
+                    return answered;
+                }
+                Heard::Nothing => {
+                    // Its next answer comes after `until`, so it starts none of the others.
+                    self.batch.cut(1);
+                    deadline = None;
+                    continue;
+                }
+            }
+            (answered, since) = (answered + 1, Instant::now());
+            if !self.resident.worker.owes_an_answer() {
+                return answered;
+            }
+            let Some(task) = self.batch.rest().first() else {
+                let heard =
+                    self.resident.worker.hear(Some(clock() + LATE_NANOS_MAX), self.bell, &mut current);
+                self.is_spent |= !matches!(heard, Heard::Said(Answer { late: true, .. }));
+                return answered;
+            };
+            current = Current::new(task, self.machine, self.brake);
+            deadline = deadline.or(Some(self.until));
+        }
+    }
+
+    fn take(&mut self, answer: Answer, current: &Current, since: Instant) {
+        let Self { machine, resident, .. } = self;
+        let mut ran = answer.nanos.map_or_else(|| since.elapsed(), Duration::from_nanos);
+        resident.warm_up.get_or_insert_with(|| self.began.elapsed().saturating_sub(ran));
+        let (collecting, room) = ((!answer.clean).then(Instant::now), &resident.room);
+        let outcome = match answer::collect(answer, current.task, room, &machine.store) {
+            Ok(made) => Outcome::Made(made),
+            Err(error) => current.failure(&error, machine, || room.keep(current.task, machine)),
+        };
+        if let Some(collecting) = collecting {
+            self.is_spent |= room.clear().is_err();
+            ran += collecting.elapsed();
+        }
+        self.longest = self.longest.max(ran);
+        self.batch.finish(outcome, ran);
+    }
+
+    /// A closure is not blamed for an end that came before it began, unless the worker has never got further.
+    fn take_end(&mut self, end: &End, current: &Current, since: Instant) {
+        let Resident { worker, room, warm_up, .. } = &*self.resident;
+        let is_blamed = match end {
+            End::Stopped => current.is_stopped(),
+            _ => worker.had_begun() || warm_up.is_none(),
+        };
+        if is_blamed {
+            let cause = match end {
+                End::Exited(0) => "exit status 0, before the closure had ended".to_owned(),
+                end => end.to_string(),
+            };
+            let keep = || room.keep(current.task, self.machine);
+            self.batch.finish(current.failure(&io::Error::other(cause), self.machine, keep), since.elapsed());
+        }
+    }
+}
+
+impl<'a> Current<'a> {
+    fn new(task: &'a Task, machine: &'a Machine, brake: &'a Brake) -> Self {
+        Self { task, log: machine.logs.begin(task), brake }
+    }
+
+    fn failure(
+        &self,
+        error: &io::Error,
+        machine: &Machine,
+        keep: impl FnOnce() -> Option<String>,
+    ) -> Outcome {
+        let keep = || self.task.keep_folder.then(keep).flatten();
+        machine.failure_of_code(error, self.log.end_of_output(), self.is_stopped(), keep)
+    }
+}
+
+impl Listener for Current<'_> {
+    fn output(&mut self, bytes: &[u8]) {
+        self.log.write(bytes);
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.brake.stops(self.task.attempt)
+    }
+}

@@ -1,0 +1,148 @@
+//! The workers that are idle, and a thread that ends them.
+
+use std::ffi::OsString;
+use std::io;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use ride_executors::Worker;
+use ride_site::{Berth, JobId, Task};
+
+use super::request::Told;
+use super::room::Room;
+use crate::equipment::WorkerCommand;
+use crate::local::lock;
+
+/// A worker waits for more work ten times as long as it took to warm up, within these bounds.
+const IDLE_MIN: Duration = Duration::from_secs(3);
+const IDLE_MAX: Duration = Duration::from_secs(30);
+const IDLE_PER_WARM_UP: u32 = 10;
+const IDLE_PER_SLOT_MAX: usize = 3;
+const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
+
+/// What a worker cannot change after its start.
+#[derive(PartialEq)]
+pub struct Terms {
+    pub job: JobId,
+    pub executor: String,
+    pub command: WorkerCommand,
+    pub cores: u32,
+    pub memory: Option<u64>,
+    /// The devices that it has to itself while it runs a closure.
+    pub devices: Vec<usize>,
+    pub device_environment: Vec<(String, OsString)>,
+}
+
+/// The worker ends before its folders go.
+pub struct Resident {
+    pub worker: Worker,
+    pub room: Room,
+    pub terms: Terms,
+    pub told: Told,
+    /// How many closures the next request may have. Those that it does not get to are sent for nothing.
+    pub stride: usize,
+    /// How long it took to start, and to set up for its first closure. `None` before that has ended.
+    pub warm_up: Option<Duration>,
+}
+
+/// Dropping it ends the workers.
+pub struct Pool {
+    shared: Arc<Shared>,
+    idle_max: usize,
+    sweeper: Option<JoinHandle<()>>,
+}
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// Each with the end of its wait. The last was used last.
+    idle: Vec<(Box<Resident>, Instant)>,
+    /// Whether the sweeper waits for no time.
+    is_dormant: bool,
+    closing: bool,
+}
+
+impl Pool {
+    pub fn new(slots: usize) -> io::Result<Self> {
+        let shared = Arc::<Shared>::default();
+        let theirs = shared.clone();
+        let sweeper = std::thread::Builder::new().name("pool".into()).spawn(move || theirs.sweep())?;
+        Ok(Self { shared, idle_max: slots.max(2) * IDLE_PER_SLOT_MAX, sweeper: Some(sweeper) })
+    }
+
+    /// The worker that was used last, of those that need no new pinning if there are any.
+    pub fn take(&self, terms: &Terms, cpus: &[u32], task: &Task) -> Option<Box<Resident>> {
+        let mut state = lock(&self.shared.state);
+        let fit =
+            state.idle.iter().enumerate().filter(|(_, (it, _))| it.terms == *terms && it.room.admits(task));
+        let (best, _) = fit.max_by_key(|(_, (it, _))| it.worker.cpus() == cpus)?;
+        Some(state.idle.remove(best).0)
+    }
+
+    pub fn put(&self, resident: Box<Resident>) {
+        let patience = (resident.warm_up.unwrap_or_default() * IDLE_PER_WARM_UP).clamp(IDLE_MIN, IDLE_MAX);
+        let mut state = lock(&self.shared.state);
+        state.idle.push((resident, Instant::now() + patience));
+        if std::mem::take(&mut state.is_dormant) || state.idle.len() > self.idle_max {
+            let (surplus, now) = (state.idle.len().saturating_sub(self.idle_max), Instant::now());
+            state.idle[..surplus].iter_mut().for_each(|(_, until)| *until = now);
+            self.shared.changed.notify_one();
+        }
+    }
+
+    /// Ends the idle workers that may hold a berth's devices, or memory on them, before other code gets those.
+    pub fn clear_devices(&self, berth: &Berth) {
+        if !berth.devices.is_empty() {
+            let holds = |(it, _): &mut (Box<Resident>, _)| {
+                it.terms.devices.iter().any(|device| berth.devices.contains(device))
+            };
+            let holders = lock(&self.shared.state).idle.extract_if(.., holds).collect();
+            dismiss(holders);
+        }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        lock(&self.shared.state).closing = true;
+        self.shared.changed.notify_one();
+        if let Some(sweeper) = self.sweeper.take() {
+            let _ = sweeper.join();
+        }
+    }
+}
+
+impl Shared {
+    fn sweep(&self) {
+        let mut state = lock(&self.state);
+        while !state.closing {
+            let now = Instant::now();
+            let expired: Vec<_> = state.idle.extract_if(.., |(_, until)| *until <= now).collect();
+            state.is_dormant = expired.is_empty() && state.idle.is_empty();
+            state = if !expired.is_empty() {
+                drop(state);
+                dismiss(expired);
+                lock(&self.state)
+            } else if state.is_dormant {
+                self.changed
+                    .wait_while(state, |state| state.is_dormant && !state.closing)
+                    .unwrap_or_else(PoisonError::into_inner)
+            } else {
+                self.changed.wait_timeout(state, SWEEP_INTERVAL).unwrap_or_else(PoisonError::into_inner).0
+            };
+        }
+        let all = std::mem::take(&mut state.idle);
+        drop(state);
+        dismiss(all);
+    }
+}
+
+fn dismiss(mut residents: Vec<(Box<Resident>, Instant)>) {
+    residents.iter_mut().for_each(|(resident, _)| resident.worker.dismiss());
+}

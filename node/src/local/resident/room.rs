@@ -1,0 +1,128 @@
+//! A worker's private folders.
+//!
+//! It runs in `closure/run`, with `closure/scratch` beside it, and only files in those two may be linked into the store.
+//! `code` has copies of the code files, and `inputs` those inputs that the worker cannot be given in place.
+
+use std::ffi::OsString;
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use ride_site::{Block, Task};
+
+use crate::local::files::{self, Context, Scratch};
+use crate::local::layout::{Sharing, place};
+use crate::local::machine::Machine;
+use crate::local::side_file::SideFile;
+use crate::local::store::Store;
+use crate::local::workspace::empty_folder;
+
+/// Dropping it removes the folders.
+pub struct Room {
+    root: Scratch,
+    pub closure: PathBuf,
+    pub run: PathBuf,
+    scratch: PathBuf,
+    pub code: PathBuf,
+    pub publish: SideFile,
+    pub labels: SideFile,
+    /// Whether the worker sees the store read-only.
+    pub is_guarded: bool,
+    code_files: Vec<(String, Block)>,
+    copies: usize,
+}
+
+impl Room {
+    pub fn within(work: &Path) -> io::Result<Self> {
+        let root = Scratch::within(work);
+        let (closure, code) = (root.path().join("closure"), root.path().join("code"));
+        let (run, scratch) = (closure.join("run"), closure.join("scratch"));
+        [&run, &scratch, &code].into_iter().try_for_each(|folder| files::make_private(folder))?;
+        let (publish, labels) = (SideFile::publish(&scratch), SideFile::labels(&scratch));
+        Ok(Self {
+            root,
+            closure,
+            run,
+            scratch,
+            code,
+            publish,
+            labels,
+            is_guarded: true,
+            code_files: Vec::new(),
+            copies: 0,
+        })
+    }
+
+    pub fn settings(&self) -> [(String, OsString); 3] {
+        [
+            ("RIDE_SCRATCH".to_owned(), self.scratch.clone().into()),
+            self.publish.setting(),
+            self.labels.setting(),
+        ]
+    }
+
+    /// Where the worker's own program may go.
+    pub fn program_folder(&self) -> PathBuf {
+        self.root.path().join("worker")
+    }
+
+    /// Whether the task has no code file whose name stands for another here.
+    pub fn admits(&self, task: &Task) -> bool {
+        code_files(task).all(|(name, block)| self.code_file(name).is_none_or(|ours| ours.is_same(block)))
+    }
+
+    pub fn add_code_files(&mut self, task: &Task, store: &Store) -> io::Result<()> {
+        for (name, block) in code_files(task) {
+            if self.code_file(name).is_none() {
+                let path = self.code.join(name);
+                place(block, &path, store, Sharing::Copy)
+                    .inspect_err(|_| files::discard(&path))
+                    .context(|| format!("cannot copy the code file {name}"))?;
+                self.code_files.push((name.to_owned(), block.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives a copy of an input, which lasts until [`Room::remove_copies`].
+    pub fn copy(&mut self, block: &Block, store: &Store) -> io::Result<PathBuf> {
+        let folder = self.root.path().join("inputs");
+        files::make_private(&folder)?;
+        self.copies += 1;
+        let path = folder.join(self.copies.to_string());
+        place(block, &path, store, Sharing::Copy).context(|| "cannot copy an input").map(|()| path)
+    }
+
+    pub fn remove_copies(&mut self) -> io::Result<()> {
+        match std::mem::take(&mut self.copies) {
+            0 => Ok(()),
+            _ => files::remove(&self.root.path().join("inputs")),
+        }
+    }
+
+    /// Leaves both of a closure's folders empty. The worker stays in them, so they are not made anew without need.
+    pub fn clear(&self) -> io::Result<()> {
+        empty_folder(&self.run).and_then(|()| empty_folder(&self.scratch))
+    }
+
+    /// Keeps what a failed closure wrote, if it wrote anything, and tells where.
+    pub fn keep(&self, task: &Task, machine: &Machine) -> Option<String> {
+        let entries: Vec<_> = fs::read_dir(&self.run).ok()?.flatten().collect();
+        entries.first()?;
+        let kept = Scratch::within(&machine.work);
+        files::make_private(kept.path()).ok()?;
+        entries
+            .iter()
+            .try_for_each(|entry| fs::rename(entry.path(), kept.path().join(entry.file_name())))
+            .ok()?;
+        machine.logs.keep_folder(task, kept.path())
+    }
+
+    fn code_file(&self, name: &str) -> Option<&Block> {
+        self.code_files.iter().find(|(ours, _)| ours == name).map(|(_, block)| block)
+    }
+}
+
+fn code_files(task: &Task) -> impl Iterator<Item = (&str, &Block)> {
+    task.code().files().iter().map(|&file| (&*task.plan.code_files[file].name, &task.code_files[file]))
+}

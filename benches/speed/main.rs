@@ -1,11 +1,12 @@
 //! Times RiDE beside its peers, in turn and in one run, on two slots: `cargo bench -- --peers DIR`. Then it times
-//! receipts, recovery, loops, publishing and `ride find`. Name sections to run only those:
+//! receipts, recovery, loops, publishing, `ride find` and OpenCL. Name sections to run only those:
 //! `cargo bench --bench speed -- receipts find`.
 //!
 //! Every clock is outside the product, every network is started beforehand, and every result is checked.
 
 mod growth;
 mod network;
+mod opencl;
 mod search;
 mod survival;
 
@@ -47,6 +48,7 @@ enum Section {
     Loops,
     Publishing,
     Find,
+    Opencl,
 }
 
 fn main() -> Result<()> {
@@ -59,6 +61,7 @@ fn main() -> Result<()> {
             Section::Loops => growth::loops(&args)?,
             Section::Publishing => growth::publishing(&args)?,
             Section::Find => search::find(&args)?,
+            Section::Opencl => opencl::closures(&args)?,
         }
         println!();
     }

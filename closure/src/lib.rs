@@ -33,6 +33,7 @@ pub use diagnostic::{Diagnostic, Diagnostics, Place, Related, Severity};
 pub use expr::{BinaryOp, EvalError, Expr, Op};
 pub use host::{Host, MemoryHost};
 pub use limits::{PUBLISHED_BYTES_MAX, SOURCE_BYTES_MAX};
+pub use lower::options::bytes as parse_size;
 pub use name::{Family, Name};
 pub use path::{check_save, local_path, normal_path};
 pub use pattern::{Pattern, PatternIndex};

@@ -11,6 +11,7 @@ mod lease;
 mod memory;
 mod mount;
 mod pin;
+pub mod opencl;
 pub mod protocol;
 pub mod python;
 mod server;

@@ -10,6 +10,7 @@ use clap::{Args, Parser, Subcommand, value_parser};
 use ride_site::{Event, JobId, Standing, Tuning};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
+use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::level_filters::LevelFilter;
@@ -17,7 +18,7 @@ use tracing_subscriber::EnvFilter;
 
 use crate::console;
 use crate::daemon::{Daemon, Entry, Options};
-use crate::equipment::Equipment;
+use crate::equipment::{Configuration, Equipment, parse_size};
 use crate::folder::{default_dir, default_slots, ticket_path};
 use crate::net::SeekError;
 use crate::net::address::Listen;
@@ -72,6 +73,12 @@ struct Join {
     /// A tag for this node; may be repeated
     #[arg(long = "tag", value_name = "TAG", value_parser = label)]
     tags: Vec<String>,
+    /// What its closures may reserve together, such as 64G [default: the machine's, within the cgroup's limit]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    memory: Option<u64>,
+    /// A file that names plug-ins and devices [default: $RIDE_CONFIG, else ~/.config/ride/node.toml]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// Become the only voter of a network that has lost most of its voters for good. If they are still running
     /// anywhere, this splits the network in two
     #[arg(long)]
@@ -79,6 +86,9 @@ struct Join {
     /// The folder of an earlier run's node, whose results jobs may reuse; may be repeated
     #[arg(long, hide = true, value_name = "NODE_DIR")]
     inherit: Vec<PathBuf>,
+    /// Do not look for GPUs and OpenCL devices
+    #[arg(long, hide = true)]
+    no_probe: bool,
     /// Keep no receipts, to measure what they cost
     #[arg(long, hide = true)]
     no_receipts: bool,
@@ -100,6 +110,7 @@ enum Stop {
 /// The whole of `ride-node`.
 pub fn main() -> ExitCode {
     crate::supervise_if_asked();
+    crate::serve_opencl_if_asked();
     let Command::Join(join) = Arguments::parse().command;
     let level = if join.exit_with_stdin { LevelFilter::ERROR } else { LevelFilter::WARN };
     tracing_subscriber::fmt()
@@ -131,7 +142,7 @@ async fn run(join: Join) -> ExitCode {
         Err(error) => return fail(&error.into(), BROKE),
     };
     let mut daemon = tokio::select! {
-        started = async { Daemon::start(options(join)?).await } => match started {
+        started = async { Daemon::start(spawn_blocking(|| options(join)).await??).await } => match started {
             Ok(daemon) => daemon,
             Err(error) => return fail_to_start(&error),
         },
@@ -210,6 +221,11 @@ fn options(join: Join) -> anyhow::Result<Options> {
         None | Some("") => None,
         Some(ticket) => Some(Ticket::read(ticket)?),
     };
+    let configuration = Configuration::load(join.config.as_deref())?.with_memory(join.memory);
+    let equipment = Equipment::new(&configuration, !join.no_probe);
+    for (what, why) in equipment.gear.lacks.iter().filter(|_| !join.exit_with_stdin) {
+        console::tell(format!("This node lacks {what}: {why}."));
+    }
     Ok(Options {
         ticket,
         dir: join.dir.map_or_else(default_dir, Ok)?,
@@ -217,7 +233,7 @@ fn options(join: Join) -> anyhow::Result<Options> {
         slots: join.slots.unwrap_or_else(default_slots),
         cluster: join.cluster,
         tags: join.tags,
-        equipment: Equipment::survey().into(),
+        equipment: equipment.into(),
         first_job: JobId(join.first_job),
         inherit: join.inherit,
         take_over: join.take_over,

@@ -26,6 +26,7 @@ impl Embedded {
     pub async fn start(
         dir: &Path,
         slots: u32,
+        equipment: Equipment,
         first_job: JobId,
         inherit: &[PathBuf],
     ) -> anyhow::Result<Self> {
@@ -33,7 +34,7 @@ impl Embedded {
         let folder = tokio::task::spawn_blocking(move || Folder::open(&dir)).await??;
         let listener = socket::listen(folder.path());
         let config = Config { first_job, ..Config::new(folder.member(FIRST_CLUSTER, slots)?) };
-        let opened = Opened::new(&folder, config, Equipment::survey().into(), inherit).await?;
+        let opened = Opened::new(&folder, config, equipment.into(), inherit).await?;
         let first = opened.founding();
         let (node, mut tasks) = (opened.start(&folder, Channels::new(), None, first).await?, JoinSet::new());
         match listener {

@@ -35,4 +35,5 @@ pub use embedded::Embedded;
 pub use folder::{default_dir, default_slots, ticket_path};
 pub use local::supervise_if_asked;
 pub use log_reader::{LogEvent, LogReader};
+pub use ride_executors::opencl::serve_opencl_if_asked;
 pub use ticket::{Ticket, TicketError};

@@ -99,7 +99,7 @@ impl Lab {
     }
 
     async fn embed(&self, name: &str, first_job: u64) -> Embedded {
-        Embedded::start(&self.path(name), 1, JobId(first_job), &[]).await.unwrap()
+        Embedded::start(&self.path(name), 1, Default::default(), JobId(first_job), &[]).await.unwrap()
     }
 
     async fn client(&self, name: &str) -> Client {

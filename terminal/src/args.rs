@@ -4,7 +4,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, value_parser};
+use ride_node::equipment::Configuration;
 use ride_site::{JobId, Reuse, TypedName};
+
+use crate::error::Error;
 
 const NODES_MAX: i64 = 256;
 const SLOTS_MAX: i64 = 4096;
@@ -213,6 +216,17 @@ pub struct Source {
     /// Override a param
     #[arg(long = "set", value_name = "ID=VALUE", value_parser = setting)]
     pub sets: Vec<(String, String)>,
+    /// A node's configuration, which names plug-ins [default: $RIDE_CONFIG, else ~/.config/ride/node.toml]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+}
+
+impl Source {
+    /// The names of the plug-ins in the configuration.
+    pub fn executors(&self) -> crate::error::Result<Vec<String>> {
+        let configuration = Configuration::load(self.config.as_deref());
+        Ok(configuration.map_err(|error| Error::refused(format!("{error:#}")))?.executors())
+    }
 }
 
 #[derive(Args)]

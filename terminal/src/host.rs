@@ -9,7 +9,7 @@ use ride_site::{Control, Request};
 
 use crate::contact::{Contact, Way};
 use crate::error::{Error, Exit, Result};
-use crate::network::{Network, Setup, ways};
+use crate::network::{Network, Outfit, Setup, ways};
 use crate::runs::{Inheritance, KILLED, Lock, POLL_INTERVAL, Run};
 use crate::text;
 
@@ -42,14 +42,14 @@ pub enum Reached {
 
 impl Run {
     /// Starts the nodes on their folders.
-    pub async fn host(&mut self, lock: File, slots: u32, inheritance: Inheritance) -> Result<Host> {
+    pub async fn host(&mut self, lock: File, outfit: &Outfit, inheritance: Inheritance) -> Result<Host> {
         let terminal = self.folder.lock_file(Lock::Terminal).and_then(|file| file.lock().map(|()| file));
         let terminal = terminal.map_err(|error| self.cannot_lock(&error))?;
         let guests = self.folder.lock_file(Lock::Guests).map_err(|error| self.cannot_lock(&error))?;
         // Guests are kept out until the nodes are ready. One that is left from the last host may never let go.
         let _ = guests.try_lock();
         let (folder, inherit) = (self.folder.path(), &inheritance.dirs);
-        let setup = Setup { folder, job: self.job, slots, inherit, lock: &lock };
+        let setup = Setup { folder, job: self.job, outfit, inherit, lock: &lock };
         let network = match self.record.nodes {
             None => Network::embedded(setup).await,
             Some(count) => Network::processes(setup, count, self.record.joined).await,
@@ -71,7 +71,7 @@ impl Run {
         if self.record.nodes.is_some() && !self.record.joined {
             return Err(Error::failed(format!("run {job} ended before its nodes had started")));
         }
-        let host = self.host(lock, 0, Inheritance::default()).await?;
+        let host = self.host(lock, &Outfit::idle(), Inheritance::default()).await?;
         // If the run was cut short, the nodes have taken its job up again. They have no slots, so it would never
         // end. The query itself tells of a job that they do not know.
         match host.contact().request(Request::Control(job, Control::Cancel)).await {

@@ -14,6 +14,7 @@ mod disk;
 mod dry_run;
 mod error;
 mod find;
+mod gear;
 mod get;
 mod host;
 mod listings;
@@ -67,7 +68,7 @@ async fn dispatch(Cli { command, place, json }: Cli) -> Result<()> {
         }
         Command::Put { job, name, path } => additions::put(&place, job, name, &path, json).await,
         Command::Close { job } => control::control(&place, job, Control::Close, json).await,
-        Command::Check { source, open } => program::check(&source, open.into(), Vec::new(), json),
+        Command::Check { source, open } => program::check(&source, open.into(), source.executors()?, json),
         Command::Header => output::print(ride_node::local::C_HEADER),
         Command::Wait { job } => control::wait(&place, job, json).await,
         Command::Cancel { job } => control::control(&place, job, Control::Cancel, json).await,

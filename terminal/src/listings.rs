@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::args::Place;
 use crate::contact::Contact;
 use crate::error::{Error, Exit, Result};
+use crate::gear;
 use crate::host::Reached;
 use crate::output::{note, print, print_json};
 use crate::report::{self, field};
@@ -80,22 +81,41 @@ pub async fn nodes(place: &Place, json: bool) -> Result<()> {
         note(&format!("node {voter} is missing, and still has its vote"));
     }
     if json {
-        let member = |Member { id, cluster, slots, tags, host, addresses, dials_only, .. }: &Member| {
-            json!({
+        let member = |Member { id, cluster, slots, tags, host, addresses, dials_only, gear, .. }: &Member| {
+            let mut value = json!({
                 "id": id.to_string(), "cluster": cluster, "slots": slots, "tags": tags, "host": host,
                 "addresses": addresses, "voter": view.is_voter(*id), "leader": view.leader() == *id,
                 "leaving": view.is_leaving(*id), "dials_only": dials_only,
-            })
+            });
+            for (key, part) in gear::json(gear).as_object().into_iter().flatten() {
+                value[key] = part.clone();
+            }
+            value
         };
         return print_json(&view.members().iter().map(member).collect::<Vec<_>>());
     }
     let row = |member: &Member| {
         let Member { id, cluster, slots, tags, host, addresses, .. } = member.clone();
         let role = role(&view, member);
-        [id.to_string(), host, cluster, slots.to_string(), role, tags.join(","), addresses.join(" ")]
+        let [cores, domains, memory, executors] = gear::cells(&member.gear);
+        let (id, slots, tags, addresses) =
+            (id.to_string(), slots.to_string(), tags.join(","), addresses.join(" "));
+        [id, host, cluster, slots, cores, domains, memory, executors, role, tags, addresses]
     };
-    let header = ["NODE", "HOST", "CLUSTER", "SLOTS", "ROLE", "TAGS", "ADDRESSES"];
-    print(table(header, view.members().iter().map(row)))
+    let header = [
+        "NODE",
+        "HOST",
+        "CLUSTER",
+        "SLOTS",
+        "CORES",
+        "DOMAINS",
+        "MEMORY",
+        "EXECUTORS",
+        "ROLE",
+        "TAGS",
+        "ADDRESSES",
+    ];
+    print(table(header, view.members().iter().map(row)) + &gear::details(view.members()))
 }
 
 fn role(view: &View, member: &Member) -> String {

@@ -8,6 +8,7 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
+use ride_node::equipment::{Configuration, Equipment};
 use ride_node::{Client, Embedded, ticket_path};
 use ride_site::{JobId, Reply, Request};
 use rustix::process::{Pid, Signal, kill_process};
@@ -34,11 +35,28 @@ enum Nodes {
 pub struct Setup<'a> {
     pub folder: &'a Path,
     pub job: JobId,
-    pub slots: u32,
+    pub outfit: &'a Outfit,
     /// The folders of earlier runs' nodes, whose results are to be reused.
     pub inherit: &'a [PathBuf],
     /// Node processes share this lock, so it is held until the last of them has gone.
     pub lock: &'a File,
+}
+
+/// What each of a run's nodes has.
+#[derive(Clone)]
+pub struct Outfit {
+    pub slots: u32,
+    /// None for the usual one.
+    pub config: Option<PathBuf>,
+    /// Whether to look for GPUs and OpenCL devices, which takes longer than many a run.
+    pub probe: bool,
+}
+
+impl Outfit {
+    /// For nodes that only answer queries, whatever has become of the configuration.
+    pub fn idle() -> Self {
+        Self { slots: 0, config: Some("/dev/null".into()), probe: false }
+    }
 }
 
 /// Nodes count from 1.
@@ -61,7 +79,11 @@ pub fn ways(run_folder: &Path) -> Vec<Way> {
 
 impl Network {
     pub async fn embedded(setup: Setup<'_>) -> anyhow::Result<Self> {
-        let node = Embedded::start(&node_dir(setup.folder, 1), setup.slots, setup.job, setup.inherit).await?;
+        let Outfit { slots, config, probe } = setup.outfit.clone();
+        let survey = move || anyhow::Ok(Equipment::new(&Configuration::load(config.as_deref())?, probe));
+        let equipment = tokio::task::spawn_blocking(survey).await??;
+        let node =
+            Embedded::start(&node_dir(setup.folder, 1), slots, equipment, setup.job, setup.inherit).await?;
         Ok(Self { contact: Contact::new(node.client(), ways(setup.folder)), nodes: Nodes::Embedded(node) })
     }
 
@@ -121,8 +143,10 @@ fn spawn(setup: &Setup, (node, count): (u32, u32), ticket: Option<&Path>) -> any
         .arg("--dir")
         .arg(dir)
         .args(["--listen", "127.0.0.1:0", "--exit-with-stdin"])
-        .args(["--slots", &setup.slots.to_string(), "--first-job", &setup.job.to_string()])
+        .args(["--slots", &setup.outfit.slots.to_string(), "--first-job", &setup.job.to_string()])
         .args(inherited.flat_map(|dir| [Path::new("--inherit"), dir]))
+        .args(setup.outfit.config.iter().flat_map(|file| [Path::new("--config"), file]))
+        .args((!setup.outfit.probe).then_some("--no-probe"))
         .env_remove("RIDE_TICKET")
         .stdin(Stdio::piped())
         .stdout(setup.lock.try_clone()?)

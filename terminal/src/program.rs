@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ride_closure::{Compiled, Diagnostics, EXECUTORS, Host, SOURCE_BYTES_MAX};
+use ride_node::equipment::SOME_DEVICES;
 use ride_site::{Reply, Request};
 use walkdir::WalkDir;
 
@@ -22,6 +23,8 @@ pub struct Program {
     pub compiled: Compiled,
     /// What its code files are relative to.
     pub folder: PathBuf,
+    /// Whether it, or a closure that it publishes, may want a device.
+    pub mentions_devices: bool,
 }
 
 /// Whether a program is for an open job.
@@ -72,7 +75,7 @@ async fn plug_ins_of_network(place: &Place) -> Option<Vec<String>> {
     let mut names = BTreeSet::new();
     for gear in view.members().iter().map(|member| &member.gear) {
         names.extend(gear.executors.iter().chain(gear.devices.iter().flat_map(|device| &device.executors)));
-        names.extend(gear.lacks.iter().map(|(executor, _)| executor));
+        names.extend(gear.lacks.iter().map(|(what, _)| what).filter(|&what| what != SOME_DEVICES));
     }
     Some(names.into_iter().filter(|name| !EXECUTORS.contains(&name.as_str())).cloned().collect())
 }
@@ -113,13 +116,19 @@ impl<'a> Text<'a> {
 
     fn compile(&self, plug_ins: Vec<String>, waits_for_nodes: bool) -> Verdict {
         let program_folder = self.source.file.parent().unwrap_or(Path::new("")).to_owned();
-        let mut disk = Disk { program_folder, plug_ins, waits_for_nodes };
+        let texts = self.source.sets.iter().map(|(_, value)| value).chain([&self.text]);
+        let mentions_devices = texts.map(String::as_bytes).any(mentions_devices);
+        let mut disk = Disk { program_folder, plug_ins, waits_for_nodes, mentions_devices };
         let compile = match self.openness {
             Openness::Closed => ride_closure::compile,
             Openness::Open => ride_closure::compile_open,
         };
         let compiled = compile(&self.name, &self.text, &self.source.sets, &mut disk);
-        compiled.map(|compiled| Program { compiled, folder: disk.program_folder })
+        compiled.map(|compiled| Program {
+            compiled,
+            folder: disk.program_folder,
+            mentions_devices: disk.mentions_devices,
+        })
     }
 }
 
@@ -142,10 +151,16 @@ fn decode(bytes: &[u8]) -> std::result::Result<&str, String> {
     })
 }
 
+fn mentions_devices(bytes: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(bytes);
+    text.contains("opencl") || text.contains("gpus")
+}
+
 struct Disk {
     program_folder: PathBuf,
     plug_ins: Vec<String>,
     waits_for_nodes: bool,
+    mentions_devices: bool,
 }
 
 impl Host for Disk {
@@ -159,6 +174,10 @@ impl Host for Disk {
 
     fn read_code(&mut self, path: &str, visit: &mut dyn FnMut(&[u8])) -> io::Result<()> {
         let root = self.program_folder.join(path);
+        let mut visit = |bytes: &[u8]| {
+            self.mentions_devices = self.mentions_devices || mentions_devices(bytes);
+            visit(bytes);
+        };
         if fs::metadata(&root)?.is_file() {
             visit(&fs::read(root)?);
             return Ok(());

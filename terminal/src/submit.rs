@@ -17,11 +17,12 @@ use crate::attach::{Attachment, Ending, Interrupts, attach};
 use crate::contact::{Contact, Patience, ask};
 use crate::error::{Error, Exit, Result};
 use crate::host::Host;
+use crate::network::Outfit;
 use crate::program::{Openness, Program};
 use crate::runs::{HALT_TIME_MAX, Inheritance, Record, Run, Runs};
 use crate::target::slowly;
 use crate::upload::Files;
-use crate::{dry_run, output, target, text};
+use crate::{dry_run, gear, output, target, text};
 
 /// A job that is about to be submitted.
 struct Draft<'a> {
@@ -41,15 +42,14 @@ pub async fn run(
     if place.ticket.is_some() {
         return Err(Error::refused("`ride run` starts its own nodes; `ride submit` takes a ticket"));
     }
+    let program = Program::read(&args.source, Openness::Closed, args.source.executors()?)?;
+    let slots = slots.unwrap_or_else(ride_node::default_slots);
+    let outfit = &Outfit { slots, config: args.source.config.clone(), probe: program.mentions_devices };
     // The nodes end with this process, so a polite kill had better leave a record of the job.
-    let mut draft = Draft::new(
-        args,
-        Program::read(&args.source, Openness::Closed, Vec::new())?,
-        &[SignalKind::interrupt(), SignalKind::terminate()],
-    )?;
-    let (runs, slots) = (Runs::at(place), slots.unwrap_or_else(ride_node::default_slots));
+    let mut draft = Draft::new(args, program, &[SignalKind::interrupt(), SignalKind::terminate()])?;
+    let runs = Runs::at(place);
     if args.dry_run {
-        return run_dry(&runs, draft, slots, json).await;
+        return run_dry(&runs, draft, outfit, json).await;
     }
     let (mut run, lock) = runs.claim(Record::new(&draft.plan, nodes, now()))?;
     let prune = || {
@@ -59,7 +59,7 @@ pub async fn run(
     // A run that resumes reads the old ones for as long as it lasts.
     let pruning = (!args.resume).then(prune);
     let mut host =
-        draft.start(&runs, &mut run, lock, slots).await.inspect_err(|error| run.record_end(Err(error)))?;
+        draft.start(&runs, &mut run, lock, outfit).await.inspect_err(|error| run.record_end(Err(error)))?;
     let ending = draft.run_on(&mut host, &runs).await;
     run.record_end(ending.as_ref().map(|ending| &ending.status));
     let outcome = ending.and_then(|ending| ending.report(json));
@@ -69,10 +69,10 @@ pub async fn run(
 }
 
 /// No code runs, so an embedded node does for any number.
-async fn run_dry(runs: &Runs, mut draft: Draft<'_>, slots: u32, json: bool) -> Result<()> {
+async fn run_dry(runs: &Runs, mut draft: Draft<'_>, outfit: &Outfit, json: bool) -> Result<()> {
     let (mut run, lock) = runs.claim_dry(Record::new(&draft.plan, None, now()))?;
     let ending = async {
-        let mut host = draft.start(runs, &mut run, lock, slots).await?;
+        let mut host = draft.start(runs, &mut run, lock, outfit).await?;
         let ending = draft.run_on(&mut host, runs).await;
         host.stop().await;
         ending
@@ -126,11 +126,19 @@ impl<'a> Draft<'a> {
         Ok(Self { args, plan, files, interrupts: Interrupts::on(signals)? })
     }
 
-    async fn start(&mut self, runs: &Runs, run: &mut Run, lock: File, slots: u32) -> Result<Host> {
+    async fn start(&mut self, runs: &Runs, run: &mut Run, lock: File, outfit: &Outfit) -> Result<Host> {
         let start = async {
             let inheritance =
                 if self.args.resume { runs.bequeath(run.job).await } else { Inheritance::default() };
-            run.host(lock, slots, inheritance).await
+            let host = run.host(lock, outfit, inheritance).await?;
+            let optional = gear::optional_executors(&self.plan);
+            if (outfit.probe || !optional.is_empty())
+                && let Ok(view) = host.contact().view().await
+            {
+                let lacks = gear::lacks(view.members(), |executor| optional.contains(&executor));
+                lacks.iter().for_each(|line| output::note(line));
+            }
+            Ok(host)
         };
         tokio::select! {
             host = start => host,

@@ -17,7 +17,7 @@ pub struct Files {
 }
 
 impl Files {
-    pub fn of(Program { compiled, folder }: &Program) -> Self {
+    pub fn of(Program { compiled, folder, .. }: &Program) -> Self {
         let code_files = compiled.plan.code_files.iter().map(|file| folder.join(&file.path)).collect();
         Self { code_files, loads: compiled.loads.clone() }
     }

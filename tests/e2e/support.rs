@@ -252,7 +252,8 @@ impl Desk {
         command.current_dir(self.path("")).stdin(Stdio::null());
         command.env("HERE", self.path("")).env("PATH", path).env("XDG_STATE_HOME", self.path("../state"));
         command.env("XDG_CACHE_HOME", self.path("../cache"));
-        for inherited in ["RIDE_DIR", "RIDE_TICKET", "RUST_LOG", "CLICOLOR_FORCE"] {
+        command.env("XDG_CONFIG_HOME", self.path("../config"));
+        for inherited in ["RIDE_CONFIG", "RIDE_DIR", "RIDE_TICKET", "RUST_LOG", "CLICOLOR_FORCE"] {
             command.env_remove(inherited);
         }
         command

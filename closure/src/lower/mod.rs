@@ -10,7 +10,7 @@ mod code;
 mod code_files;
 mod families;
 mod load;
-mod options;
+pub(crate) mod options;
 mod params;
 mod path_match;
 mod relay;

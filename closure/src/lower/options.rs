@@ -214,7 +214,7 @@ fn count_of(value: &Value) -> Option<u32> {
 }
 
 /// As in Slurm and Docker, `8G`, `8GB` and `8GiB` all count in powers of 1024.
-fn bytes(text: &str) -> Option<u64> {
+pub fn bytes(text: &str) -> Option<u64> {
     let text = text.trim().to_ascii_lowercase();
     let (number, unit) =
         text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));

@@ -1,21 +1,47 @@
 //! What a node's machine has to run closures with, and how code is pointed at it.
+//!
+//! The machine is looked at once, when the node starts. Nothing that is missing or broken there stops the node:
+//! it becomes a sentence in [`Gear::lacks`].
 
+mod apart;
+mod configuration;
+mod cpus;
+mod gpus;
+mod memory;
+mod opencl;
 mod tools;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ride_overlay::Gear;
+use ride_executors::opencl::{Assignment, Class};
+use ride_overlay::{Device, DeviceKind, Gear};
 use ride_site::Berth;
+
+pub use configuration::Configuration;
+use configuration::{Offer, PlugIn};
+use cpus::Topology;
+use gpus::{Gpu, Vendor};
+use opencl::Reached;
+
+/// In [`Gear::lacks`], in place of an executor: a driver or a tool failed, so the node may not know all its devices.
+pub const SOME_DEVICES: &str = "some devices";
+
+/// What one worker keeps of blocks, if its device's memory is the node's own.
+const CPU_CACHE_BYTES: u64 = 128 << 20;
 
 /// The default has only `linux`.
 #[derive(Debug, Default)]
 pub struct Equipment {
     /// What the network is told.
     pub gear: Arc<Gear>,
-    python: Option<PathBuf>,
-    c_compiler: Option<PathBuf>,
+    /// One for each of the gear's devices.
+    handles: Vec<Handle>,
+    is_synthetic: bool,
+    python: Option<WorkerCommand>,
+    c_compiler: Option<WorkerCommand>,
+    plug_ins: Vec<(String, WorkerCommand)>,
 }
 
 /// How to start a resident worker.
@@ -28,33 +54,283 @@ pub struct WorkerCommand {
     pub environment: Vec<(String, OsString)>,
 }
 
+/// How code gets at one device.
+#[derive(Debug, Default)]
+struct Handle {
+    /// Its name in its vendor's visibility variables.
+    id: Option<(Vendor, String)>,
+    opencl: Option<Reached>,
+    /// For the plug-in that offers it.
+    environment: Vec<(String, OsString)>,
+}
+
 impl Equipment {
-    /// Looks at this machine.
+    /// Looks at this machine, with no configuration, and starts no process.
     pub fn survey() -> Self {
-        let mut gear = Gear::default();
-        let mut list = |executor: &str, found: Result<PathBuf, String>| {
-            match &found {
-                Ok(_) => gear.executors.push(executor.to_owned()),
-                Err(why) => gear.lacks.push((executor.to_owned(), why.clone())),
-            }
-            found.ok()
+        Self::new(&Configuration::default(), false)
+    }
+
+    /// Looks at this machine. To `probe` for GPUs and OpenCL devices takes from milliseconds up to the time limit.
+    pub fn new(configuration: &Configuration, probe: bool) -> Self {
+        let topology = Topology::of_this_process();
+        let mut gear = Gear {
+            memory: configuration.memory.map(|size| size.0).or_else(memory::usable),
+            domains: topology.domains(),
+            ..Gear::default()
         };
-        let (c_compiler, python) = (list("c", tools::c_compiler()), list("python", tools::python()));
-        Self { gear: Arc::new(gear), python, c_compiler }
+        let mut equipment = Self {
+            is_synthetic: topology.is_synthetic,
+            c_compiler: list(&mut gear, "c", tools::c_compiler()),
+            python: list(&mut gear, "python", tools::python()),
+            ..Self::default()
+        };
+        let probe = probe || configuration.executor.values().any(|plug_in| plug_in.gpus);
+        let (gpus, reached) = look_for_devices(configuration, probe, &mut gear.lacks);
+        for (device, handle) in pair(gpus, reached, &topology) {
+            gear.devices.push(device);
+            equipment.handles.push(handle);
+        }
+        let own = gear.devices.len();
+        for (name, plug_in) in &configuration.executor {
+            if let Err(why) = equipment.plug_in(&mut gear, own, name, plug_in, &configuration.folder) {
+                gear.lacks.push((name.clone(), why));
+            }
+        }
+        Self { gear: Arc::new(gear), ..equipment }
+    }
+
+    /// The first `own` devices are the machine's, and the others are those of earlier plug-ins.
+    fn plug_in(
+        &mut self,
+        gear: &mut Gear,
+        own: usize,
+        name: &str,
+        plug_in: &PlugIn,
+        base: &Path,
+    ) -> Result<(), String> {
+        let PlugIn { command, environment, gpus, device: offers } = plug_in;
+        let (program, arguments) = command.split_first().ok_or("its command is empty")?;
+        let program = tools::find(program.as_ref(), base)
+            .ok_or_else(|| format!("its command is `{program}`, and there is no such program"))?;
+        let served = gear.devices[..own].iter_mut().filter(|device| *gpus && device.kind == DeviceKind::Gpu);
+        let served = served.map(|device| device.executors.push(name.to_owned())).count();
+        match (served + offers.len(), gpus) {
+            (0, true) => return Err("it runs on GPUs, and the node has none".to_owned()),
+            (0, false) => gear.executors.push(name.to_owned()),
+            _ => {}
+        }
+        let variables = |table: &configuration::Variables| {
+            table.iter().map(|(name, value)| (name.clone(), value.into())).collect()
+        };
+        for Offer { name: device, kind, memory, domain, environment } in offers {
+            gear.devices.push(Device {
+                name: device.clone(),
+                kind: kind.unwrap_or(DeviceKind::Other),
+                executors: vec![name.to_owned()],
+                memory: memory.map(|size| size.0),
+                domain: domain.filter(|&domain| domain < gear.domains.len()),
+            });
+            self.handles.push(Handle { environment: variables(environment), ..Handle::default() });
+        }
+        let command =
+            WorkerCommand { program, arguments: arguments.into(), environment: variables(environment) };
+        self.plug_ins.push((name.to_owned(), command));
+        Ok(())
+    }
+
+    /// The CPUs to pin a closure to, if any. Those of a synthetic topology are not the machine's.
+    pub fn cpus<'a>(&self, berth: &'a Berth) -> &'a [u32] {
+        if self.is_synthetic { &[] } else { &berth.cpus }
     }
 
     /// The variables that hide from a closure all GPUs but those of its berth.
-    pub fn environment(&self, _berth: &Berth) -> Vec<(String, OsString)> {
-        Vec::new()
+    pub fn environment(&self, berth: &Berth) -> Vec<(String, OsString)> {
+        let own = berth.devices.iter().filter_map(|&device| self.handles.get(device)?.id.as_ref());
+        gpus::visibility(self.handles.iter().flat_map(|handle| &handle.id), own)
     }
 
     /// For `python` it is the bare interpreter.
-    pub fn worker(&self, executor: &str, _berth: &Berth) -> Option<WorkerCommand> {
-        let program = self.python.clone().filter(|_| executor == "python")?;
-        Some(WorkerCommand { program, ..WorkerCommand::default() })
+    pub fn worker(&self, executor: &str, berth: &Berth) -> Option<WorkerCommand> {
+        let device = berth.devices.first().and_then(|&n| self.gear.devices.get(n).zip(self.handles.get(n)));
+        match executor {
+            "python" => self.python.clone(),
+            "opencl" => device?.1.opencl.as_ref().map(|reached| opencl_worker(reached, berth)),
+            _ => {
+                let mut command = self.plug_ins.iter().find(|(name, _)| name == executor)?.1.clone();
+                if let Some((device, handle)) = device {
+                    command.environment.push(("RIDE_DEVICE".to_owned(), device.name.clone().into()));
+                    command.environment.extend(handle.environment.iter().cloned());
+                }
+                Some(command)
+            }
+        }
     }
 
     pub fn c_compiler(&self) -> Option<&Path> {
-        self.c_compiler.as_deref()
+        self.c_compiler.as_ref().map(|command| command.program.as_path())
+    }
+
+    /// The further words of a `$CC` such as `ccache gcc`.
+    pub fn c_compiler_arguments(&self) -> &[String] {
+        self.c_compiler.as_ref().map_or(&[], |command| &command.arguments)
+    }
+}
+
+/// As `with memory` reads it.
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    ride_closure::parse_size(text)
+        .filter(|&bytes| bytes >= 1 << 20)
+        .ok_or_else(|| format!("`{text:.40}` is no size of 1M or more; give it with M, G or T, such as 8G"))
+}
+
+fn list(gear: &mut Gear, executor: &str, found: Result<WorkerCommand, String>) -> Option<WorkerCommand> {
+    match &found {
+        Ok(_) => gear.executors.push(executor.to_owned()),
+        Err(why) => gear.lacks.push((executor.to_owned(), why.clone())),
+    }
+    found.ok()
+}
+
+fn look_for_devices(
+    configuration: &Configuration,
+    probe: bool,
+    lacks: &mut Vec<(String, String)>,
+) -> (Vec<Gpu>, Vec<Reached>) {
+    let limit = configuration.probe_time();
+    let without = |why: &str| (Vec::new(), vec![why.to_owned()]);
+    let find_gpus = || match &configuration.gpu {
+        Some(declared) => (declared.iter().enumerate().map(Gpu::declared).collect(), None),
+        None if probe => gpus::find(limit),
+        None => (Vec::new(), None),
+    };
+    let ((gpus, gpu_fault), (reached, faults)) = match (configuration.opencl, probe) {
+        (Some(false), _) => (find_gpus(), without("the node's configuration turns it off")),
+        (_, false) => (
+            find_gpus(),
+            without("the program mentions neither `opencl` nor `gpus`, so no device was sought"),
+        ),
+        (_, true) => std::thread::scope(|scope| {
+            let (gpus, opencl) = (scope.spawn(find_gpus), opencl::probe(limit));
+            (gpus.join().unwrap_or_default(), opencl)
+        }),
+    };
+    if !faults.is_empty() {
+        lacks.push((if reached.is_empty() { "opencl" } else { SOME_DEVICES }.to_owned(), faults.join("; ")));
+    }
+    lacks.extend(gpu_fault.map(|why| (SOME_DEVICES.to_owned(), why)));
+    (gpus, reached)
+}
+
+/// A GPU and the OpenCL device that it is become one. Where their names do not tell, they pair off in order.
+fn pair(gpus: Vec<Gpu>, mut reached: Vec<Reached>, topology: &Topology) -> Vec<(Device, Handle)> {
+    let mut take = |fits: &dyn Fn(&Reached) -> bool| reached.iter().position(fits).map(|n| reached.remove(n));
+    let mut pairs: Vec<_> = gpus.into_iter().map(|gpu| (take(&|other| gpu.is(&other.device)), gpu)).collect();
+    for (opencl, gpu) in pairs.iter_mut().filter(|(opencl, _)| opencl.is_none()) {
+        *opencl = take(&|other| Vendor::of(&other.device) == Some(gpu.vendor));
+    }
+    let paired = pairs.into_iter().map(|(opencl, Gpu { name, vendor, id, memory, address, domain, .. })| {
+        let found = opencl.as_ref().map(|opencl| &opencl.device);
+        let device = Device {
+            name: name
+                .or(found.map(|found| found.name.clone()))
+                .unwrap_or_else(|| format!("{vendor} GPU {id}")),
+            kind: DeviceKind::Gpu,
+            executors: found.iter().map(|_| "opencl".to_owned()).collect(),
+            memory: memory.or(found.and_then(|found| found.memory)),
+            domain: domain.filter(|&n| n < topology.len()).or_else(|| topology.near(address?)),
+        };
+        (device, Handle { id: Some((vendor, id)), opencl, ..Handle::default() })
+    });
+    let rest = reached.into_iter().map(|opencl| {
+        let found = &opencl.device;
+        let device = Device {
+            name: found.name.clone(),
+            kind: match found.class {
+                Class::Cpu => DeviceKind::Cpu,
+                Class::Gpu => DeviceKind::Gpu,
+                Class::Other => DeviceKind::Other,
+            },
+            executors: vec!["opencl".to_owned()],
+            memory: found.memory.filter(|_| found.class != Class::Cpu),
+            domain: found.address.and_then(|address| topology.near(address)),
+        };
+        (device, Handle { id: gpus::id_of(found), opencl: Some(opencl), ..Handle::default() })
+    });
+    paired.chain(rest).collect()
+}
+
+fn opencl_worker(Reached { device, driver }: &Reached, berth: &Berth) -> WorkerCommand {
+    let mut environment = opencl::only(driver.as_deref());
+    let mut cache_bytes = device.memory.unwrap_or(0) / 4;
+    if device.class == Class::Cpu {
+        // The cache counts towards the closure's memory.
+        cache_bytes = berth.memory.map_or(CPU_CACHE_BYTES, |memory| CPU_CACHE_BYTES.min(memory / 8));
+        let threads = ["POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT", "CL_CONFIG_CPU_TBB_NUM_WORKERS"];
+        environment.extend(threads.map(|name| (name.to_owned(), berth.cores.to_string().into())));
+        environment.push(("POCL_AFFINITY".to_owned(), "0".into()));
+        // The first of these runs kernels on the calling thread, which spares two wake-ups for each command.
+        if berth.cores == 1 && std::env::var_os("POCL_DEVICES").is_none() {
+            environment.push(("POCL_DEVICES".to_owned(), "basic pthread".into()));
+        }
+    }
+    let arguments = Assignment { device: device.clone(), cache_bytes }.arguments();
+    WorkerCommand { program: apart::THIS_PROGRAM.into(), arguments, environment }
+}
+
+#[cfg(test)]
+mod tests {
+    use ride_executors::opencl::Found;
+
+    use super::*;
+
+    fn berth(devices: &[usize]) -> Berth {
+        Berth { cores: 1, devices: devices.into(), ..Berth::default() }
+    }
+
+    #[test]
+    fn gpus_and_their_opencl_devices_count_once() {
+        let gpu = |id: &str, bus| Gpu { id: id.into(), address: Some([0, bus, 0]), ..Gpu::default() };
+        let seen = |name: &str, vendor, address| {
+            let device = Found { name: name.into(), class: Class::Gpu, vendor, address, ..Found::default() };
+            Reached { device, driver: None }
+        };
+        let reached = vec![
+            seen("intel", 0x8086, None),
+            seen("nameless", 0x10de, None),
+            seen("second", 0x10de, Some([0, 2, 0])),
+        ];
+        let devices = pair(vec![gpu("a", 1), gpu("b", 2), gpu("c", 3)], reached, &Topology::default());
+        let shown: Vec<_> =
+            devices.iter().map(|(device, _)| (device.name.as_str(), device.executors.len())).collect();
+        assert_eq!(shown, [("nameless", 1), ("second", 1), ("NVIDIA GPU c", 0), ("intel", 1)]);
+    }
+
+    #[test]
+    fn a_plug_in_gets_its_own_variables_and_those_of_its_device() {
+        let text = r#"
+            gpu = [{}]
+            opencl = false
+            executor.plain = { command = ["sh", "-e"] }
+            executor.shader = { command = ["sh"], gpus = true }
+            executor.gone = { command = ["./gone"] }
+            [executor.fpga]
+            command = ["sh"]
+            environment = { A = "1" }
+            device = [{ name = "left" }, { name = "right", environment = { B = "2" } }]
+        "#;
+        let equipment = Equipment::new(&Configuration::parse(text).unwrap(), false);
+        let gear = &equipment.gear;
+        let devices: Vec<_> =
+            gear.devices.iter().map(|device| (device.kind, device.executors.concat())).collect();
+        let fpga = (DeviceKind::Other, "fpga".to_owned());
+        assert_eq!(devices, [(DeviceKind::Gpu, "shader".to_owned()), fpga.clone(), fpga]);
+        assert!(gear.executors.contains(&"plain".to_owned()) && !gear.executors.contains(&"fpga".to_owned()));
+        assert!(gear.lacks.iter().any(|(name, why)| name == "gone" && why.contains("no such program")));
+
+        let variables = [("A", "1"), ("RIDE_DEVICE", "right"), ("B", "2")];
+        let worker = equipment.worker("fpga", &berth(&[2])).unwrap();
+        assert_eq!(worker.environment, variables.map(|(name, value)| (name.to_owned(), value.into())));
+        assert_eq!(equipment.worker("plain", &berth(&[])).unwrap().arguments, ["-e"]);
+        assert_eq!(equipment.worker("gone", &berth(&[])), None);
     }
 }

@@ -6,23 +6,32 @@ use std::path::{self, Path, PathBuf};
 
 use rustix::fs::{Access, access};
 
-pub fn python() -> Result<PathBuf, String> {
-    chosen_by("RIDE_PYTHON", &["python3"])
+use super::WorkerCommand;
+
+pub fn python() -> Result<WorkerCommand, String> {
+    chosen_by("RIDE_PYTHON", &["python3"], false)
 }
 
-pub fn c_compiler() -> Result<PathBuf, String> {
-    chosen_by("CC", &["cc", "gcc", "clang"])
+pub fn c_compiler() -> Result<WorkerCommand, String> {
+    chosen_by("CC", &["cc", "gcc", "clang"], true)
 }
 
-fn chosen_by(variable: &str, usual: &[&str]) -> Result<PathBuf, String> {
-    let here = Path::new(".");
-    match env::var_os(variable).filter(|name| !name.is_empty()) {
-        Some(name) => find(&name, here)
-            .ok_or_else(|| format!("${variable} is `{}`, and there is no such program", name.display())),
-        None => (usual.iter().find_map(|name| find(name.as_ref(), here))).ok_or_else(|| {
+fn chosen_by(variable: &str, usual: &[&str], may_have_words: bool) -> Result<WorkerCommand, String> {
+    let alone =
+        |name: &OsStr| Some(WorkerCommand { program: find(name, Path::new("."))?, ..Default::default() });
+    let Some(value) = env::var_os(variable).filter(|value| !value.is_empty()) else {
+        let found = usual.iter().find_map(|name| alone(name.as_ref()));
+        return found.ok_or_else(|| {
             format!("there is no `{}` on the node's PATH, and ${variable} is not set", usual[0])
-        }),
-    }
+        });
+    };
+    let with_words = || {
+        let mut words = value.to_str().filter(|_| may_have_words)?.split_whitespace();
+        let command = alone(words.next()?.as_ref())?;
+        Some(WorkerCommand { arguments: words.map(str::to_owned).collect(), ..command })
+    };
+    (alone(&value).or_else(with_words))
+        .ok_or_else(|| format!("${variable} is `{}`, and there is no such program", value.display()))
 }
 
 /// A name on `PATH`, or a path from `base`. Links are not followed, since a virtual environment's `python3` is one.

@@ -31,6 +31,8 @@ pub struct Build<'a> {
     root: Scratch,
     main: &'a str,
     compiler: &'a Path,
+    /// The further words of `$CC`.
+    leading: Vec<String>,
     flags: &'a [String],
     /// What goes before the flags of every call.
     defaults: Vec<String>,
@@ -65,7 +67,8 @@ impl<'a> Build<'a> {
             others.extend(name.filter(|_| matches!(entry.content, Content::File(_))).map(operand));
             Ok(())
         })?;
-        Ok(Self { root, main: &source.main, compiler, flags, defaults, others, brake })
+        let leading = machine.equipment.c_compiler_arguments().to_vec();
+        Ok(Self { root, main: &source.main, compiler, leading, flags, defaults, others, brake })
     }
 
     /// Gives the headers from outside the code files that the program was made with.
@@ -94,7 +97,7 @@ impl<'a> Build<'a> {
             let object = format!("../{number}-{name:.100}.o");
             let mut arguments = [self.defaults.clone(), words(["-c", other, "-o", &object])].concat();
             arguments.extend(compiling_flags(self.flags));
-            match self.call(supervisor, self.compiler.as_ref(), arguments)? {
+            match self.call(supervisor, self.compiler.as_ref(), [self.leading.clone(), arguments].concat())? {
                 (true, _) => objects.push(object),
                 (false, output) if others_errors.len() < OUTPUT_BYTES_MAX => others_errors += &output,
                 (false, _) => {}
@@ -123,7 +126,8 @@ impl<'a> Build<'a> {
         }
         arguments
             .extend(flags.into_iter().chain(is_cpp.then(|| "-lstdc++".to_owned())).chain(words(["-lm"])));
-        let (succeeded, output) = self.call(supervisor, self.compiler.as_ref(), arguments)?;
+        let (succeeded, output) =
+            self.call(supervisor, self.compiler.as_ref(), [self.leading.clone(), arguments].concat())?;
         let lacks_symbols = !succeeded
             && ["undefined reference", "undefined symbol"].iter().any(|words| output.contains(words));
         Ok((succeeded, if lacks_symbols { others_errors + &output } else { output }))

@@ -138,7 +138,8 @@ fn obtain(
     let executable = Executable(Scratch::within(&machine.work));
     files::make_private(executable.0.path())?;
     let cache = Cache::open(&machine.dir);
-    let key = cache::key(source.digest(), compiler, &flags);
+    let key =
+        cache::key(source.digest(), compiler, &[machine.equipment.c_compiler_arguments(), &flags].concat());
     if cache.fetch(key, &executable.path()).is_err() {
         let build = Build::prepare(source, machine, compiler, &flags, brake)?;
         let headers = build.run(&executable.path(), log)?;

@@ -83,7 +83,7 @@ impl Machine {
     }
 
     pub fn cpus<'a>(&self, berth: &'a Berth) -> &'a [u32] {
-        &berth.cpus
+        self.equipment.cpus(berth)
     }
 
     pub fn memory(&self, berth: &Berth) -> Option<MemoryLimit> {

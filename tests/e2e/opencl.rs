@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use serde_json::{Value, json};
+
 use crate::equipment::{lack, start_node};
 use crate::support::{Desk, Ended, each, skip};
 
@@ -107,7 +109,7 @@ fn arguments_bind_by_name_and_are_converted() {
         Empty : 'touch Empty';
         R.i S.i = Count Empty : r s = opencl.'k.cl' count empty for i in -1 + 2..2
             with size = (8 * 6, 3), global = (3, 2), flags = '-DOFFSET=100';
-        Other : r = opencl.'k.cl:other' with size = 1, global = 2;
+        Other : r = opencl.'k.cl:other' with size = 1, global = 2, flags = '-DOFFSET=0';
         All = R.1 S.1 Other : 'echo $(od -An -td8 R) $(od -An -tu1 S Other) > All';
         () = All : home.'save out';";
     let kernels = "\u{feff}#include \"twice.h\"\r
@@ -147,6 +149,34 @@ fn a_kernel_cannot_change_a_block_for_later_readers_and_results_start_zeroed() {
     let Some(desk) = with_pocl(program, kernels) else { return };
     run(&desk, "--slots 1").exits(0);
     assert_eq!(desk.read("out"), "abc00c00c00");
+}
+
+/// Only a worker that is asked directly can be denied its inputs' files.
+#[test]
+fn blocks_that_a_kernel_has_read_or_made_stay_on_the_device_while_there_is_room() {
+    const SIZE: usize = 5000;
+    let Some(desk) = with_pocl("", SHIFT) else { return };
+    desk.write("first", [b'a'; SIZE]);
+    let code = json!({
+        "text": "k.cl", "folder": desk.path(""), "file": "k.cl", "params": {}, "variables": [], "inputs": ["a"],
+        "results": [{ "local": "r", "scatter": false, "optional": false }],
+    });
+    let request = |(path, letter): (&str, u8)| {
+        let digest = blake3::hash(&[letter; SIZE]).to_string();
+        let input = json!({ "path": path, "folder": false, "size": SIZE, "digest": digest });
+        let closure = json!({ "variables": [], "inputs": [input], "size": [SIZE], "global": [SIZE] });
+        format!("{}\n", json!({ "code": code, "closures": [closure] }))
+    };
+    let inputs = [("first", b'a'), ("gone", b'a'), ("gone", b'b'), ("gone", b'c'), ("gone", b'a')];
+    desk.write("requests", inputs.map(request).concat());
+    let ride = "OCL_ICD_VENDORS=$HERE/vendors ride";
+    let listing: Value = desk.shell(&format!("{ride} --ride-opencl-probe")).exits(0).json();
+    desk.write("assignment", json!({ "device": listing["devices"][0], "cache_bytes": 3 * SIZE }).to_string());
+    let answers =
+        desk.shell(&format!(r#"{ride} --ride-opencl-worker "$(cat assignment)" < requests"#)).exits(0).stdout;
+    let failed: Vec<_> = answers.lines().skip(1).map(|line| line.contains("cannot read the input")).collect();
+    assert_eq!(failed, [false, false, false, false, true], "{answers}");
+    assert_eq!(desk.read("result-0"), "d".repeat(SIZE));
 }
 
 #[test]
@@ -208,6 +238,7 @@ fn a_build_error_is_shown_once_with_its_place() {
         return;
     };
     let ended = run(&desk, "--nodes 2").exits(1).says("k.cl does not compile").says("k.cl:2:");
+    assert!(!ended.stderr.contains("\\n"), "{}", ended.stderr);
     assert_eq!(ended.stderr.matches("undeclared identifier 'missing'").count(), 1, "{}", ended.stderr);
 }
 
@@ -223,8 +254,8 @@ fn a_kernel_that_crashes_fails_only_its_closure_and_each_has_its_own_log() {
 }
 
 #[test]
-fn pocl_has_as_many_threads_as_its_closure_has_cores() {
-    let program = "R : r = opencl.'k.cl' with size = 1, global = 1, cores = CORES; param CORES = 1;";
+fn pocl_keeps_to_the_core_of_its_closure() {
+    let program = "R : r = opencl.'k.cl' with size = 1, global = 1, cores = 1;";
     // The kernel holds its worker still, for the test to look at.
     let kernels = "kernel void k(volatile global char *r) { while (!r[0]); }";
     let Some(desk) = with_pocl(program, kernels) else { return };

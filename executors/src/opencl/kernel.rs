@@ -118,7 +118,10 @@ fn build(memory: &Memory, code: &Code, file: &str, appendix: &str) -> Result<Pro
     let Err(error) = built else { return Ok(program) };
     let log = program.get_build_log(memory.context.default_device()).unwrap_or_default();
     let log = if log.trim().is_empty() { error.to_string() } else { log };
-    Err(format!("{file} does not compile:\n{:.LOG_CHARS_MAX$}", log.trim()))
+    // PoCL's last line names the device, which would set the nodes' failures apart.
+    let lines =
+        Vec::from_iter(log.trim().lines().filter(|line| !line.ends_with("failed to build the program")));
+    Err(format!("{file} does not compile\n{:.LOG_CHARS_MAX$}", lines.join("\n")))
 }
 
 /// What a driver prints as it builds adds nothing to its log, and would set the first failure apart from the others.

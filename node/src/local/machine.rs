@@ -111,7 +111,7 @@ impl Machine {
     pub fn failure_of_code(
         &self,
         error: &io::Error,
-        output: String,
+        mut output: String,
         is_stopped: bool,
         keep_folder: impl FnOnce() -> Option<String>,
     ) -> Outcome {
@@ -119,7 +119,14 @@ impl Machine {
         if files::is_disk_full(error) || (!is_stopped && self.is_disk_full()) {
             return self.no_room(self.blame_disk(error), output);
         }
-        let cause = error.to_string();
+        let mut cause = error.to_string();
+        // A cause is shown as one line. A worker's may go on, with a compiler's log for one.
+        if let Some((first, rest)) = cause.split_once('\n') {
+            if !output.contains(rest) {
+                output += rest;
+            }
+            cause.truncate(first.len());
+        }
         let tells_of_it =
             |text: &str| text.contains("No space left on device") || text.contains("Disk quota exceeded");
         if tells_of_it(&output) || tells_of_it(&cause) {

@@ -7,6 +7,7 @@
 mod growth;
 mod network;
 mod opencl;
+mod python;
 mod search;
 mod survival;
 
@@ -43,6 +44,7 @@ struct Args {
 #[derive(Clone, Copy, ValueEnum)]
 enum Section {
     Speed,
+    Python,
     Receipts,
     Recovery,
     Loops,
@@ -56,6 +58,7 @@ fn main() -> Result<()> {
     for section in if args.sections.is_empty() { Section::value_variants() } else { &args.sections } {
         match section {
             Section::Speed => speed(&args)?,
+            Section::Python => python::calls(&args)?,
             Section::Receipts => survival::receipts(&args)?,
             Section::Recovery => survival::recovery(&args)?,
             Section::Loops => growth::loops(&args)?,

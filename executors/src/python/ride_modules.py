@@ -1,7 +1,7 @@
 """Imports users' code, and reports what it raises.
 
-Users' modules come before installed ones. One that has the name of a standard module lives in a private package,
-where only users' other modules find it, since the standard library and this worker need the real one.
+Users' modules come before installed ones. One that has the name of a standard module lives in a private
+package, where only users' other modules find it, since libraries and this worker need the real one.
 """
 
 from __future__ import annotations
@@ -115,10 +115,16 @@ def standard_path() -> list[str]:
 
 def is_taken(name: str) -> bool:
     finder = importlib.machinery.PathFinder
-    return name in sys.modules or name in sys.builtin_module_names or bool(finder.find_spec(name, standard_path()))
+    return (
+        name in sys.modules
+        or name in sys.builtin_module_names
+        or bool(finder.find_spec(name, standard_path()))
+    )
 
 
-def import_for_users(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+def import_for_users(
+    name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+) -> Any:
     top = name.partition(".")[0]
     if level == 0 and top in shadowing and globals:
         is_users = str(globals.get("__file__")).startswith(folder + "/")

@@ -61,7 +61,7 @@ def scatter(value: Any, local: str) -> bytes:
     entries: dict[str, bytes] = {}
     for key, entry in value.items() if isinstance(value, Mapping) else enumerate(value):
         try:
-            name = str.__str__(key) if isinstance(key, str) else "%d" % operator.index(key)
+            name = str.__str__(key) if isinstance(key, str) else str(int(operator.index(key)))
         except TypeError:
             raise Misuse(f"the scatter {local} has the key {key!r}, which is neither int nor str") from None
         if name in entries:

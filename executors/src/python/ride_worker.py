@@ -203,11 +203,7 @@ class Worker:
             if sys.stdout is not self.stdout or sys.stderr is not self.stderr or self.stdout.closed:
                 self.open_streams()
             here = stat(".")
-            if (
-                here.st_mtime != UNTOUCHED
-                or not here.st_nlink
-                or stat(self.scratch).st_mtime != UNTOUCHED
-            ):
+            if here.st_mtime != UNTOUCHED or not here.st_nlink or stat(self.scratch).st_mtime != UNTOUCHED:
                 self.is_tidy = False
                 self.say(b'{"results":[%b],"nanos":%d}\n' % (results, monotonic_ns() - began))
                 return

@@ -1,5 +1,7 @@
 //! One try of a closure that has a folder and processes of its own: `linux` and `c` code.
 
+use std::cell::OnceCell;
+use std::ffi::OsString;
 use std::io;
 use std::sync::Once;
 use std::time::{Duration, Instant};
@@ -22,11 +24,12 @@ pub struct Launcher<'a> {
     machine: &'a Machine,
     supervisor: Option<Supervisor>,
     workspace: Option<Workspace>,
+    header_path: OnceCell<OsString>,
 }
 
 impl<'a> Launcher<'a> {
     pub fn new(machine: &'a Machine) -> Self {
-        Self { machine, supervisor: None, workspace: None }
+        Self { machine, supervisor: None, workspace: None, header_path: OnceCell::new() }
     }
 
     /// Also tells how long it took, without compiling.
@@ -158,8 +161,8 @@ impl<'a> Launcher<'a> {
             variables.filter_map(|(name, value)| Some((name.clone(), value.as_ref()?.to_string())));
         // These stay the same for many closures in a row, so resident shells have them from their start.
         let mut environment = machine.environment(task);
+        environment.push(("CPATH".to_owned(), self.header_path.get_or_init(|| header_path(machine)).clone()));
         environment.extend(rule.params.iter().map(|(name, value)| (name.clone(), value.into())));
-        environment.push(("RIDE_INCLUDE".to_owned(), c::include_folder(machine).into()));
         environment.extend([workspace.publish.setting(), workspace.labels.setting()]);
         Launch {
             program,
@@ -171,4 +174,14 @@ impl<'a> Launcher<'a> {
             memory: machine.memory(&task.berth),
         }
     }
+}
+
+/// The node's `CPATH`, and then the folder of `ride.h`.
+fn header_path(machine: &Machine) -> OsString {
+    let mut path = std::env::var_os("CPATH").unwrap_or_default();
+    if !path.is_empty() {
+        path.push(":");
+    }
+    path.push(c::include_folder(machine));
+    path
 }

@@ -7,11 +7,12 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use ride_closure::{
-    Claim, Code, Expr, Family, Name, Options, Output, Piece, Plan, Role, Rule, Segment, Template, Text, Value,
+    Claim, Code, CodeFile, Expr, Family, Name, Options, Output, Piece, Plan, Role, Rule, Segment, Template,
+    Text, Value,
 };
 use ride_node::local::{self, Finished, Logs, Runner, Store};
 use ride_overlay::{Member, NodeId};
-use ride_site::{AttemptId, Block, Fault, Input, JobId, Made, Outcome, Task};
+use ride_site::{AttemptId, Berth, Block, Fault, Input, JobId, Made, Outcome, Task};
 use tempfile::TempDir;
 
 pub const JOB: JobId = JobId(7);
@@ -189,6 +190,27 @@ pub fn shell(text: &str) -> Closure {
     code(Code::Shell { text: text.into(), files: Vec::new() })
 }
 
+/// The function `f` of a `tasks.py`, with the one result `Out`.
+pub fn python(text: &str) -> Closure {
+    let mut closure = code(Code::Call {
+        executor: "python".into(),
+        text: "tasks.py:f".into(),
+        main: Some(0),
+        entry: Some("f".into()),
+        files: vec![0],
+    });
+    let file = CodeFile {
+        name: "tasks.py".into(),
+        path: "tasks.py".into(),
+        params: Vec::new(),
+        is_only_named: true,
+    };
+    Arc::make_mut(&mut closure.0.plan).code_files.push(file);
+    closure.0.code_files =
+        Arc::new([inline(&format!("import os, sys, time\nfrom pathlib import Path\n{text}\n"))]);
+    closure
+}
+
 pub fn code(code: Code) -> Closure {
     let rule = Rule {
         line: 1,
@@ -220,7 +242,7 @@ pub fn code(code: Code) -> Closure {
         inputs: Vec::new(),
         code_files: Arc::new([]),
         code: 0,
-        berth: Arc::new(ride_site::Berth { cores: 1, ..Default::default() }),
+        berth: Arc::new(Berth { cores: 1, ..Default::default() }),
         keep_folder: false,
     };
     Closure(task).results("Out")
@@ -267,6 +289,11 @@ impl Closure {
     pub fn variable(mut self, name: &str, value: &str) -> Self {
         self.rule().variables.push(name.into());
         self.0.binding.push(Some(Value::text(value)));
+        self
+    }
+
+    pub fn berth(mut self, berth: Berth) -> Self {
+        self.0.berth = Arc::new(berth);
         self
     }
 

@@ -9,7 +9,7 @@ use ride_node::local;
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_change, unmount};
 use tempfile::TempDir;
 
-use crate::bench::{Bench, NODE, assert_says, code, list, shell};
+use crate::bench::{Bench, NODE, assert_says, code, list, python, shell};
 
 const NOBODY: u32 = 65534;
 
@@ -45,7 +45,13 @@ fn an_unprivileged_node_does_all_that_root_does() {
     }
     // The build folder may be closed to other users, which this path to the binary does not pass through.
     let mut command = Command::new("/proc/self/exe");
-    passes(command.args(["closures::", "inputs::", "blocks::"]).uid(NOBODY).gid(NOBODY).current_dir("/"));
+    passes(
+        command
+            .args(["closures::", "inputs::", "blocks::", "workers::"])
+            .uid(NOBODY)
+            .gid(NOBODY)
+            .current_dir("/"),
+    );
 }
 
 #[test]
@@ -60,6 +66,8 @@ fn inputs_are_copied_where_the_kernel_refuses_a_mount() {
     let bench = Bench::new();
     let large = bench.block(shell("seq 700000 > Out"));
     assert_eq!(bench.text(shell("stat -c %h In > Out; : > In").input("In", &large)), "1\n");
+    let spoiler = python("def f(a: Path): a.chmod(0o600); return a.write_text('x')");
+    assert_eq!(bench.text(spoiler.input("In", &large)), "1\n");
     assert!(bench.read(&large).ends_with("700000\n"));
 }
 

@@ -1,6 +1,8 @@
 //! The block store, the runner and the logs, with real files and processes.
 
+mod batches;
 mod bench;
+mod berths;
 mod blocks;
 mod closures;
 mod confined;
@@ -8,6 +10,7 @@ mod inputs;
 mod logs;
 mod processes;
 mod side_files;
+mod workers;
 
 /// Supervisors are copies of this binary, and the test harness owns its `main`.
 #[used]

@@ -1,0 +1,152 @@
+//! `python` code as users write it. `RIDE_PYTHON` chooses the interpreter.
+
+use crate::support::{Desk, Ended, skip};
+
+/// Runs a program beside a `tasks.py`, and saves its block `Out`.
+fn run(desk: &Desk, program: &str, tasks: &str) -> Ended {
+    desk.write("main.ride", format!("{program}\n() = Out : home.'save out';"));
+    desk.write("tasks.py", tasks);
+    desk.ride("run main.ride")
+}
+
+#[track_caller]
+fn gives(program: &str, tasks: &str, expected: &str) {
+    let desk = Desk::new();
+    run(&desk, program, tasks).exits(0);
+    assert_eq!(desk.read("out"), expected);
+}
+
+#[test]
+fn annotations_choose_the_decoding() {
+    let program = "N : 'echo 7 > N'; Big : 'seq 30000 > Big'; Dir : 'mkdir Dir; echo in > Dir/f';
+        P.i.s : 'echo $i > P' for i in 9..11, s in ('a', 'b');
+        Out = N N N N N N Big Big Dir P.*.'a' P.9.* P.*.* P.*.* P.5.* : python.'tasks.py:f';";
+    let body = "
+import typing
+from pathlib import Path
+from typing import Dict, List, Optional
+Count = int
+def f(a, b: bytes, c: 'str', d: Optional[Count], e: float, f: Path, g: memoryview, h: 'Path', i: Path,
+      j: List[int], k: 'dict[str, float]', l: Dict[typing.Any, 'int'], m, n: 'list[str] | None'):
+    assert type(a) is memoryview and g.readonly
+    return repr([bytes(a), b, c, d, e, f.read_text(), bytes(g[-6:]), h.stat().st_size == len(g),
+                 (i / 'f').read_text(), j, k, l[10, 'b'], bytes(m[0]), n])";
+    let expected = r"[b'7\n', b'7\n', '7\n', 7, 7.0, '7\n', b'30000\n', True, 'in\n', [9, 10], {'a': 9.0, 'b': 9.0}, 10, b'9\n', []]";
+    for header in ["", "from __future__ import annotations"] {
+        gives(program, &format!("{header}{body}"), expected);
+    }
+}
+
+#[test]
+fn variables_and_params_come_by_keyword_and_in_the_environment() {
+    let program = "param N = -3; param NAMES = ('a', 'b');
+        A.i.lr : python.'tasks.py:first' for i in 4..5, lr in ('0.5');
+        Out = A.*.* : python.'tasks.py:second';";
+    let tasks = "
+import functools, os
+def wrapped(function):
+    return functools.wraps(function)(lambda *a, **k: function(*a, **k))
+@wrapped
+def first(NAMES, lr: float, other=1, *, N, i: str):
+    return repr([NAMES, lr, other, N, i, os.popen('echo $i $lr $N $NAMES').read()])
+async def second(*inputs: 'list[str]'):
+    return inputs[0][0] + os.environ.get('lr', ' unset') + os.popen('printf %s $lr').read()";
+    gives(program, tasks, r"[['a', 'b'], 0.5, 1, -3, '4', '4 0.5 -3 a,b\n'] unset");
+}
+
+#[test]
+fn return_values_become_blocks_scatters_and_skips() {
+    let program = "A B C D E L.* M.* Big Skip? Dir : python.'tasks.py:f';
+        Never = Skip : 'exit 1';
+        Out = A B C D E L.* M.* Big Dir : 'cat A B C D E L/* Dir/f > Out; grep . M/* >> Out; wc -c < Big >> Out';";
+    let tasks = "
+from pathlib import Path
+def f():
+    Path('d').mkdir()
+    Path('d/f').write_text('inside\\n')
+    many = {'x y': 1, 2: 'two', 'gone': None}
+    return 2**70, 0.1, True, 'é\\n', bytearray(b'raw\\n'), [5, None, 6], many, bytes(99999), None, Path('d')";
+    gives(program, tasks, "1180591620717411303424\n0.1\n1\né\nraw\n5\n6\ninside\nM/2:two\nM/x y:1\n99999\n");
+}
+
+#[test]
+fn numpy_arrays_are_mapped_and_numpy_is_imported_only_if_used() {
+    if Desk::new().shell("${RIDE_PYTHON:-python3} -c 'import numpy'").code != Some(0) {
+        return skip("Python has no numpy");
+    }
+    let program = "Plain : python.'tasks.py:plain'; Big Small = Plain : python.'tasks.py:make';
+        Sum = Big Small Plain : python.'tasks.py:add'; Out = Plain Sum : system.cat;";
+    let tasks = "
+import mmap, sys
+def plain(): return 'numpy' in sys.modules
+def make(_):
+    import numpy
+    return numpy.arange(1e6).reshape(1000, 1000).T, numpy.ones(3, 'i2')
+def add(big: 'np.ndarray', small: 'NDArray[np.int16]', _):
+    owner = big
+    while hasattr(owner, 'base'): owner = owner.base
+    assert isinstance(owner, mmap.mmap) and not big.flags.writeable and small.dtype == 'i2'
+    return big[1, 0] + small.sum()";
+    gives(program, tasks, "0\n4.0\n");
+}
+
+#[test]
+fn a_traceback_has_only_the_users_frames() {
+    let desk = Desk::new();
+    desk.write("helper.py", "import json\ndef parse():\n    return json.loads('{')\n");
+    let tasks = "import helper\ndef f():\n    try: helper.parse()\n    except ValueError as error: raise KeyError('k') from error\n";
+    let ended =
+        run(&desk, "use 'helper.py'; Out : python.'tasks.py:f';", tasks).exits(1).says("KeyError: 'k'");
+    let said = ended.stdout + &ended.stderr;
+    let frames = said.lines().filter_map(|line| line.split_once("File ").map(|(_, frame)| frame));
+    let expected =
+        ["\"tasks.py\", line 3, in f", "\"helper.py\", line 3, in parse", "\"tasks.py\", line 4, in f"];
+    assert_eq!(frames.collect::<Vec<_>>(), expected, "{said}");
+    assert!(!desk.has("__pycache__"));
+}
+
+#[test]
+fn each_mistake_is_named() {
+    let mistakes = [
+        ("def f(a:\n", "File \"tasks.py\", line 1"),
+        ("import no_such_module", "ModuleNotFoundError: No module named 'no_such_module'"),
+        ("def ff(a): pass", "tasks.py has no function `f`; did you mean `ff`?"),
+        ("f = 3", "`f` in tasks.py is of type int, not a function"),
+        ("def f(a, b): pass", "f(a, b) cannot be called: missing a required argument: 'b'"),
+        ("def f(a: int): pass", "cannot read the input In as int"),
+        ("def f(a: complex): pass", "the input In cannot be decoded as complex"),
+        ("def f(a: list): pass", "the input In is no gather"),
+        ("def f(a): pass", "the code did not write Out"),
+        ("def f(a): return 1, 2", "returned a tuple of 2, but the results of its rule are 1 (Out)"),
+        ("def f(a): return [1]", "cannot encode a value of type list as the result Out"),
+        ("def f(a): raise SystemExit('why')", "the code called sys.exit('why')"),
+        ("def f(a): input()", "EOFError"),
+    ];
+    for (tasks, message) in mistakes {
+        run(&Desk::new(), "In : 'echo text > In'; Out = In : python.'tasks.py:f';", tasks)
+            .exits(1)
+            .says(message);
+    }
+}
+
+#[test]
+fn files_may_have_the_names_of_standard_modules() {
+    let desk = Desk::new();
+    desk.write("random.py", "\u{feff}import random, json, statistics\r\ndef f(): return json.MINE + statistics.mean([random.randrange(1)])\r\n");
+    desk.write("json.py", "MINE = 5");
+    run(&desk, "use 'json.py'; Out : python.'random.py:f';", "").exits(0);
+    assert_eq!(desk.read("out"), "5\n");
+}
+
+#[test]
+fn a_function_may_be_in_a_package_and_use_a_process_pool() {
+    let desk = Desk::new();
+    desk.write("kit/__init__.py", "");
+    desk.write("kit/base.py", "def square(n): return n * n");
+    let tasks = "import multiprocessing\nfrom .base import square
+def f():
+    with multiprocessing.get_context('spawn').Pool(1) as pool: return sum(pool.map(square, range(4)))";
+    desk.write("kit/steps.py", tasks);
+    run(&desk, "use 'kit'; Out : python.'kit/steps.py:f';", "").exits(0);
+    assert_eq!(desk.read("out"), "14\n");
+}

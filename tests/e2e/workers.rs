@@ -145,6 +145,18 @@ fn a_plug_in_gets_its_device_and_its_request_and_may_publish() {
 }
 
 #[test]
+fn an_idle_worker_lets_go_of_its_device_before_another_gets_it() {
+    let script = r#"mkdir "$HERE/device-is-open" || exit
+        note start; echo '{"protocol": 1}'
+        while read -r; do echo '{"results": [""]}'; done
+        rmdir "$HERE/device-is-open""#;
+    let program = "A : mock.go; B = A : mock.go with memory = '100M';";
+    let desk = with_plug_in(program, script, "[[executor.mock.device]]\nname = 'card0'");
+    desk.ride("run main.ride --config node.toml").exits(0);
+    assert_eq!(desk.read("runs").lines().count(), 2);
+}
+
+#[test]
 fn a_plug_in_that_speaks_nonsense_fails_its_closure() {
     let after_hello = |rest: &str| format!("echo '{{\"protocol\":1}}'; read -r; {rest}; sleep 600");
     let answer = |line: &str| after_hello(&format!("echo '{line}'"));

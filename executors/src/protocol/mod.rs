@@ -40,7 +40,7 @@ pub struct Code {
     pub text: String,
     /// Holds the code files. In a worker's life, files are only added to it.
     pub folder: PathBuf,
-    /// The name in `folder` of the file that the text names.
+    /// The path in `folder` of the file that the text names.
     pub file: Option<String>,
     /// What follows that file's name and a colon.
     pub entry: Option<String>,

@@ -58,11 +58,19 @@ def to_bool(block: Any) -> bool:
 def to_path(block: Any) -> Any:
     from pathlib import Path
 
-    if type(block) is not str:
+    if type(block) is not str and os.statvfs(block["path"]).f_flag & os.ST_RDONLY:
         return Path(block["path"])
+    # Only a path lets a function harm a stored block, so only here does a worker without the mount copy one.
+    import shutil
+
     path = Path(scratch_path())
-    path.write_bytes(a2b_base64(block))
-    path.chmod(0o444)
+    if type(block) is str:
+        path.write_bytes(a2b_base64(block))
+        path.chmod(0o444)
+    elif block["folder"]:
+        shutil.copytree(block["path"], path, symlinks=True)
+    else:
+        shutil.copy(block["path"], path)
     return path
 
 

@@ -21,6 +21,8 @@ from ride_annotations import Misuse, shape_of
 
 # The time of the worker's folders while they are empty. Any change in one moves it.
 UNTOUCHED = 1_000_000_086
+# Each published closure may have a code of its own.
+PREPARED_MAX = 1000
 
 
 def environment_setter() -> Callable[[bytes], object]:
@@ -193,6 +195,8 @@ class Worker:
                 return
             try:
                 if call is None:
+                    if len(self.calls) >= PREPARED_MAX:
+                        self.calls.clear()
                     call = self.call = self.calls[repr(self.code)] = prepare(self.code)
                     began = monotonic_ns()
                 bind(closure["variables"])

@@ -66,6 +66,8 @@ fn inputs_are_copied_where_the_kernel_refuses_a_mount() {
     let bench = Bench::new();
     let large = bench.block(shell("seq 700000 > Out"));
     assert_eq!(bench.text(shell("stat -c %h In > Out; : > In").input("In", &large)), "1\n");
+    let mapper = python("def f(a): return open('/proc/self/maps').read().count('/blocks/')");
+    assert_eq!(bench.text(mapper.input("In", &large)), "1\n");
     let spoiler = python("def f(a: Path): a.chmod(0o600); return a.write_text('x')");
     assert_eq!(bench.text(spoiler.input("In", &large)), "1\n");
     assert!(bench.read(&large).ends_with("700000\n"));

@@ -1,6 +1,6 @@
 //! Runs `python`, `opencl` and plug-in code in resident workers.
 //!
-//! A worker serves one job. It sees the store through a read-only mount, and where the kernel refuses that it gets
+//! A worker serves one job. It sees the store through a read-only mount, and where the kernel refuses that a plug-in gets
 //! copies of its inputs.
 
 mod answer;
@@ -130,11 +130,14 @@ impl<'a> Caller<'a> {
         let mut launch = self.launch(task, &terms, &room)?;
         let mut started = Worker::start(&launch, bell, current);
         if let Err(End::NoMount(reason)) = &started {
-            static WARNING: Once = Once::new();
-            WARNING.call_once(|| {
-                tracing::warn!("workers get copies of their inputs, since mounting fails: {reason}")
-            });
-            (launch.mount, room.is_guarded) = (None, false);
+            // The Python worker copies for itself the inputs whose paths it gives away.
+            (launch.mount, room.is_guarded) = (None, executor == "python");
+            if !room.is_guarded {
+                static WARNING: Once = Once::new();
+                WARNING.call_once(|| {
+                    tracing::warn!("plug-ins get copies of their inputs, since mounting fails: {reason}")
+                });
+            }
             started = Worker::start(&launch, bell, current);
         }
         let worker = started.map_err(|end| match end {
@@ -171,7 +174,8 @@ impl<'a> Caller<'a> {
             folder: room.run.clone().into(),
             environment,
             variables: Vec::new(),
-            mount: Some(Mount::ReadOnly(machine.store.folder().into())),
+            // A kernel has no way to a file.
+            mount: (executor != "opencl").then(|| Mount::ReadOnly(machine.store.folder().into())),
             cpus: machine.cpus(&task.berth).to_vec(),
             memory: machine.memory(&task.berth),
         })

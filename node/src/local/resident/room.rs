@@ -26,7 +26,7 @@ pub struct Room {
     pub code: PathBuf,
     pub publish: SideFile,
     pub labels: SideFile,
-    /// Whether the worker sees the store read-only.
+    /// Whether the worker can be given paths in the store.
     pub is_guarded: bool,
     code_files: Vec<(String, Block)>,
     copies: usize,

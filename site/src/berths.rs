@@ -81,12 +81,10 @@ impl Berths {
     pub fn room(&self, party: Party, order: &Order) -> Room {
         let own = self.hoards.iter().position(|hoard| hoard.0 == party);
         let is_hoarded = self.hoards[..own.unwrap_or(self.hoards.len())].iter().any(|(_, older)| {
+            let is_rival = order.devices.0 > 0 && order.devices.1.iter().any(|d| older.devices.1.contains(d));
             match (self.has_devices(older), self.has_memory(older)) {
-                (false, _) => {
-                    order.devices.0 > 0 && order.devices.1.iter().any(|d| older.devices.1.contains(d))
-                }
-                (true, false) => order.memory.is_some(),
                 (true, true) => true,
+                (_, has_memory) => is_rival || (!has_memory && order.memory.is_some()),
             }
         });
         match self.has_devices(order) {

@@ -110,7 +110,10 @@ impl Site {
                 self.core.berths.stop_hoarding(party);
             }
         }
-        self.each_job(now, out, |job, env| job.start_the_waiting(env));
+        self.each_job(now, out, |job, env| {
+            job.start_the_waiting(env);
+            job.keep_devices(env);
+        });
         for _ in 0..STEPS_PER_FLUSH {
             let wanting = self.jobs.values_mut().filter(|job| job.can_start(&self.core));
             let Some(job) = wanting.min_by_key(|job| (job.slots_taken(), job.slot_time)) else { break };

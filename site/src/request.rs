@@ -325,7 +325,7 @@ pub struct Explanation {
     pub node: Option<String>,
     /// Some of the inputs that its closure has or had.
     pub inputs: Vec<String>,
-    /// Some of the inputs that its closure lacks.
+    /// Some of the inputs that its closure lacks, or if it is ready the kind of node.
     pub waits_for: Vec<String>,
     pub size: Option<u64>,
     /// How long its code ran, or has run.

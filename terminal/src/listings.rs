@@ -217,6 +217,7 @@ pub fn explanation_text(explanation: &Explanation, job_ended: bool) -> String {
         BlockState::Waiting if job_ended => "was not made: the job ended before it had its inputs",
         BlockState::Ready | BlockState::Running if job_ended => "was not made: the job ended first",
         BlockState::Waiting => "waits for its inputs",
+        BlockState::Ready if !waits_for.is_empty() => "waits for a node that fits it",
         BlockState::Ready => "waits for a slot",
         BlockState::Running => "is being made",
         BlockState::Skipped => "was skipped",

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use ride_closure::{Code, Rule, Value};
+use ride_closure::{Code, Options, Plan, Rule, RuleId, Value};
 use ride_overlay::{DeviceKind, Member, NodeId, View};
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,8 @@ use crate::message::JobMessage;
 
 /// The digest of a demand for one slot and nothing else.
 pub(super) const PLAIN: u64 = 0;
+
+const WAITS_SHOWN_MAX: usize = 4;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Demand {
@@ -58,6 +60,10 @@ impl Demand {
 
     pub fn fits(&self, member: &Member) -> bool {
         !self.ways(member).is_empty()
+    }
+
+    pub fn is_unmet(&self, view: &View) -> bool {
+        !view.members().iter().any(|member| self.fits(member))
     }
 
     pub(super) fn ways(&self, member: &Member) -> Vec<Way> {
@@ -161,11 +167,31 @@ impl Demands {
             .map(|(&digest, (demand, _))| JobMessage::Demand(digest, Box::new(demand.clone())))
     }
 
-    /// Work of a demand that no member fits has never run, so it still waits.
-    pub fn unmet(&self, view: &View) -> Option<String> {
-        let mut demands = self.0.values().skip(1).map(|(demand, _)| demand);
-        let demand = demands.find(|demand| !view.members().iter().any(|member| demand.fits(member)))?;
-        Some(format!("{} waits for a node with {}", demand.place, demand.explain(view)))
+    /// What the rule's closures need, on some try, that no member has.
+    pub fn lack(&self, rule: &Rule, view: &View) -> Option<String> {
+        let mut known =
+            digests(rule).filter(|&digest| digest != PLAIN).filter_map(|digest| self.0.get(&digest));
+        known.find(|(demand, _)| demand.is_unmet(view)).map(|(demand, _)| a_node_with(demand, view))
+    }
+
+    /// For each rule that `has_work`, what it lacks. The row after the last rule is that of published closures.
+    pub fn unmet(&self, plan: &Plan, view: &View, has_work: impl Fn(RuleId) -> bool) -> Option<String> {
+        let mut unmet =
+            BTreeMap::from_iter(self.0.iter().skip(1).filter(|(_, (demand, _))| demand.is_unmet(view)));
+        let rules = plan.rules.iter().enumerate().take(if unmet.is_empty() { 0 } else { usize::MAX });
+        let mut waits = Vec::new();
+        for (id, rule) in rules {
+            digests(rule).for_each(|digest| _ = unmet.remove(&digest));
+            let lack = has_work(id).then(|| self.lack(rule, view)).flatten();
+            waits.extend(lack.map(|lack| format!("{} waits for {lack}", plan.show_closure(id, &[]))));
+        }
+        let published = unmet.into_values().filter(|_| has_work(plan.rules.len()));
+        waits.extend(
+            published.map(|(demand, _)| format!("{} waits for {}", demand.place, a_node_with(demand, view))),
+        );
+        let more = waits.drain(waits.len().min(WAITS_SHOWN_MAX)..).count();
+        waits.extend((more > 0).then(|| format!("So do {more} more")));
+        (!waits.is_empty()).then(|| waits.join(". "))
     }
 }
 
@@ -209,6 +235,16 @@ fn digest(rule: &Rule, try_number: u32) -> u64 {
     let texts = executors(rule).chain(options.on.as_deref().or(Some("")));
     let bytes = texts.flat_map(|text| text.bytes().chain([0xff])).map(u64::from);
     numbers.into_iter().chain(bytes).fold(0, |hash, word| stir(hash ^ word)).max(1)
+}
+
+fn digests(rule: &Rule) -> impl Iterator<Item = u64> {
+    let Options { cores, memory, gpus, retries, .. } = &rule.options;
+    let tries = (cores.len().max(memory.len()).max(gpus.len()) as u32).clamp(1, retries.saturating_add(1));
+    (0..tries).map(|try_number| digest(rule, try_number))
+}
+
+fn a_node_with(demand: &Demand, view: &View) -> String {
+    format!("a node with {}", demand.explain(view))
 }
 
 fn count(number: u32, noun: &str) -> String {

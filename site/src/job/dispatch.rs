@@ -1,7 +1,7 @@
 //! Giving queued work the node's berths: which work goes next, with which of its codes, and how many at a time.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,12 +23,23 @@ const BATCH_MAX: usize = 256;
 /// measurement may have been unlucky.
 const RETRIAL_DIVISOR: u32 = 32;
 
+/// After a failure, a way is passed over until so many closures have succeeded in other ways, and twice as many after
+/// each further one.
+const SHUNNED_CLOSURES: u64 = 16;
+
+/// Work of another job or demand needs another worker on a device, and those take long to start. So a device changes
+/// hands no more often than this, while there is work for the one that has it.
+const TENURE: Duration = Duration::from_secs(2);
+
 #[derive(Default)]
 pub(super) struct Dispatch {
     last: u64,
     held: BTreeMap<u64, Held>,
     /// For each of a lane's ways.
     timings: FxHashMap<Lane, Vec<Timing>>,
+    /// Since when each way of a demand has had devices without a break, and those that have just freed one.
+    tenures: BTreeMap<(u64, usize), Time>,
+    freed: BTreeSet<(u64, usize)>,
 }
 
 /// A berth, for as long as an attempt of its batch is left.
@@ -47,6 +58,9 @@ struct Timing {
     mean: Option<Duration>,
     total: Duration,
     berths: usize,
+    /// In a row.
+    failures: u32,
+    shunned_for: u64,
 }
 
 /// What a site can do next for a lane.
@@ -65,9 +79,20 @@ impl Dispatch {
     }
 
     pub fn measure(&mut self, berth: u64, elapsed: Duration) {
+        for timing in self.timings.get_mut(&self.held[&berth].lane).into_iter().flatten() {
+            timing.shunned_for = timing.shunned_for.saturating_sub(1);
+        }
         let timing = self.timing(berth);
         timing.mean = Some(timing.mean.map_or(elapsed, |mean| (mean * 3 + elapsed) / 4));
         timing.total += elapsed;
+        (timing.failures, timing.shunned_for) = (0, 0);
+    }
+
+    /// The fault may be the code's or the device's, and not the closure's.
+    pub fn shun(&mut self, berth: u64) {
+        let timing = self.timing(berth);
+        timing.shunned_for = SHUNNED_CLOSURES << timing.failures.min(16);
+        timing.failures = timing.failures.saturating_add(1);
     }
 
     /// A closure of the batch has taken far longer than expected.
@@ -126,6 +151,9 @@ impl Job {
         let berth = self.dispatch.last;
         self.dispatch.held.insert(berth, Held { reservation, code, lane, way, attempts: 1, since: env.now });
         self.dispatch.timing(berth).berths += 1;
+        if self.demands.ways(lane.demand)[way].has_device {
+            self.dispatch.tenures.entry((lane.demand, way)).or_insert(env.now);
+        }
 
         let recipe = first.recipe().map(Arc::as_ptr);
         let mut tasks = Vec::from_iter(self.begin_attempt(env, first, berth));
@@ -157,11 +185,33 @@ impl Job {
         held.attempts -= 1;
         if held.attempts == 0 {
             self.dispatch.timing(berth).berths -= 1;
-            if let Some(Held { reservation, since, .. }) = self.dispatch.held.remove(&berth) {
+            if let Some(Held { reservation, since, lane, way, .. }) = self.dispatch.held.remove(&berth) {
+                self.dispatch
+                    .freed
+                    .extend(Some((lane.demand, way)).filter(|way| self.dispatch.tenures.contains_key(way)));
                 self.slot_time += (env.now - since) * reservation.berth.cores;
                 env.core.berths.give_back(reservation);
             }
         }
+    }
+
+    /// Claims the devices that have just been freed, for more work of the same demand.
+    pub fn keep_devices(&mut self, env: &mut Env<'_>) {
+        while let Some(key @ (demand, way)) = self.dispatch.freed.pop_first() {
+            let is_recent = self.dispatch.tenures.get(&key).is_some_and(|&since| env.now - since < TENURE);
+            match self.queue.next(demand).filter(|_| is_recent && !self.is_resting(env.core)) {
+                Some(lane) if env.core.berths.hoarders(self.id.job).any(|other| other == lane) => {}
+                Some(lane) if self.is_shunned(lane, way) => _ = self.dispatch.tenures.remove(&key),
+                Some(lane) => env.core.berths.hoard((self.id.job, lane), self.order(env.core, lane, way)),
+                None => _ = self.dispatch.tenures.remove(&key),
+            }
+        }
+    }
+
+    fn is_shunned(&self, lane: Lane, way: usize) -> bool {
+        let shunned_for = |way| self.dispatch.timing_of(lane, way).shunned_for;
+        (0..self.demands.ways(lane.demand).len())
+            .any(|other| other != way && shunned_for(other) < shunned_for(way))
     }
 
     /// Work that can use an idle device goes first, then the highest level, and there the rule whose turn it is.
@@ -177,8 +227,8 @@ impl Job {
         let lanes = self.demands.digests().filter_map(|demand| self.queue.next(demand)).chain(hoarding);
         let moves = lanes.filter(|&lane| self.front(core, lane).is_some());
         moves.filter_map(|lane| Some((lane, self.choose(core, lane)?))).max_by_key(|(lane, step)| {
-            let has_device =
-                matches!(step, Move::Start(way) if self.demands.ways(lane.demand)[*way].has_device);
+            let (Move::Start(way) | Move::Hoard(way)) = *step;
+            let has_device = self.demands.ways(lane.demand)[way].has_device;
             (has_device, lane.level, Reverse(self.queue.turns_until(*lane)))
         })
     }
@@ -196,7 +246,10 @@ impl Job {
     /// The way in which a lane's next closure is expected to finish first.
     fn choose(&self, core: &Core, lane: Lane) -> Option<Move> {
         let (ways, party) = (self.demands.ways(lane.demand), (self.id.job, lane));
-        let room = |way: usize| core.berths.room(party, &self.order(core, lane, way));
+        let room = |way: usize| match self.is_shunned(lane, way) {
+            true => Room::None,
+            false => core.berths.room(party, &self.order(core, lane, way)),
+        };
         let timing = |way: usize| self.dispatch.timing_of(lane, way);
         let total: Duration = (0..ways.len()).filter(|_| ways.len() > 1).map(|way| timing(way).total).sum();
         let is_on_trial = |timing: &Timing| timing.berths == 0 && timing.total * RETRIAL_DIVISOR <= total;

@@ -218,11 +218,17 @@ impl Job {
             || (query.fans_out()
                 && matches!(&work, Work::Closure(closure) if closure.course != Course::Asked));
         let digest = self.demand_of(env, &work);
-        if self.admission.is_alone && digest != PLAIN && self.demands.ways(digest).is_empty() {
-            let (demand, view) = (self.demands.get(digest), &env.core.view);
-            if !view.members().iter().any(|member| demand.fits(member)) {
-                let fault = Fault::new(format!("no node fits it: it needs {}", demand.explain(view)));
-                return self.turn_away(env, work, fault);
+        let (demand, view) = (self.demands.get(digest), &env.core.view);
+        if digest != PLAIN && self.demands.ways(digest).is_empty() && demand.is_unmet(view) {
+            match work {
+                Work::Range(range) if range.has_no_closure(&self.wiring) => {
+                    return self.queue.ranges.push_back(range);
+                }
+                Work::Closure(_) | Work::Range(_) if self.admission.is_alone => {
+                    let fault = Fault::new(format!("no node fits it: it needs {}", demand.explain(view)));
+                    return self.turn_away(env, work, fault);
+                }
+                _ => {}
             }
         }
         self.tally.of(id).ready += i64::from(single);

@@ -208,12 +208,14 @@ impl Job {
             let before = mem::replace(&mut attempt.state, State::Interrupted);
             return attempt.state = State::Finished(Box::new((outcome, ran, before)));
         }
-        let Some(&Attempt { berth, since, .. }) = self.running.get(&id) else { return };
+        let Some(&Attempt { berth, since, ref state, .. }) = self.running.get(&id) else { return };
+        let is_interrupted = matches!(state, State::Interrupted);
         let elapsed = if ran.is_zero() { env.now - since } else { ran };
         let domain = self.dispatch.held(berth).reservation.domain();
         match outcome {
             Outcome::Made(_) => self.dispatch.measure(berth, elapsed),
             Outcome::Returned => self.dispatch.distrust(berth, env.core.config.tuning.batch),
+            Outcome::Failed(_) if !is_interrupted => self.dispatch.shun(berth),
             _ => {}
         }
         let Some(attempt) = self.vacate(env, id) else { return };

@@ -11,7 +11,7 @@ use super::work::{Closure, Work};
 use crate::block::Custody;
 use crate::desk::Answer;
 use crate::memory::{Fate, NAMES_SHOWN_MAX, Stage, show_wait};
-use crate::{Counts, JobState, JobStatus, RULES_SHOWN_MAX, Reply, RuleStatus, TypedName};
+use crate::{BlockState, Counts, JobState, JobStatus, RULES_SHOWN_MAX, Reply, RuleStatus, TypedName};
 
 /// How many waiting closures of a complete rule each site remembers for `why`.
 const WAITS_REMEMBERED_MAX: usize = 1000;
@@ -108,7 +108,10 @@ impl Job {
         } else if (needs_slots || status.closures.ready > 0) && !has_slots {
             Some("it waits for a node with slots to join".to_owned())
         } else {
-            self.demands.unmet(&origin.view).filter(|_| !self.admission.is_alone)
+            let has_work = |row: RuleId| {
+                origin.conductor.totals.get(row).is_some_and(|t| t.opened - t.closed > t.promised + t.running)
+            };
+            self.demands.unmet(&self.wiring.plan, &origin.view, has_work).filter(|_| !self.admission.is_alone)
         }
     }
 
@@ -145,6 +148,12 @@ impl Job {
         if let Reply::Why(explanation) = &mut answer.reply {
             explanation.held_by =
                 names.iter().flat_map(|name| self.holders(name)).take(NAMES_SHOWN_MAX).collect();
+            if explanation.state == BlockState::Ready && self.is_live() {
+                let mut makers = names.iter().flat_map(|name| self.memory.makers(name));
+                let lack =
+                    makers.find_map(|(rule, _)| self.demands.lack(&self.wiring.plan.rules[rule], view));
+                explanation.waits_for.extend(lack);
+            }
         }
         answer
     }

@@ -36,9 +36,9 @@ pub(crate) type Topic = (u64, Need);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Need {
-    /// The site has a free slot.
+    /// The site could start such work at once.
     Idle,
-    /// Its slots are taken, but a device is idle, or this job has less than its share of them. Such a site
+    /// It has no room now, but a device or some slots are idle, or this job has less than its share. Such a site
     /// is never given another's last closure, which could otherwise pass between busy sites for ever.
     Share,
 }
@@ -136,10 +136,9 @@ impl Job {
         let party = (self.id.job, Lane { demand, level: 0, row: RuleId::MAX });
         let lacks_share = || load.jobs > 1 && self.slots_taken() < env.slots().div_ceil(load.jobs);
         let is_wanted = |way: &Way| match need {
-            Need::Idle => load.free_slots > 0 && berths.room(party, &way.order) != Room::None,
-            Need::Share => {
-                load.free_slots == 0 && berths.has_devices(&way.order) && (way.has_device || lacks_share())
-            }
+            Need::Idle => load.free_slots > 0 && berths.room(party, &way.order) == Room::Enough,
+            Need::Share if load.free_slots > 0 => berths.room(party, &way.order) == Room::WorthHoarding,
+            Need::Share => berths.has_devices(&way.order) && (way.has_device || lacks_share()),
         };
         !has_work && env.slots() > 0 && self.demands.ways(demand).iter().any(is_wanted)
     }

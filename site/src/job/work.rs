@@ -211,6 +211,20 @@ impl Range {
         self.cursor.step(Form::new(wiring, self.rule, self.tie.as_deref()).rule)
     }
 
+    /// Whether its `for` is empty, or its `where` keeps nothing, as far as a short look can tell.
+    pub fn has_no_closure(&self, wiring: &Wiring) -> bool {
+        const STEPS_MAX: usize = 1 << 20;
+        let (rule, mut cursor) = (self.form(wiring).rule, self.cursor.clone());
+        let is_closure = |step: Step| match step {
+            Step::Nothing => false,
+            Step::Binding(binding) => rule.keeps(&binding) != Ok(false),
+            Step::Fault(..) => true,
+        };
+        rule.keeps(cursor.start()) == Ok(false)
+            || (!std::iter::from_fn(|| cursor.step(rule)).take(STEPS_MAX).any(is_closure)
+                && cursor.positions_left() == 0)
+    }
+
     /// That of a part of it.
     pub(super) fn place(&mut self) -> Place {
         (self.rule, self.tie.as_mut().map(|tie| tie.split()))

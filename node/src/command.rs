@@ -89,6 +89,9 @@ struct Join {
     /// Do not look for GPUs and OpenCL devices
     #[arg(long, hide = true)]
     no_probe: bool,
+    /// Leave GPUs and the like to another node on this machine
+    #[arg(long, hide = true)]
+    no_exclusive_devices: bool,
     /// Keep no receipts, to measure what they cost
     #[arg(long, hide = true)]
     no_receipts: bool,
@@ -222,7 +225,10 @@ fn options(join: Join) -> anyhow::Result<Options> {
         Some(ticket) => Some(Ticket::read(ticket)?),
     };
     let configuration = Configuration::load(join.config.as_deref())?.with_memory(join.memory);
-    let equipment = Equipment::new(&configuration, !join.no_probe);
+    let mut equipment = Equipment::new(&configuration, !join.no_probe);
+    if join.no_exclusive_devices {
+        equipment = equipment.without_exclusive_devices();
+    }
     for (what, why) in equipment.gear.lacks.iter().filter(|_| !join.exit_with_stdin) {
         console::tell(format!("This node lacks {what}: {why}."));
     }

@@ -147,6 +147,8 @@ fn spawn(setup: &Setup, (node, count): (u32, u32), ticket: Option<&Path>) -> any
         .args(inherited.flat_map(|dir| [Path::new("--inherit"), dir]))
         .args(setup.outfit.config.iter().flat_map(|file| [Path::new("--config"), file]))
         .args((!setup.outfit.probe).then_some("--no-probe"))
+        // Nodes do not share reservations. If these were dealt out, a closure that needs several might fit nowhere.
+        .args((node > 1).then_some("--no-exclusive-devices"))
         .env_remove("RIDE_TICKET")
         .stdin(Stdio::piped())
         .stdout(setup.lock.try_clone()?)

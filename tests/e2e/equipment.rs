@@ -124,6 +124,20 @@ fn each_closure_sees_only_its_own_gpus() {
 }
 
 #[test]
+fn the_nodes_of_a_run_do_not_share_a_gpu() {
+    let desk = Desk::with(
+        r#"Gpu.i : 'mkdir "$HERE/busy"; sleep 0.2; rmdir "$HERE/busy"; echo $RIDE_NODE > Gpu'
+               for i in 0..6 with gpus = 1;
+           Cpu.i : 'meet 3; echo "[${CUDA_VISIBLE_DEVICES-unset}]" > Cpu' for i in 0..6;
+           All = Gpu.* Cpu.* : 'sort -u Gpu/* | wc -l > All; sort -u Cpu/* >> All';
+           () = All : home.'save seen';"#,
+    );
+    desk.write("node.toml", "opencl = false\n[[gpu]]");
+    desk.ride("run main.ride --nodes 3 --slots 1 --config node.toml").exits(0);
+    assert_eq!(desk.read("seen"), "1\n[]\n");
+}
+
+#[test]
 fn closures_that_wait_for_a_gpu_hold_up_no_other() {
     let desk = Desk::with(
         r#"Gpu.i : 'mkdir "$HERE/busy"; touch "$HERE/held"; await free; rmdir "$HERE/busy"; touch Gpu'

@@ -38,6 +38,8 @@ pub struct Equipment {
     pub gear: Arc<Gear>,
     /// One for each of the gear's devices.
     handles: Vec<Handle>,
+    /// The GPUs that are to be hidden from closures that do not have them.
+    gpu_ids: Vec<(Vendor, String)>,
     is_synthetic: bool,
     python: Option<WorkerCommand>,
     c_compiler: Option<WorkerCommand>,
@@ -88,6 +90,7 @@ impl Equipment {
         let (gpus, reached) = look_for_devices(configuration, probe, &mut gear.lacks);
         for (device, handle) in pair(gpus, reached, &topology) {
             gear.devices.push(device);
+            equipment.gpu_ids.extend(handle.id.clone());
             equipment.handles.push(handle);
         }
         let own = gear.devices.len();
@@ -97,6 +100,13 @@ impl Equipment {
             }
         }
         Self { gear: Arc::new(gear), ..equipment }
+    }
+
+    /// For a node that leaves the devices which run one closure at a time to another node on its machine.
+    pub fn without_exclusive_devices(self) -> Self {
+        let all = self.gear.devices.iter().cloned().zip(self.handles);
+        let (devices, handles) = all.filter(|(device, _)| device.kind == DeviceKind::Cpu).unzip();
+        Self { gear: Arc::new(Gear { devices, ..Gear::clone(&self.gear) }), handles, ..self }
     }
 
     /// The first `own` devices are the machine's, and the others are those of earlier plug-ins.
@@ -146,7 +156,7 @@ impl Equipment {
     /// The variables that hide from a closure all GPUs but those of its berth.
     pub fn environment(&self, berth: &Berth) -> Vec<(String, OsString)> {
         let own = berth.devices.iter().filter_map(|&device| self.handles.get(device)?.id.as_ref());
-        gpus::visibility(self.handles.iter().flat_map(|handle| &handle.id), own)
+        gpus::visibility(self.gpu_ids.iter(), own)
     }
 
     /// For `python` it is the bare interpreter.

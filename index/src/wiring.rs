@@ -93,9 +93,10 @@ impl Wiring {
         let mut reach = |&port: &Port| {
             let rule = &self.plan.rules[port.rule];
             if rule.within == level.within {
-                return wants(port.rule)
-                    .then(|| self.route_to(port, level.round, name, &mut visit))
-                    .unwrap_or(());
+                if wants(port.rule) {
+                    self.route_to(port, level.round, name, &mut visit);
+                }
+                return;
             }
             // A loop that makes the name without carrying it reads its own.
             let around = loop_around(&self.plan, level.within, port.rule)

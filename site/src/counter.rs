@@ -25,7 +25,7 @@ pub(crate) struct Counter {
 }
 
 enum Until {
-    Logged(Reply),
+    Logged(Box<Reply>),
     Admitted(u64),
     Loaded(JobId, String),
     /// The addition with this token has its verdict.
@@ -83,7 +83,7 @@ impl Site {
         }
         for (asker, ask) in mem::take(&mut self.counter.fresh) {
             let (command, until) = match ask {
-                Ask::Propose(command) => (Some(command), Until::Logged(Reply::Done)),
+                Ask::Propose(command) => (Some(command), Until::Logged(Reply::Done.into())),
                 Ask::Leave => (None, Until::Dispensable),
                 Ask::Leader(request) | Ask::Site(request) => match self.consider(asker, request) {
                     Ok((command, until)) => (Some(command), until),
@@ -103,7 +103,7 @@ impl Site {
             let reply = match &until {
                 _ if view.rank(asker.node).is_none() => continue,
                 _ if ledger.head.version < index => None,
-                Until::Logged(reply) => Some(reply.clone()),
+                Until::Logged(reply) => Some((**reply).clone()),
                 // If it is not there, its node was lost, and it is submitted again.
                 Until::Admitted(token) => {
                     ledger.job_of(*token).map_or(Some(lost_upload()), |(job, entry)| admission(job, entry))
@@ -193,7 +193,7 @@ impl Site {
                 self.core.outbox.route(origin, Message::Ask(asker, Box::new(Ask::Site(request))));
                 Err(None)
             }
-            Request::Collected(job) => Ok((Command::Collected(job), Until::Logged(Reply::Done))),
+            Request::Collected(job) => Ok((Command::Collected(job), Until::Logged(Reply::Done.into()))),
             Request::Control(job, control) => match (control, entry(job)?.ending.is_some()) {
                 (Control::Cancel, _) => Ok((Command::Control(job, control), Until::Ended(job))),
                 (Control::Close, false)
@@ -203,7 +203,7 @@ impl Site {
                 }
                 (Control::Close, true) => Err(last(Reply::Done)),
                 (_, true) => Err(last(Reply::Refused(format!("job {job} has ended")))),
-                (_, false) => Ok((Command::Control(job, control), Until::Logged(Reply::Done))),
+                (_, false) => Ok((Command::Control(job, control), Until::Logged(Reply::Done.into()))),
             },
             Request::Clean { jobs, all } => {
                 for &job in &jobs {
@@ -221,7 +221,7 @@ impl Site {
                 let [removed, spared] =
                     [removed, spared].map(|jobs| Vec::from_iter(jobs.into_iter().map(|(id, _)| *id)));
                 let command = Command::Clean { jobs: removed.clone(), caches: jobs.is_empty() };
-                Ok((command, Until::Logged(Reply::Cleaned { removed, spared })))
+                Ok((command, Until::Logged(Reply::Cleaned { removed, spared }.into())))
             }
             Request::Get { job, name } => {
                 let entry = entry(job)?;

@@ -53,6 +53,7 @@ impl Network {
             code_files: Vec::new(),
             loads: Vec::new(),
             fail_fast: false,
+            is_alone: false,
             reuse: Reuse::Nothing,
             submitted_at: 0,
         };

@@ -71,6 +71,11 @@ impl Gauge {
     }
 }
 
+pub fn resident_below(root: Pid) -> u64 {
+    let gauge = Gauge::new(MemoryLimit { bytes: u64::MAX, counts_shared: true });
+    descendants(root, &[]).into_iter().filter_map(|process| gauge.resident(process)).sum()
+}
+
 fn pause_for(room: u64) -> Duration {
     Duration::from_micros(room / GROWTH_BYTES_PER_MICROSECOND).clamp(PAUSE_MIN, PAUSE_MAX)
 }

@@ -120,6 +120,7 @@ fn each_mistake_is_named() {
         ("def f(a): return 1, 2", "returned a tuple of 2, but the results of its rule are 1 (Out)"),
         ("def f(a): return [1]", "cannot encode a value of type list as the result Out"),
         ("def f(a): raise SystemExit('why')", "the code called sys.exit('why')"),
+        ("def f(a): open('tasks.py')", "code files are in Path(__file__).parent"),
         ("def f(a): input()", "EOFError"),
     ];
     for (tasks, message) in mistakes {
@@ -140,13 +141,16 @@ fn files_may_have_the_names_of_standard_modules() {
 
 #[test]
 fn a_function_may_be_in_a_package_and_use_a_process_pool() {
-    let desk = Desk::new();
-    desk.write("kit/__init__.py", "");
-    desk.write("kit/base.py", "def square(n): return n * n");
-    let tasks = "import multiprocessing\nfrom .base import square
+    for marker in ["kit/__init__.py", "kit/plain-folder"] {
+        let desk = Desk::new();
+        desk.write(marker, "");
+        desk.write("kit/base.py", "def square(n): return n * n");
+        let tasks = "import multiprocessing\nfrom .base import square
+def own(n): return square(n)
 def f():
-    with multiprocessing.get_context('spawn').Pool(1) as pool: return sum(pool.map(square, range(4)))";
-    desk.write("kit/steps.py", tasks);
-    run(&desk, "use 'kit'; Out : python.'kit/steps.py:f';", "").exits(0);
-    assert_eq!(desk.read("out"), "14\n");
+    with multiprocessing.get_context('spawn').Pool(1) as pool: return sum(pool.map(own, range(4)))";
+        desk.write("kit/steps.py", tasks);
+        run(&desk, "use 'kit'; Out : python.'kit/steps.py:f';", "").exits(0);
+        assert_eq!(desk.read("out"), "14\n");
+    }
 }

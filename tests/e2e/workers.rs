@@ -64,10 +64,10 @@ fn a_closure_with_cores_is_pinned_and_the_nodes_thread_count_wins() {
          All = A B : system.cat; () = All : home.'save all';",
     );
     let tasks = "import os
-def f(): return f\"{len(os.sched_getaffinity(0))} {os.environ['OMP_NUM_THREADS']} {os.environ['MKL_NUM_THREADS']}\"";
+def f(): return f\"{len(os.sched_getaffinity(0))} {os.environ['OMP_NUM_THREADS']} {os.getenv('MKL_NUM_THREADS')}\"";
     desk.write("tasks.py", tasks);
     desk.shell("env -u MKL_NUM_THREADS OMP_NUM_THREADS=7 ride run main.ride").exits(0);
-    assert_eq!(desk.read("all"), "1\n1 7 1");
+    assert_eq!(desk.read("all"), "1\n1 7 None");
 }
 
 #[test]
@@ -88,6 +88,20 @@ def f(i):
         let log = desk.ride(&format!("logs {job} N.250 --dir a")).exits(0).stdout;
         assert_eq!(log, "from 250\n");
     }
+}
+
+#[test]
+fn c_code_finds_the_used_files_that_it_names() {
+    let desk = Desk::with("use 'table.txt' 'other.txt' 'lib'; X : c.'read.c'; () = X : home.'save x';");
+    desk.write("table.txt", "row\n");
+    desk.write("other.txt", "");
+    desk.write("lib/a.h", "#include <stdlib.h>\n");
+    let source = r#"#include "lib/a.h"
+        const char *opened = "table.txt";
+        int main(void) { return system("cat t*.txt > X; ls >> X"); }"#;
+    desk.write("read.c", source);
+    desk.ride("run main.ride").exits(0);
+    assert_eq!(desk.read("x"), "row\nX\ntable.txt\n");
 }
 
 #[test]

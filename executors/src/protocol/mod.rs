@@ -131,6 +131,9 @@ pub struct Answer {
     pub labels: Option<String>,
     /// Whether it left no file in the worker's folder or in `$RIDE_SCRATCH`. If it did, the request ends here.
     pub clean: bool,
+    /// Whether the worker is to be ended, and get no other closure.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub spent: bool,
     /// In place of an answer: [`Request::until`] has passed, so the request ends before this closure.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub late: bool,

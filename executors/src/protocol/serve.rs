@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::{AsFd, AsRawFd};
+use std::path::Path;
 
 use serde::Serialize;
 
@@ -11,7 +12,7 @@ use super::{Answer, Closure, Code, Hello, Made, Request, VERSION, clock};
 /// Answers the node on standard input and output until it closes them. From the start, whatever else this process
 /// prints goes to the log of the closure that is running.
 ///
-/// `run` may leave files only where its answer names them as results. [`Answer::clean`] is set for it, and so is
+/// `run` may write `$RIDE_PUBLISH` and `$RIDE_LABELS`, and leave other files only if its answer has a result in one. [`Answer::clean`] is set for it, and so is
 /// [`Answer::nanos`] if it leaves that out.
 pub fn serve(run: impl FnMut(&Code, &Closure) -> Answer) -> io::Result<()> {
     let requests = File::from(io::stdin().as_fd().try_clone_to_owned()?);
@@ -31,6 +32,8 @@ fn converse(
     mut run: impl FnMut(&Code, &Closure) -> Answer,
 ) -> io::Result<()> {
     say(&mut answers, &Hello { protocol: VERSION })?;
+    let side_files = ["RIDE_PUBLISH", "RIDE_LABELS"].map(std::env::var_os);
+    let has_side_file = || side_files.iter().flatten().any(|path| Path::new(path).exists());
     let (mut code, mut line) = (Code::default(), Vec::new());
     while requests.read_until(b'\n', &mut line)? > 0 {
         let request: Request = serde_json::from_slice(&line)?;
@@ -47,7 +50,10 @@ fn converse(
             }
             let mut answer = run(&code, closure);
             answer.nanos.get_or_insert_with(|| clock() - began);
-            answer.clean = answer.error.is_none() && !answer.results.iter().any(Made::has_files);
+            answer.clean = answer.error.is_none()
+                && !answer.spent
+                && !answer.results.iter().any(Made::has_files)
+                && !has_side_file();
             flush_output();
             say(&mut answers, &answer)?;
             if !answer.clean {

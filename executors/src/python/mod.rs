@@ -4,12 +4,14 @@ use std::io;
 use std::path::Path;
 
 const MAIN: &str = "ride_worker.py";
-const MODULES: [(&str, &str); 5] = [
+const MODULES: [(&str, &str); 7] = [
     (MAIN, include_str!("ride_worker.py")),
+    ("_ride_code.py", include_str!("_ride_code.py")),
     ("ride_annotations.py", include_str!("ride_annotations.py")),
     ("ride_inputs.py", include_str!("ride_inputs.py")),
     ("ride_modules.py", include_str!("ride_modules.py")),
     ("ride_results.py", include_str!("ride_results.py")),
+    ("ride_state.py", include_str!("ride_state.py")),
 ];
 
 /// Makes a folder with the worker, and gives the arguments that make an interpreter run it.

@@ -91,8 +91,7 @@ def survey(code_folder: str) -> None:
     global folder
     if not folder:
         folder = code_folder
-        package = sys.modules[PACKAGE] = ModuleType(PACKAGE)
-        package.__path__ = [folder]
+        importlib.import_module(PACKAGE)
         add_to_path(folder)
     for file in sorted(set(os.listdir(folder)) - seen):
         seen.add(file)
@@ -163,6 +162,8 @@ def report(error: BaseException) -> str:
     cause = type(error).__name__
     with contextlib.suppress(Exception):
         cause += ": " + str(error).strip().splitlines()[0]
+    if isinstance(error, FileNotFoundError) and str(error.filename).partition("/")[0] in seen:
+        cause += "; code files are in Path(__file__).parent, not in the closure's folder"
     return in_users_words(cause)[:CAUSE_CHARACTERS_MAX]
 
 

@@ -5,6 +5,7 @@ What runs for each closure is kept short: four system calls, and no import or lo
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import inspect
 import json
@@ -17,55 +18,13 @@ from typing import Any
 import ride_inputs
 import ride_modules
 import ride_results
+import ride_state
 from ride_annotations import Misuse, shape_of
 
 # The time of the worker's folders while they are empty. Any change in one moves it.
 UNTOUCHED = 1_000_000_086
 # Each published closure may have a code of its own.
 PREPARED_MAX = 1000
-
-
-def environment_setter() -> Callable[[bytes], object]:
-    """Gives what sets `NAME=VALUE` for C code and child processes, for as long as those bytes live."""
-    try:
-        import ctypes
-
-        return ctypes.PyDLL(None).putenv
-    except (ImportError, OSError, AttributeError):
-        # Second best, since the C library keeps every value that it was ever given in this way.
-        return lambda entry: os.putenv(*entry.split(b"=", 1))
-
-
-class Environment:
-    """The params and variables of the code that is running, as environment variables."""
-
-    def __init__(self) -> None:
-        self.put = environment_setter()
-        self.mirror: dict[bytes, bytes] = vars(os.environ)["_data"]
-        self.entries: dict[bytes, bytes] = {}
-        self.hidden: dict[bytes, bytes | None] = {}
-        self.names: list[bytes] = []
-
-    def enter(self, code: dict[str, Any]) -> None:
-        for name, value in self.hidden.items():
-            if value is None:
-                os.unsetenv(name)
-                self.mirror.pop(name, None)
-            else:
-                os.environb[name] = value
-        self.names = [name.encode() for name in code["variables"]]
-        params = {name.encode(): ride_inputs.as_text(value) for name, value in code["params"].items()}
-        self.hidden = {name: self.mirror.get(name) for name in (*self.names, *params)}
-        for name, text in params.items():
-            if "\0" not in text:
-                os.environb[name] = text.encode()
-
-    def bind(self, values: list[int | str]) -> None:
-        for name, value in zip(self.names, values):
-            self.mirror[name] = text = str(value).encode()
-            entry = name + b"=" + text
-            self.put(entry)
-            self.entries[name] = entry
 
 
 def prepare(code: dict[str, Any]) -> Callable[[dict[str, Any]], bytes]:
@@ -140,7 +99,9 @@ class Worker:
         self.folder = os.getcwd()
         self.scratch = os.open(ride_results.SCRATCH, os.O_RDONLY)
         self.is_tidy = False
-        self.environment = Environment()
+        self.environment = ride_state.Environment()
+        # Those that modules started as they were imported.
+        self.threads: set[Any] = set()
         self.code: dict[str, Any] = {}
         self.call: Callable[[dict[str, Any]], bytes] | None = None
         self.calls: dict[str, Callable[[dict[str, Any]], bytes]] = {}
@@ -183,6 +144,7 @@ class Worker:
 
     def run(self, closures: list[dict[str, Any]], until: int, mark: bytes) -> None:
         bind, call, stat, write = self.environment.bind, self.call, os.stat, os.write
+        changed, count_threads = self.environment.changed, _thread._count
         is_first = True
         for closure in closures:
             began = monotonic_ns()
@@ -198,14 +160,20 @@ class Worker:
                     if len(self.calls) >= PREPARED_MAX:
                         self.calls.clear()
                     call = self.call = self.calls[repr(self.code)] = prepare(self.code)
+                    self.threads = ride_state.busy_threads()
                     began = monotonic_ns()
                 bind(closure["variables"])
                 results = call(closure)
-            except BaseException as error:
+            except BaseException as error:  # noqa: BLE001 - it fails only this closure
                 self.fail(error, monotonic_ns() - began)
                 return
             if sys.stdout is not self.stdout or sys.stderr is not self.stderr or self.stdout.closed:
                 self.open_streams()
+            if changed:
+                self.environment.restore(changed)
+            if count_threads() and self.has_stray_thread():
+                self.say(b'{"results":[%b],"nanos":%d,"spent":true}\n' % (results, monotonic_ns() - began))
+                return
             here = stat(".")
             if here.st_mtime != UNTOUCHED or not here.st_nlink or stat(self.scratch).st_mtime != UNTOUCHED:
                 self.is_tidy = False
@@ -213,11 +181,17 @@ class Worker:
                 return
             self.say(b'{"results":[%b],"nanos":%d,"clean":true}\n' % (results, monotonic_ns() - began))
 
+    def has_stray_thread(self) -> bool:
+        return not ride_state.busy_threads() <= self.threads
+
     def fail(self, error: BaseException, nanos: int) -> None:
         self.is_tidy = False
         self.open_streams()
+        self.environment.restore(self.environment.changed)
         cause = ride_modules.report(error).encode(errors="backslashreplace").decode()
-        self.say(json.dumps({"error": cause, "nanos": nanos}).encode() + b"\n")
+        self.say(
+            json.dumps({"error": cause, "nanos": nanos, "spent": self.has_stray_thread()}).encode() + b"\n"
+        )
 
     def say(self, line: bytes) -> None:
         written = os.write(self.answers, line)

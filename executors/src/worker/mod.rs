@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use self::streams::{Output, Stream};
 use crate::pin::Pinning;
 use crate::protocol::{Answer, Closure, Code, Hello, Request, VERSION, clock};
-use crate::{End, Launch, Supervisor, tree};
+use crate::{End, Launch, Supervisor, memory, tree};
 
 const LINE_BYTES_MAX: usize = 256 << 20;
 /// Output behind a mark waits for the answer that came before the mark, which is never long.
@@ -148,7 +148,7 @@ impl Worker {
                 return Heard::Ended(self.condemn("it was `late` for a request's first closure".to_owned()));
             }
             self.answered += 1;
-            if !answer.clean || answer.late {
+            if !answer.clean || answer.late || answer.spent {
                 self.asked = self.answered;
             }
         }
@@ -181,6 +181,11 @@ impl Worker {
     /// Whether it has more processes than it began with.
     pub fn has_strays(&self) -> bool {
         self.count_processes() > self.processes
+    }
+
+    /// The memory that its processes hold, less mapped files.
+    pub fn resident_bytes(&self) -> u64 {
+        memory::resident_below(self.supervisor.pid())
     }
 
     pub fn cpus(&self) -> &[u32] {

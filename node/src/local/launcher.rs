@@ -58,7 +58,7 @@ impl<'a> Launcher<'a> {
         brake: &Brake,
     ) -> Outcome {
         let machine = self.machine;
-        let layout = match Layout::of(task) {
+        let layout = match Layout::of(task, &machine.store) {
             Ok(layout) => layout,
             Err(cause) => return Outcome::Failed(Fault::new(cause)),
         };

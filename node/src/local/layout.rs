@@ -10,6 +10,7 @@ use ride_closure::{Code, Name, Piece, Role, Segment, Template, Text, Value, loca
 use ride_site::{Block, Input, Task};
 
 use super::archive::{Access, create};
+use super::c;
 use super::files::{self, Context};
 use super::store::Store;
 
@@ -48,7 +49,7 @@ pub enum Sharing {
 }
 
 impl<'a> Layout<'a> {
-    pub fn of(task: &'a Task) -> Result<Self, String> {
+    pub fn of(task: &'a Task, store: &Store) -> Result<Self, String> {
         let rule = &task.plan.rules[task.rule];
         let mut layout = Self { items: BTreeMap::new(), arguments: Vec::new(), results: Vec::new() };
         for (position, (input, local)) in task.inputs.iter().zip(&rule.input_locals).enumerate() {
@@ -81,6 +82,13 @@ impl<'a> Layout<'a> {
             }
             &Code::Program { file: Some(file), .. } => {
                 layout.add(name(file), Item::Program(&task.code_files[file]))?
+            }
+            Code::Call { .. } => {
+                for file in c::data_files(task, store) {
+                    if !layout.items.contains_key(&name(file)) {
+                        layout.add(name(file), Item::Input(&task.code_files[file]))?;
+                    }
+                }
             }
             _ => {}
         }

@@ -19,17 +19,11 @@ use crate::equipment::Equipment;
 const FULL_BYTES: u64 = 4 << 20;
 const TMPFS_MAGIC: rustix::fs::FsWord = 0x0102_1994;
 /// Without these a library starts a thread for each CPU that it can see.
-const THREAD_VARIABLES: [&str; 9] = [
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "BLIS_NUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-    "NUMBA_NUM_THREADS",
-    "RAYON_NUM_THREADS",
-    "POLARS_MAX_THREADS",
-    "JULIA_NUM_THREADS",
-];
+const THREAD_VARIABLES: [&str; 4] =
+    ["NUMBA_NUM_THREADS", "RAYON_NUM_THREADS", "POLARS_MAX_THREADS", "JULIA_NUM_THREADS"];
+/// The libraries of the others fall back on the first, so a node that sets that one means them all.
+const OPENMP_VARIABLES: [&str; 5] =
+    ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "NUMEXPR_NUM_THREADS"];
 
 pub struct Machine {
     pub me: Member,
@@ -57,6 +51,8 @@ impl Machine {
         let work = dir.join("work");
         files::discard(&work);
         files::make_private(&work)?;
+        let is_unset = |name: &&str| std::env::var_os(name).is_none();
+        let openmp = OPENMP_VARIABLES.into_iter().filter(|_| is_unset(&OPENMP_VARIABLES[0]));
         Ok(Self {
             me: me.clone(),
             equipment,
@@ -65,10 +61,7 @@ impl Machine {
             store,
             logs,
             programs: Programs::default(),
-            thread_variables: THREAD_VARIABLES
-                .into_iter()
-                .filter(|name| std::env::var_os(name).is_none())
-                .collect(),
+            thread_variables: openmp.chain(THREAD_VARIABLES).filter(is_unset).collect(),
             is_on_tmpfs: rustix::fs::statfs(dir).is_ok_and(|disk| disk.f_type == TMPFS_MAGIC),
         })
     }

@@ -170,7 +170,7 @@ impl Shared {
         let (outcome, ran) = match task.code() {
             Code::Call { executor, .. } if executor != "c" => return caller.run(executor, batch, brake),
             Code::Call { .. } | Code::Shell { .. } | Code::Program { .. } => {
-                self.pool.clear_devices(&task.berth);
+                self.pool.vacate(&task.berth);
                 launcher.run(task, brake)
             }
             _ => match system::run(task, &machine.store, &brake.pulled) {

@@ -35,9 +35,9 @@ fn code_runs_on_the_cpus_of_its_berth() {
 #[test]
 fn thread_counts_default_to_the_cores() {
     let bench = Bench::new();
-    for closure in in_each_way("echo $RIDE_CORES $OPENBLAS_NUM_THREADS") {
+    for closure in in_each_way("echo $RIDE_CORES $OMP_NUM_THREADS") {
         for cores in [2, 1] {
-            let threads = std::env::var("OPENBLAS_NUM_THREADS").unwrap_or(cores.to_string());
+            let threads = std::env::var("OMP_NUM_THREADS").unwrap_or(cores.to_string());
             let text = bench.text(closure.clone().berth(Berth { cores, ..Berth::default() }));
             assert_eq!(text, format!("{cores} {threads}\n"));
         }
@@ -72,4 +72,21 @@ def f(a):
     for _ in range(3): os.wait()
     return total";
     assert_eq!(bench.text(limited(python(text).input("a", &large), 80)), "0\n");
+}
+
+const HOARDER: &str =
+    "held = []\ndef f(): held.append(b'x' * (80 << 20)); time.sleep(1.5); return os.getpid()";
+
+#[test]
+fn a_closure_is_not_failed_for_what_earlier_ones_left_in_its_worker() {
+    let bench = Bench::new();
+    let [first, second] = [(); 2].map(|()| bench.text(limited(python(HOARDER), 130)));
+    assert_ne!(first, second);
+}
+
+#[test]
+fn an_idle_worker_gives_up_its_memory_to_other_code_that_has_reserved_some() {
+    let bench = Bench::new();
+    let pid = bench.text(limited(python(HOARDER), 130));
+    bench.block(limited(shell(&format!("test ! -e /proc/{} > Out", pid.trim())), 130));
 }

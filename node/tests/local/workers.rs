@@ -102,3 +102,27 @@ fn a_failed_function_keeps_its_files_and_stores_no_result() {
     bench.store.await_removals();
     assert!(bench.stored_files().is_empty());
 }
+
+#[test]
+fn only_imports_change_the_environment_for_good() {
+    let bench = Bench::new();
+    let text = "os.environ['KEPT'] = 'kept'
+def f():
+    seen = os.popen('echo $KEPT $MODE $RIDE_CORES').read() + str(os.getenv('MODE'))
+    os.environ.update(MODE='fast', KEPT='lost')
+    del os.environb[b'RIDE_CORES']
+    return seen";
+    assert_eq!([(); 2].map(|()| bench.text(python(text))), ["kept 1\nNone"; 2]);
+}
+
+#[test]
+fn a_thread_that_is_left_running_ends_with_its_worker_but_a_pool_stays() {
+    let bench = Bench::new();
+    let stray = "import threading
+def f(): threading.Thread(target=time.sleep, args=[600]).start(); return os.getpid()";
+    assert!(!is_alive(&bench.text(python(stray))));
+    let pool = "import concurrent.futures
+pool = concurrent.futures.ThreadPoolExecutor()
+def f(): return pool.submit(os.getpid).result()";
+    assert_eq!(bench.text(python(pool)), bench.text(python(pool)));
+}

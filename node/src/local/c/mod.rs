@@ -5,6 +5,7 @@
 
 mod build;
 mod cache;
+mod data;
 
 use std::collections::VecDeque;
 use std::fs;
@@ -18,6 +19,7 @@ use ride_site::{Block, Fault, JobId, Task};
 
 use self::build::Build;
 use self::cache::Cache;
+pub use self::data::data_files;
 use super::brake::Brake;
 use super::files::{self, Context, Scratch};
 use super::lock;

@@ -52,6 +52,14 @@ struct Call<'a, 'b> {
     began: Instant,
     longest: Duration,
     is_spent: bool,
+    /// Whether the first of the rest passed its memory limit in a worker where earlier closures may have left garbage.
+    needs_new_worker: bool,
+}
+
+#[derive(PartialEq)]
+enum Pick {
+    Any,
+    New,
 }
 
 /// The closure whose answer is awaited.
@@ -68,37 +76,49 @@ impl<'a> Caller<'a> {
 
     /// Finishes some first part of the batch. Its first task's inputs and code files must be sound.
     pub fn run(&mut self, executor: &str, batch: &mut Batch, brake: &Brake) {
+        if self.call(executor, batch, brake, Pick::Any) {
+            batch.cut(1);
+            self.call(executor, batch, brake, Pick::New);
+        }
+    }
+
+    /// Tells whether the first of the rest is to run again in a new worker.
+    fn call(&mut self, executor: &str, batch: &mut Batch, brake: &Brake, pick: Pick) -> bool {
         let (machine, task, began) = (self.machine, &batch.rest()[0], Instant::now());
         let mut current = Current::new(task, machine, brake);
         let hired = self.bell().and_then(|bell| {
             brake.attach(Handle::Bell(bell.clone()));
-            Ok((self.hire(executor, &bell, &mut current)?, bell))
+            Ok((self.hire(executor, pick, &bell, &mut current)?, bell))
         });
         let (mut resident, bell) = match hired {
             Ok(hired) => hired,
-            Err(error) => return batch.finish(current.failure(&error, machine, || None), Duration::ZERO),
+            Err(error) => {
+                batch.finish(current.failure(&error, machine, || None), Duration::ZERO);
+                return false;
+            }
         };
-        let until = clock() + BATCH_NANOS_MAX;
-        let (longest, is_spent) = (Duration::ZERO, false);
         let mut call = Call {
             machine,
             batch,
             brake,
             bell: &bell,
             resident: &mut resident,
-            until,
+            until: clock() + BATCH_NANOS_MAX,
             began,
-            longest,
-            is_spent,
+            longest: Duration::ZERO,
+            is_spent: false,
+            needs_new_worker: false,
         };
         call.run(current);
+        let Call { longest, is_spent, needs_new_worker, .. } = call;
         // Python's closures are the users' own code, whose processes end with it. A plug-in may have helpers.
-        let may_have_strays = executor == "python" && call.longest >= SPAWN_TIME_MIN;
-        if call.is_spent || !resident.worker.is_ready() || (may_have_strays && resident.worker.has_strays()) {
+        let may_have_strays = executor == "python" && longest >= SPAWN_TIME_MIN;
+        if is_spent || !resident.worker.is_ready() || (may_have_strays && resident.worker.has_strays()) {
             resident.worker.kill();
         } else {
             self.pool.put(resident);
         }
+        needs_new_worker
     }
 
     fn bell(&mut self) -> io::Result<Bell> {
@@ -106,7 +126,13 @@ impl<'a> Caller<'a> {
         Ok(self.bell.insert(bell).clone())
     }
 
-    fn hire(&self, executor: &str, bell: &Bell, current: &mut Current) -> io::Result<Box<Resident>> {
+    fn hire(
+        &self,
+        executor: &str,
+        pick: Pick,
+        bell: &Bell,
+        current: &mut Current,
+    ) -> io::Result<Box<Resident>> {
         let (Machine { equipment, me, .. }, task) = (self.machine, current.task);
         let lacks = || io::Error::other(format!("node {me} has no executor `{executor}`"));
         let is_exclusive =
@@ -121,11 +147,13 @@ impl<'a> Caller<'a> {
             device_environment: equipment.environment(&task.berth),
         };
         let cpus = self.machine.cpus(&task.berth);
-        if let Some(mut resident) = self.pool.take(&terms, cpus, task) {
+        if pick == Pick::Any
+            && let Some(mut resident) = self.pool.take(&terms, cpus, task)
+        {
             resident.worker.pin(cpus);
             return Ok(resident);
         }
-        self.pool.clear_devices(&task.berth);
+        self.pool.vacate(&task.berth);
         let mut room = Room::within(&self.machine.work)?;
         let mut launch = self.launch(task, &terms, &room)?;
         let mut started = Worker::start(&launch, bell, current);
@@ -151,6 +179,7 @@ impl<'a> Caller<'a> {
             told: Default::default(),
             stride: usize::MAX,
             warm_up: None,
+            is_heavy: false,
         }))
     }
 
@@ -239,7 +268,7 @@ impl<'a, 'b: 'a> Call<'a, 'b> {
                 Heard::Said(answer) if answer.late => return answered,
                 Heard::Said(answer) => self.take(answer, &current, since),
                 Heard::Ended(end) => {
-                    self.take_end(&end, &current, since);
+                    self.take_end(&end, &mut current, since);
                     return answered;
                 }
                 Heard::Nothing => {
@@ -266,7 +295,11 @@ impl<'a, 'b: 'a> Call<'a, 'b> {
 
     fn take(&mut self, answer: Answer, current: &Current, since: Instant) {
         let Self { machine, resident, .. } = self;
-        let mut ran = answer.nanos.map_or_else(|| since.elapsed(), Duration::from_nanos);
+        let mut ran =
+            answer.nanos.map_or_else(|| since.elapsed(), Duration::from_nanos).min(self.began.elapsed());
+        if answer.spent {
+            resident.worker.kill();
+        }
         resident.warm_up.get_or_insert_with(|| self.began.elapsed().saturating_sub(ran));
         let (collecting, room) = ((!answer.clean).then(Instant::now), &resident.room);
         let outcome = match answer::collect(answer, current.task, room, &machine.store) {
@@ -282,10 +315,15 @@ impl<'a, 'b: 'a> Call<'a, 'b> {
     }
 
     /// A closure is not blamed for an end that came before it began, unless the worker has never got further.
-    fn take_end(&mut self, end: &End, current: &Current, since: Instant) {
+    fn take_end(&mut self, end: &End, current: &mut Current, since: Instant) {
         let Resident { worker, room, warm_up, .. } = &*self.resident;
         let is_blamed = match end {
             End::Stopped => current.is_stopped(),
+            End::OverMemory { .. } if warm_up.is_some() && worker.had_begun() => {
+                current.output(format!("\n[ride: {end}; it starts again in a new worker]\n").as_bytes());
+                self.needs_new_worker = true;
+                false
+            }
             _ => worker.had_begun() || warm_up.is_none(),
         };
         if is_blamed {

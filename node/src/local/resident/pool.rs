@@ -19,6 +19,8 @@ const IDLE_MIN: Duration = Duration::from_secs(3);
 const IDLE_MAX: Duration = Duration::from_secs(30);
 const IDLE_PER_WARM_UP: u32 = 10;
 const IDLE_PER_SLOT_MAX: usize = 3;
+/// About what an interpreter with numpy has. Ending such a worker would free little, and cost a start.
+const LIGHT_BYTES_MAX: u64 = 64 << 20;
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 
 /// What a worker cannot change after its start.
@@ -44,6 +46,8 @@ pub struct Resident {
     pub stride: usize,
     /// How long it took to start, and to set up for its first closure. `None` before that has ended.
     pub warm_up: Option<Duration>,
+    /// Whether it holds, while idle, much of the memory that was reserved for its closures.
+    pub is_heavy: bool,
 }
 
 /// Dropping it ends the workers.
@@ -85,7 +89,9 @@ impl Pool {
         Some(state.idle.remove(best).0)
     }
 
-    pub fn put(&self, resident: Box<Resident>) {
+    pub fn put(&self, mut resident: Box<Resident>) {
+        resident.is_heavy =
+            resident.terms.memory.is_some() && resident.worker.resident_bytes() > LIGHT_BYTES_MAX;
         let patience = (resident.warm_up.unwrap_or_default() * IDLE_PER_WARM_UP).clamp(IDLE_MIN, IDLE_MAX);
         let mut state = lock(&self.shared.state);
         state.idle.push((resident, Instant::now() + patience));
@@ -96,15 +102,17 @@ impl Pool {
         }
     }
 
-    /// Ends the idle workers that may hold a berth's devices, or memory on them, before other code gets those.
-    pub fn clear_devices(&self, berth: &Berth) {
-        if !berth.devices.is_empty() {
-            let holds = |(it, _): &mut (Box<Resident>, _)| {
-                it.terms.devices.iter().any(|device| berth.devices.contains(device))
-            };
-            let holders = lock(&self.shared.state).idle.extract_if(.., holds).collect();
-            dismiss(holders);
+    /// Ends the idle workers that hold what a berth has reserved, before other code gets it: its devices, or memory.
+    pub fn vacate(&self, berth: &Berth) {
+        if berth.devices.is_empty() && berth.memory.is_none() {
+            return;
         }
+        let is_in_the_way = |(it, _): &mut (Box<Resident>, _)| {
+            it.terms.devices.iter().any(|device| berth.devices.contains(device))
+                || (it.is_heavy && berth.memory.is_some())
+        };
+        let holders = lock(&self.shared.state).idle.extract_if(.., is_in_the_way).collect();
+        dismiss(holders);
     }
 }
 

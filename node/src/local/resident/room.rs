@@ -53,8 +53,9 @@ impl Room {
         })
     }
 
-    pub fn settings(&self) -> [(String, OsString); 3] {
+    pub fn settings(&self) -> [(String, OsString); 4] {
         [
+            ("RIDE_CODE".to_owned(), self.code.clone().into()),
             ("RIDE_SCRATCH".to_owned(), self.scratch.clone().into()),
             self.publish.setting(),
             self.labels.setting(),

@@ -164,7 +164,7 @@ class Worker:
                     began = monotonic_ns()
                 bind(closure["variables"])
                 results = call(closure)
-            except BaseException as error:  # noqa: BLE001 - it fails only this closure
+            except BaseException as error:
                 self.fail(error, monotonic_ns() - began)
                 return
             if sys.stdout is not self.stdout or sys.stderr is not self.stderr or self.stdout.closed:

@@ -16,8 +16,8 @@ use serde_json::json;
 
 use crate::identity::spell_typed;
 use crate::{
-    Addition, Choices, Faults, Program, Report, SMALL_WORLD_NODES_MAX, Scenario, print_trace, shrink,
-    simulate,
+    Addition, Choices, Faults, NodeSpec, Program, Report, SMALL_WORLD_NODES_MAX, Scenario, print_trace,
+    shrink, simulate,
 };
 
 const NODES_MAX: i64 = 65_536;
@@ -228,8 +228,13 @@ fn setting_of(scenario: &Scenario) -> String {
     for (position, node) in scenario.nodes.iter().enumerate().take(SMALL_WORLD_NODES_MAX) {
         let joins = node.joins_at.map_or(String::new(), |at| format!(", joins at {at:?}"));
         let dials = if node.dials_only { ", only dials" } else { "" };
-        let _ =
-            writeln!(text, "  node-{position}: cluster {}, {} slots{joins}{dials}", node.cluster, node.slots);
+        let _ = writeln!(
+            text,
+            "  node-{position}: cluster {}, {} slots{joins}{dials}{}",
+            node.cluster,
+            node.slots,
+            gear_of(node)
+        );
     }
     let _ = writeln!(text, "  {:?}\n  {:?}\n  {:?}", scenario.wires, scenario.disks, scenario.tuning);
     scenario.faults.iter().for_each(|fault| _ = writeln!(text, "Fault, {fault}"));
@@ -264,6 +269,16 @@ fn setting_of(scenario: &Scenario) -> String {
         }
     }
     text
+}
+
+fn gear_of(NodeSpec { gear, tags, .. }: &NodeSpec) -> String {
+    let sizes = [
+        gear.memory.map(|bytes| format!("{} GiB", bytes >> 30)),
+        (!gear.domains.is_empty()).then(|| format!("{} domains", gear.domains.len())),
+    ];
+    let devices = gear.devices.iter().map(|device| format!("{:?} {}", device.kind, device.name));
+    let parts = sizes.into_iter().flatten().chain(devices).chain(gear.executors.iter().chain(tags).cloned());
+    parts.map(|part| format!(", {part}")).collect()
 }
 
 fn numbered(program: &Program) -> String {
@@ -354,6 +369,11 @@ impl Host for Disk {
 
     fn is_code_file(&mut self, path: &str) -> bool {
         self.program_folder.join(path).is_file()
+    }
+
+    /// Simulated nodes have any plug-in that the program names.
+    fn waits_for_nodes(&self) -> bool {
+        true
     }
 }
 

@@ -44,10 +44,9 @@ impl Statement {
     pub fn published(plan: &Arc<Plan>, id: RuleId) -> Self {
         let (rule, mut hasher) = (&plan.rules[id], FxHasher::default());
         (&rule.title, &rule.variables, std::mem::discriminant(&rule.code)).hash(&mut hasher);
-        match &rule.code {
-            Code::Shell { text, .. } | Code::Program { name: text, .. } => text.hash(&mut hasher),
-            Code::Calc(expr) => expr.hash(&mut hasher),
-            _ => {}
+        rule.codes().for_each(|code| crate::code::text(code).hash(&mut hasher));
+        if let Code::Calc(expr) = &rule.code {
+            expr.hash(&mut hasher);
         }
         rule.inputs().for_each(|input| plan.families.get(input.family.0 as usize).hash(&mut hasher));
         Self { plan: plan.clone(), id, signature: hasher.finish() }

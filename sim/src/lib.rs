@@ -8,6 +8,7 @@ mod cli;
 mod code;
 mod evaluate;
 mod faults;
+mod gear;
 mod generate;
 mod identity;
 mod program;

@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use ride_overlay::Gear;
 use ride_site::{PlantedBug, Tuning};
 
 use crate::faults::{Cue, Fault, Faults, Harm, Target};
+use crate::gear::cores_max;
 use crate::generate::{BadProgram, generate};
 use crate::program::{Addition, Program};
 
@@ -36,6 +38,10 @@ pub struct NodeSpec {
     /// When it asks a member to let it join. Otherwise it is in the first view.
     pub joins_at: Option<Duration>,
     pub dials_only: bool,
+    pub gear: Gear,
+    pub tags: Vec<String>,
+    /// Whether it can run every closure of the scenario's jobs.
+    pub fits_all: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -113,7 +119,15 @@ impl Scenario {
             stall: Duration::ZERO,
             flush: Duration::from_micros(5),
         };
-        let spec = |node| NodeSpec { cluster: node % clusters, slots, joins_at: None, dials_only: false };
+        let spec = |node| NodeSpec {
+            cluster: node % clusters,
+            slots,
+            joins_at: None,
+            dials_only: false,
+            gear: Gear::default(),
+            tags: Vec::new(),
+            fits_all: false,
+        };
         Self {
             seed,
             nodes: (0..nodes).map(spec).collect(),
@@ -170,6 +184,11 @@ impl Scenario {
             if choices.faults != Faults::None && rng.bool() {
                 scenario.tuning.checkpoint_closures = program.closures as u64 / 5 + 10;
             }
+            let cores = cores_max(&program.plan);
+            if scenario.nodes.iter().all(|node| node.slots < cores) {
+                scenario.nodes.iter_mut().filter(|node| node.slots > 0).for_each(|node| node.slots = cores);
+            }
+            scenario.nodes.iter_mut().for_each(|node| node.equip_for(&program.plan));
             scenario.submit(program, rng.usize(0..count), Duration::ZERO);
         } else {
             scenario.tuning = small_tuning(&mut rng);
@@ -197,6 +216,10 @@ impl Scenario {
             if generated.lingers {
                 (self.disks.room, self.tuning.checkpoint_closures) =
                     (0, Tuning::default().checkpoint_closures);
+            }
+            if generated.is_demanding {
+                self.nodes.iter_mut().for_each(|node| node.vary_gear(rng));
+                (0..rng.u32(1..3)).for_each(|_| self.nodes[rng.usize(0..count)].strengthen());
             }
             let job = self.submit(generated.program, rng.usize(0..count), moment(rng));
             let visit = |addition| Visit { addition, node: rng.usize(0..count), after: moment(rng) };
@@ -249,6 +272,7 @@ fn small_tuning(rng: &mut Rng) -> Tuning {
         costly: pick(rng, &[Duration::from_millis(1), Duration::from_millis(30), usual.costly, usual.costly]),
         cache_bytes: pick(rng, &[0, 300_000, usual.cache_bytes]),
         log_bytes: pick(rng, &[200, 4000, usual.log_bytes]),
+        batch: pick(rng, &[usual.batch, usual.batch * 25]),
         ..usual
     }
 }

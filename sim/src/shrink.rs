@@ -1,6 +1,6 @@
 //! Shrinking a scenario that breaks an invariant, so that a person can read it.
 
-use crate::{Addition, Checker, Scenario, simulate};
+use crate::{Addition, Checker, NodeSpec, Scenario, simulate};
 
 /// Takes away faults, jobs, additions, nodes, statements and steering words for as long as `checker` still fires.
 pub fn shrink(mut scenario: Scenario, checker: Checker) -> Scenario {
@@ -24,9 +24,13 @@ fn smaller(scenario: &Scenario) -> impl Iterator<Item = Scenario> + use<> {
         propose(&|scenario| drop(scenario.jobs.remove(job)));
     }
     let nodes = scenario.nodes.len();
+    let fitting = scenario.nodes.iter().find(|node| node.fits_all).unwrap_or(&scenario.nodes[0]);
     for count in [1, nodes / 2, nodes - 1].into_iter().filter(|count| (1..nodes).contains(count)) {
         propose(&|scenario| {
-            scenario.nodes.truncate(count);
+            if scenario.nodes.split_off(count).iter().any(|node| node.fits_all) {
+                scenario.nodes[0] =
+                    NodeSpec { cluster: 0, joins_at: None, dials_only: false, ..fitting.clone() };
+            }
             scenario.nodes[0].slots = scenario.nodes[0].slots.max(1);
             scenario.jobs.iter_mut().for_each(|job| job.node %= count);
             scenario.jobs.iter_mut().flat_map(|job| &mut job.visits).for_each(|visit| visit.node %= count);

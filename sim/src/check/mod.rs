@@ -3,6 +3,7 @@
 //! What depends on the moment, such as a disk's contents at an acknowledgement, is checked as the world goes.
 
 mod additions;
+mod berths;
 mod durable;
 mod ends;
 mod found;
@@ -55,6 +56,7 @@ pub enum Checker {
     Freed,
     /// A search sees what finished before it was asked.
     Found,
+    /// A berth has what its closures ask for, and berths take no more than their node has.
     Slots,
     /// A site's effects make sense to its driver, and it does not panic.
     Driver,

@@ -1,7 +1,7 @@
 //! Simulated code: what one try of a closure does, as a pure function of its rule, binding, try number, input
 //! contents and a random choice. The world and the evaluator both call it, so their blocks can be compared.
 //!
-//! `system` code has its real meaning. Shell code never runs: text that begins with `sim` steers the outcome
+//! `system` code has its real meaning. Users' code never runs: text that begins with `sim` steers the outcome
 //! through a script, and any other text succeeds.
 
 mod content;
@@ -47,8 +47,8 @@ pub fn run(rule: &Rule, binding: &[Option<Value>], try_number: u32, inputs: &[In
     let contents = || inputs.iter().flat_map(Input::blocks);
     let one = |content: Result<Content, String>| content.map(|content| vec![Written::One(content)]);
     let outcome = match &rule.code {
-        Code::Shell { text, .. } | Code::Call { text, .. } | Code::Program { name: text, .. } => {
-            return script::run(rule, text, binding, try_number, inputs, choice);
+        Code::Shell { .. } | Code::Program { .. } | Code::Call { .. } => {
+            return script::run(rule, binding, try_number, inputs, choice);
         }
         Code::Link | Code::Cat => one(Ok(Content::joined(contents()))),
         Code::Sum => {
@@ -67,6 +67,14 @@ pub fn run(rule: &Rule, binding: &[Option<Value>], try_number: u32, inputs: &[In
     };
     let outcome = outcome.map(|written| Output { written, ..Output::default() });
     Try { duration: Duration::from_micros(50), outcome, deadly: false }
+}
+
+/// That of users' code.
+pub fn text(code: &Code) -> Option<&str> {
+    match code {
+        Code::Shell { text, .. } | Code::Program { name: text, .. } | Code::Call { text, .. } => Some(text),
+        _ => None,
+    }
 }
 
 /// A file at the simulated terminal. Files under `large/` are large, and those under `absent/` cannot be read.

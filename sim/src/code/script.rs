@@ -1,9 +1,10 @@
-//! The stand-in for shell code: `sim KEY=NUMBER … [publish TEXT]`.
+//! The stand-in for users' code: `sim KEY=NUMBER … [publish TEXT]`.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use fastrand::Rng;
-use ride_closure::{Rule, Value};
+use ride_closure::{Code, Rule, Value};
 use ride_site::INLINE_BYTES_MAX;
 
 use super::{Content, Input, Output, Try, Written, fingerprint};
@@ -52,14 +53,8 @@ struct Script<'a> {
     hands: u64,
 }
 
-pub fn run(
-    rule: &Rule,
-    text: &str,
-    binding: &[Option<Value>],
-    try_number: u32,
-    inputs: &[Input],
-    choice: u64,
-) -> Try {
+pub fn run(rule: &Rule, binding: &[Option<Value>], try_number: u32, inputs: &[Input], choice: u64) -> Try {
+    let text = &*steering(rule);
     let mut script = Script::read(rule, text);
     // The title stands for the rule, since its position changes when a program is shrunk.
     let hash = Value::text(&rule.title).mix_into(Value::text(text).mix_into(fingerprint(inputs)));
@@ -79,13 +74,26 @@ pub fn run(
     Try { duration, outcome: Ok(script.output(rule, binding, &mut rng)), deadly }
 }
 
+/// Equivalent codes do the same, so one speaks for all. A function's name has `__` for a space, and `_` for `=`.
+fn steering(rule: &Rule) -> Cow<'_, str> {
+    let mut scripts = rule.codes().map(|code| match code {
+        Code::Call { entry: Some(entry), .. } => entry.replace("__", " ").replace('_', "=").into(),
+        code => Cow::from(super::text(code).unwrap_or_default()),
+    });
+    scripts.find(|text| is_script(text)).unwrap_or(super::text(&rule.code).unwrap_or_default().into())
+}
+
+fn is_script(text: &str) -> bool {
+    text == "sim" || text.starts_with("sim ")
+}
+
 fn share(rng: &mut Rng, per_cent: u64) -> bool {
     rng.u64(0..100) < per_cent
 }
 
 impl<'a> Script<'a> {
     fn read(rule: &Rule, text: &'a str) -> Self {
-        let is_steered = text == "sim" || text.starts_with("sim ");
+        let is_steered = is_script(text);
         let text = if is_steered { text } else { "" };
         let parts = text.split_once(" publish").filter(|(_, rest)| rest.starts_with(char::is_whitespace));
         let (words, publication) =

@@ -159,8 +159,13 @@ impl<'a> Job<'a> {
         if !rule.options.keep && self.kept.is_empty() && given.is_none() && labels.is_empty() {
             return;
         }
+        // A `find` does not see a name that is made again after an `unlink`.
+        let is_remade =
+            statement.plan.families.split_at_checked(name.family.0 as usize).is_some_and(|(before, own)| {
+                rule.gate && own.first().is_some_and(|own| before.contains(own))
+            });
         let name = crate::identity::spell(&statement.plan, name);
-        if given.is_some() || !labels.is_empty() {
+        if (given.is_some() || !labels.is_empty()) && !is_remade {
             let ride_site::TypedName { family, segments } = typed(&name);
             let labels = format!("{} {labels}", given.unwrap_or_default());
             let maker = format!("{}:{}", statement.plan.file, rule.line);
@@ -189,8 +194,7 @@ impl<'a> Job<'a> {
 
     /// Decides a closure that never gets as far as its claim.
     pub fn refuse(&mut self, statement: &Statement, binding: &Binding) -> Fate {
-        self.closures.push((statement.with(binding, 0), Fate::Refused));
-        Fate::Refused
+        self.enter(statement, binding, Fate::Refused).map_or(Fate::Merged, |_| Fate::Refused)
     }
 
     pub fn skip(&mut self, statement: &Statement, binding: &Binding, place: Place) {
@@ -269,7 +273,7 @@ impl<'a> Job<'a> {
         let Some((try_number, output)) = (0..=rule.options.retries).find_map(succeeds) else {
             return (Fate::Ran { tries: rule.options.retries.checked_add(1), succeeded: false }, Vec::new());
         };
-        let is_shell = matches!(rule.code, Code::Shell { .. } | Code::Program { .. });
+        let is_shell = rule.code.executor().is_some();
         let taken = start.filter(|_| is_shell).map(|start| self.taken(&closure, start, try_number));
         let is_founded = taken.as_ref().is_none_or(Option::is_some);
         let Output { written, published, labels } = taken.flatten().unwrap_or(output);
@@ -443,11 +447,15 @@ pub fn equality(closure: &Closure) -> Option<String> {
         let inputs = Vec::from_iter(rule.inputs().map(show));
         let results =
             rule.results.iter().map(|result| (show(&result.template), result.optional, &result.local));
-        let code = match &rule.code {
-            Code::Shell { text, .. } | Code::Program { name: text, .. } => text.clone(),
-            code => format!("{code:?}"),
+        let show_code = |code: &Code| {
+            code::text(code)
+                .map_or_else(|| format!("{code:?}"), |text| format!("{:?} {text}", code.executor()))
         };
         let rest = (&rule.input_locals, &rule.options, &rule.variables, binding);
-        format!("{:?} {inputs:?} {code} {rest:?}", Vec::from_iter(results))
+        format!(
+            "{:?} {inputs:?} {:?} {rest:?}",
+            Vec::from_iter(results),
+            Vec::from_iter(rule.codes().map(show_code))
+        )
     })
 }

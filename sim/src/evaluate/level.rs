@@ -141,10 +141,12 @@ impl Level {
     }
 
     /// Lets each `find` and `*` over an open family fire that no rule of this level can add to. Tells whether it has one.
-    pub fn seal(&mut self, job: &mut Job) -> bool {
+    /// At first only if the rule's other inputs are there too, since what makes those may add to it.
+    pub fn seal(&mut self, job: &mut Job, at_first: bool) -> bool {
         let (plan, before) = (self.plan.clone(), self.sealed.len());
         for (id, rule) in plan.rules.iter().enumerate() {
-            if waits_for_rest(&self.statements[id]) && self.stars_are_fed(id) && self.sealed.insert(id) {
+            let is_ripe = self.stars_are_fed(id) && (!at_first || self.is_fed(id));
+            if waits_for_rest(&self.statements[id]) && is_ripe && self.sealed.insert(id) {
                 self.changes += 1;
                 for input in rule.inputs().filter(|input| input.has_star()) {
                     if let Role::Find(query) = plan.role(input.family) {
@@ -218,11 +220,12 @@ impl Level {
         let all = self.strata[at].rules.clone();
         // A loop has not had its turn since its own stratum's closures ran.
         let is_due = |id| self.is_looping(id) && self.strata[at].seen != Some(self.changes);
-        if forced
-            || all_may_fire && all.iter().all(|&id| self.is_fed(id) && !self.may_grow(id) && !is_due(id))
-        {
+        let is_over = forced
+            || all_may_fire && all.iter().all(|&id| self.is_fed(id) && !self.may_grow(id) && !is_due(id));
+        let closed = all.iter().filter(|&&id| is_over && self.close(id)).count();
+        self.changes += closed as u64;
+        if is_over && !all.iter().any(|&id| self.is_looping(id)) {
             self.complete(&rules, job)?;
-            all.into_iter().for_each(|id| self.give_up(id, job));
             (self.strata[at].complete, self.changes) = (true, self.changes + 1);
         } else {
             while self.settle(&rules, job, Self::skip_if_sure)? {}

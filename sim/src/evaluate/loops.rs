@@ -6,10 +6,10 @@ use std::sync::Arc;
 use ride_closure::{Binding, Name, PatternIndex, Plan, Role, Rule, RuleId};
 
 use super::bindings::expand;
-use super::facts::parts;
+use super::facts::{Certainty, parts};
 use super::job::{Given, Group, Job, Place, Scope, Ticket};
 use super::level::Key;
-use super::names::{carries, inside, results, stem};
+use super::names::{carried, carries, inside, results, stem};
 use super::{Fate, TooLarge};
 use crate::code::{Content, Input, Written};
 use crate::identity::Statement;
@@ -18,6 +18,8 @@ use crate::identity::Statement;
 pub enum Slot {
     Made(Content),
     Skipped,
+    /// Its closure failed, is stuck, or reads a name that is lost.
+    Lost,
     Absent,
 }
 
@@ -28,6 +30,8 @@ pub struct Setting<'a> {
     /// The plan whose params and code files its publications see.
     pub params: &'a Arc<Plan>,
     pub statements: &'a [Statement],
+    /// Whether nothing more will come from outside the loop.
+    pub is_closing: bool,
 }
 
 /// What a loop's own statement reads.
@@ -43,8 +47,8 @@ pub struct Loop {
     pub id: RuleId,
     state: State,
     number: i64,
-    /// The carried names that a round has set.
-    values: BTreeMap<Name, Content>,
+    /// The carried names that a round has made or lost.
+    values: BTreeMap<Name, Slot>,
     round: Round,
 }
 
@@ -57,6 +61,7 @@ enum State {
     Ended,
     /// Its condition was.
     Skipped,
+    Lost,
 }
 
 #[derive(Default)]
@@ -67,7 +72,6 @@ struct Round {
     awaited: Vec<Awaited>,
     inner: BTreeMap<RuleId, Loop>,
     claims: PatternIndex<Ticket>,
-    broken: bool,
 }
 
 impl Slot {
@@ -76,7 +80,7 @@ impl Slot {
         match self {
             Self::Made(content) => Some(Some(content)),
             Self::Skipped => Some(None),
-            Self::Absent => None,
+            Self::Lost | Self::Absent => None,
         }
     }
 }
@@ -98,13 +102,19 @@ impl Awaited {
     }
 }
 
+impl Round {
+    fn is_over(&self) -> bool {
+        self.waiting.is_empty() && !self.inner.values().any(Loop::is_running)
+    }
+}
+
 impl Loop {
     pub fn new(id: RuleId) -> Self {
         Self { id, state: State::Due, number: 0, values: BTreeMap::new(), round: Round::default() }
     }
 
     pub fn is_running(&self) -> bool {
-        !matches!(self.state, State::Ended | State::Skipped)
+        !matches!(self.state, State::Ended | State::Skipped | State::Lost)
     }
 
     pub fn is_skipped(&self) -> bool {
@@ -123,8 +133,9 @@ impl Loop {
     pub fn after(&self, plan: &Plan, name: &Name, before: impl FnOnce() -> Slot) -> Slot {
         match self.state {
             _ if !carries(plan, self.id, name) => before(),
-            State::Ended => self.values.get(name).cloned().map_or_else(before, Slot::Made),
+            State::Ended => self.values.get(name).cloned().unwrap_or_else(before),
             State::Skipped => Slot::Skipped,
+            State::Lost => Slot::Lost,
             State::Due | State::Condition | State::Body => Slot::Absent,
         }
     }
@@ -133,17 +144,21 @@ impl Loop {
         let plan = setting.plan;
         while self.is_running() {
             while self.step(setting, outside, job)? {}
-            let round = &self.round;
-            let is_looping = round.inner.values().any(Self::is_running);
-            if round.broken || is_looping || !round.waiting.is_empty() || !round.awaited.is_empty() {
+            let is_stalled = self.round.waiting.is_empty() && !self.round.is_over();
+            if self.awaits() || is_stalled || !setting.is_closing && !self.round.is_over() {
                 break;
+            }
+            if !self.round.is_over() {
+                // Its closures wait for each other.
+                std::mem::take(&mut self.round.waiting).iter().for_each(|key| self.lose(key, setting, job));
+                continue;
             }
             self.state = match self.state {
                 State::Due => {
                     self.open(self.id + 1, setting, job)?;
                     State::Condition
                 }
-                State::Condition => match round.names.values().next() {
+                State::Condition => match self.round.names.values().next() {
                     Some((_, Slot::Made(content))) if content.as_truth() == Some(true) => {
                         let body = inside(plan, self.id).skip(1);
                         for id in
@@ -155,10 +170,11 @@ impl Loop {
                     }
                     Some((_, Slot::Made(content))) if content.as_truth() == Some(false) => State::Ended,
                     Some((_, Slot::Skipped)) => State::Skipped,
-                    _ => {
-                        (job.faulted, self.round.broken) = (true, true);
-                        State::Condition
+                    Some((_, Slot::Made(_))) => {
+                        job.faulted = true;
+                        State::Lost
                     }
+                    _ => State::Lost,
                 },
                 _ => {
                     self.end_round(plan);
@@ -172,16 +188,18 @@ impl Loop {
     /// The value that is last in the body's text goes to the next round.
     fn end_round(&mut self, plan: &Plan) {
         let Round { names, inner, .. } = std::mem::take(&mut self.round);
-        let mut set = Vec::new();
-        for (name, (id, slot)) in names {
-            set.extend(slot.known().flatten().map(|content| (id, name, content)));
-        }
-        for (id, run) in inner.into_iter().filter(|(_, run)| run.state == State::Ended) {
-            set.extend(run.values.into_iter().map(|(name, content)| (id, name, content)));
+        let mut set = Vec::from_iter(names.into_iter().map(|(name, (id, slot))| (id, name, slot)));
+        set.retain(|(.., slot)| !matches!(slot, Slot::Skipped));
+        for (id, run) in inner {
+            match run.state {
+                State::Ended => set.extend(run.values.into_iter().map(|(name, slot)| (id, name, slot))),
+                State::Lost => set.extend(carried(plan, id).into_iter().map(|name| (id, name, Slot::Lost))),
+                _ => {}
+            }
         }
         set.retain(|(_, name, _)| carries(plan, self.id, name));
         set.sort_by_key(|(id, ..)| *id);
-        self.values.extend(set.into_iter().map(|(_, name, content)| (name, content)));
+        self.values.extend(set.into_iter().map(|(_, name, slot)| (name, slot)));
         self.number += 1;
     }
 
@@ -200,9 +218,7 @@ impl Loop {
                     self.round.names.extend(names.iter().map(|names| (stem(names), (id, Slot::Absent))));
                     self.round.waiting.push((id, binding));
                 }
-                Err(binding) => {
-                    self.round.broken |= job.refuse(&setting.statements[id], &binding).is_failure()
-                }
+                Err(binding) => _ = job.refuse(&setting.statements[id], &binding),
             }
         }
         Ok(())
@@ -222,10 +238,12 @@ impl Loop {
                 self.round.awaited.push(awaited);
                 continue;
             };
-            (moved, self.round.broken) = (true, self.round.broken || !has_come);
+            moved = true;
             let Awaited { key: (id, binding), given } = awaited;
-            let (name, Ok(written)) = (stem(&given.names), given.written) else { continue };
-            let slot = if let Written::One(content) = written { Slot::Made(content) } else { Slot::Skipped };
+            let (name, slot) = match given.written {
+                Ok(Written::One(content)) => (stem(&given.names), Slot::Made(content)),
+                _ => (stem(&given.names), if has_come { Slot::Skipped } else { Slot::Lost }),
+            };
             if let Slot::Made(content) = &slot
                 && setting.scope == 0
                 && *setting.plan.role(name.family) != Role::Hidden
@@ -252,6 +270,7 @@ impl Loop {
         let (fate, given) = match looked_up {
             Groups::Complete(groups) => job.attempt(statement, binding, groups, place)?,
             Groups::Lacking => return None,
+            Groups::Lost => (Fate::Waiting, Vec::new()),
             Groups::Faulty => (job.refuse(statement, binding), Vec::new()),
             Groups::Skipped => {
                 job.skip(statement, binding, place);
@@ -260,9 +279,19 @@ impl Loop {
                 (Fate::Skipped, names.into_iter().map(skip).collect())
             }
         };
-        self.round.broken |= !fate.is_success() && fate != Fate::Skipped;
+        if !fate.is_success() && fate != Fate::Skipped {
+            self.lose(key, setting, job);
+        }
         self.round.awaited.extend(given.into_iter().map(|given| Awaited { key: key.clone(), given }));
         Some(())
+    }
+
+    /// A closure comes to nothing. If that is for a failure, the job has failed whatever is stuck.
+    fn lose(&mut self, (id, binding): &Key, setting: &Setting, job: &mut Job) {
+        let rule = setting.statements[*id].rule();
+        job.stuck = job.stuck.max((!rule.hidden).then_some(Certainty::Demanded));
+        let names = results(rule, binding).unwrap_or_default();
+        self.round.names.extend(names.iter().map(|names| (stem(names), (*id, Slot::Lost))));
     }
 
     /// What the statement or inner loop `at` reads.
@@ -283,7 +312,7 @@ impl Loop {
         }
         match above.and_then(|id| self.round.inner.get(&id)) {
             Some(inner) => inner.after(plan, name, || self.read(plan, inner.id, name, outside)),
-            None => self.values.get(name).cloned().map_or_else(|| outside(name), Slot::Made),
+            None => self.values.get(name).cloned().unwrap_or_else(|| outside(name)),
         }
     }
 }
@@ -291,6 +320,7 @@ impl Loop {
 enum Groups {
     Complete(Vec<Group>),
     Skipped,
+    Lost,
     Lacking,
     Faulty,
 }
@@ -298,9 +328,9 @@ enum Groups {
 fn groups(rule: &Rule, binding: &Binding, read: impl Fn(&Name) -> Slot) -> Groups {
     let whole = |alternative, inputs| Group { alternative, inputs, must_fire: true };
     let mut complete = Vec::from_iter(rule.alternatives.is_empty().then(|| whole(0, Vec::new())));
-    let mut all_skipped = true;
+    let (mut all_skipped, mut all_over) = (true, true);
     for (alternative, group) in rule.alternatives.iter().enumerate() {
-        let (mut inputs, mut skipped, mut absent) = (Vec::new(), false, false);
+        let (mut inputs, mut skipped, mut lost, mut absent) = (Vec::new(), false, false, false);
         for input in group {
             let Ok(parts) = parts(input, binding) else { return Groups::Faulty };
             let mut entries = Vec::new();
@@ -308,6 +338,7 @@ fn groups(rule: &Rule, binding: &Binding, read: impl Fn(&Name) -> Slot) -> Group
                 match read(&name) {
                     Slot::Made(content) => entries.push((name, content)),
                     Slot::Skipped => skipped = true,
+                    Slot::Lost => lost = true,
                     Slot::Absent => absent = true,
                 }
             }
@@ -317,12 +348,13 @@ fn groups(rule: &Rule, binding: &Binding, read: impl Fn(&Name) -> Slot) -> Group
             });
         }
         inputs.truncate(rule.input_locals.len());
-        complete.extend((!skipped && !absent).then(|| whole(alternative, inputs)));
-        all_skipped &= skipped;
+        complete.extend((!skipped && !lost && !absent).then(|| whole(alternative, inputs)));
+        (all_skipped, all_over) = (all_skipped && skipped, all_over && (skipped || !absent));
     }
     match complete.is_empty() {
         false => Groups::Complete(complete),
         true if all_skipped => Groups::Skipped,
+        true if all_over => Groups::Lost,
         true => Groups::Lacking,
     }
 }

@@ -132,8 +132,8 @@ fn settle(levels: &mut Vec<Level>, live: &mut Vec<usize>, job: &mut Job) -> Resu
 /// Takes one step of those that wait until nothing else can run. The job's own level is the first.
 fn give_way(levels: &mut [Level], live: &[usize], job: &mut Job) -> Result<(), TooLarge> {
     let (own, scopes) = live.split_at(usize::from(live[0] == 0));
-    for part in [scopes, own] {
-        if part.iter().filter(|&&level| levels[level].seal(job)).count() > 0 {
+    for (part, at_first) in [(scopes, true), (own, true), (scopes, false), (own, false)] {
+        if part.iter().filter(|&&level| levels[level].seal(job, at_first)).count() > 0 {
             return Ok(());
         }
     }

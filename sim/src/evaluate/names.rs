@@ -72,6 +72,19 @@ pub fn carries(plan: &Plan, id: RuleId, name: &Name) -> bool {
         && plan.rules[..id].iter().filter(is_visible).any(|rule| could_make(rule, name))
 }
 
+/// The names that a loop carries.
+pub fn carried(plan: &Plan, id: RuleId) -> Vec<Name> {
+    let mut names = Vec::new();
+    for rule in &plan.rules[inside(plan, id)] {
+        let bindings = expand(rule, rule.in_round(0), CLOSURES_MAX).into_iter().flatten();
+        names.extend(
+            bindings.filter_map(|binding| results(rule, &binding)).flatten().map(|names| stem(&names)),
+        );
+    }
+    names.retain(|name| carries(plan, id, name));
+    names
+}
+
 /// Whether some binding has the name, in some round.
 fn could_make(rule: &Rule, name: &Name) -> bool {
     let fits = |result: &Template| {

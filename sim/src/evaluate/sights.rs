@@ -19,6 +19,7 @@ use crate::identity::{canonical, spell};
 
 pub struct Sight {
     run: Loop,
+    is_closing: bool,
     /// The number below the loop of each family that its body makes.
     below: BTreeMap<Family, Family>,
 }
@@ -42,7 +43,7 @@ impl Sight {
                         number
                     });
                 }
-                sights.push(Self { run: Loop::new(id), below });
+                sights.push(Self { run: Loop::new(id), is_closing: false, below });
             }
         }
         (plan, sights)
@@ -89,8 +90,14 @@ impl Level {
         for at in 0..self.sights.len() {
             let Some(&family) = self.sights[at].below.get(&name.family) else { continue };
             slot = self.sights[at].run.after(&self.plan, name, || slot);
-            if let Some(content) = slot.clone().known() {
-                self.store(Name { family, segments: name.segments.clone() }, content);
+            let name = Name { family, segments: name.segments.clone() };
+            match slot.clone().known() {
+                Some(content) => self.store(name, content),
+                None if matches!(slot, Slot::Lost) => {
+                    self.facts.miss([(&name).into()]);
+                    self.troubled.extend(inside(&self.plan, self.sights[at].run.id));
+                }
+                None => {}
             }
         }
     }
@@ -99,13 +106,18 @@ impl Level {
     pub(super) fn turn(&mut self, id: RuleId, job: &mut Job) -> Result<(), TooLarge> {
         let Some(at) = self.sight(id).filter(|_| self.is_looping(id)) else { return Ok(()) };
         let (is_fed, doubtful) = (self.is_fed(id), std::cell::Cell::new(false));
+        let is_closing = self.sights[at].is_closing;
         let (above, rest) = self.sights.split_at_mut(at);
         let outside = |name: &Name| {
             let name = Name { family: seen_below(above, name.family), segments: name.segments.clone() };
             self.facts.blocks.get(&name).map(Slot::from).unwrap_or_else(|| {
                 let skip = self.facts.skips(&(&name).into()).filter(|_| is_fed);
                 doubtful.set(doubtful.get() || skip == Some(Certainty::Allowed));
-                if skip.is_some() { Slot::Skipped } else { Slot::Absent }
+                match skip {
+                    Some(_) => Slot::Skipped,
+                    None if is_closing => Slot::Lost,
+                    None => Slot::Absent,
+                }
             })
         };
         let setting = Setting {
@@ -113,6 +125,7 @@ impl Level {
             plan: &self.plan,
             params: &self.setting,
             statements: &self.statements,
+            is_closing,
         };
         rest[0].run.advance(&setting, &outside, job)?;
         if doubtful.get() {
@@ -133,22 +146,16 @@ impl Level {
 
     /// The names that a loop carries, as far as they have had a value.
     fn carried(&self, at: usize) -> Vec<Name> {
-        let Sight { run, below } = &self.sights[at];
+        let Sight { run, below, .. } = &self.sights[at];
         let changed = self.sights[..=at].iter().flat_map(|sight| sight.run.changed());
         let known = self.facts.blocks.keys().chain(changed).filter(|name| below.contains_key(&name.family));
         known.filter(|name| carries(&self.plan, run.id, name)).cloned().collect()
     }
 
-    /// Nothing can add to the rule's stratum. If it is a loop that has not ended, it never will.
-    pub(super) fn give_up(&mut self, id: RuleId, job: &mut Job) {
-        let Some(at) = self.sight(id).filter(|_| self.is_looping(id)) else { return };
-        // After a failure, that decides the job's state.
-        self.mark_stuck(id, Certainty::Demanded, job);
-        self.troubled.extend(inside(&self.plan, id));
-        for name in self.carried(at) {
-            let below = self.sights[at..].iter().filter_map(|sight| sight.below.get(&name.family));
-            self.facts.miss(below.map(|&family| (&Name { family, segments: name.segments.clone() }).into()));
-        }
+    /// Nothing more will come for the rule. Tells whether it is a loop that has yet to go on without.
+    pub(super) fn close(&mut self, id: RuleId) -> bool {
+        let at = self.sight(id).filter(|_| self.is_looping(id));
+        at.is_some_and(|at| !std::mem::replace(&mut self.sights[at].is_closing, true))
     }
 
     /// Its blocks, each with the loop that it is seen below.

@@ -193,7 +193,7 @@ fn a_carried_name_keeps_its_value_unless_it_is_made() {
 }
 
 #[test]
-fn a_broken_round_ends_the_loop_and_holds_back_only_what_it_carries() {
+fn a_failure_in_a_round_loses_only_what_depends_on_it() {
     let text = |step, out| {
         format!(
             "U.i : system.'calc i' for i in 0..2; Row.i : system.'calc 5' for i in 0..2;
@@ -204,6 +204,7 @@ fn a_broken_round_ends_the_loop_and_holds_back_only_what_it_carries() {
     gives(&text(stuck, "U.0"), Stuck, Some("0"));
     gives(&text(stuck, "U.*"), Stuck, None);
     gives(&text(failing, "U.1"), Failed, None);
+    gives(&text("U.0 : system.'calc 6 / (1 - round)'", "U.1"), Failed, Some("-6"));
 }
 
 #[test]

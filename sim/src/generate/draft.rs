@@ -1,6 +1,7 @@
 //! Statements under construction, and the code and options that finish them.
 
-use super::{CODE_FILE, Family, Generator};
+use super::{CALLED_FILES, CODE_FILE, Family, Generator};
+use crate::gear::TAG;
 
 /// A statement that lacks its code.
 #[derive(Default)]
@@ -164,9 +165,45 @@ impl Generator {
                 options.push(format!("time = '{}s'", 1 + ms / 500));
             }
         }
+        if self.is_demanding && self.chance(40) {
+            options.extend(self.resources());
+        }
+        let calls = self.is_demanding && self.chance(60);
         match &draft.publication {
             Some(text) => format!("{0}{words} publish {text}{0}", self.quote()),
+            None if calls => self.codes(&words, !draft.script.contains("entries"), options),
             None => format!("'{words}'"),
         }
+    }
+
+    fn resources(&mut self) -> Vec<String> {
+        let choices: [&[&str]; 3] = [
+            &["cores = 1", "cores = 2", "cores = 3", "cores = 4", "cores = (1, 2)"],
+            &["memory = '1G'", "memory = '3G'", "memory = ('2G', '8G')"],
+            &["gpus = 1", "gpus = 1", "gpus = 2"],
+        ];
+        let mut options = Vec::from_iter(self.chance(25).then(|| format!("on = '{TAG}'")));
+        for choices in choices {
+            options.extend(self.chance(40).then(|| self.one_of(choices).to_owned()));
+        }
+        options
+    }
+
+    /// One to three equivalent codes that do what the words say. A kernel can make no scatter.
+    fn codes(&mut self, words: &str, may_be_kernel: bool, options: &mut Vec<String>) -> String {
+        let words = words.replace(&format!(" {CODE_FILE}"), "");
+        let (name, [python, kernels, c]) = (words.replace('=', "_").replace(' ', "__"), CALLED_FILES);
+        let (python, kernel) = (format!("python.'{python}:{name}'"), format!("opencl.'{kernels}:{name}'"));
+        let mut codes = match self.rng.u32(0..if may_be_kernel { 8 } else { 5 }) {
+            0..3 => vec![python],
+            3 => vec![python, format!("c.'{c}'")],
+            4 => vec![python, format!("'{words}'")],
+            5 => vec![kernel],
+            6 => vec![kernel, python],
+            _ => vec![kernel, python, format!("c.'{c}'")],
+        };
+        options.extend(codes[0].starts_with("opencl").then(|| "size = 8, global = 1".to_owned()));
+        self.rng.shuffle(&mut codes);
+        if codes.len() == 1 { codes.remove(0) } else { format!("({})", codes.join(" ")) }
     }
 }

@@ -24,11 +24,16 @@ const BLOCKS_MAX: u32 = 40;
 
 const CODE_FILE: &str = "tool.sh";
 
+/// Those of a program whose closures demand more than a slot.
+const CALLED_FILES: [&str; 3] = ["tasks.py", "kernels.cl", "main.c"];
+
 pub struct Generated {
     pub program: Program,
     pub additions: Vec<Addition>,
     /// Whether one closure outlasts the others, so that what they leave behind shows.
     pub lingers: bool,
+    /// Whether it needs a [strong](crate::NodeSpec::strengthen) node.
+    pub is_demanding: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -48,6 +53,7 @@ pub fn generate(rng: &mut Rng, deadly: bool) -> Result<Generated, BadProgram> {
         quick: chance(30),
         slow: chance(20),
         varying: chance(70),
+        is_demanding: chance(30),
         is_open,
         exposed: is_open,
         rng: rng.fork(),
@@ -62,7 +68,7 @@ pub fn generate(rng: &mut Rng, deadly: bool) -> Result<Generated, BadProgram> {
         brought: Vec::new(),
     };
     generator.program(growing, deadly, lingers);
-    let Generator { text, host, brought, .. } = generator;
+    let Generator { text, host, brought, is_demanding, .. } = generator;
     let compile = |file: &str, text: String| {
         let program = if is_open {
             Program::open(file, &text, host.clone())
@@ -79,6 +85,7 @@ pub fn generate(rng: &mut Rng, deadly: bool) -> Result<Generated, BadProgram> {
         additions: additions.collect::<Result<_, _>>()?,
         program: compile("main.ride", text)?,
         lingers,
+        is_demanding,
     })
 }
 
@@ -92,6 +99,8 @@ struct Generator {
     slow: bool,
     /// Whether some code is not deterministic.
     varying: bool,
+    /// Whether some closures need resources, or executors other than `linux`.
+    is_demanding: bool,
     text: String,
     host: MemoryHost,
     families: Vec<Family>,
@@ -161,8 +170,11 @@ impl Generator {
     fn program(&mut self, growing: bool, deadly: bool, lingers: bool) {
         if self.chance(15) {
             self.host.insert(CODE_FILE, "");
-            self.line(&format!("use '{CODE_FILE}'"));
         }
+        if self.is_demanding {
+            CALLED_FILES.into_iter().for_each(|file| self.host.insert(file, ""));
+        }
+        self.uses();
         let listed = self.is_open.then(|| self.open_family("Own", &[Axis::numbers(2)], true));
         if let Some(listed) = &listed {
             self.write(Draft::new(listed.at(&["i"]), []).over("i in 0..2".to_owned()), listed);
@@ -194,6 +206,14 @@ impl Generator {
             self.line("() : 'sim ms=7000'");
         }
         listed.iter().for_each(|listed| self.late_additions(listed));
+    }
+
+    fn uses(&mut self) {
+        for file in CALLED_FILES.into_iter().chain([CODE_FILE]) {
+            if self.host.files.contains_key(file) {
+                self.line(&format!("use '{file}'"));
+            }
+        }
     }
 
     /// Writes a shape, and takes note if its families may wait until nothing else can run. After an open family, so

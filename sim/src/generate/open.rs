@@ -49,9 +49,7 @@ impl Generator {
     /// The statements that `write` adds, as a program of their own.
     fn added_text(&mut self, write: impl FnOnce(&mut Self)) -> String {
         let outer = std::mem::take(&mut self.text);
-        if self.host.files.contains_key(super::CODE_FILE) {
-            self.line(&format!("use '{}'", super::CODE_FILE));
-        }
+        self.uses();
         write(self);
         std::mem::replace(&mut self.text, outer)
     }

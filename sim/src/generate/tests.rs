@@ -43,6 +43,11 @@ fn programs_exercise_the_core_language() {
         ("calc", &|rule| matches!(rule.code, Code::Calc(_))),
         ("late load", &|rule| rule.is_standing() && matches!(rule.code, Code::Load(_))),
         ("code file", &|rule| matches!(&rule.code, Code::Shell { files, .. } if !files.is_empty())),
+        ("equivalents", &|rule| rule.equivalents.len() == 2),
+        ("python", &|rule| rule.code.executor() == Some("python")),
+        ("kernel on GPUs", &|rule| rule.code.executor() == Some("opencl") && !rule.options.gpus.is_empty()),
+        ("cores and memory", &|rule| !rule.options.cores.is_empty() && !rule.options.memory.is_empty()),
+        ("on", &|rule| rule.options.on.is_some()),
         ("save", &|rule| matches!(rule.code, Code::Save(_))),
     ];
     let mut unseen: Vec<_> = features.iter().collect();

@@ -1,9 +1,10 @@
 //! Running closures. Code reads what the store really holds, whatever its site believes.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ride_site::{AttemptId, Block, BlockId, Event, Fault, JobId, Kind, Outcome, Stored, Task};
+use ride_site::{AttemptId, Berth, Block, BlockId, Event, Fault, JobId, Kind, Outcome, Stored, Task};
 use tracing::{debug, info};
 
 use super::{Act, World};
@@ -18,12 +19,27 @@ const STOP_TIME: Duration = Duration::from_millis(2);
 /// The most that it takes to start a node again that a closure has killed.
 const REVIVAL_TIME: Duration = Duration::from_secs(2);
 
+/// A worker starts no more of a batch that has lasted this long.
+const BATCH_TIME_MAX: Duration = Duration::from_millis(30);
+
+/// Code is this much faster on a device.
+const DEVICE_SPEED: u32 = 4;
+
+struct Batch {
+    tasks: VecDeque<Task>,
+    since: Duration,
+}
+
 pub struct Running {
+    pub berth: Arc<Berth>,
+    /// Whether its CPUs are its alone.
+    pub is_pinned: bool,
+    rest: Batch,
+    since: Duration,
     job: JobId,
     closure: Closure,
     /// Its place among the closure's runs in the history.
     run: usize,
-    cores: u32,
     reads: Vec<BlockId>,
     outcome: Result<Output, String>,
     deadly: bool,
@@ -32,29 +48,31 @@ pub struct Running {
 }
 
 impl World<'_> {
-    pub(super) fn start(&mut self, node: usize, task: &Task) {
+    pub(super) fn start(&mut self, node: usize, tasks: Vec<Task>) {
+        let Some(first) = tasks.first() else {
+            return self.complain(Checker::Driver, node, "starts an empty batch");
+        };
+        self.check_berth(node, first, &tasks);
+        self.check_lease(node, || Closure::of(first).to_string());
+        self.go_on(node, Batch { tasks: tasks.into(), since: self.now });
+    }
+
+    /// Starts the next task of a batch.
+    fn go_on(&mut self, node: usize, mut rest: Batch) {
+        let Some(task) = &rest.tasks.pop_front() else { return };
         let rule = &task.plan.rules[task.rule];
         let closure = || Closure::of(task).to_string();
-        let files = rule.code.files();
         let blocks = task.inputs.iter().flat_map(|input| input.blocks());
-        let blocks = blocks.chain(files.iter().filter_map(|&file| task.code_files.get(file)));
+        let blocks = blocks.chain(task.code().files().iter().filter_map(|&file| task.code_files.get(file)));
         let reads: Vec<_> = blocks.filter_map(Block::stored).map(|block| block.id).collect();
-        let taken: u32 = self.nodes[node].process.running.values().map(|running| running.cores).sum();
-        if taken + task.berth.cores.max(1) > self.nodes[node].member.slots {
-            self.complain(Checker::Slots, node, &format!("starts {} with no slot free", closure()));
-        }
-        self.check_lease(node, closure);
         if let Some(&bad) = reads.iter().find(|&&block| self.nodes[node].disk.sound(block).is_none()) {
             // A site removes a spoilt block at once, and its other readers then find it missing.
             if !self.nodes[node].disk.once_spoilt.contains(&bad) {
                 self.complain(Checker::Stores, node, &format!("starts {} without {bad:?}", closure()));
             }
             info!("finds that {bad:?}, an input of {}, is spoilt", closure());
-            self.history.note_false_start(task.job, Closure::of(task));
-            return self.post(
-                node,
-                Event::Finished { attempt: task.attempt, outcome: Outcome::Spoilt(bad), ran: Duration::ZERO },
-            );
+            self.decline(node, task, Outcome::Spoilt(bad));
+            return self.go_on(node, rest);
         }
         let disk = &self.nodes[node].disk;
         let inputs = code::contents(rule, &task.inputs, |block| {
@@ -63,11 +81,19 @@ impl World<'_> {
         let choice = self.rng.u64(..);
         let tried = code::run(rule, &task.binding, task.try_number, &inputs, choice);
         debug!("runs {} of job {} as {:?}, try {}", closure(), task.job, task.attempt, task.try_number);
+        // With a time limit, that would decide whether it fails.
+        let is_faster = task.code().executor() == Some("opencl") && rule.options.time.is_empty();
+        let launch = self.within(self.scenario.wires.flush * 4) - self.now;
+        let takes = launch + tried.duration / if is_faster { DEVICE_SPEED } else { 1 };
+        let cut_at = (!rest.tasks.is_empty()).then_some(rest.since + BATCH_TIME_MAX);
         let running = Running {
             job: task.job,
             closure: Closure::of(task),
             run: self.note_run(node, task, code::fingerprint(&inputs), choice, tried.deadly),
-            cores: task.berth.cores,
+            berth: task.berth.clone(),
+            is_pinned: !rule.options.cores.is_empty(),
+            rest,
+            since: self.now,
             reads,
             outcome: tried.outcome,
             deadly: tried.deadly,
@@ -80,8 +106,25 @@ impl World<'_> {
                 &format!("gives {} the number of a running attempt", closure()),
             );
         }
-        let launched = self.within(self.scenario.wires.flush * 4);
-        self.plan(launched + tried.duration, node, Act::Finish(task.attempt));
+        self.plan(self.now + takes, node, Act::Finish(task.attempt));
+        if let Some(at) = cut_at.filter(|at| *at < self.now + takes) {
+            self.plan(at.max(self.now), node, Act::Return(task.attempt));
+        }
+    }
+
+    /// Answers a task whose code never started.
+    fn decline(&mut self, node: usize, task: &Task, outcome: Outcome) {
+        self.history.note_false_start(task.job, Closure::of(task));
+        self.post(node, Event::Finished { attempt: task.attempt, outcome, ran: Duration::ZERO });
+    }
+
+    /// Returns the tasks that wait behind this attempt.
+    pub(super) fn return_rest(&mut self, node: usize, attempt: AttemptId) {
+        let running = self.nodes[node].process.running.get_mut(&attempt);
+        for task in running.map(|running| std::mem::take(&mut running.rest.tasks)).unwrap_or_default() {
+            *self.history.branches.entry("a driver returns a task").or_default() += 1;
+            self.decline(node, &task, Outcome::Returned);
+        }
     }
 
     /// A closure that ends by itself before its processes are killed keeps its own outcome.
@@ -93,6 +136,12 @@ impl World<'_> {
                 self.history.note_false_start(running.job, running.closure.clone());
             }
         }
+        let waiting = self.nodes[node].process.running.values_mut().find_map(|Running { rest, .. }| {
+            rest.tasks.remove(rest.tasks.iter().position(|task| task.attempt == attempt)?)
+        });
+        if let Some(task) = waiting {
+            return self.decline(node, &task, Outcome::Returned);
+        }
         let at = self.within(STOP_TIME);
         self.plan(at, node, Act::Kill(attempt));
     }
@@ -101,17 +150,28 @@ impl World<'_> {
         if let Some(running) = self.nodes[node].process.running.get_mut(&attempt) {
             running.outcome = Err("killed by SIGKILL".to_owned());
             (running.deadly, running.waits_for_disk) = (false, false);
+            self.return_rest(node, attempt);
             self.finish(node, attempt);
         }
     }
 
     pub(super) fn finish(&mut self, node: usize, attempt: AttemptId) {
         let stalled_until = self.nodes[node].disk.stalled_until;
-        let running = &mut self.nodes[node].process.running;
+        let running = &self.nodes[node].process.running;
         if stalled_until > self.now && running.get(&attempt).is_some_and(|running| running.waits_for_disk) {
             return self.plan(stalled_until, node, Act::Finish(attempt));
         }
-        let Some(Running { job, closure, run, outcome, deadly, .. }) = running.remove(&attempt) else {
+        // A closure that fails may take its worker with it.
+        if running
+            .get(&attempt)
+            .is_some_and(|running| running.outcome.is_err() && !running.rest.tasks.is_empty())
+            && self.rng.bool()
+        {
+            self.return_rest(node, attempt);
+        }
+        let Some(Running { job, closure, run, outcome, deadly, rest, since, .. }) =
+            self.nodes[node].process.running.remove(&attempt)
+        else {
             return;
         };
         if deadly {
@@ -124,7 +184,8 @@ impl World<'_> {
         self.history.run_mut(job, &closure, run).end(self.now, made.as_deref().ok());
         self.stay_until(self.now);
         let outcome = made.map_or_else(|cause| Outcome::Failed(Fault::new(cause)), Outcome::Made);
-        self.post(node, Event::Finished { attempt, outcome, ran: Duration::ZERO });
+        self.post(node, Event::Finished { attempt, outcome, ran: self.now - since });
+        self.go_on(node, rest);
     }
 
     /// Makes a block at a node.

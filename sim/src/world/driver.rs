@@ -18,7 +18,7 @@ impl World<'_> {
             Effect::Send { to, packet } => self.send(node, to, packet),
             Effect::View(view) => self.take_view(node, view),
             Effect::Standing(standing) => self.stand(node, standing),
-            Effect::Start(tasks) => tasks.iter().for_each(|task| self.start(node, task)),
+            Effect::Start(tasks) => self.start(node, tasks),
             Effect::Stop(attempt) => self.stop(node, attempt),
             Effect::Fetch(block) => self.fetch(node, block),
             Effect::Free(block) => self.free(node, block),

@@ -99,6 +99,8 @@ enum Act {
     Wake,
     Finish(AttemptId),
     Kill(AttemptId),
+    /// The batch of this attempt has lasted too long.
+    Return(AttemptId),
     Arrive {
         fetch: u64,
     },
@@ -206,6 +208,7 @@ impl<'a> World<'a> {
             Act::Post(event) => self.post(node, *event),
             Act::Wake => self.wake(node),
             Act::Finish(attempt) => self.finish(node, attempt),
+            Act::Return(attempt) => self.return_rest(node, attempt),
             Act::Kill(attempt) => self.kill(node, attempt),
             Act::Arrive { fetch } => self.arrive(node, fetch),
             Act::Disk(book) => self.work_disk(node, book),

@@ -84,7 +84,14 @@ impl Node {
         let id = NodeId(rng.u64(1..1 << 24) << 24 | position as u64);
         let member = Member::new(id, &format!("cluster-{}", spec.cluster), &format!("node-{position}"));
         Self {
-            member: Member { boot: 0, slots: spec.slots, dials_only: spec.dials_only, ..member },
+            member: Member {
+                boot: 0,
+                slots: spec.slots,
+                dials_only: spec.dials_only,
+                gear: spec.gear.clone().into(),
+                tags: spec.tags.clone(),
+                ..member
+            },
             disk: Disk::default(),
             powered: true,
             process: Process::default(),

@@ -69,6 +69,7 @@ impl World<'_> {
         }
         self.heal_voters();
         self.heal_named_keepers();
+        self.heal_fitting();
         let settled = served && !running && self.survivors().all(|node| self.is_in(node));
         match self.phase {
             Phase::Calm if settled => {
@@ -167,6 +168,18 @@ impl World<'_> {
                 .enumerate()
                 .filter(|(_, node)| remark.contains(&node.member.id.to_string()));
             self.heal_some(named.map(|(position, _)| position).collect(), 1);
+        }
+    }
+
+    /// An operator starts a node that can run anything when a job says that it waits for one.
+    fn heal_fitting(&mut self) {
+        let mut remarks =
+            self.terminals.iter().filter_map(|terminal| terminal.status.as_ref()?.remark.as_ref());
+        if remarks.any(|remark| remark.contains("waits for a node with")) {
+            self.heal_some(
+                (0..self.nodes.len()).filter(|&node| self.scenario.nodes[node].fits_all).collect(),
+                1,
+            );
         }
     }
 

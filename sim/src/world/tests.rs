@@ -95,6 +95,16 @@ fn running_more_closures_than_slots_is_caught() {
 }
 
 #[test]
+fn a_berth_with_what_the_node_lacks_is_caught() {
+    let misplace = |world: &mut World| {
+        let Effect::Start(mut tasks) = start_b(world, 100, Block::inline(b"1")) else { unreachable!() };
+        tasks[0].berth = Arc::new(ride_site::Berth { cores: 1, devices: vec![0], ..Default::default() });
+        world.apply(0, Effect::Start(tasks));
+    };
+    assert!(fired(misplace).contains(&Checker::Slots));
+}
+
+#[test]
 fn an_input_that_was_never_made_is_caught() {
     let forge = |world: &mut World| {
         let (job, inputs) = (world.terminals[0].job.unwrap(), vec![Input::One(Block::inline(b"forged"))]);

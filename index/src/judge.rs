@@ -20,6 +20,8 @@ pub struct Judgement {
     pub stuck: u64,
     /// The first few that are stuck.
     pub reports: Vec<Wait>,
+    /// For a rule in a loop, the holes that its own closures leave.
+    pub left: Vec<Hole>,
 }
 
 /// Judges the rules of one stratum, each with its census from all sites, and adds the holes that they leave.
@@ -200,6 +202,7 @@ impl Judge<'_> {
 
     fn count(&mut self, binding: &Binding, cause: Option<Cause>, closures: u64) {
         for hole in Hole::of(&self.rule.results, binding, cause.unwrap_or(Cause::Broken)) {
+            self.judgement.left.extend(self.rule.within.map(|_| hole.clone()));
             self.left.add(hole);
         }
         let Judgement { skipped, stuck, .. } = &mut self.judgement;

@@ -162,7 +162,9 @@ impl Turn<'_, '_> {
         let (mut matches, mut lost) = (Matches::default(), Vec::new());
         for &id in rules {
             shard.close(&wiring, id, &mut matches);
-            let results = wiring.plan.rules[id].results.iter().filter_map(|r| r.template.pattern(&[]).ok());
+            // A round also has the holes of older values, which say nothing of what this rule has lost.
+            let results = wiring.plan.rules[id].results.iter().filter(|_| within.is_none());
+            let results = results.filter_map(|result| result.template.pattern(&[]).ok());
             lost.extend(results.flat_map(|all| frame.holes.overlapping(&all)).map(|hole| (id, hole.clone())));
         }
         for (id, judgement) in judgements {
@@ -170,6 +172,7 @@ impl Turn<'_, '_> {
                 continue;
             };
             let undecided = frame.undecided.remove(&id).unwrap_or(0);
+            lost.extend(judgement.left.into_iter().map(|hole| (id, hole)));
             let counters = self.job.tally.of(row);
             counters.waiting -= undecided as i64;
             if !wiring.plan.rules[id].hidden {

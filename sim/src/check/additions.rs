@@ -1,13 +1,18 @@
 //! Open jobs: an addition is refused if it clashes or comes too late, and for no other reason.
 
+use std::collections::BTreeSet;
+
 use ride_closure::Pattern;
 
 use super::{Checker, Violations};
 use crate::code::{self, Content};
-use crate::evaluate::{equality, listed};
-use crate::identity::{is_open, spell_pattern, spell_typed};
+use crate::evaluate::{answers, equality, listed};
+use crate::identity::{Closure, is_open, spell_pattern, spell_typed};
 use crate::world::{Verdict, World};
 use crate::{Addition, Program};
+
+/// Standing queries of different programs may feed each other for ever.
+const FOLLOWED_MAX: usize = 10_000;
 
 /// The open names that something makes whatever else comes, each with what an equal closure would share.
 struct Claims(Vec<(Pattern, Option<String>)>);
@@ -21,12 +26,7 @@ impl Claims {
     }
 
     fn of_program(program: &Program) -> Self {
-        let mut claims = Vec::new();
-        for closure in listed(&program.plan) {
-            let open = closure.results().filter(|names| is_open(&program.plan, names.family));
-            claims.extend(open.map(|names| (spell_pattern(&program.plan, &names), equality(&closure))));
-        }
-        Self(claims)
+        Self(listed(&program.plan).iter().flat_map(claims_of).collect())
     }
 
     fn clash(&self, other: &Self) -> bool {
@@ -35,6 +35,36 @@ impl Claims {
         };
         self.0.iter().any(|a| other.0.iter().any(|b| clashes(a, b)))
     }
+}
+
+fn claims_of(closure: &Closure) -> impl Iterator<Item = (Pattern, Option<String>)> {
+    let plan = &closure.statement.plan;
+    let open = closure.results().filter(|names| is_open(plan, names.family));
+    open.map(|names| (spell_pattern(plan, &names), equality(closure)))
+}
+
+/// Whether the standing queries of a job's programs would turn the names that all of them list into a clash.
+fn leads_to_a_clash(world: &World, job: usize) -> bool {
+    let (own, additions) =
+        (&world.scenario.jobs[job].program, || world.visitors(job).map(|(addition, _)| addition));
+    let added = additions()
+        .filter_map(|addition| if let Addition::Program(program) = addition { Some(program) } else { None });
+    let programs = Vec::from_iter(added.chain([own]));
+    let mut claims = Claims::of_program(own);
+    claims.0.extend(additions().flat_map(|addition| Claims::of(addition).0));
+    let (mut next, mut followed) = (0, BTreeSet::new());
+    while let Some((names, _)) = claims.0.get(next).cloned().filter(|_| next < FOLLOWED_MAX) {
+        next += 1;
+        let is_new = names.as_name().is_some() && followed.insert(names.clone());
+        for closure in programs.iter().filter(|_| is_new).flat_map(|program| answers(&program.plan, &names)) {
+            let new = Claims(claims_of(&closure).collect());
+            if new.clash(&claims) {
+                return true;
+            }
+            claims.0.extend(new.0);
+        }
+    }
+    false
 }
 
 /// The additions that are part of a job. If it was cut short, so may be those whose answer came after its end.
@@ -74,7 +104,9 @@ pub fn check(world: &World, job: usize, found: &mut Violations) {
             Some(Verdict::Taken) if clashes(&[Verdict::Taken]) => {
                 found.add(Checker::Unique, format!("{place} is taken, though it clashes"));
             }
-            Some(Verdict::Refused) if !clashes(&[Verdict::Taken, Verdict::TooLate]) => {
+            Some(Verdict::Refused)
+                if !clashes(&[Verdict::Taken, Verdict::TooLate]) && !leads_to_a_clash(world, job) =>
+            {
                 found.add(
                     Checker::Results,
                     format!("{place} has no rival, and is refused: {}", visitor.refusal),

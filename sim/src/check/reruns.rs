@@ -34,6 +34,8 @@ impl World<'_> {
         if let (Some((true, run)), None) = (hopeful.next(), hopeful.next())
             && run.inputs == inputs
             && task.plan.rules[task.rule].alternatives.len() < 2
+            // Copies of one block may swap places, and then the closure of the one that is freed runs again.
+            && (task.code().executor().is_some() || run.made.as_ref().is_none_or(Vec::is_empty))
             && self.is_current(node)
             && self.still_counts(run)
         {

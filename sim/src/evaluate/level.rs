@@ -145,8 +145,8 @@ impl Level {
     pub fn seal(&mut self, job: &mut Job, at_first: bool) -> bool {
         let (plan, before) = (self.plan.clone(), self.sealed.len());
         for (id, rule) in plan.rules.iter().enumerate() {
-            let is_ripe = self.stars_are_fed(id) && (!at_first || self.is_fed(id));
-            if waits_for_rest(&self.statements[id]) && is_ripe && self.sealed.insert(id) {
+            let is_ripe = || self.stars_are_fed(id) && (!at_first || self.is_fed(id));
+            if waits_for_rest(&self.statements[id]) && is_ripe() && self.sealed.insert(id) {
                 self.changes += 1;
                 for input in rule.inputs().filter(|input| input.has_star()) {
                     if let Role::Find(query) = plan.role(input.family) {

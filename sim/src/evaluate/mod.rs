@@ -34,7 +34,7 @@ use crate::identity::Closure;
 use job::Job;
 pub use job::equality;
 use level::Level;
-pub use names::listed;
+pub use names::{answers, listed};
 pub use witness::{Start, Witness};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ride_closure::{Binding, Code, Name, Pattern, Piece, Plan, Rule, RuleId, Segment, Template, Text, Value};
 
-use super::bindings::{expand, solve};
+use super::bindings::{expand, solve, unify};
 use crate::CLOSURES_MAX;
 use crate::code::{Content, Input};
 use crate::identity::{Closure, Statement};
@@ -54,6 +54,26 @@ pub fn listed(plan: &Arc<Plan>) -> Vec<Closure> {
             let bindings = expand(rule, rule.unbound(), CLOSURES_MAX).into_iter().flatten();
             let kept = bindings.filter(|binding| rule.keeps(binding) == Ok(true));
             closures.extend(kept.map(|binding| statement.with(&binding, 0)));
+        }
+    }
+    closures
+}
+
+/// The closures that a plan's standing queries of one input have for a spelt name.
+pub fn answers(plan: &Arc<Plan>, name: &Pattern) -> Vec<Closure> {
+    let mut closures = Vec::new();
+    for (id, rule) in plan.rules.iter().enumerate().filter(|(_, rule)| rule.is_standing() && !rule.recursive)
+    {
+        if let [input] = Vec::from_iter(rule.inputs())[..]
+            && name.segments[0] == Some(Value::text(&plan.families[input.family.0 as usize]))
+        {
+            let name = Pattern { family: input.family, segments: name.segments[1..].into() };
+            let binding =
+                unify(input, &name, &rule.unbound()).filter(|binding| rule.keeps(binding) == Ok(true));
+            let is_whole = |binding: &Binding| !input.is_many() && binding.iter().all(Option::is_some);
+            closures.extend(
+                binding.filter(is_whole).map(|binding| Statement::published(plan, id).with(&binding, 0)),
+            );
         }
     }
     closures

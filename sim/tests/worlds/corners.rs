@@ -147,3 +147,29 @@ fn a_skipped_input_without_variables_may_skip_names_beyond_its_rules_range() {
          Beyond.i = R.(i + 1) : system.link for i in 0..2;",
     );
 }
+
+#[test]
+fn a_skip_keeps_the_value_that_took_the_place_of_a_lost_one() {
+    ends(
+        Failed,
+        "X : 'sim fail=100';
+         while (Go : system.'calc round < 3') (
+           () = X : home.'save x$round';
+           while (Once : system.'calc round < 1') ( X : 'sim'; )
+           X? : 'sim skip=100';
+         )",
+    );
+}
+
+#[test]
+fn a_skipped_carried_name_waits_for_its_first_value() {
+    ends(
+        Done,
+        "X : 'sim ms=500';
+         while (Go : system.'calc round < 2') (
+           X? : 'sim ms=0 skip=100';
+           while (Once : system.'calc round < 1') ( X = X : r = 'sim' x; )
+         )
+         () = X : home.'save x';",
+    );
+}

@@ -138,3 +138,12 @@ fn a_clash_refuses_one_addition_alone() {
         (&[true, false, false, true, true, false][..], 4)
     );
 }
+
+#[test]
+fn an_absent_open_block_may_be_unlinked_while_it_is_made_again() {
+    let text = "open Gone; Gone : 'sim ms=20 large=100'; Used = Gone : 'sim';
+        () = Gone Used : system.'unlink Gone';";
+    let mut scenario = with_job(uncached(1, 1), program(text), 0);
+    scenario.submit(program(text), 0, ms(100)).resumes = Some(0);
+    assert_eq!(status(&run(&scenario), 1).state, JobState::Done);
+}

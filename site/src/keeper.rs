@@ -65,8 +65,9 @@ impl Site {
     pub(crate) fn keep(&mut self, keeping: Keeping, out: &mut Vec<Effect>) {
         let (me, stock) = (self.core.me(), &mut self.core.stock);
         let mut open = Open { keeping, missing: BTreeMap::new(), lent: BTreeSet::new(), rewrote: false };
-        let mut refusal =
-            self.core.view.is_leaving(me).then(|| Miss::Unreachable(format!("node {me} is leaving")));
+        // The last node of cluster-0 keeps everything, even while it leaves.
+        let has_heir = self.core.view.is_leaving(me) && self.core.view.candidates().next().is_some();
+        let mut refusal = has_heir.then(|| Miss::Unreachable(format!("node {me} is leaving")));
         for (place, (stored, _)) in open.keeping.blocks.iter().enumerate() {
             if refusal.is_some() || open.lent.contains(&stored.id) {
                 continue;

@@ -220,7 +220,13 @@ impl Lists {
         let mut next = 0;
         for _ in 0..DEPTH_MAX {
             for at in std::mem::replace(&mut next, listed.names.len())..listed.names.len() {
-                let names = listed.names[at].0.clone();
+                let (names, owner) = listed.names[at].clone();
+                // The queries have answered its equal, and their closures need not be one with theirs.
+                let mut is_known = false;
+                self.names.overlapping(&names, |(_, other)| is_known |= owner.is_equal(other));
+                if is_known {
+                    continue;
+                }
                 let mut answer =
                     |query| steps.next().into_iter().for_each(|_| listed.add_answer(query, &names, lexicon));
                 self.queries.overlapping(&names, &mut answer);

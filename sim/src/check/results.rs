@@ -39,8 +39,12 @@ impl World<'_> {
             state => state == JobState::Failed && spec.fail_fast && status.closures.failed > 0,
         };
         let Record { starts, made, .. } = self.history.job(status.job).last_record(&spec.program.plan);
-        let witness =
-            Witness { starts, choices: choices(self, spec, status), condemned: condemned(self, status) };
+        let witness = Witness {
+            starts,
+            choices: choices(self, spec, status),
+            condemned: condemned(self, status),
+            is_partial: cut_short,
+        };
         let taken = additions::taken(self, position, cut_short);
         let expected = evaluate(&spec.program.plan, &taken, Some(&witness), CLOSURES_MAX);
         Some(expected.map(|expected| {
@@ -152,8 +156,8 @@ fn choices(world: &World, spec: &JobSpec, status: &JobStatus) -> BTreeMap<Likene
     choices
 }
 
-/// The closures that the guard may have failed: those that kill nodes, and those that it names after two of their
-/// nodes were lost.
+/// The closures that the guard may have failed: those that kill nodes, and those that it names after two losses.
+/// One of those may have come between the note of a start and the start.
 fn condemned(world: &World, status: &JobStatus) -> BTreeSet<Likeness> {
     let is_lost = |run: &&Run| run.life.is_none() || world.life(run.node) != run.life;
     let blamed = || status.failures.iter().filter(|failure| failure.fault.cause.contains("lost"));
@@ -161,7 +165,9 @@ fn condemned(world: &World, status: &JobStatus) -> BTreeSet<Likeness> {
     let condemned = runs.filter(|(closure, runs)| {
         let losses = runs.iter().filter(is_lost);
         losses.clone().any(|run| run.deadly)
-            || losses.count() >= 2 && blamed().any(|failure| failure.closure.starts_with(&closure.place()))
+            || losses.count() >= 1
+                && world.storm.blows.len() >= 2
+                && blamed().any(|failure| failure.closure.starts_with(&closure.place()))
     });
     condemned.map(|(closure, _)| closure.likeness()).collect()
 }

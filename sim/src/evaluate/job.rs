@@ -241,6 +241,9 @@ impl<'a> Job<'a> {
         self.closures[ticket].0.lineage = start.map_or(0, |(closure, _)| closure.lineage);
         let start = start.map(|(_, start)| start);
         let is_condemned = witness.is_some_and(|witness| witness.condemned.contains(&likeness));
+        // The `system` closures of several publications may be alike, and which of them got as far is unknown.
+        let is_assumed = place.scope > 0 && rule.code.executor().is_none() && !clashes;
+        let witness = witness.filter(|witness| !(witness.is_partial && is_assumed));
         let (fate, given) = if is_condemned && start.is_none_or(|start| start.output.is_none()) {
             (Fate::Ran { tries: None, succeeded: false }, Vec::new())
         } else if is_barred || witness.is_some() && start.is_none() {

@@ -189,6 +189,19 @@ impl Level {
         })
     }
 
+    /// The lowest stratum that could be complete, and reads only open names that this text may make. Other texts
+    /// may be waiting for the skips that it ends with.
+    pub fn first_self_fed(&self) -> Option<usize> {
+        let is_free = |&id: &RuleId| {
+            let rule = &self.plan.rules[id];
+            self.is_fed(id)
+                && !self.awaits(id)
+                && !self.is_looping(id)
+                && !rule.feeders.iter().any(Vec::is_empty)
+        };
+        self.strata.iter().position(|stratum| !stratum.complete && stratum.rules.iter().all(is_free))
+    }
+
     pub fn first_incomplete(&self) -> usize {
         self.strata.iter().take_while(|stratum| stratum.complete).count()
     }

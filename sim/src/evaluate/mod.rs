@@ -140,6 +140,8 @@ fn give_way(levels: &mut [Level], live: &[usize], job: &mut Job) -> Result<(), T
     let before_star = live.iter().find_map(|&level| Some((level, levels[level].first_before_a_star()?)));
     // The last level has no publication left that could hand it a result.
     let last = live[live.len() - 1];
-    let (level, stratum) = before_star.unwrap_or_else(|| (last, levels[last].first_incomplete()));
+    let self_fed = || own.iter().find_map(|&level| Some((level, levels[level].first_self_fed()?)));
+    let (level, stratum) =
+        before_star.or_else(self_fed).unwrap_or_else(|| (last, levels[last].first_incomplete()));
     levels[level].force(stratum, job)
 }

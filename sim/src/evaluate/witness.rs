@@ -12,6 +12,8 @@ pub struct Witness {
     pub choices: BTreeMap<Likeness, Vec<(u64, u64)>>,
     /// The closures that failed for the loss of their nodes.
     pub condemned: BTreeSet<Likeness>,
+    /// Whether the job was cut short.
+    pub is_partial: bool,
 }
 
 #[derive(Clone, Default)]

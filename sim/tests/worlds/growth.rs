@@ -130,7 +130,7 @@ fn a_clash_refuses_one_addition_alone() {
         twice(),
         Addition::Program(open("Event.i : 'sim other' for i in 1..3;")),
     ];
-    let visit = |(n, addition)| Visit { addition, node: n as usize % 3, after: ms(200 * n) };
+    let visit = |(n, addition): (u64, _)| Visit { addition, node: n as usize % 3, after: ms(200 * n) };
     scenario.jobs[0].visits = (0..).zip(additions).map(visit).collect();
     let report = survive(&scenario);
     assert_eq!(
@@ -146,4 +146,12 @@ fn an_absent_open_block_may_be_unlinked_while_it_is_made_again() {
     let mut scenario = with_job(uncached(1, 1), program(text), 0);
     scenario.submit(program(text), 0, ms(100)).resumes = Some(0);
     assert_eq!(status(&run(&scenario), 1).state, JobState::Done);
+}
+
+#[test]
+fn an_equal_addition_does_not_make_a_query_answer_twice() {
+    let mut scenario = trio(1, open("_own.i Seen.i = Event.i : 'sim';"));
+    let visit = |node| Visit { addition: Addition::Program(open("Event.1 : 'sim';")), node, after: ms(0) };
+    scenario.jobs[0].visits = vec![visit(0), visit(1)];
+    assert_eq!(survive(&scenario).jobs[0].taken, [true, true]);
 }

@@ -10,6 +10,7 @@ use crate::network::{Network, wait_until};
 
 const ROUNDS: u64 = 1_000_000;
 const PUBLISHERS: [u64; 3] = [1_000, 10_000, 100_000];
+const CODE: &str = "r = python.'step.py:step'";
 const NETWORKS: [&[u32]; 2] = [&[2], &[1, 1, 1]];
 
 /// Closures that each publish one more. Each makes `Sum`, which is their number.
@@ -46,7 +47,7 @@ pub fn loops(args: &Args) -> Result<()> {
 }
 
 pub fn publishing(args: &Args) -> Result<()> {
-    let counts @ [few, some, many] = PUBLISHERS.map(|count| count / args.shrink);
+    let [few, some, many] = PUBLISHERS.map(|count| count / args.shrink);
     println!("| Time for each publisher | Nodes | {few} | {some} | {many} | Last to first |");
     println!("|---|---|---|---|---|---|");
     let shapes = [
@@ -57,11 +58,13 @@ pub fn publishing(args: &Args) -> Result<()> {
     for (name, shape) in shapes {
         for slots in NETWORKS {
             let network = Network::start(slots, &[])?;
-            fs::write(network.path("step"), shape.step())?;
-            let run =
-                |count| Ok(network.time(&shape.program(count), &format!("{count}\n"))?.div_f64(count as f64));
+            fs::write(network.path("step.py"), shape.step())?;
+            let run = |count| network.time(&shape.program(count), &format!("{count}\n"));
             run(few)?;
-            let [first, second, last] = args.medians(counts, run)?.map(|seconds| seconds * 1e3);
+            // A job of one publisher shows what starting the interpreters takes.
+            let [one, first, second, last] = args.medians([1, few, some, many], run)?;
+            let each = |seconds: f64, count| (seconds - one) * 1e3 / (count - 1) as f64;
+            let (first, second, last) = (each(first, few), each(second, some), each(last, many));
             let (nodes, ratio) = (slots.len(), last / first);
             println!("| {name} | {nodes} | {first:.3} ms | {second:.3} ms | {last:.3} ms | {ratio:.2} |");
         }
@@ -109,21 +112,26 @@ fn finish(rounds: u64, kill_round: Option<u64>, victim: usize) -> Result<Duratio
 impl Shape {
     fn program(self, count: u64) -> String {
         let rules = match self {
-            Self::Chain => "Sum : r = step for n in 1..2;",
-            Self::OpenChain => "open Item; Item.n : r = step for n in 1..2; Sum = Item.* : system.sum;",
-            Self::Fan => "Item.n : r = step for n in 0..COUNT; Sum = Item.* : system.sum;",
+            Self::Chain => format!("Sum : {CODE} for n in 1..2;"),
+            Self::OpenChain => {
+                format!("open Item; Item.n : {CODE} for n in 1..2; Sum = Item.* : system.sum;")
+            }
+            Self::Fan => format!("Item.n : {CODE} for n in 0..COUNT; Sum = Item.* : system.sum;"),
         };
-        format!("param COUNT = {count}; use 'step'; {rules} () = Sum : home.'save out';")
+        format!("param COUNT = {count}; use 'step.py'; {rules} () = Sum : home.'save out';")
     }
 
     fn step(self) -> String {
-        let publish = |text| format!("echo \"{text}\" >> \"$RIDE_PUBLISH\"");
-        let next = |result| publish(format!("{result} : r = step for n in $n+1..$n+2;"));
-        let code = match self {
-            Self::Chain => format!("if [ $n = $COUNT ]; then echo $n > r; else {}; fi", next("@r")),
-            Self::OpenChain => format!("echo 1 > r; [ $n = $COUNT ] || {}", next("Item.n")),
-            Self::Fan => publish("@r : system.'calc 1';".to_owned()),
+        let next = |result| format!("publish(f\"{result} : {CODE} for n in {{n + 1}}..{{n + 2}};\")");
+        let body = match self {
+            Self::Chain => format!("return n if n == COUNT else {}", next("@r")),
+            Self::OpenChain => format!("n == COUNT or {}; return 1", next("Item.n")),
+            Self::Fan => "publish(\"@r : system.'calc 1';\")".to_owned(),
         };
-        format!("#!/bin/sh\n{code}\n")
+        format!(
+            "import os\n\
+             def publish(text):\n    with open(os.environ['RIDE_PUBLISH'], 'a') as file: file.write(text)\n\
+             def step(n, COUNT): {body}\n"
+        )
     }
 }

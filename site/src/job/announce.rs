@@ -284,12 +284,10 @@ impl Job {
             return;
         }
         let maker = notice.place.map_or(Maker::Rule(notice.marks.maker), |place| Maker::Place(place.into()));
-        // What an `unlink` makes again has a later family.
-        let version = match notice.source {
-            Source::Loop(id) => id as u32 + 1,
-            _ => 0,
-        };
-        let version = version.saturating_add(if name.family == Family::OTHER { 0 } else { name.family.0 });
+        // What an `unlink` makes again is later than what any loop made of the old name.
+        let after_loop = if let Source::Loop(id) = notice.source { id + 1 } else { 0 };
+        let version = self.lexicon.renewals(name.family) * (plan.rules.len() + 1) + after_loop;
+        let version = u32::try_from(version).unwrap_or(u32::MAX);
         let buddy = (keep || !labels.is_empty()).then(|| self.buddy(env)).flatten();
         let listed = Listed { plan, name, size: block.size(), maker, labels, keep, buddy, version };
         env.core.catalog.add(self.id, listed);

@@ -5,6 +5,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(super) struct Lexicon {
     families: FxHashMap<String, Family>,
+    /// For each family, how many before it have its spelling.
+    renewals: Vec<usize>,
     /// Those whose kept blocks an `unlink` may free.
     pub revocable: FxHashSet<Family>,
     /// The queries of the `find` inputs.
@@ -24,7 +26,14 @@ impl Lexicon {
             Role::Find(query) => Some((family, Search::parse(query).ok()?)),
             _ => None,
         };
+        let mut counts = FxHashMap::<_, usize>::default();
+        let renewals = plan.families.iter().enumerate().map(|(n, text)| {
+            let (count, is_seen) =
+                (counts.entry(text).or_default(), *plan.role(Family(n as u32)) != Role::Hidden);
+            std::mem::replace(count, *count + usize::from(is_seen))
+        });
         Self {
+            renewals: renewals.collect(),
             families: families.collect(),
             revocable: unlinked.filter(|family| kept.contains(family)).collect(),
             finds: plan.roles.iter().filter_map(find).collect(),
@@ -39,6 +48,10 @@ impl Lexicon {
     /// Whether the family holds what is made again after an `unlink`, which no closure outside sees.
     pub fn is_renewed(&self, plan: &Plan, family: Family) -> bool {
         plan.families.get(family.0 as usize).is_some_and(|text| self.families.get(text) != Some(&family))
+    }
+
+    pub fn renewals(&self, family: Family) -> usize {
+        self.renewals.get(family.0 as usize).copied().unwrap_or(0)
     }
 
     /// The job's name for one of another plan.

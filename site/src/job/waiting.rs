@@ -33,6 +33,8 @@ struct Picker<'a> {
     search: &'a Search,
     limit: usize,
     cards: Vec<Card>,
+    /// No card after this one is among the first.
+    last: Option<Card>,
     steps: usize,
 }
 
@@ -46,7 +48,7 @@ impl WaitingPart {
 
 impl<'a> Picker<'a> {
     fn new(job: JobId, search: &'a Search, limit: usize) -> Self {
-        Self { job, search, limit, cards: Vec::new(), steps: 0 }
+        Self { job, search, limit, cards: Vec::new(), last: None, steps: 0 }
     }
 
     /// Returns whether to go on.
@@ -70,7 +72,7 @@ impl<'a> Picker<'a> {
             let (job, maker) = (self.job.0, plan.show_closure(id, &[]));
             let card =
                 Card { job, family, segments, labels, maker, state: CardState::Waiting, ..Card::default() };
-            let is_late = self.cards.get(self.limit).is_some_and(|last| card.order(last).is_gt());
+            let is_late = self.last.as_ref().is_some_and(|last| card.order(last).is_gt());
             if self.search.matches(&card) && !is_late {
                 self.cards.push(Card { waits_for: lacks(), ..card });
             }
@@ -87,6 +89,7 @@ impl<'a> Picker<'a> {
 
     fn trim(&mut self) {
         self.cards.sort_by(Card::order);
+        self.last = self.cards.get(self.limit).cloned().or(self.last.take());
         self.cards.truncate(self.limit);
     }
 

@@ -14,6 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::archive::{Archive, Recollection};
 use super::echo::Credit;
 use super::tie::Form;
+use super::tie::merges;
 use super::work::{Closure, Course, Work};
 use super::{Env, Job};
 use crate::block::Custody;
@@ -361,7 +362,11 @@ impl Job {
                 .rules()
                 .enumerate()
                 .for_each(|(rule, (_, code))| rules.entry(code).or_default().push(rule));
-            rules.insert(PUBLISHED, vec![self.published_row()]);
+            // Of equal closures, the one that wins the claim need not be the one that ran.
+            let is_shared = |id: &usize| merges(&self.wiring, &self.wiring.plan.rules[*id]);
+            let published = self.published_row();
+            rules.values_mut().filter(|ids| ids.iter().any(is_shared)).for_each(|ids| ids.push(published));
+            rules.insert(PUBLISHED, (0..published).filter(is_shared).chain([published]).collect());
         }
         let mut parcels = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
         for receipt in receipts {

@@ -24,8 +24,8 @@ pub struct Report {
     pub branches: BTreeMap<&'static str, u64>,
     /// The most bytes that all stores held at once.
     pub stored_bytes_peak: u64,
-    /// The most bytes that all books held, of the moments at which that was looked at.
-    pub book_bytes_peak: usize,
+    /// About the most bytes that the voters' logs held at once. A checkpoint there has all of a job's live state.
+    pub log_bytes_peak: usize,
     /// A hash of the time, place and size of every flush and packet, and of every closure that started.
     pub trace_digest: String,
 }
@@ -89,7 +89,7 @@ pub fn simulate(scenario: &Scenario) -> Report {
         faults: world.storm.blows.iter().map(|blow| blow.at).collect(),
         branches: world.history.branches.clone(),
         stored_bytes_peak: world.stored_bytes_peak,
-        book_bytes_peak: world.book_bytes_peak,
+        log_bytes_peak: world.log_bytes_peak,
         trace_digest: world.digest.finalize().to_hex()[..32].to_owned(),
     }
 }

@@ -23,12 +23,13 @@ const GRACE: Duration = Duration::from_secs(2);
 
 pub fn check(world: &World, trial: &Trial, found: &mut Violations) {
     let history = world.history.job(trial.status.job);
-    // A checkpoint holds its blocks until the next, and a job that resumes another has that one's.
-    let is_held = history.steps().any(|(.., step)| matches!(step, Step::Captured { .. }))
-        || world.scenario.jobs.iter().any(|spec| spec.resumes.is_some());
-    if world.scenario.disks.room > 0 || is_held || trial.status.state != JobState::Done {
+    // A job that resumes another holds that one's blocks.
+    let is_resumed = world.scenario.jobs.iter().any(|spec| spec.resumes.is_some());
+    if world.scenario.disks.room > 0 || is_resumed || trial.status.state != JobState::Done {
         return;
     }
+    let captures = history.steps().filter(|(.., step)| matches!(step, Step::Captured { .. }));
+    let captures = BTreeSet::from_iter(captures.map(|(at, ..)| *at));
     let (reads, pinned, rest) = (last_reads(history, trial), pinned(trial), rest(history, trial));
     let end = history.steps().map(|(at, ..)| *at).max().unwrap_or_default();
     let superseded = superseded(history, trial);
@@ -45,8 +46,11 @@ pub fn check(world: &World, trial: &Trial, found: &mut Violations) {
                 matches!(blow.harm, Harm::Crash | Harm::Leave) && Some(blow.at + GRACE) < run.ended_at
             };
             let is_calm = world.storm.blows.iter().all(|blow| blow.at > due || is_past(blow));
+            // A checkpoint holds its blocks until the next.
+            let is_held = captures.range(run.ended_at.unwrap_or_default().min(due)..=due).next().is_some();
             let freed = world.history.freed.get(&block.id);
             if is_calm
+                && !is_held
                 && due < end
                 && freed.is_none_or(|freed| *freed > due)
                 && world.life(run.node) == run.life

@@ -44,6 +44,14 @@ impl World<'_> {
             let what = format!("starts {closure} of job {job} again, though node-{} {fate}", run.node);
             self.complain(Checker::Reruns, node, &what);
         }
+        let is_steady = self.storm.blows.is_empty()
+            && self.scenario.nodes.iter().all(|node| node.joins_at.is_none())
+            && self.scenario.jobs.iter().all(|job| job.resumes.is_none());
+        let mut own = self.history.job(task.job).runs.get(&closure).into_iter().flatten();
+        // A publisher whose text is refused may be tried again.
+        if is_steady && task.try_number == 0 && own.any(|run| run.made.is_some()) {
+            self.complain(Checker::Reruns, node, &format!("starts {closure} again, though nothing was lost"));
+        }
         let life = self.life(node).filter(|_| self.is_current(node));
         let runs = self.history.job_mut(task.job).runs.entry(closure).or_default();
         runs.push(Run { node, life, inputs, choice, deadly, stopped: false, ended_at: None, made: None });

@@ -206,7 +206,7 @@ impl Generator {
         if is_mentioned {
             self.open(&table.name);
             if self.chance(50) {
-                self.line(statement.replace("FIRST", "1").trim_end_matches("; "));
+                self.line(statement.replace("FIRST", "1").replace("$i", "0").trim_end_matches("; "));
             }
             self.families.push(table);
         }

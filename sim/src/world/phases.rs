@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ride_site::BlockId;
+use ride_site::{BlockId, Book};
 use tracing::info;
 
 use super::{Action, Errand, Terminal, World};
@@ -53,8 +53,9 @@ impl World<'_> {
 
     pub(super) fn review(&mut self) {
         self.schedule(self.now + REVIEW_INTERVAL, Action::Review);
-        let books = self.nodes.iter().flat_map(|node| node.disk.books()).map(|(_, bytes)| bytes.len());
-        self.book_bytes_peak = self.book_bytes_peak.max(books.sum());
+        let logs =
+            self.nodes.iter().flat_map(|node| node.disk.books()).filter(|(book, _)| *book == Book::Council);
+        self.log_bytes_peak = self.log_bytes_peak.max(logs.map(|(_, bytes)| bytes.len()).sum());
         let running = self.survivors().any(|node| !self.nodes[node].process.running.is_empty());
         if running {
             self.stay_until(self.now);

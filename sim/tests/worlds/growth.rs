@@ -62,10 +62,10 @@ fn a_loop_takes_no_more_room_for_ten_times_the_rounds() {
         let mut scenario = with_job(uncached(3, 2), relaxation(rounds), 0);
         (scenario.tuning.checkpoint_closures, scenario.tuning.log_bytes) = (100, 4000);
         let report = survive(&scenario);
-        [report.stored_bytes_peak, report.book_bytes_peak as u64]
+        [report.stored_bytes_peak, report.log_bytes_peak as u64]
     };
     let (short, long) = (peaks(150), peaks(1500));
-    assert!((0..2).all(|at| long[at] * 2 <= short[at] * 3), "blocks and books: {short:?}, then {long:?}");
+    assert!((0..2).all(|at| long[at] * 2 <= short[at] * 3), "blocks and logs: {short:?}, then {long:?}");
 }
 
 #[test]

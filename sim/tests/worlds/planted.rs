@@ -120,11 +120,9 @@ fn equal_closures_that_clash_are_caught() {
 }
 
 #[test]
-fn freeing_what_a_publication_reads_is_caught() {
-    let mut scenario = with_job(uncached(1, 2), recursion(3), 0);
-    scenario.planted_bug = Some(PlantedBug::FreeWithoutLease);
-    assert!(!simulate(&scenario).violations.is_empty());
-    run(&Scenario { planted_bug: None, ..scenario });
+fn a_lease_that_the_holder_never_hears_of_is_caught() {
+    let lingering = program(&format!("{} () : 'sim ms=20000';", recursion(2).text));
+    catch(PlantedBug::FreeWithoutLease, Checker::Freed, [with_job(uncached(1, 2), lingering, 0)].into_iter());
 }
 
 #[test]

@@ -126,6 +126,7 @@ impl Site {
 
     pub(crate) fn keep_synced(&mut self, number: u64, result: Result<(), Miss>, out: &mut Vec<Effect>) {
         match &result {
+            Ok(()) if self.keep_again(number, out) => return,
             Ok(()) => {}
             Err(Miss::Spoilt(block, _)) => {
                 self.core.stock.discard(*block);
@@ -173,6 +174,28 @@ impl Site {
             }
             _ => {}
         }
+    }
+
+    /// Begins a deposit anew if one of its blocks has lost its pin while it was synced: another reader found the copy
+    /// spoilt, and what took its place is not pinned. Returns whether it did.
+    fn keep_again(&mut self, number: u64, out: &mut Vec<Effect>) -> bool {
+        let Some(Open { keeping, .. }) = self.keeper.open.get(&number) else { return false };
+        let Errand::Deposit { term, .. } = keeping.errand else { return false };
+        let (stock, docket) = (&self.core.stock, &self.core.docket);
+        let is_wanted = |job: JobId| match term {
+            Term::Results => !docket.is_forgotten(job),
+            Term::Job => docket.is_open(job),
+            Term::Checkpoint(_) => false,
+        };
+        let lost =
+            keeping.blocks.iter().filter(|(b, job)| is_wanted(*job) && !stock.is_pinned(b.id, *job, term));
+        let lost = BTreeSet::from_iter(lost.map(|(stored, _)| stored.id));
+        let Some(open) = (!lost.is_empty()).then(|| self.keeper.open.remove(&number)).flatten() else {
+            return false;
+        };
+        self.keep(open.keeping, out);
+        open.lent.difference(&lost).for_each(|&block| self.core.stock.give_back(block));
+        true
     }
 
     fn sync_if_whole(&mut self, number: u64, out: &mut Vec<Effect>) {

@@ -206,6 +206,10 @@ impl Stock {
         }
     }
 
+    pub fn is_pinned(&self, block: BlockId, job: JobId, term: Term) -> bool {
+        self.items.get(&block).is_some_and(|item| item.pins.contains(&(job, term)))
+    }
+
     /// Removes a block whose bytes are wrong, whatever wants it.
     pub fn discard(&mut self, block: BlockId) {
         self.change(block, |item| {

@@ -95,6 +95,11 @@ impl Conductor {
                 .urgency
                 .is_some_and(|urgency| urgency <= up_to && this.order(Order::Close(urgency, this.outlook())))
         };
+        // A loop that is closed goes on, and may make what publications wait for.
+        let loops =
+            (0..plan.rules.len()).filter(|&id| plan.rules[id].is_loop() && plan.rules[id].within.is_none());
+        let for_loops =
+            Vec::from_iter(loops.filter(|&id| self.totals[id].promised > 0).map(|id| plan.rules[id].stratum));
         let (for_stars, for_holes) = (self.awaited_by_stars(wiring), self.lacking(wiring));
 
         self.shut_publications(wiring, &survey, &pending, &awaited)
@@ -105,6 +110,7 @@ impl Conductor {
             || self.seal_open_stars(wiring, |port, input| is_find(input) && has_the_rest(port))
             || self.shut_ripe(wiring, &for_stars, |rule, input| !is_awaited(rule, input))
             || self.close_loops(wiring)
+            || self.shut_ripe(wiring, &for_loops, |rule, input| !is_awaited(rule, input))
             || close(self, Urgency::Explained)
             || self.shut_ripe(wiring, &for_holes, |rule, input| !is_awaited(rule, input))
             || self.seal_open_stars(wiring, |port, input| !is_awaited(port.rule, input))

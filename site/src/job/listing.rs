@@ -162,7 +162,13 @@ impl Lists {
     }
 
     pub fn add(&mut self, listed: Listed) {
-        listed.names.into_iter().for_each(|entry| self.names.insert(&entry.0.clone(), entry));
+        for (names, owner) in listed.names {
+            // Equal closures are listed once, so that a later query answers them once.
+            let known = self.names.entries_mut(&names);
+            if !known.iter().any(|(_, other)| owner.is_equal(other)) {
+                known.push((names, owner));
+            }
+        }
         self.paths.extend(listed.paths);
         self.texts.extend(listed.texts);
         listed.queries.into_iter().for_each(|(read, query)| self.queries.insert(&read, query));

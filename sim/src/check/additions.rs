@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use ride_closure::Pattern;
+use ride_closure::{Family, Pattern, Value};
 
 use super::{Checker, Violations};
 use crate::code::{self, Content};
-use crate::evaluate::{answers, equality, listed};
+use crate::evaluate::{answers, equality, listed, save_path};
 use crate::identity::{Closure, is_open, spell_pattern, spell_typed};
 use crate::world::{Verdict, World};
 use crate::{Addition, Program};
@@ -40,7 +40,13 @@ impl Claims {
 fn claims_of(closure: &Closure) -> impl Iterator<Item = (Pattern, Option<String>)> {
     let plan = &closure.statement.plan;
     let open = closure.results().filter(|names| is_open(plan, names.family));
-    open.map(|names| (spell_pattern(plan, &names), equality(closure)))
+    // No family is spelt as the empty text, so a path is a name of its own.
+    let as_name = |path: String| Pattern {
+        family: Family::OTHER,
+        segments: ["", &path].map(|text| Some(Value::text(text))).into_iter().collect(),
+    };
+    let path = save_path(closure.rule(), &closure.binding).map(as_name);
+    open.map(|names| spell_pattern(plan, &names)).chain(path).map(|names| (names, equality(closure)))
 }
 
 /// Whether the standing queries of a job's programs would turn the names that all of them list into a clash.

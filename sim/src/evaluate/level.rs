@@ -170,9 +170,10 @@ impl Level {
         stars.flat_map(|(_, feeders)| feeders).all(|&feeder| self.has_completed(feeder))
     }
 
-    /// The lowest stratum that a `*` waits for, and that waits for no publication.
-    pub fn first_before_a_star(&self) -> Option<usize> {
-        let mut wanted = vec![false; self.strata.len()];
+    /// The lowest stratum that a `*` waits for, or with `loops` a loop, and that waits for no publication.
+    pub fn first_awaited(&self, loops: bool) -> Option<usize> {
+        let has_loop = |stratum: &Stratum| loops && stratum.rules.iter().any(|&id| self.is_looping(id));
+        let mut wanted = Vec::from_iter(self.strata.iter().map(has_loop));
         for stratum in (0..self.strata.len()).rev() {
             for rule in self.strata[stratum].rules.iter().map(|&id| &self.plan.rules[id]) {
                 let stars = rule.inputs().map(Template::has_star).chain([false]);

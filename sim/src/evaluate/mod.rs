@@ -34,7 +34,7 @@ use crate::identity::Closure;
 use job::Job;
 pub use job::equality;
 use level::Level;
-pub use names::{answers, listed};
+pub use names::{answers, listed, save_path};
 pub use witness::{Start, Witness};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -137,11 +137,15 @@ fn give_way(levels: &mut [Level], live: &[usize], job: &mut Job) -> Result<(), T
             return Ok(());
         }
     }
-    let before_star = live.iter().find_map(|&level| Some((level, levels[level].first_before_a_star()?)));
+    let awaited = |among: &[usize], loops| {
+        among.iter().find_map(|&level| Some((level, levels[level].first_awaited(loops)?)))
+    };
     // The last level has no publication left that could hand it a result.
     let last = live[live.len() - 1];
     let self_fed = || own.iter().find_map(|&level| Some((level, levels[level].first_self_fed()?)));
-    let (level, stratum) =
-        before_star.or_else(self_fed).unwrap_or_else(|| (last, levels[last].first_incomplete()));
+    let (level, stratum) = awaited(live, false)
+        .or_else(|| awaited(own, true))
+        .or_else(self_fed)
+        .unwrap_or_else(|| (last, levels[last].first_incomplete()));
     levels[level].force(stratum, job)
 }

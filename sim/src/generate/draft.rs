@@ -81,11 +81,13 @@ impl Generator {
         let system = is_plain && !(self.context.published && draft.groups.len() > 1) && self.chance(45);
         // Now and then a troubled program adds up blocks that are no numbers.
         let addable = !draft.opaque || self.trouble(3);
+        // A loop that joins its own blocks would double them in each round.
+        let swells = self.context.repeated && (width > 1 || gathers);
         let code = match self.rng.u32(0..4) {
             0 if system && width == 1 && !gathers && (!draft.opaque || !made.numbers) => {
                 "system.link".to_owned()
             }
-            0 | 1 if system && width > 0 && !made.numbers => "system.cat".to_owned(),
+            0 | 1 if system && width > 0 && !made.numbers && !swells => "system.cat".to_owned(),
             2 if system && width > 0 && addable => "system.sum".to_owned(),
             _ if system && addable && !gathers => {
                 let terms: String = locals(" * 3 + a", width).concat();

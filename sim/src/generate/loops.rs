@@ -86,9 +86,10 @@ impl Generator {
         let (indent, families) = ("  ".repeat(self.context.loops), self.families.len());
         self.text += &format!("{indent}while ({condition}) (\n");
         let start = self.text.len();
-        self.context.loops += 1;
+        let outer = self.context;
+        (self.context.loops, self.context.repeated) = (outer.loops + 1, true);
         body(self);
-        self.context.loops -= 1;
+        self.context = outer;
         self.families.truncate(families);
         // Only an inner loop makes the order of a body's statements matter.
         if !self.text[start..].contains("while (") && self.chance(50) {

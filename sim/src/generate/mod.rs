@@ -128,6 +128,8 @@ struct Context {
     private: bool,
     /// In a program that is added to the job.
     added: bool,
+    /// In a loop, or in a text that one publishes.
+    repeated: bool,
     /// How many strings it is inside, and how many loops.
     quotes: usize,
     loops: usize,

@@ -20,7 +20,7 @@ use super::{Action, Verdict, World};
 use crate::check::Checker;
 use crate::code::{self, Content};
 use crate::identity::typed;
-use crate::{Cue, Scenario};
+use crate::{Cue, Harm, Scenario};
 
 /// The most that a terminal takes to act on a reply.
 const THINKING_TIME: Duration = Duration::from_millis(3);
@@ -295,6 +295,15 @@ impl World<'_> {
         let ended = state.job.is_some_and(|job| self.history.job(job).ending.is_some());
         match (&errand, reply) {
             (_, Reply::NoMajority(why)) => return self.detach(terminal, &why),
+            // Its node may have no way to a second keeper. A user would try again elsewhere.
+            (Errand::Submit | Errand::Add, Reply::Refused(why))
+                if why.contains("cannot be stored")
+                    && self.storm.blows.iter().any(|blow| matches!(blow.harm, Harm::Partition { .. }))
+                    && why.contains("does not answer") =>
+            {
+                state.token = state.token.wrapping_add(1);
+                return self.detach(terminal, &why);
+            }
             (Errand::Submit, Reply::Admitted(job)) => self.admitted(terminal, node, job),
             (Errand::Watch, Reply::Progress(progress)) => {
                 if !self.follow(terminal, node, *progress) {

@@ -264,7 +264,12 @@ impl Site {
         if self.membership.is_gone() || journal.due.is_some_and(|due| due <= now) {
             journal.flush(config.me.id, outbox, out);
         }
-        catalog.flush(now, self.membership.is_gone() || self.jobs.values().any(Job::is_ending), outbox, out);
+        catalog.flush(
+            now,
+            self.membership.is_gone() || self.jobs.values().any(Job::must_list_now),
+            outbox,
+            out,
+        );
         stock.flush(out);
         self.send(now, out);
 

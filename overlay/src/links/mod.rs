@@ -360,7 +360,16 @@ impl<M: Clone, L> Links<M, L> {
         let (sent, repeats) = peer.channel.as_ref().map_or((0, 0), |channel| (channel.sent, channel.repeats));
         if peer.is_sought(now) {
             let voters = Vec::from_iter(view.voters().iter().map(|voter| voter.id));
-            let groups = [vec![view.leader()], voters, view.neighbours(id), view.neighbours(self.me)];
+            // All the others may be out of reach for a node that can only dial.
+            let only_dials = [id, self.me].iter().any(|&end| view.member(end).is_some_and(|m| m.dials_only));
+            let listeners = view.members().iter().filter(|m| only_dials && !m.dials_only).map(|m| m.id);
+            let groups = [
+                vec![view.leader()],
+                voters,
+                view.neighbours(id),
+                view.neighbours(self.me),
+                listeners.collect(),
+            ];
             for mut group in groups {
                 group.retain(|&third| third != id && third != self.me);
                 paths.extend(group.get(self.rounds % group.len().max(1)).map(|&third| Some(third)));

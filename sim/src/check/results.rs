@@ -30,12 +30,20 @@ pub struct Trial<'a> {
 }
 
 impl World<'_> {
+    /// Whether the job gave up on a block, with two members that neither reach each other nor have a relay for blocks.
+    fn is_severed(&self, status: &JobStatus) -> bool {
+        let members = self.members.newest().members().iter().map(|member| self.positions[&member.id]);
+        status.remark.as_ref().is_some_and(|remark| remark.starts_with("a block keeps getting lost"))
+            && members.clone().any(|a| members.clone().any(|b| !self.has_route(a, b)))
+    }
+
     /// Evaluates the job at this position, if its terminal has seen it end.
     pub fn trial(&self, position: usize) -> Option<Result<Trial<'_>, TooLarge>> {
         let (spec, terminal) = (&self.scenario.jobs[position], &self.terminals[position]);
         let status = terminal.status.as_ref().filter(|_| terminal.ended_at.is_some())?;
         let cut_short = match status.state {
             JobState::Cancelled => terminal.cancelled,
+            JobState::Failed if self.is_severed(status) => true,
             state => state == JobState::Failed && spec.fail_fast && status.closures.failed > 0,
         };
         let Record { starts, made, .. } = self.history.job(status.job).last_record(&spec.program.plan);
@@ -43,6 +51,7 @@ impl World<'_> {
             starts,
             choices: choices(self, spec, status),
             condemned: condemned(self, status),
+            blamed: blamed_unstarted(self, status),
             is_partial: cut_short,
         };
         let taken = additions::taken(self, position, cut_short);
@@ -116,7 +125,7 @@ fn compare_closures(world: &World, trial: &Trial, complain: &mut impl FnMut(Chec
                 complain(Checker::Results, format!("{closure} had {started} tries, not {tries}"));
             }
             Some(_) => {}
-            None if witness.condemned.contains(&closure.likeness()) => {}
+            None if witness.condemns(closure) => {}
             None => match expected.passed_over.iter().find(|other| is_alike(&other.closure)) {
                 Some(other)
                     if crate::code::fingerprint(&other.inputs) != crate::code::fingerprint(&start.inputs) =>
@@ -170,6 +179,16 @@ fn condemned(world: &World, status: &JobStatus) -> BTreeSet<Likeness> {
                 && blamed().any(|failure| failure.closure.starts_with(&closure.place()))
     });
     condemned.map(|(closure, _)| closure.likeness()).collect()
+}
+
+/// Both losses may have come between the note of a start and the start.
+fn blamed_unstarted(world: &World, status: &JobStatus) -> Vec<String> {
+    let blamed = status.failures.iter().filter(|failure| failure.fault.cause.contains("kill its node"));
+    let shown = blamed.map(|failure| format!("{} ({})", failure.results, failure.closure));
+    let has_run = |shown: &String| {
+        world.history.job(status.job).runs.keys().any(|closure| closure.to_string().starts_with(shown))
+    };
+    shown.filter(|shown| world.storm.blows.len() >= 2 && !has_run(shown)).collect()
 }
 
 fn wrong_status(Trial { spec, status, expected, cut_short, .. }: &Trial) -> Option<String> {

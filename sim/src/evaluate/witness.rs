@@ -12,8 +12,17 @@ pub struct Witness {
     pub choices: BTreeMap<Likeness, Vec<(u64, u64)>>,
     /// The closures that failed for the loss of their nodes.
     pub condemned: BTreeSet<Likeness>,
+    /// Those that did so before their code ever started, as they are shown.
+    pub blamed: Vec<String>,
     /// Whether the job was cut short.
     pub is_partial: bool,
+}
+
+impl Witness {
+    pub fn condemns(&self, closure: &Closure) -> bool {
+        self.condemned.contains(&closure.likeness())
+            || self.blamed.iter().any(|shown| closure.to_string().starts_with(shown))
+    }
 }
 
 #[derive(Clone, Default)]

@@ -16,6 +16,9 @@ use super::{Question, Returns};
 use crate::desk::{Answer, Asker};
 use crate::{CARDS_PER_REPLY_MAX, Effect, Find, Found, JobId, Reply, Site};
 
+/// Nodes may go on joining for longer than a user would wait.
+const RESTARTS_MAX: u32 = 2;
+
 /// By the number of the question that each awaits.
 #[derive(Default)]
 pub(crate) struct Inquiries(BTreeMap<u64, Inquiry>);
@@ -32,6 +35,7 @@ struct Inquiry {
     asked: usize,
     cut: BTreeSet<u64>,
     faults: BTreeSet<String>,
+    restarts: u32,
 }
 
 impl Inquiries {
@@ -42,14 +46,25 @@ impl Inquiries {
 }
 
 impl Site {
-    pub(crate) fn inquire(&mut self, now: Time, asker: Asker, mut find: Find, out: &mut Vec<Effect>) {
+    pub(crate) fn inquire(&mut self, now: Time, asker: Asker, find: Find, out: &mut Vec<Effect>) {
+        self.begin_inquiry(now, asker, find, 0, out);
+    }
+
+    fn begin_inquiry(
+        &mut self,
+        now: Time,
+        asker: Asker,
+        mut find: Find,
+        restarts: u32,
+        out: &mut Vec<Effect>,
+    ) {
         find.limit = find.limit.min(CARDS_PER_REPLY_MAX);
         // One more shows whether there are more.
         let (asked, after) = (find.limit + 1, find.after.clone());
         let waiting = find.passed.saturating_add(asked);
         let lookup = Lookup::Matches { search: find.search.clone(), after, limit: asked };
         let (cards, hits, cut, faults) = Default::default();
-        let inquiry = Inquiry { asker, find, cards, waiting: Vec::new(), hits, asked, cut, faults };
+        let inquiry = Inquiry { asker, find, cards, waiting: Vec::new(), hits, asked, cut, faults, restarts };
         self.put_question(now, inquiry, lookup, waiting, out);
     }
 
@@ -61,6 +76,10 @@ impl Site {
         out: &mut Vec<Effect>,
     ) {
         let Some(mut inquiry) = self.inquiries.0.remove(&question.ticket.1) else { return };
+        // A node that has joined meanwhile may have made a block before this one heard of it.
+        if question.members < self.core.view.members().len() && inquiry.restarts < RESTARTS_MAX {
+            return self.begin_inquiry(now, inquiry.asker, inquiry.find, inquiry.restarts + 1, out);
+        }
         let Returns { mut findings, waiting, parts } = returns;
         inquiry.waiting.extend(waiting);
         for ((id, generation), part) in parts {

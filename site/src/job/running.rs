@@ -255,7 +255,7 @@ impl Job {
         let is_last = matches!(verdict, Verdict::Made(_)) || closure.tries > options.retries;
         if let Some(subject) = subject.filter(|_| is_last) {
             let receipt = Receipt { generation, ..self.receipt(env, subject, elapsed, verdict.clone()) };
-            self.recalls.unadopted.extend(is_orphan.then(|| (subject, receipt.clone())));
+            self.recalls.unadopted.extend(is_orphan.then(|| (wherever_written(subject), receipt.clone())));
             let is_users = code.executor().is_some();
             self.write_receipt_within(
                 env,
@@ -295,8 +295,10 @@ impl Job {
 
     /// Gives a closure of this generation the attempt that an earlier one started here, or what came of it.
     pub(super) fn adopt(&mut self, env: &mut Env<'_>, closure: Closure) {
-        let subject = self.subject(env, &closure);
-        let is_it = |attempt: &&mut Attempt| attempt.adoptable().is_some_and(|(other, _)| other == subject);
+        let subject = wherever_written(self.subject(env, &closure));
+        let is_it = |attempt: &&mut Attempt| {
+            attempt.adoptable().is_some_and(|(other, _)| wherever_written(other) == subject)
+        };
         if let Some(attempt) = self.running.values_mut().find(is_it) {
             env.branch("a running closure is adopted");
             env.note(self.id, || Step::recalled(&closure));
@@ -429,4 +431,9 @@ impl Job {
             }
         }
     }
+}
+
+/// A published closure may be one with a closure of the program. Their subjects differ only in `code`, which the key covers.
+fn wherever_written(subject: Subject) -> Subject {
+    Subject { code: 0, ..subject }
 }

@@ -144,9 +144,9 @@ impl Job {
         picker.finish()
     }
 
-    /// Its names must then be on their way to the buddy, before any terminal hears of the end.
-    pub fn is_ending(&self) -> bool {
-        matches!(self.phase, Phase::Ending(_) | Phase::Over)
+    /// Its names must be on their way to the buddy before a terminal hears of the end, or a checkpoint covers their makers.
+    pub fn must_list_now(&self) -> bool {
+        self.frozen || matches!(self.phase, Phase::Ending(_) | Phase::Over)
     }
 }
 

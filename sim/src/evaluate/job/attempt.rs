@@ -40,7 +40,7 @@ impl Job<'_> {
         let start = if is_barred { None } else { self.unexplained.take(&likeness, &group.inputs) };
         self.closures[ticket].0.lineage = start.map_or(0, |(closure, _)| closure.lineage);
         let start = start.map(|(_, start)| start);
-        let is_condemned = witness.is_some_and(|witness| witness.condemned.contains(&likeness));
+        let is_condemned = witness.is_some_and(|witness| witness.condemns(&self.closures[ticket].0));
         // The `system` closures of several publications may be alike, and which of them got as far is unknown.
         let is_assumed = place.scope > 0 && rule.code.executor().is_none() && !clashes;
         let witness = witness.filter(|witness| !(witness.is_partial && is_assumed));

@@ -134,6 +134,7 @@ impl Loop {
         match self.state {
             _ if !carries(plan, self.id, name) => before(),
             State::Ended => self.values.get(name).cloned().unwrap_or_else(before),
+            State::Skipped if matches!(self.values.get(name), Some(Slot::Lost)) => Slot::Lost,
             State::Skipped => Slot::Skipped,
             State::Lost => Slot::Lost,
             State::Due | State::Condition | State::Body => Slot::Absent,
@@ -193,6 +194,10 @@ impl Loop {
         for (id, run) in inner {
             match run.state {
                 State::Ended => set.extend(run.values.into_iter().map(|(name, slot)| (id, name, slot))),
+                State::Skipped => {
+                    let lost = run.values.into_iter().filter(|(_, slot)| matches!(slot, Slot::Lost));
+                    set.extend(lost.map(|(name, slot)| (id, name, slot)))
+                }
                 State::Lost => set.extend(carried(plan, id).into_iter().map(|name| (id, name, Slot::Lost))),
                 _ => {}
             }

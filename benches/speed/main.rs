@@ -158,8 +158,13 @@ fn shell(network: &Network, count: u64) -> Result<Duration> {
 }
 
 fn system(network: &Network, count: u64) -> Result<Duration> {
+    fan_out(network, "system.'calc i'", "", count)
+}
+
+/// Each closure's `code` must write its own `i`. `options` is a `with` clause, or empty.
+fn fan_out(network: &Network, code: &str, options: &str, count: u64) -> Result<Duration> {
     let program = format!(
-        "Item.i : system.'calc i' for i in 0..{count};
+        "Item.i : {code} for i in 0..{count} {options};
          Sum = Item.* : system.sum;
          () = Sum : home.'save out';"
     );

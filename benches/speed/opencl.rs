@@ -12,8 +12,8 @@ use opencl3::memory::{Buffer, CL_MEM_READ_WRITE, ClMem};
 use opencl3::program::Program;
 use opencl3::types::CL_BLOCKING;
 
-use crate::Args;
 use crate::network::Network;
+use crate::{Args, fan_out};
 
 const CLOSURES: u64 = 100_000;
 /// It writes `i` in eight decimal digits.
@@ -54,12 +54,8 @@ pub fn closures(args: &Args) -> Result<()> {
 }
 
 fn job(network: &Network, count: u64) -> Result<Duration> {
-    let program = format!(
-        "Item.i : r = opencl.'digits.cl' for i in 0..{count} with size = {DIGITS}, global = {DIGITS};
-         Sum = Item.* : system.sum;
-         () = Sum : home.'save out';"
-    );
-    network.time(&program, &format!("{}\n", count * (count - 1) / 2))
+    let options = format!("with size = {DIGITS}, global = {DIGITS}");
+    fan_out(network, "r = opencl.'digits.cl'", &options, count)
 }
 
 /// It reads no result but the last.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::network::Network;
-use crate::{Args, row};
+use crate::{Args, fan_out, row};
 
 const CALLS: u64 = 200_000;
 const HOPS: u64 = 20_000;
@@ -23,7 +23,7 @@ pub fn calls(args: &Args) -> Result<()> {
     let ray = args.peer("ray", "noop-fanout", "tasks_per_s")?;
     // The smaller job is the size of Ray's.
     for count in [CALLS / args.shrink, CALLS / 20 / args.shrink] {
-        let seconds = args.median(|| fan_out(&network, count))?;
+        let seconds = args.median(|| fan_out(&network, "python.'tasks.py:same'", "", count))?;
         show(format!("{count} Python calls and a gather"), count as f64 / seconds, ray);
     }
 
@@ -32,15 +32,6 @@ pub fn calls(args: &Args) -> Result<()> {
     let ray = args.peer("ray", "chain", "us_per_hop")?.map(|micros| 1e6 / micros);
     show(format!("A chain of {hops} Python calls"), hops as f64 / seconds, ray);
     Ok(())
-}
-
-fn fan_out(network: &Network, count: u64) -> Result<Duration> {
-    let program = format!(
-        "Item.i : python.'tasks.py:same' for i in 0..{count};
-         Sum = Item.* : system.sum;
-         () = Sum : home.'save out';"
-    );
-    network.time(&program, &format!("{}\n", count * (count - 1) / 2))
 }
 
 fn chain(network: &Network, hops: u64) -> Result<Duration> {

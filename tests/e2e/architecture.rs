@@ -29,9 +29,8 @@ fn pure_crates_have_no_io_clock_or_unseeded_order() {
     ];
     let mut files: Vec<_> =
         PURE_CRATES.iter().flat_map(|name| sources(&root().join(name).join("src"))).collect();
-    // The first is behind a feature that only the node asks for, and the second has a benchmark.
+    // It is behind a feature that only the node asks for.
     files.retain(|file| !file.starts_with(root().join("index/src/catalog/shelf")));
-    files.retain(|file| !file.ends_with("site/src/catalog/tests.rs"));
     assert!(files.len() > PURE_CRATES.len());
     for file in files {
         let text = fs::read_to_string(&file).unwrap();

@@ -1,7 +1,6 @@
 //! Three sites that pass packets at once, with books in memory.
 
 use std::collections::VecDeque;
-use std::time::Instant;
 
 use ride_closure::{MemoryHost, Search, Value, compile};
 use ride_overlay::{Member, View};
@@ -199,19 +198,4 @@ fn an_heir_takes_each_page_once_and_a_forgotten_job_leaves_no_book() {
     }
     network.ask(Request::Clean { jobs: vec![JOB], all: false });
     assert!(network.books.iter().all(|books| !books.contains_key(&book)));
-}
-
-/// `cargo test --release -p ride-site --lib catalog -- --ignored --nocapture`
-#[test]
-#[ignore = "a benchmark"]
-fn time_to_list_a_name() {
-    let (mut catalog, mut outbox) = (Catalog::open(NodeId(0), [].into_iter()), Outbox::new(NodeId(0)));
-    let (plan, began) = (plan(), Instant::now());
-    for n in 0..PLAIN_NAMES_MAX as i64 {
-        catalog.add(Tag { job: JOB, generation: 1 }, listed(&plan, &tile(n)));
-        if n % 2048 == 0 {
-            catalog.flush(Time::ZERO, false, &mut outbox, &mut Vec::new());
-        }
-    }
-    println!("{:?} a name", began.elapsed() / PLAIN_NAMES_MAX as u32);
 }

@@ -233,6 +233,18 @@ pub struct Options {
     pub size: Vec<Expr>,
     #[serde(default)]
     pub global: Vec<Expr>,
+    /// Whether a failure of the last try skips the results, instead of failing the job.
+    #[serde(default)]
+    pub tolerate: bool,
+    /// The words of a command that the code is started through. Empty for none.
+    #[serde(default)]
+    pub via: Vec<String>,
+    /// The most entries of the rule's gather that one call of its code sees.
+    #[serde(default)]
+    pub fanin: Option<u32>,
+    /// Whether a [`Code::Load`] is `home.link`, which leaves the data where it is.
+    #[serde(default)]
+    pub in_place: bool,
 }
 
 /// How a rule's result names turn green.

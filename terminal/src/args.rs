@@ -103,6 +103,8 @@ pub enum Command {
     },
     /// List the network's members
     Nodes,
+    /// Add nodes from Slurm or over ssh while there is work for them
+    Alloc(crate::alloc::Args),
     /// Print the output of a job's closures
     Logs {
         #[arg(value_parser = job_id)]

@@ -4,6 +4,7 @@
 //! `println!` or `eprintln!`, which panic on a closed pipe: see [`output`].
 
 mod additions;
+mod alloc;
 mod args;
 mod attach;
 mod clean;
@@ -82,6 +83,7 @@ async fn dispatch(Cli { command, place, json }: Cli) -> Result<()> {
         Command::Jobs => listings::jobs(&place, json).await,
         Command::Status { job } => listings::status(&place, job, json).await,
         Command::Nodes => listings::nodes(&place, json).await,
+        Command::Alloc(args) => alloc::alloc(&place, args, json).await,
         Command::Why { job, name } => listings::why(&place, job, name, json).await,
         Command::Logs { job, name, follow } => logs::logs(&place, job, name, follow, json).await,
     }

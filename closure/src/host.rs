@@ -16,6 +16,10 @@ pub trait Host {
     /// An error of kind `NotADirectory` counts as `false`.
     fn exists(&mut self, path: &str) -> io::Result<bool>;
 
+    /// The bytes of the file at this path, relative to the terminal's folder. It need not read further than one byte
+    /// past [`SOURCE_BYTES_MAX`](crate::SOURCE_BYTES_MAX).
+    fn read_sheet(&mut self, path: &str) -> io::Result<Vec<u8>>;
+
     /// Shows `visit` the bytes of a `use`d file, or of each file under a `use`d folder. The path is relative
     /// to the program's folder. If nothing is there, that is an error.
     fn read_code(&mut self, path: &str, visit: &mut dyn FnMut(&[u8])) -> io::Result<()>;
@@ -67,6 +71,10 @@ impl Host for MemoryHost {
 
     fn exists(&mut self, path: &str) -> io::Result<bool> {
         Ok(self.is_code_file(path) || self.under(path).next().is_some())
+    }
+
+    fn read_sheet(&mut self, path: &str) -> io::Result<Vec<u8>> {
+        self.files.get(&normal_path(path)).cloned().ok_or(io::ErrorKind::NotFound.into())
     }
 
     fn read_code(&mut self, path: &str, visit: &mut dyn FnMut(&[u8])) -> io::Result<()> {

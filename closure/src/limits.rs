@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// The most bytes that a program may have.
+/// The most bytes that a program may have, and a sheet likewise.
 pub const SOURCE_BYTES_MAX: usize = 64 << 20;
 /// The most bytes that one closure may publish.
 pub const PUBLISHED_BYTES_MAX: usize = 4 << 20;
@@ -28,7 +28,7 @@ pub const VARIABLES_MAX: usize = 64;
 pub const NAMES_MAX: usize = 100_000;
 /// Pairs of an input and a result that it could match, in the whole program.
 pub const FEEDERS_MAX: usize = 20_000_000;
-/// Paths that a program loads, and bindings of a rule that must be written out as rows.
+/// Paths that a program loads, rows of a sheet, and bindings of a rule that must be written out as rows.
 pub const ROWS_MAX: usize = 1_000_000;
 /// The longest time limit. Adding it to any clock cannot overflow.
 pub const TIME_MAX: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);

@@ -74,6 +74,11 @@ pub(crate) fn folders(path: &str) -> impl Iterator<Item = &str> {
     path.match_indices('/').map(|(slash, _)| &path[..slash])
 }
 
+/// Whether a gather's local name has a `*`, so that it names the entries itself.
+pub(crate) fn names_entries(local: &Text) -> bool {
+    local.0.iter().any(|piece| matches!(piece, Piece::Literal(text) if text.contains('*')))
+}
+
 /// Each mention of a variable in a text, repeats included.
 pub(crate) fn mentions(text: &Text) -> impl Iterator<Item = Variable> {
     text.0

@@ -1,6 +1,7 @@
 //! Where the parts of a rule stand in the text. Plans do not carry this; only diagnostics need it.
 
 use crate::diagnostic::Problem;
+use crate::sheet::Sheet;
 use crate::source::Span;
 use crate::{Binder, Binding, EvalError, Rule, RuleId, Value};
 
@@ -22,12 +23,21 @@ pub struct Places {
     pub sound: bool,
     /// The `unlink` whose clauses the rule has taken over.
     pub unlink: Option<RuleId>,
+    /// Those that its `for` runs over.
+    pub sheets: Vec<Sheet>,
 }
 
 impl Places {
     /// For a rule that the compiler adds to pass on the name at `span`.
     pub fn of_relay(span: Span, sound: bool) -> Self {
         Self { results: vec![span], inputs: vec![span], code: span, sound, ..Self::default() }
+    }
+
+    /// ` (row 3 of samples.csv)`, or nothing if the binding comes from no sheet.
+    pub fn in_sheets(&self, binding: &[Option<Value>]) -> String {
+        let row = |sheet: &Sheet| Some(format!("row {} of {}", sheet.row_of(binding)?, sheet.path));
+        let rows: Vec<_> = self.sheets.iter().filter_map(row).collect();
+        if rows.is_empty() { String::new() } else { format!(" ({})", rows.join(", ")) }
     }
 
     /// The error for a binding under which a bound or the `where` cannot be evaluated.

@@ -90,7 +90,8 @@ pub struct Rule {
     pub results: Vec<Output>,
     /// Groups of inputs, all of one length and none empty. A rule without inputs has no group.
     pub alternatives: Vec<Vec<Template>>,
-    /// The local name of each position in a group that the code sees: all but a [`Rule::gate`].
+    /// The local name of each position in a group that the code sees: all but a [`Rule::gate`]. In that of a gather, a
+    /// `*` in a literal piece stands for each entry's name.
     pub input_locals: Vec<Text>,
     pub code: Code,
     /// The codes that are equivalent to that one, in the order of the text. If there are any, all are users' code.
@@ -127,7 +128,7 @@ pub struct Rule {
 pub enum Binder {
     /// The end is left out.
     Range { variable: Variable, start: Expr, end: Expr },
-    /// A list or the matches of a path: distinct rows, with one value for each variable. A row is dropped
+    /// A list, a sheet or the matches of a path: distinct rows, with one value for each variable. A row is dropped
     /// where it disagrees with a variable that an earlier binder has bound.
     Rows { variables: Vec<Variable>, rows: Vec<Values> },
 }
@@ -399,6 +400,20 @@ impl Rule {
 
     pub fn is_standing(&self) -> bool {
         (0..self.variables.len()).any(|variable| self.is_standing_variable(variable))
+    }
+
+    /// Whether its code could be applied to its own results, or else what it needs for that.
+    pub(crate) fn fits_fanin(&self) -> Result<(), &'static str> {
+        let starts_with_gather = |group: &Vec<Template>| group.first().is_some_and(Template::is_many);
+        if self.input_locals.len() != 1 || !self.alternatives.iter().all(starts_with_gather) {
+            Err("a closure whose only input is a gather")
+        } else if !matches!(&self.results[..], [result] if !result.template.is_many()) {
+            Err("a closure with one result, which is no scatter")
+        } else if self.code.executor().is_none() && !matches!(self.code, Code::Cat | Code::Sum) {
+            Err("code that reads a gather")
+        } else {
+            Ok(())
+        }
     }
 
     pub fn unbound(&self) -> Binding {

@@ -232,6 +232,9 @@ fn options(rule: &Rule) -> Checked {
     require(options.retries < u32::MAX, "there are too many retries")?;
     require(!options.cores.contains(&0) && !options.memory.contains(&0), "it has no cores or no memory")?;
     require(options.global.len() <= DIMENSIONS_MAX, "the grid has too many dimensions")?;
+    let fits_fanin = |fanin: u32| fanin >= 2 && rule.fits_fanin().is_ok();
+    require(options.fanin.is_none_or(fits_fanin), "its fan-in does not fit it")?;
+    require(!options.in_place || matches!(rule.code, Code::Load(_)), "only a load can be in place")?;
     let sizes = options.size.len();
     require(sizes <= 1 || sizes == rule.results.len(), "the sizes do not fit the results")?;
     options.size.iter().chain(&options.global).try_for_each(|size| expr(size, variables))?;

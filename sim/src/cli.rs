@@ -362,6 +362,10 @@ impl Host for Disk {
         std::fs::exists(path)
     }
 
+    fn read_sheet(&mut self, path: &str) -> io::Result<Vec<u8>> {
+        std::fs::read(path)
+    }
+
     /// Code files only decide which params their code sees, and no code runs here.
     fn read_code(&mut self, path: &str, _: &mut dyn FnMut(&[u8])) -> io::Result<()> {
         std::fs::metadata(self.program_folder.join(path)).map(drop)

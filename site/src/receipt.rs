@@ -83,9 +83,12 @@ impl Signatures {
                 }
             }
             // Only where they are given, so that the receipts of other rules stay good.
-            let Options { flags, size, global, .. } = &rule.options;
+            let Options { flags, size, global, via, .. } = &rule.options;
             if flags.is_some() || !size.is_empty() || !global.is_empty() {
                 add(&mut hasher, &(flags, size, global));
+            }
+            if !via.is_empty() {
+                add(&mut hasher, &("via", via));
             }
             let outputs =
                 Vec::from_iter(rule.results.iter().map(|r| (&r.local, r.optional, r.template.is_many())));

@@ -7,7 +7,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ride_closure::{Compiled, Diagnostics, EXECUTORS, Host, SOURCE_BYTES_MAX};
+use ride_closure::{Compiled, Diagnostics, EXECUTORS, Host, SOURCE_BYTES_MAX, decode};
 use ride_node::equipment::SOME_DEVICES;
 use ride_site::{Reply, Request};
 use walkdir::WalkDir;
@@ -140,17 +140,6 @@ fn read_bounded(reader: impl Read) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn decode(bytes: &[u8]) -> std::result::Result<&str, String> {
-    // Without a byte-order mark, UTF-16 of plain letters would pass for UTF-8 with NULs between them.
-    if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [_, 0, ..] | [0, _, ..] = bytes {
-        return Err("looks like UTF-16".to_owned());
-    }
-    str::from_utf8(bytes).map_err(|error| {
-        let line = 1 + bytes[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
-        format!("is not UTF-8: line {line} has the byte {:#04x}", bytes[error.valid_up_to()])
-    })
-}
-
 fn mentions_devices(bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);
     text.contains("opencl") || text.contains("gpus")
@@ -170,6 +159,12 @@ impl Host for Disk {
 
     fn exists(&mut self, path: &str) -> io::Result<bool> {
         fs::exists(path)
+    }
+
+    fn read_sheet(&mut self, path: &str) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        File::open(path)?.take(SOURCE_BYTES_MAX as u64 + 1).read_to_end(&mut bytes)?;
+        Ok(bytes)
     }
 
     fn read_code(&mut self, path: &str, visit: &mut dyn FnMut(&[u8])) -> io::Result<()> {

@@ -28,6 +28,7 @@ struct Maker<'a> {
     rule: &'a Rule,
     template: &'a Template,
     span: Span,
+    places: &'a Places,
     segments: Vec<Domain>,
     /// At least the number of the rule's bindings.
     bindings: u64,
@@ -99,7 +100,7 @@ pub fn check_handed_on(plan: &Plan, rule: &Rule, domains: &Domains, places: &Pla
 
 fn makers<'a>(
     plan: &'a Plan,
-    places: &[Places],
+    places: &'a [Places],
     domains: &[Domains],
     budget: &Budget,
     report: &mut Report,
@@ -127,7 +128,8 @@ fn makers<'a>(
             }
             let segments = template.segments.iter().map(|segment| domains.of_segment(segment)).collect();
             let one_to_one = is_one_to_one(rule, domains, template, &mut steps);
-            makers.push(Maker { id, rule, template, span, segments, bindings: domains.bindings, one_to_one });
+            let (places, bindings) = (&places[id], domains.bindings);
+            makers.push(Maker { id, rule, template, span, places, segments, bindings, one_to_one });
         }
     }
     makers
@@ -255,11 +257,16 @@ impl<'a> Listing<'a> {
         let name = self.plan.show_pattern(&Pattern { family: names.family, segments: shared });
         let mut both = [(other, &other_binding), (maker, binding)];
         both.sort_by_key(|(maker, _)| maker.span);
-        let [first, second] = both.map(|(maker, binding)| self.plan.show_closure(maker.id, binding));
+        let [first, second] = both.map(|(maker, binding)| {
+            self.plan.show_closure(maker.id, binding) + &maker.places.in_sheets(binding)
+        });
         let (message, help) = if maker.id == other.id && other_binding == *binding {
             (format!("one closure makes `{name}` twice: {first}"), "give each result a name of its own")
         } else {
             let help = match (rival == position, maker.template.has_star() || other.template.has_star()) {
+                (true, _) if !maker.places.sheets.is_empty() => {
+                    "correct one of the rows, or give the name a segment for a column in which they differ"
+                }
                 (true, _) => {
                     "the name must differ for each binding: give every variable a segment of its own"
                 }

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::domain::Domains;
 use crate::diagnostic::Problem;
-use crate::path::{folders, mentions};
+use crate::path::{folders, mentions, names_entries};
 use crate::places::{Places, stand_ins, with_binding};
 use crate::source::Span;
 use crate::walk::{Walked, walk};
@@ -62,7 +62,7 @@ fn items(plan: &Plan, rule: &Rule, places: &Places) -> Vec<Item> {
     }
     for (position, (local, &span)) in rule.input_locals.iter().zip(&places.input_locals).enumerate() {
         items.push(Item { local: local.clone(), span, what: "an input" });
-        if rule.alternatives.iter().any(|group| group[position].is_many()) {
+        if rule.alternatives.iter().any(|group| group[position].is_many()) && !names_entries(local) {
             let list = local.0.iter().cloned().chain([literal(".list")]).collect();
             items.push(Item { local: Text(list), span, what: "a gather's list" });
         }

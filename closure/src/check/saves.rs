@@ -74,8 +74,11 @@ impl Saves<'_> {
         let (id, binding) = &closure;
         let span = self.places[*id].code;
         let path = check_save(path, binding).map_err(|why| {
-            Problem::new(span, why + &with_binding(&self.plan.rules[*id], binding))
-                .help("the path ends in a file's name, and a variable stays within one part of it")
+            Problem::new(
+                span,
+                why + &with_binding(&self.plan.rules[*id], binding) + &self.places[*id].in_sheets(binding),
+            )
+            .help("the path ends in a file's name, and a variable stays within one part of it")
         })?;
         let path = normal_path(&path);
         let inside = self.folders.get(&path).map(String::as_str);
@@ -84,8 +87,9 @@ impl Saves<'_> {
             .chain(inside)
             .find_map(|path| self.paths.get_key_value(path));
         if let Some((other_path, (other, other_binding))) = rival {
-            let (first, second) =
-                (self.plan.show_closure(*other, other_binding), self.plan.show_closure(*id, binding));
+            let [first, second] = [(*other, other_binding), (*id, binding)].map(|(id, binding)| {
+                self.plan.show_closure(id, binding) + &self.places[id].in_sheets(binding)
+            });
             let message = if *other_path == path {
                 format!("two closures save to `{path}`: {first}, and {second}")
             } else {

@@ -1,20 +1,26 @@
 //! What binds a rule's variables. They are numbered in the order in which they get values: `round`, those of an
 //! enclosing `unlink`, those that only inputs bind, those of `for`, and those that only the path of a load binds.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ops::ControlFlow;
 
 use rustc_hash::FxHashSet;
 
 use super::params::has_capital;
+use super::path_match::Disk;
 use super::scope::Scope;
+use super::sheets;
 use crate::budget::{Budget, weight_of};
 use crate::diagnostic::Problem;
 use crate::limits::ROWS_MAX;
+use crate::path::mentions;
 use crate::places::{Places, eval_fault, with_binding};
+use crate::sheet::Sheet;
 use crate::source::Span;
 use crate::syntax::{self, Closure, Over, Word};
 use crate::walk::{Walked, walk};
-use crate::{Binder, Binding, Expr, Rule, Value, Values, Variable};
+use crate::{Binder, Binding, Expr, Rule, Text, Value, Values, Variable};
 
 /// Declares the closure's own variables, and tells whether it is a standing query. It is one in any case if it
 /// `follows_standing`: it stands among the statements of an `unlink` that is one.
@@ -92,7 +98,13 @@ pub fn declare<'s>(
 }
 
 /// Adds the binders of the `for` clauses to a rule that has no `where` yet.
-pub fn lower<'s>(closure: &Closure<'s>, rule: &mut Rule, places: &mut Places, scope: &mut Scope<'_, 's>) {
+pub fn lower<'s>(
+    closure: &Closure<'s>,
+    rule: &mut Rule,
+    places: &mut Places,
+    disk: &mut Disk,
+    scope: &mut Scope<'_, 's>,
+) {
     for binder in &closure.binders {
         let Some(variable) = scope.variable(binder.variables[0].text) else { continue };
         scope.visible = variable;
@@ -100,20 +112,17 @@ pub fn lower<'s>(closure: &Closure<'s>, rule: &mut Rule, places: &mut Places, sc
             Over::Range(start, end) => {
                 Ok(Binder::Range { variable, start: scope.number(start), end: scope.number(end) })
             }
-            Over::Sheet if scope.is_published => {
+            Over::Sheet(_) if scope.is_published => {
                 Err(Problem::new(binder.span, "a published closure cannot read a sheet")
                     .help("sheets lie at the terminal; run over a list"))
             }
-            Over::Sheet => Err(Problem::unsupported(binder.span, "sheets")
-                .help("run over a list, or over files with a load")),
-            Over::List(list) => match scope.list(list) {
+            Over::Sheet(written) => match sheets::path(written, scope) {
                 _ if !scope.sound => continue,
-                items if items.iter().all(|item| item.as_constant().is_some()) => {
-                    let rows = values(&items, list.span, rule, &[])
-                        .map(|values| values.into_iter().map(|value| Values::from_iter([value])));
-                    rows.map(|rows| Binder::Rows { variables: vec![variable], rows: rows.collect() })
-                }
-                items => write_out(&items, list.span, variable, rule, places, scope.budget),
+                path => sheet(binder, (&path, written.span), rule, places, disk, scope),
+            },
+            Over::List(written) => match scope.list(written) {
+                _ if !scope.sound => continue,
+                items => list(&items, written.span, variable, rule, places, scope.budget),
             },
         };
         match lowered {
@@ -125,6 +134,70 @@ pub fn lower<'s>(closure: &Closure<'s>, rule: &mut Rule, places: &mut Places, sc
         }
     }
     scope.visible = usize::MAX;
+}
+
+fn list(
+    items: &[Expr],
+    span: Span,
+    variable: Variable,
+    rule: &mut Rule,
+    places: &mut Places,
+    budget: &Budget,
+) -> Result<Binder, Problem> {
+    let reads = Vec::from_iter(items.iter().flat_map(Expr::variables));
+    if let Some(cause) = unknown_yet(&reads, rule) {
+        let problem = Problem::unsupported(span, &format!("a list that depends on {cause}"));
+        return Err(problem.help("use a range, or a list of constant offsets"));
+    }
+    let work = items.iter().map(|item| 2 + rule.variables.len() + weight_of(item)).sum();
+    write_out((&reads, vec![variable]), span, rule, places, budget, |rule, binding| {
+        if !reads.is_empty() && !budget.spend(work) {
+            return Err(Budget::refusal(Some(span)));
+        }
+        Ok(values(items, span, rule, binding)?.into_iter().map(|value| Values::from_iter([value])).collect())
+    })
+}
+
+fn sheet(
+    binder: &syntax::Binder,
+    (path, span): (&Text, Span),
+    rule: &mut Rule,
+    places: &mut Places,
+    disk: &mut Disk,
+    scope: &mut Scope,
+) -> Result<Binder, Problem> {
+    let reads = Vec::from_iter(mentions(path));
+    if let Some(cause) = unknown_yet(&reads, rule) {
+        return Err(Problem::new(span, format!("this sheet depends on {cause}"))
+            .help("a sheet is read at submission; give it a column for that, and compare with `where`"));
+    }
+    let column = |word: &Word<'_>| scope.variable(word.text);
+    let variables = Vec::from_iter(binder.variables.iter().filter_map(column));
+    let columns = Vec::from_iter(binder.variables.iter().map(|word| word.text).zip(variables.clone()));
+    let mut read = BTreeMap::<String, Sheet>::new();
+    let lowered = write_out((&reads, variables), span, rule, places, scope.budget, |_, binding| {
+        let sheet: &Sheet = match read.entry(path.render(binding).unwrap_or_default()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let (sheet, warning) = sheets::read(new.key(), &columns, span, disk)?;
+                warning.into_iter().for_each(|warning| scope.report.warn(warning));
+                new.insert(sheet)
+            }
+        };
+        // Repeats are judged once the `where` is known.
+        let mut seen = FxHashSet::default();
+        Ok(sheet.rows.iter().map(|(_, row)| row).filter(|row| seen.insert(*row)).cloned().collect())
+    });
+    places.sheets.extend(read.into_values());
+    lowered
+}
+
+/// What keeps a binder that `reads` these variables from being written out before the job runs.
+fn unknown_yet(reads: &[Variable], rule: &Rule) -> Option<&'static str> {
+    let is_bound = |read: &Variable| rule.binders.iter().any(|binder| binder.variables().contains(read));
+    let earlier = rule.binders.iter().flat_map(Binder::reads).filter(|_| !reads.is_empty());
+    let read = earlier.chain(reads.iter().copied()).find(|read| !is_bound(read))?;
+    Some(if Some(read) == rule.round() { "`round`" } else { "a variable that only inputs bind" })
 }
 
 /// The distinct values of a list.
@@ -144,33 +217,31 @@ fn values(items: &[Expr], span: Span, rule: &Rule, binding: &[Option<Value>]) ->
     items.iter().map(value).collect()
 }
 
-/// Rows hold constants, so a list that uses earlier variables takes the place of all the binders so far, with
-/// a row for each of their bindings and each of its values.
+/// A binder of `own` variables over the rows that `rows_under` gives. Rows hold constants, so one that `reads` earlier
+/// variables takes the place of all the binders so far, with its rows for each of their bindings.
 fn write_out(
-    items: &[Expr],
+    (reads, own): (&[Variable], Vec<Variable>),
     span: Span,
-    variable: Variable,
     rule: &mut Rule,
     places: &mut Places,
     budget: &Budget,
+    mut rows_under: impl FnMut(&Rule, &[Option<Value>]) -> Result<Vec<Values>, Problem>,
 ) -> Result<Binder, Problem> {
-    let mut variables: Vec<_> = rule.binders.iter().flat_map(Binder::variables).copied().collect();
-    let mut reads = rule.binders.iter().flat_map(Binder::reads).chain(items.iter().flat_map(Expr::variables));
-    if let Some(read) = reads.find(|read| !variables.contains(read)) {
-        let cause = if Some(read) == rule.round() { "`round`" } else { "a variable that only inputs bind" };
-        let problem = Problem::unsupported(span, &format!("a list that depends on {cause}"));
-        return Err(problem.help("use a range, or a list of constant offsets"));
+    if reads.is_empty() {
+        return Ok(Binder::Rows { variables: own, rows: rows_under(rule, &[])? });
     }
-    let work = items.iter().map(|item| 2 + variables.len() + weight_of(item)).sum();
-    let too_many =
-        || Problem::new(span, format!("a list with variables in it may make at most {ROWS_MAX} bindings"));
+    let mut variables: Vec<_> = rule.binders.iter().flat_map(Binder::variables).copied().collect();
+    let too_many = || {
+        let message =
+            format!("a list or sheet that depends on variables may make at most {ROWS_MAX} bindings");
+        Problem::new(span, message)
+    };
     let mut rows = Vec::new();
-    let mut visit = |binding: &Binding| match values(items, span, rule, binding) {
-        Ok(_) if !budget.spend(work) => ControlFlow::Break(Budget::refusal(Some(span))),
-        Ok(_) if rows.len() + items.len() > ROWS_MAX => ControlFlow::Break(too_many()),
-        Ok(values) => {
+    let mut visit = |binding: &Binding| match rows_under(rule, binding) {
+        Ok(more) if rows.len() + more.len() > ROWS_MAX => ControlFlow::Break(too_many()),
+        Ok(more) => {
             let earlier = || variables.iter().filter_map(|&variable| binding[variable].clone());
-            rows.extend(values.into_iter().map(|value| earlier().chain([value]).collect()));
+            rows.extend(more.into_iter().map(|row| earlier().chain(row).collect()));
             ControlFlow::Continue(())
         }
         Err(problem) => ControlFlow::Break(problem),
@@ -183,6 +254,6 @@ fn write_out(
     }
     rule.binders.clear();
     places.binders.clear();
-    variables.push(variable);
+    variables.extend(own);
     Ok(Binder::Rows { variables, rows })
 }

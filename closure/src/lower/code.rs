@@ -12,7 +12,7 @@ use crate::syntax::{self, Closure, Word, parse_calc};
 use crate::{Code, Expr, Op, Piece, Rule, Segment, Template, Text};
 
 const SYSTEM_ACTIONS: [&str; 5] = ["link", "cat", "sum", "calc", "unlink"];
-const HOME_ACTIONS: [&str; 2] = ["load", "save"];
+const HOME_ACTIONS: [&str; 3] = ["load", "link", "save"];
 
 /// A code that has been recognised, before the rule's variables are known.
 #[derive(Clone, Copy)]
@@ -25,8 +25,11 @@ pub enum Action<'s> {
     Cat,
     Sum,
     Calc(Span),
-    /// With its path, unless that is the block's name.
-    Load(Option<Word<'s>>),
+    /// It has no path if that is the block's name. In place, it is `home.link`.
+    Load {
+        path: Option<Word<'s>>,
+        in_place: bool,
+    },
     Save(Option<Word<'s>>),
     Unlink,
 }
@@ -43,19 +46,13 @@ impl Action<'_> {
     }
 }
 
-enum Refusal {
-    Wrong(Problem),
-    Unsupported(Problem),
-}
-
-/// The codes that this version can run, with those of `system` and `home` first. One that it cannot run is an error
-/// only if it can run none.
+/// The closure's codes, with those of `system` and `home` first.
 pub fn recognise<'s>(
     closure: &Closure<'s>,
     globals: &Globals,
     scope: &mut Scope<'_, 's>,
 ) -> Vec<(Action<'s>, Span)> {
-    let (mut actions, mut unsupported) = (Vec::new(), Vec::new());
+    let mut actions = Vec::new();
     for code in &closure.codes {
         if let (true, Some(Word { text: "home", span })) = (scope.is_published, code.executor) {
             let problem = Problem::new(span, "a published closure cannot reach `home`");
@@ -74,18 +71,14 @@ pub fn recognise<'s>(
         }
         match action(code) {
             Ok(action) => actions.push((action, code.span)),
-            Err(Refusal::Wrong(problem)) => scope.error(problem),
-            Err(Refusal::Unsupported(problem)) => unsupported.push(problem),
+            Err(problem) => scope.error(problem),
         }
-    }
-    if actions.is_empty() {
-        unsupported.into_iter().for_each(|problem| scope.error(problem));
     }
     actions.sort_by_key(|(action, _)| action.is_users());
     actions
 }
 
-fn action<'s>(code: &syntax::Code<'s>) -> Result<Action<'s>, Refusal> {
+fn action<'s>(code: &syntax::Code<'s>) -> Result<Action<'s>, Problem> {
     let text = code.text;
     let Some(executor) = code.executor.filter(|executor| executor.text != "linux") else {
         return Ok(if text.is_quoted() { Action::Shell(text.text) } else { Action::Program(text.text) });
@@ -109,13 +102,9 @@ fn action<'s>(code: &syntax::Code<'s>) -> Result<Action<'s>, Refusal> {
         ("system", "cat", None) => return Ok(Action::Cat),
         ("system", "sum", None) => return Ok(Action::Sum),
         ("system", "calc", Some(rest)) => return Ok(Action::Calc(rest.span)),
-        ("home", "load", path) => return Ok(Action::Load(path)),
+        ("home", "load" | "link", path) => return Ok(Action::Load { path, in_place: verb.text == "link" }),
         ("home", "save", path) => return Ok(Action::Save(path)),
         ("system", "unlink", _) => return Ok(Action::Unlink),
-        ("home", "link", _) => {
-            let problem = Problem::unsupported(verb.span, "`home.link`");
-            return Err(Refusal::Unsupported(problem.help("`load` copies the data instead")));
-        }
         ("system", "calc", None) => Problem::new(verb.span, "`calc` has no expression")
             .help("write it inside the quotes: `system.'calc a + 1'`"),
         ("system", "link" | "cat" | "sum", Some(rest)) => {
@@ -131,14 +120,14 @@ fn action<'s>(code: &syntax::Code<'s>) -> Result<Action<'s>, Refusal> {
                 .help(format!("its actions are `{}`", own.join("`, `")))
         }
     };
-    Err(Refusal::Wrong(problem))
+    Err(problem)
 }
 
 /// The identifiers in the path of a closure's load, which bind the variables that nothing else does.
 pub fn path_identifiers<'s>(closure: &Closure<'s>, action: Option<Action<'s>>) -> Vec<Word<'s>> {
     let path = match action {
-        Some(Action::Load(Some(path))) => path,
-        Some(Action::Load(None)) => {
+        Some(Action::Load { path: Some(path), .. }) => path,
+        Some(Action::Load { path: None, .. }) => {
             return closure.results.iter().flat_map(syntax::Name::bare_identifiers).collect();
         }
         Some(_) => return Vec::new(),
@@ -169,7 +158,7 @@ pub fn lower<'s>(
         Action::Cat => Code::Cat,
         Action::Sum => Code::Sum,
         Action::Unlink => Code::Unlink(unlink::listed(closure, rule, globals.source, scope)),
-        Action::Load(text) => Code::Load(path(
+        Action::Load { path: text, .. } => Code::Load(path(
             text,
             closure.results.first().zip(rule.results.first().map(|result| &result.template)),
         )),
@@ -180,7 +169,8 @@ pub fn lower<'s>(
         Action::Shell(text) => {
             let files = globals.code_files.occurring_in(text, globals.budget);
             let verb = text.split_whitespace().next().unwrap_or_default();
-            if HOME_ACTIONS.contains(&verb) || verb == "calc" {
+            // With inputs, `link` is more likely the program of that name.
+            if matches!(verb, "load" | "save" | "calc") || verb == "link" && closure.alternatives.is_empty() {
                 warn_of_missing_executor(verb, span, closure, globals, scope);
             }
             Code::Shell { text: text.to_owned(), files }
@@ -210,7 +200,8 @@ pub fn environment(rule: &Rule, globals: &Globals) -> Vec<(String, String)> {
 
 fn warn_of_missing_executor(verb: &str, span: Span, closure: &Closure, globals: &Globals, scope: &mut Scope) {
     if closure.codes.iter().any(|code| code.span == span && code.executor.is_none()) {
-        let executor = if HOME_ACTIONS.contains(&verb) { "home" } else { "system" };
+        let is_home = HOME_ACTIONS.contains(&verb) && (verb != "link" || closure.alternatives.is_empty());
+        let executor = if is_home { "home" } else { "system" };
         let help = format!(
             "did you mean `{executor}.{}`? If not, write `linux.` before it",
             excerpt(globals.source.slice(span))
@@ -226,7 +217,7 @@ fn check_shape(action: Action, span: Span, closure: &Closure, rule: &Rule, scope
         Action::Cat => ("cat", false, 1),
         Action::Sum => ("sum", false, 1),
         Action::Calc(_) => ("calc", false, 1),
-        Action::Load(_) => ("load", false, 1),
+        Action::Load { in_place, .. } => (if in_place { "link" } else { "load" }, false, 1),
         Action::Save(_) => ("save", true, 0),
     };
     if rule.results.len() != results {
@@ -243,7 +234,7 @@ fn check_shape(action: Action, span: Span, closure: &Closure, rule: &Rule, scope
         );
     } else if rule.results.iter().any(|result| result.template.is_many()) {
         let help = match action {
-            Action::Load(_) => {
+            Action::Load { .. } => {
                 "a variable gives one block for each file, as in `Text.f : home.'load books/$f.txt'`"
             }
             _ => "a variable gives one closure for each block, as in `B.i = A.i`",

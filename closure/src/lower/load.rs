@@ -12,7 +12,7 @@ use crate::walk::{Walked, walk};
 use crate::{Binder, Binding, Code, EvalError, Expr, Host, Rule, Text, Values, Variable};
 
 pub struct Loads<'h> {
-    disk: Disk<'h>,
+    pub disk: Disk<'h>,
     paths: BTreeSet<String>,
 }
 
@@ -121,7 +121,7 @@ impl<'h> Loads<'h> {
         let filled = binding.iter().zip(stand_ins(rule));
         let shown: Binding = filled.map(|(value, stand_in)| value.clone().or(stand_in)).collect();
         let shown = path.render(&shown).unwrap_or_default();
-        let with = with_binding(rule, binding);
+        let with = with_binding(rule, binding) + &places.in_sheets(binding);
         let message = match path.render(binding) {
             Some(_) => format!("there is no file or folder `{shown}`{with}"),
             None => format!("no file or folder matches `{shown}`{with}"),

@@ -16,6 +16,7 @@ mod path_match;
 mod relay;
 mod rule;
 mod scope;
+mod sheets;
 mod unlink;
 mod unlinked;
 

@@ -7,13 +7,13 @@ use crate::budget::weight_of_value;
 use crate::diagnostic::{Problem, count};
 use crate::limits::{DIMENSIONS_MAX, TIME_MAX};
 use crate::source::Span;
-use crate::syntax::{List, Term, Word};
-use crate::{Expr, Op, Options, Piece, Text, Value};
+use crate::syntax::{Closure, List, Term, Word};
+use crate::{Expr, Op, Options, Piece, Rule, Text, Value};
 
-const KEYS: [&str; 12] = [
-    "retries", "time", "cores", "memory", "gpus", "on", "keep", "partial", "label", "flags", "size", "global",
+const KEYS: [&str; 15] = [
+    "retries", "tolerate", "time", "cores", "memory", "gpus", "on", "via", "keep", "partial", "fanin",
+    "label", "flags", "size", "global",
 ];
-const UNSUPPORTED_KEYS: [&str; 3] = ["tolerate", "via", "fanin"];
 /// No process starts in less, so a smaller number has probably lost its unit.
 const MEMORY_LEAST: i64 = 1 << 20;
 
@@ -32,7 +32,11 @@ pub fn lower<'s>(written: &[(Word<'s>, Option<List<'s>>)], scope: &mut Scope<'_,
         }
         match key.text {
             "label" => options.label = label(*key, list.as_ref(), scope),
-            "flags" => options.flags = flags(*key, list.as_ref(), scope),
+            "flags" => options.flags = words(*key, list.as_ref(), scope),
+            "via" => {
+                let command = words(*key, list.as_ref(), scope).unwrap_or_default();
+                options.via = shell_words::split(&command).unwrap_or_default();
+            }
             "size" => options.size = extents(*key, list.as_ref(), scope),
             "global" => options.global = extents(*key, list.as_ref(), scope),
             _ => {
@@ -54,6 +58,22 @@ pub fn lower<'s>(written: &[(Word<'s>, Option<List<'s>>)], scope: &mut Scope<'_,
         }
     }
     options
+}
+
+/// Checks the keys that need something of the rule's names or code.
+pub fn check(closure: &Closure, rule: &Rule, scope: &mut Scope) {
+    let given =
+        |name: &str| closure.options.iter().find(|(key, _)| key.text == name).map(|(key, _)| key.span);
+    if let Some(span) = given("via").filter(|_| rule.code.executor().is_none()) {
+        let problem = Problem::new(span, "`via` has no effect on this code");
+        scope.report.warn(problem.help("`system` and `home` code starts no process"));
+    }
+    if let Some(span) = given("fanin")
+        && let Err(needs) = rule.fits_fanin()
+    {
+        let help = "its code combines some entries into one that it can take again, as in `All = Part.* : …`";
+        scope.report.error(Problem::new(span, format!("`fanin` needs {needs}")).help(help));
+    }
 }
 
 /// The items with spaces between. A string may hold variables and params, as a path does.
@@ -93,42 +113,51 @@ fn label<'s>(key: Word, list: Option<&List<'s>>, scope: &mut Scope<'_, 's>) -> O
     Some(label)
 }
 
-/// The items with spaces between. In a string, `$N` stands for a param `N` if there is one.
-fn flags<'s>(key: Word, list: Option<&List<'s>>, scope: &mut Scope<'_, 's>) -> Option<String> {
-    const HELP: &str = "write `with flags = '-O3 -DN=$N'`, where `N` is a param";
+/// The items of `flags` or `via`, with spaces between. In a string, `$N` stands for a param `N` if there is one.
+fn words<'s>(key: Word, list: Option<&List<'s>>, scope: &mut Scope<'_, 's>) -> Option<String> {
+    let (example, why_no_variable, these_have) = match key.text {
+        "flags" => (
+            "write `with flags = '-O3 -DN=$N'`, where `N` is a param",
+            "code is compiled once for all closures, and reads its variables as it runs",
+            "these flags have",
+        ),
+        _ => (
+            "write `with via = 'apptainer exec $IMAGE'`, where `IMAGE` is a param",
+            "all closures of a rule start through one command; use a param, or a rule for each command",
+            "these words have",
+        ),
+    };
     let Some(list) = list else {
-        scope.report.error(Problem::new(key.span, "`flags` takes a text").help(HELP));
+        scope.report.error(Problem::new(key.span, format!("`{}` takes a text", key.text)).help(example));
         return None;
     };
     let values = scope.constants(list)?;
     let written = values.iter().map(Value::to_string).collect::<Vec<_>>().join(" ");
     let word = Word { text: &written, span: Span::new(0, written.len()) };
-    let (mut flags, mut copied) = (String::new(), 0);
+    let (mut filled, mut copied) = (String::new(), 0);
     for name in
         parts(word).filter_map(|part| if let Ok(Part::Identifier(name)) = part { Some(name) } else { None })
     {
         if scope.variable(name.text).is_some() {
             let problem =
-                Problem::new(list.span, format!("`flags` cannot hold the variable `{}`", name.text));
-            scope.report.error(
-                problem.help("code is compiled once for all closures, and reads its variables as it runs"),
-            );
+                Problem::new(list.span, format!("`{}` cannot hold the variable `{}`", key.text, name.text));
+            scope.report.error(problem.help(why_no_variable));
         } else if let Some(values) = scope.param(name.text) {
             let value = values.iter().map(Value::to_string).collect::<Vec<_>>().join(",");
             if !scope.budget.spend(values.len() + value.len() / 16) {
                 return None;
             }
-            flags.extend([&written[copied..name.span.start()], &value]);
+            filled.extend([&written[copied..name.span.start()], &value]);
             copied = name.span.end();
         }
     }
-    flags.push_str(&written[copied..]);
-    if flags.contains('\0') || shell_words::split(&flags).is_err() {
+    filled.push_str(&written[copied..]);
+    if filled.contains('\0') || shell_words::split(&filled).is_err() {
         let problem =
-            Problem::new(list.span, "these flags have a quote that is not closed, or a NUL character");
+            Problem::new(list.span, format!("{these_have} a quote that is not closed, or a NUL character"));
         scope.report.error(problem.help("they are split into words as a shell would"));
     }
-    Some(flags)
+    Some(filled)
 }
 
 /// The items of `size` or `global`.
@@ -148,11 +177,8 @@ fn extents<'s>(key: Word, list: Option<&List<'s>>, scope: &mut Scope<'_, 's>) ->
 }
 
 fn unknown(key: Word) -> Problem {
-    if UNSUPPORTED_KEYS.contains(&key.text) {
-        return Problem::unsupported(key.span, &format!("`with {}`", key.text));
-    }
     Problem::new(key.span, format!("`with` has no key `{}`", key.text))
-        .suggest(key.text, KEYS.into_iter().chain(UNSUPPORTED_KEYS))
+        .suggest(key.text, KEYS)
         .help(format!("the keys are `{}`", KEYS.join("`, `")))
 }
 
@@ -168,6 +194,15 @@ fn set(options: &mut Options, key: &str, values: Option<&[Value]>, span: Span) -
     match key {
         "keep" => options.keep = flag()?,
         "partial" => options.partial = flag()?,
+        "tolerate" => options.tolerate = flag()?,
+        "fanin" => {
+            let fanin = if let Some([value]) = values { count_of(value) } else { None };
+            options.fanin = Some(
+                fanin
+                    .filter(|&fanin| fanin >= 2)
+                    .ok_or_else(|| needs("a number from 2 to 4294967295", "fanin = 8"))?,
+            );
+        }
         "retries" => {
             // One less than the most, so that the number of tries fits too.
             let retries = match values {

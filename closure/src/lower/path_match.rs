@@ -19,6 +19,8 @@ pub struct Disk<'h> {
     host: &'h mut dyn Host,
     /// Sorted.
     listings: FxHashMap<String, Rc<[Entry]>>,
+    /// Each is read once, so that all rules see the same rows, also from a pipe.
+    sheets: FxHashMap<String, Rc<[u8]>>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -30,7 +32,15 @@ struct Entry {
 
 impl<'h> Disk<'h> {
     pub fn new(host: &'h mut dyn Host) -> Self {
-        Self { host, listings: FxHashMap::default() }
+        Self { host, listings: FxHashMap::default(), sheets: FxHashMap::default() }
+    }
+
+    pub fn sheet(&mut self, path: &str) -> io::Result<Rc<[u8]>> {
+        if let Some(bytes) = self.sheets.get(path) {
+            return Ok(bytes.clone());
+        }
+        let bytes = self.host.read_sheet(path)?;
+        Ok(self.sheets.entry(path.to_owned()).or_insert(bytes.into()).clone())
     }
 
     /// Each path that matches, with `start` extended by the variables that it binds.

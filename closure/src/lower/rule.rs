@@ -1,9 +1,9 @@
 //! One closure, lowered to a rule.
 
-use super::code;
+use super::code::{self, Action};
 use super::families::{Families, Usage};
 use super::scope::{Position, Scope};
-use super::{Lowering, Origin, binders, call, options};
+use super::{Lowering, Origin, binders, call, options, sheets};
 use crate::budget::size_of_clauses;
 use crate::diagnostic::{Problem, count, excerpt};
 use crate::places::Places;
@@ -74,13 +74,21 @@ impl<'s> Lowering<'_, 's> {
             places.unlink = unlink;
             scope.sound &= outer_places.sound;
         }
-        binders::lower(closure, &mut rule, &mut places, scope);
+        binders::lower(closure, &mut rule, &mut places, &mut self.loads.disk, scope);
         let filters = closure.filters.iter().map(|filter| scope.number(filter));
         rule.filter = filters
             .fold(outer.and_then(|(rule, _)| rule.filter.clone()), |all, next| Some(Expr::both(all, next)));
         if let (Some((_, outer_places)), []) = (outer, &closure.filters[..]) {
             places.filter = outer_places.filter;
         }
+
+        if scope.sound
+            && let Err(problem) = sheets::check_repeats(closure, &rule, &places)
+        {
+            scope.error(problem);
+        }
+        check_stars(closure, &rule, scope);
+        rule.options.in_place = matches!(actions.first(), Some((Action::Load { in_place: true, .. }, _)));
 
         let work = 1 + places.inputs.len() / 16;
         let actions = actions.into_iter().take_while(|_| globals.budget.spend(work));
@@ -92,6 +100,7 @@ impl<'s> Lowering<'_, 's> {
             rule.equivalents = codes.filter(|_| first.executor().is_some()).collect();
             (rule.code, places.code) = (first, spans[0]);
             call::check_options(closure, &rule, &spans, scope);
+            options::check(closure, &rule, scope);
         }
         rule.params = code::environment(&rule, globals);
 
@@ -206,15 +215,38 @@ fn locals<'s>(
     }
     let literal = |text: &str| Text(vec![Piece::Literal(text.to_owned())]);
     let local = |(position, name): (usize, &syntax::Name)| match written.get(position) {
-        Some(word) if word.is_quoted() => {
-            if word.text.contains('*') {
-                let problem = Problem::unsupported(word.span, "`*` in a local name");
-                scope.error(problem.help("a gather is a folder under its local name"));
-            }
-            (scope.text(*word), word.span)
-        }
+        Some(word) if word.is_quoted() => (scope.text(*word), word.span),
         Some(word) => (literal(word.text), word.span),
         None => (literal(name.family.text), name.span),
     };
     names.iter().enumerate().map(local).unzip()
+}
+
+/// A `*` stands only in a gather's local name, and only where the program spells it.
+fn check_stars(closure: &Closure, rule: &Rule, scope: &mut Scope) {
+    for word in closure.result_locals.iter().filter(|word| word.text.contains('*')) {
+        let problem = Problem::new(word.span, "the local name of a result cannot hold a `*`");
+        scope.error(problem.help("a scatter's local name is a folder, and each entry left in it is a block"));
+    }
+    for (position, (word, local)) in closure.input_locals.iter().zip(&rule.input_locals).enumerate() {
+        let mut inputs = rule.alternatives.iter().filter_map(|group| group.get(position));
+        let spelt = word.text.matches('*').count();
+        let stars =
+            |piece: &Piece| if let Piece::Literal(text) = piece { text.matches('*').count() } else { 0 };
+        if spelt > 0 && !inputs.all(Template::is_many) {
+            let problem = Problem::new(word.span, "this local name has a `*`, but its input is no gather");
+            scope.error(
+                problem.help(
+                    "a `*` stands for each entry's name; for one block use a variable, as in `'$s.bam'`",
+                ),
+            );
+        } else if local.0.iter().map(stars).sum::<usize>() > spelt
+            && rule.alternatives.iter().filter_map(|group| group.get(position)).any(Template::is_many)
+        {
+            let problem = Problem::new(word.span, "a param puts a `*` into the local name of this gather");
+            scope.error(
+                problem.help("write the `*` here, as in `'$DIR/*.bam'`, and leave it out of the param"),
+            );
+        }
+    }
 }

@@ -311,7 +311,7 @@ impl<'s> Parser<'s, '_> {
         }
         let mut list = self.list()?;
         let over = if sheet {
-            Over::Sheet
+            Over::Sheet(list)
         } else if list.items.len() == 1 && self.eat(Kind::DotDot) {
             if self.peek().kind == Kind::Equals {
                 return Err(self

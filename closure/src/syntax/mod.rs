@@ -153,7 +153,8 @@ pub struct Binder<'s> {
 pub enum Over<'s> {
     Range(Expr<'s>, Expr<'s>),
     List(List<'s>),
-    Sheet,
+    /// With its path.
+    Sheet(List<'s>),
 }
 
 /// One expression, or several with commas between.

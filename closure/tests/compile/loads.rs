@@ -163,6 +163,10 @@ impl Host for AwkwardDisk {
         Err(io::ErrorKind::PermissionDenied.into())
     }
 
+    fn read_sheet(&mut self, _: &str) -> io::Result<Vec<u8>> {
+        Err(io::ErrorKind::PermissionDenied.into())
+    }
+
     fn read_code(&mut self, _: &str, _: &mut dyn FnMut(&[u8])) -> io::Result<()> {
         Err(io::ErrorKind::PermissionDenied.into())
     }

@@ -8,7 +8,7 @@ use ride_closure::{Card, Plan, Search, Values};
 use ride_overlay::{NodeId, View};
 use serde::{Deserialize, Serialize};
 
-use crate::{Block, Fault};
+use crate::{Block, Explanation, Fault};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct JobId(pub u64);
@@ -45,7 +45,7 @@ pub enum Request {
     Clean { jobs: Vec<JobId>, all: bool },
     /// Gets [`Reply::Block`] if the block is kept, saved or still held for a reader.
     Get { job: JobId, name: TypedName },
-    /// Gets [`Reply::Why`].
+    /// Gets [`Reply::Why`]. A name with [`Card::UNKNOWN`] among its segments is a pattern.
     Why { job: JobId, name: TypedName },
     /// Gets [`Reply::Found`], which covers all that had finished when it was asked.
     Find(Find),
@@ -224,7 +224,7 @@ pub struct JobStatus {
     pub rules: Vec<RuleStatus>,
     /// How many closures each node of the job ran.
     pub nodes: Vec<(NodeId, u64)>,
-    /// The first few; `closures.failed` counts all. Within a generation the list only grows.
+    /// A few of each rule and cause; [`RuleStatus::causes`] counts all. Within a generation the list only grows.
     pub failures: Vec<Failure>,
     /// The first few; `closures.stuck` counts all.
     pub stuck: Vec<Stuck>,
@@ -266,6 +266,9 @@ pub struct Counts {
     /// Closures whose last try failed, or whose claim was refused.
     pub failed: u64,
     pub skipped: u64,
+    /// Those of the skipped closures whose last try failed, `with tolerate`.
+    #[serde(default)]
+    pub tolerated: u64,
     pub stuck: u64,
     pub running: u64,
     /// Closures that have all their inputs and have not started, unexpanded ranges aside.
@@ -282,6 +285,20 @@ pub struct RuleStatus {
     /// How many closures it has, once that is known.
     pub total: Option<u64>,
     pub complete: bool,
+    /// Its failures, tolerated or not.
+    #[serde(default)]
+    pub causes: Vec<Toll>,
+}
+
+/// How many closures of a rule failed for one cause.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Toll {
+    /// `None` stands for all causes past the rule's first few.
+    pub cause: Option<String>,
+    pub tolerated: bool,
+    pub count: u64,
+    /// The results of one of them.
+    pub example: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -294,6 +311,12 @@ pub struct Failure {
     /// How many tries started: none for a clash or a fault in a name.
     pub tries: u32,
     pub fault: Fault,
+    /// The same for all the failures of one rule.
+    #[serde(default)]
+    pub rule: usize,
+    /// Whether it was `with tolerate`, and only skipped its results.
+    #[serde(default)]
+    pub tolerated: bool,
 }
 
 /// A closure that `--resume` would run.
@@ -313,43 +336,4 @@ pub struct Stuck {
     pub has: Vec<String>,
     /// Some of the inputs that never did.
     pub waits_for: Vec<String>,
-}
-
-/// How a block was made, or what it waits for.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Explanation {
-    pub name: String,
-    pub state: BlockState,
-    /// The line and binding of its closure, or of each rule that could make it.
-    pub closures: Vec<String>,
-    pub node: Option<String>,
-    /// Some of the inputs that its closure has or had.
-    pub inputs: Vec<String>,
-    /// Some of the inputs that its closure lacks, or if it is ready the kind of node.
-    pub waits_for: Vec<String>,
-    pub size: Option<u64>,
-    /// How long its code ran, or has run.
-    pub elapsed: Option<Duration>,
-    pub fault: Option<Fault>,
-    /// Some of what keeps the block from being freed, each as a phrase: `main.ride:4 with i = 2, which is running`.
-    pub held_by: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum BlockState {
-    /// No rule has a result of that name.
-    Unknown,
-    /// No site can tell: the job has too many closures to remember, or one of its nodes is gone.
-    Forgotten,
-    /// Its closure lacks inputs. If the job has ended, they never came.
-    Waiting,
-    /// Its closure waits for a slot.
-    Ready,
-    Running,
-    /// Its closure is a scatter that left no entry of this name.
-    Unwritten,
-    Skipped,
-    Failed,
-    Made,
 }

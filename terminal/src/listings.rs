@@ -198,7 +198,7 @@ fn rule_row(rule: &RuleStatus) -> [String; 11] {
 }
 
 fn explanation_json(explanation: &Explanation) -> Value {
-    let Explanation { name, state, closures, node, inputs, waits_for, size, elapsed, fault, held_by } =
+    let Explanation { name, state, closures, node, inputs, waits_for, size, elapsed, fault, held_by, .. } =
         explanation;
     json!({
         "name": name, "state": state, "closures": closures, "node": node, "inputs": inputs,
@@ -208,7 +208,7 @@ fn explanation_json(explanation: &Explanation) -> Value {
 }
 
 pub fn explanation_text(explanation: &Explanation, job_ended: bool) -> String {
-    let Explanation { name, state, closures, node, inputs, waits_for, size, elapsed, fault, held_by } =
+    let Explanation { name, state, closures, node, inputs, waits_for, size, elapsed, fault, held_by, .. } =
         explanation;
     let verdict = match state {
         BlockState::Unknown => "is no result of any rule",

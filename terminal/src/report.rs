@@ -89,7 +89,8 @@ pub fn headline(status: &JobStatus) -> String {
 
 /// Each count that is not zero, but for `ran`: `2 running`, `1 failed`.
 pub fn other_counts(counts: &Counts) -> Vec<String> {
-    let &Counts { ran: _, reused, foreseen, failed, skipped, stuck, running, ready, waiting } = counts;
+    let &Counts { ran: _, reused, foreseen, failed, skipped, tolerated, stuck, running, ready, waiting } =
+        counts;
     let labelled = [
         (reused, "reused"),
         (foreseen, "would run"),
@@ -98,7 +99,8 @@ pub fn other_counts(counts: &Counts) -> Vec<String> {
         (running, "running"),
         (ready, "ready"),
         (waiting, "waiting"),
-        (skipped, "skipped"),
+        (tolerated, "failed and tolerated"),
+        (skipped.saturating_sub(tolerated), "skipped"),
     ];
     labelled.iter().filter(|(count, _)| *count > 0).map(|(count, label)| format!("{count} {label}")).collect()
 }
@@ -198,6 +200,8 @@ mod tests {
             closure: "main.ride:1 with i = 2".to_owned(),
             node: "00000000002a (lab)".to_owned(),
             tries: 3,
+            rule: 0,
+            tolerated: false,
             fault: Fault {
                 cause: "exit status 7".to_owned(),
                 output: "10%\r90%\r\n\x1b[31mmelted\x1b[0m\n".to_owned(),

@@ -15,6 +15,7 @@ use super::archive::Why;
 use super::work::{Action, Closure, WHOLE, Weight, Work};
 use super::{Env, Job};
 use crate::block::Custody;
+use crate::memory::Stage;
 use crate::message::JobMessage;
 use crate::{Block, BlockId, Input, Made, PlantedBug, Stored};
 
@@ -195,8 +196,12 @@ impl Job {
         for stored in made.iter().flatten().flat_map(Made::blocks).filter_map(Block::stored) {
             self.holdings.hold_one_read(stored);
         }
+        let is_made = made.is_some();
         env.route(self.id, site, JobMessage::Remade(number, made));
         self.retire_work(env, closure.rule, closure.tie.as_deref(), &closure.action);
+        if is_made && self.memory.resumes {
+            self.memory.note(closure.into_fate(&self.wiring, Stage::Remade));
+        }
     }
 
     pub(super) fn take_remade(&mut self, env: &mut Env<'_>, number: u64, made: Option<Vec<Made>>) {

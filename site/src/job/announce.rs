@@ -69,7 +69,7 @@ impl Job {
         }
         if let (Source::Loop(rule), true) = (notice.source, is_last) {
             let stage = Stage::Carried(Box::new((name.clone(), block.as_ref().map(Block::size))));
-            self.memory.note(Fate { rule, binding: <_>::default(), stage, plan: None });
+            self.memory.note(Fate::new(rule, <_>::default(), stage));
         }
         self.spread(env, (&name, &name), &block, notice, &mut readers);
         if is_last {

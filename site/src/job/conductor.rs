@@ -15,9 +15,10 @@ use ride_index::{Cause, Census, Holes, Port, Wiring, judge};
 use ride_overlay::NodeId;
 use serde::{Deserialize, Serialize};
 
+use super::failures;
 use super::idle::{Order, Survey, open_inputs};
 use super::tally::{Counters, FAILURES_SHOWN_MAX, FORESEEN_SHOWN_MAX, News, Report, stuck};
-use crate::{Failure, Foreseen, Stuck};
+use crate::{Failure, Foreseen, Stuck, Toll};
 
 const SETTLING_WAVES_MAX: u64 = 64;
 
@@ -27,6 +28,8 @@ pub(super) struct Conductor {
     pub totals: Vec<Counters>,
     pub ran: BTreeMap<NodeId, u64>,
     pub failures: Vec<Failure>,
+    #[serde(default)]
+    pub tolls: Vec<(RuleId, Toll)>,
     pub stuck: Vec<Stuck>,
     pub foreseen: Vec<Foreseen>,
     /// How many closures have succeeded, failed or been skipped.
@@ -124,6 +127,7 @@ impl Conductor {
             totals: vec![Counters::default(); rules.len() + 1],
             ran: BTreeMap::new(),
             failures: Vec::new(),
+            tolls: Vec::new(),
             stuck: Vec::new(),
             foreseen: Vec::new(),
             ended: 0,
@@ -154,6 +158,10 @@ impl Conductor {
 
     pub fn is_finished(&self) -> bool {
         self.incomplete == 0 && self.scopes() == 0 && self.is_idle() && !self.may_grow
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failures.iter().any(|failure| !failure.tolerated)
     }
 
     pub fn is_complete(&self, wiring: &Wiring, row: RuleId) -> bool {
@@ -236,8 +244,8 @@ impl Conductor {
         self.stuck.extend(report.stuck);
         self.stuck.truncate(FAILURES_SHOWN_MAX);
         report.ran.into_iter().for_each(|(node, ran)| *self.ran.entry(node).or_default() += ran);
-        self.failures.extend(report.failures);
-        self.failures.truncate(FAILURES_SHOWN_MAX);
+        failures::list(&mut self.failures, report.failures);
+        failures::count(&mut self.tolls, report.tolls);
         self.foreseen.extend(report.foreseen);
         self.foreseen.truncate(FORESEEN_SHOWN_MAX);
         report.holes.into_iter().for_each(|hole| _ = self.holes.add(hole));

@@ -89,11 +89,12 @@ impl Job {
             self.tally.succeed(row, credit.recalled);
         }
         let (alternative, by) = (closure.action.alternative(), credit.recalled.map(|(node, _)| node));
+        let reused = credit.recalled.is_some_and(|(_, reused)| reused);
         self.close(
             env,
             closure,
             (fruits, marks),
-            Stage::Made { alternative, elapsed: credit.elapsed, by, results },
+            Stage::Made { alternative, elapsed: credit.elapsed, by, reused, results },
         );
     }
 
@@ -141,7 +142,7 @@ impl Job {
                 Written::Nothing
             }
         };
-        self.memory.note(Fate { rule: row, binding, stage: Stage::Inherited(position, written), plan: None });
+        self.memory.note(Fate::new(row, binding, Stage::Inherited(position, written)));
     }
 
     pub(super) fn skip(&mut self, env: &mut Env<'_>, closure: Closure) {
@@ -174,15 +175,21 @@ impl Job {
         if closure.remake.is_some() {
             return self.end_remake(env, closure, None);
         }
-        let (Form { plan, id, .. }, node) = (closure.form(&self.wiring), &self.memory.node);
-        self.tally.fail(closure.rule, || Failure {
+        self.report_failure(&closure, &fault, false);
+        self.lose(env, closure, cause, Stage::Failed(Box::new(fault)));
+    }
+
+    fn report_failure(&mut self, closure: &Closure, fault: &Fault, tolerated: bool) {
+        let Form { plan, id, .. } = closure.form(&self.wiring);
+        self.tally.fail(Failure {
             results: plan.show_results(id, &closure.binding),
             closure: plan.show_closure(id, &closure.binding),
-            node: node.clone(),
+            node: self.memory.node.clone(),
             tries: closure.tries,
             fault: fault.clone(),
+            rule: closure.rule,
+            tolerated,
         });
-        self.lose(env, closure, cause, Stage::Failed(Box::new(fault)));
     }
 
     /// Repeats a failure that an earlier generation had at a node.
@@ -250,7 +257,7 @@ impl Job {
     fn close(&mut self, env: &mut Env<'_>, closure: Closure, results: (Fruits, Marks), stage: Stage) {
         self.tell_host(env, &closure, results);
         self.retire_work(env, closure.rule, closure.tie.as_deref(), &closure.action);
-        self.memory.note(closure.into_fate(stage));
+        self.memory.note(closure.into_fate(&self.wiring, stage));
     }
 
     fn tell_host(&mut self, env: &mut Env<'_>, closure: &Closure, results: (Fruits, Marks)) {

@@ -125,7 +125,7 @@ impl Conductor {
     }
 
     fn outlook(&self) -> Outlook {
-        Outlook { holes: self.holes.clone(), has_failed: !self.failures.is_empty() }
+        Outlook { holes: self.holes.clone(), has_failed: self.has_failed() }
     }
 
     /// For each rule, whether it is of the job's own level and has closures yet to end.
@@ -247,7 +247,7 @@ impl Conductor {
     }
 
     fn bar_after_failure(&mut self, input: &Template) {
-        if let Some(pattern) = input.pattern(&[]).ok().filter(|_| !self.failures.is_empty()) {
+        if let Some(pattern) = input.pattern(&[]).ok().filter(|_| self.has_failed()) {
             self.holes.add(Hole { pattern, cause: Cause::Broken });
         }
     }

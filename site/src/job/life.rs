@@ -61,8 +61,7 @@ impl Job {
         let plan = admission.plan.clone();
         let span = tracing::info_span!("job", id = %id.job, generation = id.generation);
         tracing::info!(parent: &span, file = plan.file, "admitted");
-        let mut memory = Memory::new(plan.clone(), env.core.config.me.to_string(), &roster);
-        memory.forgot = admission.base.is_some();
+        let memory = Memory::new(&admission, env.core.config.me.to_string(), &roster);
         let (wiring, signatures, running, dispatch, began, slot_time) = match before {
             Some(job) => (job.wiring, job.signatures, job.running, job.dispatch, job.began, job.slot_time),
             None => (

@@ -26,6 +26,7 @@ mod demand;
 mod dispatch;
 mod echo;
 mod ending;
+mod failures;
 mod holders;
 mod holdings;
 mod home;

@@ -197,7 +197,8 @@ impl Job {
                     alternative: closure.action.alternative(),
                     inputs,
                     code_files: self.code_files(closure).clone(),
-                    keep_folder: try_number >= options.retries && self.tally.failed < FOLDERS_KEPT_MAX,
+                    keep_folder: try_number >= options.retries
+                        && self.tally.failures(options.tolerate) < FOLDERS_KEPT_MAX,
                 })
             }
         }

@@ -1,16 +1,16 @@
 //! Telling of a job that is under way: its status, its blocks, and what its closures are doing.
 
-use ride_closure::{Binding, Code, Name, RuleId};
+use ride_closure::{Binding, Code, Name, RuleId, Step};
 use ride_index::Level;
 use ride_overlay::{Time, View};
 
 use super::Job;
 use super::lease::Item;
 use super::origin::Origin;
-use super::work::{Closure, Work};
+use super::work::{Action, Closure, Work};
 use crate::block::Custody;
 use crate::desk::Answer;
-use crate::memory::{Fate, NAMES_SHOWN_MAX, Stage, show_wait};
+use crate::memory::{Fate, NAMES_SHOWN_MAX, Stage, holds_up, show_wait};
 use crate::{BlockState, Counts, JobState, JobStatus, RULES_SHOWN_MAX, Reply, RuleStatus, TypedName};
 
 /// How many waiting closures of a complete rule each site remembers for `why`.
@@ -42,6 +42,7 @@ impl Job {
                     rest.closures.add(row.closures);
                     rest.total = rest.total.zip(row.total).map(|(a, b)| a.saturating_add(b));
                     rest.complete &= row.complete;
+                    rest.causes.extend(row.causes);
                 }
             }
         }
@@ -82,6 +83,7 @@ impl Job {
             foreseen: count(totals.foreseen),
             failed: count(totals.failed),
             skipped: count(totals.skipped),
+            tolerated: count(totals.tolerated),
             stuck: count(totals.stuck),
             running: count(totals.running),
             ready: count(totals.ready),
@@ -94,7 +96,8 @@ impl Job {
             rule.and_then(|rule| self.wiring.queries[id].closure_count(rule)).or(complete.then_some(ended));
         let (line, title) =
             rule.map_or((0, "published closures".to_owned()), |rule| (rule.line, rule.title.clone()));
-        RuleStatus { line, title, closures, total, complete }
+        let causes = conductor.tolls.iter().filter(|(rule, _)| *rule == id).map(|(_, toll)| toll.clone());
+        RuleStatus { line, title, closures, total, complete, causes: causes.collect() }
     }
 
     fn outside_wait(&self, origin: &Origin, status: &JobStatus) -> Option<String> {
@@ -161,12 +164,7 @@ impl Job {
     /// Notes for `why` what still waits here, before the shard forgets it.
     pub(super) fn remember_waits(&mut self, rule: RuleId) {
         for wait in self.shard.waits(&self.wiring, rule, |_| true).take(WAITS_REMEMBERED_MAX) {
-            self.memory.note(Fate {
-                rule,
-                binding: wait.binding.clone(),
-                stage: Stage::Waiting(Box::new(wait)),
-                plan: None,
-            });
+            self.memory.note(Fate::new(rule, wait.binding.clone(), Stage::Waiting(Box::new(wait))));
         }
     }
 
@@ -185,31 +183,55 @@ impl Job {
             typed.position(form.plan, form.id, &closure.binding).is_some()
         };
         let unfinished = running.chain(queued).filter(|(closure, _)| makes(closure));
-        let mut fates = Vec::from_iter(unfinished.map(|(closure, stage)| closure.clone().into_fate(stage)));
+        let mut fates = Vec::from_iter(
+            unfinished.take(1).map(|(closure, stage)| closure.clone().into_fate(&self.wiring, stage)),
+        );
+        if fates.is_empty() {
+            fates.extend(self.in_a_range(typed));
+        }
         for (rule, _) in names.iter().flat_map(|name| self.memory.makers(name)) {
             let makes = |binding: &Binding| typed.position(&self.wiring.plan, rule, binding).is_some();
-            fates.extend(self.shard.waits(&self.wiring, rule, makes).next().map(|wait| Fate {
-                rule,
-                binding: wait.binding.clone(),
-                stage: Stage::Waiting(Box::new(wait)),
-                plan: None,
-            }));
+            let mut waits = self.shard.waits(&self.wiring, rule, makes).take(WAITS_REMEMBERED_MAX);
+            let wait =
+                waits.find(|wait| !typed.is_pattern() || holds_up(&self.wiring.plan.rules[rule], wait));
+            fates.extend(
+                wait.map(|wait| Fate::new(rule, wait.binding.clone(), Stage::Waiting(Box::new(wait)))),
+            );
         }
         let mut steps = 0..WAITS_SEARCHED_MAX;
         self.waiting_in_scopes(|wiring, shard, rule, binding| {
             if typed.position(&wiring.plan, rule, &binding).is_some() {
                 let shown = show_wait(&wiring.plan, rule, &shard.wait(wiring, rule, binding.clone()));
-                fates.push(Fate {
-                    rule,
-                    binding,
-                    stage: Stage::Stuck(Box::new(shown)),
-                    plan: Some(wiring.plan.clone()),
-                });
+                let fate = Fate::new(rule, binding, Stage::Stuck(Box::new(shown)));
+                fates.push(Fate { plan: Some(wiring.plan.clone()), ..fate });
                 return false;
             }
             steps.next().is_some()
         });
         fates
+    }
+
+    /// A closure that makes this name, among those of the queued ranges that are not yet expanded.
+    fn in_a_range(&self, typed: &TypedName) -> Option<Fate> {
+        let mut steps = 0..WAITS_SEARCHED_MAX;
+        self.queue.ready.values().flatten().find_map(|queued| {
+            let Work::Range(range) = &queued.work else { return None };
+            let (form, mut cursor) = (range.form(&self.wiring), range.cursor.clone());
+            let makes = |binding: &Binding| typed.position(form.plan, form.id, binding).is_some();
+            if !matches!(range.action, Action::Run { .. }) || !makes(cursor.start()) {
+                return None;
+            }
+            let binding = std::iter::from_fn(|| steps.next().and_then(|_| cursor.step(form.rule))).find_map(
+                |step| match step {
+                    Step::Binding(binding) if makes(&binding) && form.rule.keeps(&binding) != Ok(false) => {
+                        Some(binding)
+                    }
+                    _ => None,
+                },
+            )?;
+            let closure = Closure::new((range.rule, range.tie.clone()), binding, range.action.clone());
+            Some(closure.into_fate(&self.wiring, Stage::Ready))
+        })
     }
 }
 
@@ -221,6 +243,7 @@ impl Counts {
         sum(&mut self.foreseen, other.foreseen);
         sum(&mut self.failed, other.failed);
         sum(&mut self.skipped, other.skipped);
+        sum(&mut self.tolerated, other.tolerated);
         sum(&mut self.stuck, other.stuck);
         sum(&mut self.running, other.running);
         sum(&mut self.ready, other.ready);

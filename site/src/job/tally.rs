@@ -9,11 +9,12 @@ use ride_overlay::NodeId;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
+use super::failures;
 use super::idle::{Order, Survey};
 use crate::memory::show_wait;
-use crate::{Failure, Foreseen, Stuck};
+use crate::{Failure, Foreseen, Stuck, Toll};
 
-/// A job's status lists this many failures, and counts the rest.
+/// A job's status lists this many stuck closures, and counts the rest.
 pub(super) const FAILURES_SHOWN_MAX: usize = 20;
 pub(super) const FORESEEN_SHOWN_MAX: usize = 1000;
 
@@ -34,6 +35,8 @@ pub(crate) struct Report {
     pub counters: BTreeMap<RuleId, Counters>,
     pub ran: Vec<(NodeId, u64)>,
     pub failures: Vec<Failure>,
+    #[serde(default)]
+    pub tolls: Vec<(RuleId, Toll)>,
     pub foreseen: Vec<Foreseen>,
     pub holes: Vec<Hole>,
     pub census: BTreeMap<RuleId, Census>,
@@ -61,6 +64,8 @@ pub(crate) struct Counters {
     pub foreseen: i64,
     pub failed: i64,
     pub skipped: i64,
+    #[serde(default)]
+    pub tolerated: i64,
     pub stuck: i64,
     /// The part of its open work that only waits: loops, and results that were handed on.
     pub promised: i64,
@@ -73,6 +78,7 @@ pub(super) struct Tally {
     rules: Vec<RuleTally>,
     touched: Vec<RuleId>,
     failures: Vec<Failure>,
+    tolls: Vec<(RuleId, Toll)>,
     foreseen: Vec<Foreseen>,
     stuck: Vec<Stuck>,
     /// Of the closures that ran, those that did so in an earlier generation, by node.
@@ -80,8 +86,9 @@ pub(super) struct Tally {
     holes: Vec<Hole>,
     /// The holes without a binding that this site has reported.
     whole_holes: FxHashSet<(Pattern, Cause)>,
-    /// How many closures have failed here.
-    pub failed: usize,
+    /// How many closures have failed here, and apart from those how many were tolerated.
+    failed: usize,
+    tolerated: usize,
 }
 
 #[derive(Clone, Default)]
@@ -128,8 +135,8 @@ impl Report {
         self.stuck.truncate(FAILURES_SHOWN_MAX);
         self.ran.extend(other.ran);
         self.holes.extend(other.holes);
-        self.failures.extend(other.failures);
-        self.failures.truncate(FAILURES_SHOWN_MAX);
+        failures::list(&mut self.failures, other.failures);
+        failures::count(&mut self.tolls, other.tolls);
         self.foreseen.extend(other.foreseen);
         self.foreseen.truncate(FORESEEN_SHOWN_MAX);
     }
@@ -155,6 +162,7 @@ impl Counters {
         sum(&mut self.foreseen, other.foreseen);
         sum(&mut self.failed, other.failed);
         sum(&mut self.skipped, other.skipped);
+        sum(&mut self.tolerated, other.tolerated);
         sum(&mut self.stuck, other.stuck);
         sum(&mut self.promised, other.promised);
         sum(&mut self.scopes, other.scopes);
@@ -168,12 +176,14 @@ impl Tally {
             rules,
             touched: Vec::new(),
             failures: Vec::new(),
+            tolls: Vec::new(),
             foreseen: Vec::new(),
             stuck: Vec::new(),
             recalled: BTreeMap::new(),
             holes: Vec::new(),
             whole_holes: FxHashSet::default(),
             failed: 0,
+            tolerated: 0,
         }
     }
 
@@ -204,10 +214,20 @@ impl Tally {
         self.foreseen.extend((self.foreseen.len() < FORESEEN_SHOWN_MAX).then(foreseen));
     }
 
-    pub fn fail(&mut self, rule: RuleId, failure: impl FnOnce() -> Failure) {
-        self.of(rule).failed += 1;
-        self.failed += 1;
-        self.failures.extend((self.failed <= FAILURES_SHOWN_MAX).then(failure));
+    /// The caller counts a tolerated one as skipped too.
+    pub fn fail(&mut self, failure: Failure) {
+        let Failure { rule, tolerated, .. } = failure;
+        let counters = self.of(rule);
+        *if tolerated { &mut counters.tolerated } else { &mut counters.failed } += 1;
+        *if tolerated { &mut self.tolerated } else { &mut self.failed } += 1;
+        let (cause, example) = (Some(failure.fault.cause.clone()), failure.results.clone());
+        failures::count(&mut self.tolls, [(rule, Toll { cause, tolerated, count: 1, example })]);
+        failures::list(&mut self.failures, [failure]);
+    }
+
+    /// How many of either kind there have been here.
+    pub fn failures(&self, tolerated: bool) -> usize {
+        if tolerated { self.tolerated } else { self.failed }
     }
 
     pub fn get_stuck(&mut self, rule: RuleId, count: u64, first: impl IntoIterator<Item = Stuck>) {
@@ -253,6 +273,7 @@ impl Tally {
     pub fn take(&mut self, me: NodeId, waiting: impl Fn(RuleId) -> u64) -> Report {
         let mut report = Report {
             failures: mem::take(&mut self.failures),
+            tolls: mem::take(&mut self.tolls),
             foreseen: mem::take(&mut self.foreseen),
             stuck: mem::take(&mut self.stuck),
             holes: mem::take(&mut self.holes),

@@ -187,7 +187,7 @@ impl Job {
             .take_difference()
             .into_iter()
             .for_each(|rule| env.propose(self.id, JobNews::Differed(rule)));
-        let failed = !conductor.failures.is_empty();
+        let failed = conductor.has_failed();
         if conductor.is_finished() {
             let sound = if conductor.stuck.is_empty() { JobState::Done } else { JobState::Stuck };
             self.conclude(env, if failed { JobState::Failed } else { sound }, None);

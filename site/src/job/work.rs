@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::echo::Place;
 use super::tie::{Form, Recipe, Setting, Tie};
 use crate::block::Custody;
-use crate::memory::{Fate, Stage};
+use crate::memory::{Fate, Given, Stage};
 use crate::{Block, Input, Lineage, Stored};
 
 /// A share in one read of a stored block. Its holder frees the block when all shares have come back, so a range
@@ -106,9 +106,10 @@ impl Closure {
         )
     }
 
-    pub fn into_fate(self, stage: Stage) -> Fate {
+    pub fn into_fate(self, wiring: &Wiring, stage: Stage) -> Fate {
+        let given = Given::of(self.form(wiring).rule, self.action.inputs());
         let plan = self.recipe().map(|recipe| recipe.plan.clone());
-        Fate { rule: if plan.is_some() { 0 } else { self.rule }, binding: self.binding, stage, plan }
+        Fate { rule: if plan.is_some() { 0 } else { self.rule }, binding: self.binding, stage, plan, given }
     }
 }
 

@@ -184,7 +184,9 @@ impl Turn<'_, '_> {
                 let plan = self.scope.unit.is_published().then(|| Arc::new(wiring.plan.extract(id).0));
                 let (binding, rule) = (wait.binding.clone(), if plan.is_some() { 0 } else { id });
                 let shown = show_wait(&wiring.plan, id, &wait);
-                self.job.memory.note(Fate { rule, binding, stage: Stage::Stuck(Box::new(shown)), plan });
+                self.job
+                    .memory
+                    .note(Fate { plan, ..Fate::new(rule, binding, Stage::Stuck(Box::new(shown))) });
             }
         }
         lost.into_iter().for_each(|(id, hole)| self.lose(within, id, hole));

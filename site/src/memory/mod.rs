@@ -1,21 +1,28 @@
 //! What one site remembers of a job's closures and results, and how it answers `get` and `why` from that.
 
+mod given;
+mod leads;
+
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ride_closure::{Binding, Family, Name, Pattern, Plan, Role, Rule, RuleId, Value};
+use ride_closure::{Binding, Card, Code, Family, Name, Pattern, Plan, Role, Rule, RuleId, Value};
 use ride_index::{Wait, bind};
 use ride_overlay::{NodeId, View};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::given::Given;
 use crate::desk::Answer;
-use crate::{Block, BlockState, Explanation, Fault, Reply, Save, TypedName};
+use crate::message::Admission;
+use crate::{Block, BlockState, Explanation, Fault, Provenance, Reply, Reuse, Save, TypedName};
 
 /// How many closures a site remembers: its latest successes and skips, and as many of the first that went wrong.
 const FATES_MAX: usize = 10_000;
 const ENTRIES_MAX: usize = 200_000;
+/// With this many entries of gathers in memory, each further gather keeps only its first few.
+const GATHERED_MAX: usize = 50_000;
 pub(crate) const NAMES_SHOWN_MAX: usize = 8;
 
 /// Once the job has ended, it is stored as the job's record.
@@ -39,6 +46,13 @@ pub(crate) struct Memory {
     pub forgot: bool,
     /// How many entries of scatters have been remembered.
     entries: usize,
+    #[serde(skip)]
+    gathered: usize,
+    #[serde(default)]
+    pub resumes: bool,
+    /// The digests of the plan's code files.
+    #[serde(default)]
+    code_files: Vec<u64>,
 }
 
 /// Where a closure stands, or how it ended.
@@ -50,6 +64,8 @@ pub(crate) struct Fate {
     /// The plan that has its rule, if that is not the job's.
     #[serde(default)]
     pub plan: Option<Arc<Plan>>,
+    #[serde(default)]
+    pub given: Box<[Given]>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -59,11 +75,17 @@ pub(crate) enum Stage {
     Running(Duration),
     Skipped,
     Failed(Box<Fault>),
+    /// It failed `with tolerate`, so its results are skipped.
+    Tolerated(Box<Fault>),
+    /// It was reused, and then ran again for a result whose bytes were gone.
+    Remade,
     /// `by` is the node that ran it, if it was recalled here.
     Made {
         alternative: usize,
         elapsed: Duration,
         by: Option<NodeId>,
+        #[serde(default)]
+        reused: bool,
         results: smallvec::SmallVec<[Written; 1]>,
     },
     /// It waits in a scope, with some of the names that it has and that it lacks.
@@ -87,11 +109,22 @@ pub(crate) enum Written {
     Lost,
 }
 
+impl Fate {
+    /// For a rule of the job's plan.
+    pub fn new(rule: RuleId, binding: Binding, stage: Stage) -> Self {
+        Self { rule, binding, stage, plan: None, given: Box::default() }
+    }
+
+    fn gathered(&self) -> usize {
+        self.given.iter().map(|given| given.entries.len()).sum()
+    }
+}
+
 impl Memory {
-    pub fn new(plan: Arc<Plan>, node: String, roster: &View) -> Self {
+    pub fn new(admission: &Admission, node: String, roster: &View) -> Self {
         let (kept, saves, skipped) = (Vec::new(), Vec::new(), Vec::new());
         Self {
-            plan,
+            plan: admission.plan.clone(),
             node,
             homes: roster.members().iter().map(|member| member.id).collect(),
             kept,
@@ -99,15 +132,24 @@ impl Memory {
             skipped,
             recent: VecDeque::new(),
             troubled: Vec::new(),
-            forgot: false,
+            forgot: admission.base.is_some(),
             entries: 0,
+            gathered: 0,
+            resumes: admission.reuse != Reuse::Nothing,
+            code_files: admission.code_files.iter().map(given::digest).collect(),
         }
     }
 
-    pub fn note(&mut self, fate: Fate) {
+    pub fn note(&mut self, mut fate: Fate) {
+        for given in fate.given.iter_mut().filter(|_| self.gathered >= GATHERED_MAX) {
+            given.entries.truncate(NAMES_SHOWN_MAX);
+            given.entries.shrink_to_fit();
+        }
+        self.gathered += fate.gathered();
         if !matches!(fate.stage, Stage::Waiting(_) | Stage::Stuck(_) | Stage::Failed(_)) {
             if self.recent.len() == FATES_MAX {
-                self.recent.pop_front();
+                let freed = self.recent.pop_front().map_or(0, |oldest| oldest.gathered());
+                self.gathered = self.gathered.saturating_sub(freed);
                 self.forgot = true;
             }
             self.recent.push_back(fate);
@@ -154,6 +196,9 @@ impl Memory {
     /// `live` has the unfinished closures that may make the name. While a loop that makes it `is_looping`, the rounds
     /// that are over say nothing of it. What absent nodes knew is gone.
     pub fn why(&self, typed: &TypedName, view: &View, live: Vec<Fate>, is_looping: bool) -> Answer {
+        if typed.is_pattern() {
+            return self.why_not_all(typed, &live);
+        }
         let gone = self.homes.iter().any(|&home| view.rank(home).is_none());
         let mut explanation = Explanation::new(typed, BlockState::Unknown);
         let names = self.names(typed);
@@ -167,7 +212,8 @@ impl Memory {
             Some((fate, result)) if !skipped || !matches!(fate.stage, Stage::Waiting(_)) => {
                 self.explain(&mut explanation, typed, fate, result);
                 match (&fate.stage, explanation.state) {
-                    (Stage::Carried(_), _) => 7 + BlockState::Made as u8,
+                    (Stage::Carried(_), _) => 8 + BlockState::Made as u8,
+                    (Stage::Remade, _) => 7 + BlockState::Made as u8,
                     (_, BlockState::Waiting) => 4,
                     (_, state) => 6 + state as u8,
                 }
@@ -175,13 +221,39 @@ impl Memory {
             _ => {
                 self.explain_from_plan(
                     &mut explanation,
-                    &names,
+                    typed,
                     skipped,
                     (self.forgot || gone) && !is_looping,
                 );
                 if skipped { 5 } else { 2 + u8::from(self.forgot) }
             }
         };
+        Answer { rank, reply: Reply::Why(explanation) }
+    }
+
+    /// Tells of a closure that keeps the blocks of a pattern from being all there.
+    fn why_not_all(&self, typed: &TypedName, live: &[Fate]) -> Answer {
+        let (mut explanation, names) = (Explanation::new(typed, BlockState::Unknown), self.names(typed));
+        let rank = |fate: &Fate| match &fate.stage {
+            Stage::Failed(_) => Some(8),
+            Stage::Running(_) => Some(7),
+            Stage::Ready => Some(6),
+            Stage::Waiting(wait) => holds_up(&self.plan.rules[fate.rule], wait).then_some(5),
+            Stage::Stuck(_) => Some(4),
+            _ => None,
+        };
+        let fates = live.iter().chain(&self.troubled);
+        let fates = fates.filter_map(|fate| Some((self.result_of(fate, typed, &names)?, rank(fate)?, fate)));
+        let Some((result, rank, fate)) = fates.min_by_key(|(_, rank, _)| u8::MAX - rank) else {
+            self.explain_from_plan(&mut explanation, typed, false, false);
+            if explanation.state == BlockState::Ready {
+                explanation.state = BlockState::Waiting;
+            }
+            return Answer { rank: 2, reply: Reply::Why(explanation) };
+        };
+        let plan = self.plan_of(fate);
+        explanation.name = plan.show_template(&plan.rules[fate.rule].results[result].template, &fate.binding);
+        self.explain(&mut explanation, typed, fate, result);
         Answer { rank, reply: Reply::Why(explanation) }
     }
 
@@ -200,7 +272,7 @@ impl Memory {
 
     /// The rules that could make a name, each with what the name tells of the binding.
     pub fn makers(&self, name: &Name) -> Vec<(RuleId, Binding)> {
-        let pattern = name.into();
+        let pattern = pattern(name.family, &name.segments);
         let binding = |rule: &Rule| {
             let results = rule.results.iter().filter(|result| result.template.family == name.family);
             let mut bindings = results.filter_map(|result| bind(rule, &result.template, &pattern));
@@ -223,6 +295,16 @@ impl Memory {
         explanation.closures = vec![plan.show_closure(fate.rule, &fate.binding)];
         explanation.node = Some(self.node.clone());
         explanation.inputs = show_inputs(plan, fate.rule, 0, &fate.binding);
+        explanation.leads = leads::of_fate(plan, fate);
+        self.describe_code(explanation, plan, fate.rule, &fate.binding);
+        explanation.reuse = explanation.reuse.and(match fate.stage {
+            Stage::Made { reused: true, .. } => Some(Provenance::Reused),
+            Stage::Made { .. } | Stage::Running(_) | Stage::Failed(_) | Stage::Tolerated(_) => {
+                Some(Provenance::Fresh)
+            }
+            Stage::Remade => Some(Provenance::Remade),
+            _ => None,
+        });
         explanation.state = match &fate.stage {
             Stage::Stuck(shown) => {
                 ((explanation.inputs, explanation.waits_for), explanation.node) = ((**shown).clone(), None);
@@ -244,11 +326,16 @@ impl Memory {
                 BlockState::Running
             }
             Stage::Skipped => BlockState::Skipped,
+            Stage::Remade => BlockState::Made,
+            Stage::Tolerated(fault) => {
+                explanation.fault = Some((**fault).clone());
+                BlockState::Skipped
+            }
             Stage::Failed(fault) => {
                 explanation.fault = Some((**fault).clone());
                 BlockState::Failed
             }
-            Stage::Made { alternative, elapsed, by, results } => {
+            Stage::Made { alternative, elapsed, by, results, .. } => {
                 explanation.node = by.map(|node| node.to_string()).or(explanation.node.take());
                 explanation.inputs = show_inputs(plan, fate.rule, *alternative, &fate.binding);
                 explanation.elapsed = Some(*elapsed);
@@ -257,8 +344,24 @@ impl Memory {
         };
     }
 
+    fn describe_code(&self, explanation: &mut Explanation, plan: &Plan, rule: RuleId, binding: &Binding) {
+        if let Code::Load(path) = &plan.rules[rule].code {
+            explanation.path = path.render(binding);
+        }
+        explanation.ingredients = self.ingredients(plan, rule, binding);
+        explanation.reuse =
+            (self.resumes && !explanation.ingredients.is_empty()).then_some(Provenance::Unknown);
+    }
+
     /// No closure here knows of the name, so only the rules can tell.
-    fn explain_from_plan(&self, explanation: &mut Explanation, names: &[Name], skipped: bool, forgot: bool) {
+    fn explain_from_plan(
+        &self,
+        explanation: &mut Explanation,
+        typed: &TypedName,
+        skipped: bool,
+        forgot: bool,
+    ) {
+        let names = self.names(typed);
         let makers = Vec::from_iter(names.iter().flat_map(|name| self.makers(name)));
         explanation.closures =
             makers.iter().map(|(rule, binding)| self.plan.show_closure(*rule, binding)).collect();
@@ -274,6 +377,20 @@ impl Memory {
             () if inputs.is_empty() => BlockState::Ready,
             () => BlockState::Waiting,
         };
+        let first = makers.iter().take(NAMES_SHOWN_MAX);
+        explanation.leads =
+            first.flat_map(|(rule, binding)| leads::of_rule(&self.plan, *rule, binding)).collect();
+        match (explanation.state, &makers[..]) {
+            (BlockState::Unknown, _) if is_open => {
+                explanation.remark =
+                    Some("its family is open, and no closure or terminal has added it".to_owned());
+            }
+            (BlockState::Unknown, _) => explanation.remark = self.near_miss(typed),
+            (BlockState::Forgotten, [(rule, binding)]) => {
+                self.describe_code(explanation, &self.plan, *rule, binding)
+            }
+            _ => {}
+        }
         if explanation.state == BlockState::Waiting {
             explanation.waits_for = inputs;
         } else {
@@ -297,6 +414,11 @@ impl Explanation {
             elapsed,
             fault,
             held_by,
+            leads: Vec::new(),
+            path: None,
+            remark: None,
+            reuse: None,
+            ingredients: Vec::new(),
         }
     }
 }
@@ -313,7 +435,10 @@ impl Written {
             }
             Self::Entries(_) => BlockState::Unwritten,
             Self::TooManyEntries => BlockState::Forgotten,
-            Self::Nothing => BlockState::Skipped,
+            Self::Nothing => {
+                explanation.remark = Some("its code left it unwritten".to_owned());
+                BlockState::Skipped
+            }
             Self::Handed => {
                 explanation.waits_for = vec!["the closures that it published".to_owned()];
                 BlockState::Waiting
@@ -327,6 +452,11 @@ impl Written {
 }
 
 impl TypedName {
+    /// Whether it has [`Card::UNKNOWN`] for a segment, and so stands for many names.
+    pub fn is_pattern(&self) -> bool {
+        self.segments.contains(&Card::UNKNOWN)
+    }
+
     /// What it may stand for, the latest family first.
     pub(crate) fn resolve(&self, families: &[String]) -> Vec<Name> {
         let spelt = (0..families.len()).rev().filter(|&family| families[family] == self.family);
@@ -342,10 +472,11 @@ impl TypedName {
     /// Which of a closure's results it is.
     pub(crate) fn position(&self, plan: &Plan, rule: RuleId, binding: &[Option<Value>]) -> Option<usize> {
         plan.rules.get(rule)?.results.iter().map(|result| &result.template).position(|result| {
-            let name = || Name { family: result.family, segments: self.segments.clone() };
             plan.families.get(result.family.0 as usize) == Some(&self.family)
                 && *plan.role(result.family) != Role::Hidden
-                && result.pattern(binding).is_ok_and(|pattern| pattern.overlaps(&(&name()).into()))
+                && result
+                    .pattern(binding)
+                    .is_ok_and(|own| own.overlaps(&pattern(result.family, &self.segments)))
         })
     }
 }
@@ -353,8 +484,23 @@ impl TypedName {
 impl fmt::Display for TypedName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.family)?;
-        self.segments.iter().try_for_each(|segment| write!(f, ".{}", segment.quoted()))
+        self.segments.iter().try_for_each(|segment| match *segment == Card::UNKNOWN {
+            true => f.write_str(".*"),
+            false => write!(f, ".{}", segment.quoted()),
+        })
     }
+}
+
+fn pattern(family: Family, segments: &[Value]) -> Pattern {
+    let known = |segment: &Value| (*segment != Card::UNKNOWN).then(|| segment.clone());
+    Pattern { family, segments: segments.iter().map(known).collect() }
+}
+
+/// Whether a wait explains why a rule's results are not all there. One that may stay for good does not, nor does a
+/// step of a recurrence that only waits for the step before.
+pub(crate) fn holds_up(rule: &Rule, wait: &Wait) -> bool {
+    let is_own = |lacked: &Pattern| rule.results.iter().any(|result| result.template.family == lacked.family);
+    !rule.options.partial && wait.lacks.iter().any(|(_, lacked)| !is_own(lacked))
 }
 
 fn show_inputs(plan: &Plan, rule: RuleId, alternative: usize, binding: &Binding) -> Vec<String> {

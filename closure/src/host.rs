@@ -27,6 +27,11 @@ pub trait Host {
     /// Whether a regular file is at this path, relative to the program's folder. Links are followed.
     fn is_code_file(&mut self, path: &str) -> bool;
 
+    /// Whether the plan will only be looked at. A load that matches nothing and a sheet that is absent then have no rows.
+    fn may_lack_data(&self) -> bool {
+        false
+    }
+
     /// The executors that the nodes have beyond those built in.
     fn plug_ins(&self) -> Vec<String> {
         Vec::new()

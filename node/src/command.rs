@@ -110,6 +110,11 @@ enum Stop {
     Halt,
 }
 
+/// For completions and manual pages.
+pub fn command_line() -> clap::Command {
+    <Arguments as clap::CommandFactory>::command()
+}
+
 /// The whole of `ride-node`.
 pub fn main() -> ExitCode {
     crate::supervise_if_asked();

@@ -30,7 +30,7 @@ mod tests;
 mod ticket;
 
 pub use client::{Client, ClientError};
-pub use command::main;
+pub use command::{command_line, main};
 pub use embedded::Embedded;
 pub use folder::{default_dir, default_slots, ticket_path};
 pub use local::supervise_if_asked;

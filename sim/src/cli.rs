@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use std::sync::Mutex;
 use std::time::Instant;
 
-use clap::{ArgAction, Args, Parser, ValueEnum};
+use clap::{ArgAction, Args, CommandFactory, Parser, ValueEnum};
 use ride_closure::Host;
 use serde_json::json;
 
@@ -87,6 +87,11 @@ struct Tally {
     branches: BTreeMap<&'static str, u64>,
 }
 
+/// For completions and manual pages.
+pub fn command_line() -> clap::Command {
+    Cli::command()
+}
+
 /// Exits with 0 if every invariant held, 1 if one broke, and 2 if the arguments or the program were refused.
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse() {
@@ -98,7 +103,7 @@ pub fn main() -> ExitCode {
     match outcome {
         Ok(held) => ExitCode::from(u8::from(!held)),
         Err(message) => {
-            eprintln!("{}", message.trim_end());
+            tell(message.trim_end());
             ExitCode::from(2)
         }
     }
@@ -133,7 +138,7 @@ fn soak(seeds: Range<u64>, world: &WorldArgs) -> Result<bool, String> {
                 let report = simulate(&scenario);
                 (world.review(scenario, &report, Vec::new()), report)
             });
-            let outcome = outcome.inspect_err(|error| eprintln!("seed {seed}: {error}"));
+            let outcome = outcome.inspect_err(|error| tell(&format!("seed {seed}: {error}")));
             shared.lock().expect(POISON).1.add(outcome.ok());
         }
     };
@@ -162,7 +167,7 @@ impl Tally {
                 .for_each(|(name, count)| *self.branches.entry(name).or_default() += count);
         }
         if self.tried.is_multiple_of(1000) {
-            eprintln!("{} seeds so far, {} failed", self.tried, self.failed);
+            tell(&format!("{} seeds so far, {} failed", self.tried, self.failed));
         }
     }
 }
@@ -211,7 +216,7 @@ impl WorldArgs {
         } else {
             describe(&scenario, report)
         };
-        eprintln!("{text}Replay: ride-sim run {}\n", shell_words::join(words));
+        tell(&format!("{text}Replay: ride-sim run {}\n", shell_words::join(words)));
         false
     }
 }
@@ -327,6 +332,11 @@ fn print(text: &str) -> Result<(), String> {
         }
         _ => Ok(()),
     }
+}
+
+/// Unlike `eprintln!`, it does not panic if nobody reads.
+fn tell(text: &str) {
+    let _ = writeln!(io::stderr(), "{text}");
 }
 
 fn seeds(text: &str) -> Result<Range<u64>, String> {

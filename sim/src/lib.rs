@@ -19,7 +19,7 @@ mod trace;
 mod world;
 
 pub use check::{Checker, Violation};
-pub use cli::{describe, main};
+pub use cli::{command_line, describe, main};
 pub use faults::{Cue, Fault, Faults, Harm, Target, Ways};
 pub use generate::BadProgram;
 pub use program::{Addition, CLOSURES_MAX, Program, ProgramError};

@@ -22,6 +22,8 @@ pub fn print_trace(detail: u8) {
         write!(writer, "{:11.6} {node:7}", now.as_secs_f64())
     };
     let format = tracing_subscriber::fmt().with_timer(stamp).with_level(false).with_target(false);
+    // It would report a closed standard error on standard error, and panic.
+    let format = format.log_internal_errors(false);
     // Tests share a process, so an earlier one may have done this.
     let _ = format.with_ansi(false).with_env_filter(filter).with_writer(std::io::stderr).try_init();
 }

@@ -43,12 +43,8 @@ pub enum Command {
     Run {
         #[command(flatten)]
         job: JobArgs,
-        /// Start this many node processes on loopback, instead of an embedded node
-        #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=NODES_MAX))]
-        nodes: Option<u32>,
-        /// How many closures each node runs at once [default: the number of cores]
-        #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=SLOTS_MAX))]
-        slots: Option<u32>,
+        #[command(flatten)]
+        size: RunSize,
     },
     /// Run a program on a joined network
     Submit {
@@ -65,6 +61,8 @@ pub enum Command {
         #[arg(conflicts_with_all = ["open", "fail_fast", "resume", "dry_run"])]
         into: Option<JobId>,
     },
+    /// Run one command for each matching file, or for each line, with no program
+    Each(Box<crate::each::Args>),
     /// Add a block to an open job
     Put {
         #[arg(value_parser = job_id)]
@@ -87,6 +85,18 @@ pub enum Command {
         #[arg(long)]
         open: bool,
     },
+    /// Print a program's rules as a graph in Graphviz's DOT language
+    #[command(after_help = "Example:\n  ride graph main.ride | dot -Tsvg > rules.svg")]
+    Graph {
+        #[command(flatten)]
+        source: Source,
+        /// Read it as `submit --open` and `submit --into` do, with every family open
+        #[arg(long)]
+        open: bool,
+    },
+    /// Print a program that replays a WfFormat workflow, with scaled run times and sizes
+    #[command(after_help = "Example:\n  ride import montage.json | ride run -")]
+    Import(crate::import::Args),
     /// Print ride.h, for C and C++ programs that you compile yourself
     Header,
     /// Attach to a job, and write what it saves relative to the current folder
@@ -163,6 +173,22 @@ pub enum Command {
         #[arg(long, conflicts_with = "jobs")]
         all: bool,
     },
+    /// Print a script that teaches a shell to complete commands and options
+    #[command(
+        after_help = "Example:\n  ride completions bash > ~/.local/share/bash-completion/completions/ride"
+    )]
+    Completions {
+        shell: clap_complete::Shell,
+        /// For ride, ride-node or ride-sim
+        #[arg(default_value = "ride")]
+        program: String,
+    },
+    /// Write the manual pages of ride, ride-node and ride-sim
+    #[command(after_help = "Example:\n  ride manual ~/.local/share/man/man1")]
+    Manual {
+        /// Where to write them
+        folder: PathBuf,
+    },
 }
 
 const QUERIES: &str = "\
@@ -235,6 +261,12 @@ impl Source {
 pub struct JobArgs {
     #[command(flatten)]
     pub source: Source,
+    #[command(flatten)]
+    pub flags: JobFlags,
+}
+
+#[derive(Args)]
+pub struct JobFlags {
     /// End the job at its first failure
     #[arg(long)]
     pub fail_fast: bool,
@@ -246,7 +278,18 @@ pub struct JobArgs {
     pub dry_run: bool,
 }
 
-impl JobArgs {
+/// The nodes of a run on this machine.
+#[derive(Args)]
+pub struct RunSize {
+    /// Start this many node processes on loopback, instead of an embedded node
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=NODES_MAX))]
+    pub nodes: Option<u32>,
+    /// How many closures each node runs at once [default: the number of cores]
+    #[arg(short = 'j', long, value_name = "N", value_parser = value_parser!(u32).range(1..=SLOTS_MAX))]
+    pub slots: Option<u32>,
+}
+
+impl JobFlags {
     pub fn reuse(&self) -> Reuse {
         match (self.resume, self.dry_run) {
             (false, _) => Reuse::Nothing,

@@ -127,7 +127,7 @@ async fn follow(contact: &Contact, attachment: &Attachment, interrupts: &mut Int
         }
         tokio::select! {
             progress = &mut watch => {
-                let progress = progress?;
+                let progress = crate::each::recast(progress?);
                 if progress.seen.generation != seen.generation {
                     saves.begin_list();
                     loads.clear();

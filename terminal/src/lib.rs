@@ -13,13 +13,18 @@ mod contact;
 mod control;
 mod disk;
 mod dry_run;
+mod each;
 mod error;
 mod find;
 mod gear;
 mod get;
+mod graph;
 mod host;
+mod import;
+mod input;
 mod listings;
 mod logs;
+mod manual;
 mod network;
 mod output;
 mod program;
@@ -34,14 +39,18 @@ mod upload;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use ride_site::Control;
 use tracing_subscriber::EnvFilter;
 
 use args::{Cli, Command};
 use error::{Error, Result};
 
-pub fn main() -> ExitCode {
+/// The command lines of the programs that are installed beside this one, for completions and manual pages.
+pub type Siblings = [fn() -> clap::Command; 2];
+
+pub fn main(siblings: Siblings) -> ExitCode {
+    output::heed_no_color();
     let cli = Cli::parse_from(args::with_queries_last(std::env::args_os().collect()));
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("off")))
@@ -50,7 +59,7 @@ pub fn main() -> ExitCode {
         .log_internal_errors(false)
         .init();
     let outcome = tokio::runtime::Runtime::new().map_err(Error::failed).and_then(|runtime| {
-        let outcome = runtime.block_on(dispatch(cli));
+        let outcome = runtime.block_on(dispatch(cli, siblings));
         // Dropping it would wait for a transfer that was abandoned while it blocked on a disk.
         runtime.shutdown_background();
         outcome
@@ -58,9 +67,11 @@ pub fn main() -> ExitCode {
     outcome.map_or_else(Error::report, |()| ExitCode::SUCCESS)
 }
 
-async fn dispatch(Cli { command, place, json }: Cli) -> Result<()> {
+async fn dispatch(Cli { command, place, json }: Cli, siblings: Siblings) -> Result<()> {
+    let programs = || [Cli::command()].into_iter().chain(siblings.map(|command| command())).collect();
     match command {
-        Command::Run { job, nodes, slots } => submit::run(&place, &job, nodes, slots, json).await,
+        Command::Run { job, size } => submit::run(&place, &job, &size, json).await,
+        Command::Each(args) => each::each(&place, *args, json).await,
         Command::Submit { job: args, into: Some(job), detach, .. } => {
             additions::submit_into(&place, job, &args.source, detach, json).await
         }
@@ -70,6 +81,10 @@ async fn dispatch(Cli { command, place, json }: Cli) -> Result<()> {
         Command::Put { job, name, path } => additions::put(&place, job, name, &path, json).await,
         Command::Close { job } => control::control(&place, job, Control::Close, json).await,
         Command::Check { source, open } => program::check(&source, open.into(), source.executors()?, json),
+        Command::Graph { source, open } => graph::graph(&source, open.into()),
+        Command::Import(args) => import::import(&args),
+        Command::Completions { shell, program } => manual::completions(programs(), shell, &program),
+        Command::Manual { folder } => manual::write_pages(programs(), &folder),
         Command::Header => output::print(ride_node::local::C_HEADER),
         Command::Wait { job } => control::wait(&place, job, json).await,
         Command::Cancel { job } => control::control(&place, job, Control::Cancel, json).await,

@@ -12,6 +12,14 @@ use crate::text::harmless;
 
 static SCREEN: OnceLock<MultiProgress> = OnceLock::new();
 
+/// Left to itself, `console` would let `CLICOLOR_FORCE` win.
+pub fn heed_no_color() {
+    if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) {
+        console::set_colors_enabled(false);
+        console::set_colors_enabled_stderr(false);
+    }
+}
+
 /// Writes a result to standard output.
 pub fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
     write(bytes.as_ref()).map_err(|error| match error.kind() {

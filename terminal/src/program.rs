@@ -14,7 +14,7 @@ use walkdir::WalkDir;
 
 use crate::args::{Place, Source};
 use crate::error::{Error, Exit, Result};
-use crate::{output, target, text};
+use crate::{input, output, target, text};
 
 /// A program's errors do not wait long for a node that is stalled.
 const ASK_TIME_MAX: Duration = Duration::from_secs(3);
@@ -40,9 +40,20 @@ impl From<bool> for Openness {
     }
 }
 
+/// What a program is compiled for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Run,
+    /// A node with another plug-in may yet join.
+    Network,
+    /// Its data and its plug-ins may be elsewhere.
+    Sketch,
+}
+
 /// A program's file, read once since it may be a pipe.
 struct Text<'a> {
-    source: &'a Source,
+    folder: &'a Path,
+    sets: &'a [(String, String)],
     name: String,
     text: String,
     openness: Openness,
@@ -51,20 +62,33 @@ struct Text<'a> {
 impl Program {
     /// For nodes that have these plug-ins. Shows the errors and warnings on standard error.
     pub fn read(source: &Source, openness: Openness, plug_ins: Vec<String>) -> Result<Self> {
-        announce(Text::read(source, openness)?.compile(plug_ins, false))
+        announce(Text::read(source, openness)?.compile(plug_ins, Purpose::Run))
     }
 
     /// The same for a joined network. It is asked for its plug-ins only if the lack of one may be a fault.
     pub async fn read_for_network(source: &Source, openness: Openness, place: &Place) -> Result<Self> {
         let text = Text::read(source, openness)?;
-        let verdict = text.compile(Vec::new(), true);
+        let verdict = text.compile(Vec::new(), Purpose::Network);
         if diagnostics(&verdict).is_empty() {
             return announce(verdict);
         }
         match tokio::time::timeout(ASK_TIME_MAX, plug_ins_of_network(place)).await {
-            Ok(Some(plug_ins)) if !plug_ins.is_empty() => announce(text.compile(plug_ins, true)),
+            Ok(Some(plug_ins)) if !plug_ins.is_empty() => announce(text.compile(plug_ins, Purpose::Network)),
             _ => announce(verdict),
         }
+    }
+
+    /// Only to be looked at, so its warnings are not shown.
+    pub fn sketch(source: &Source, openness: Openness) -> Result<Self> {
+        let verdict = Text::read(source, openness)?.compile(source.executors()?, Purpose::Sketch);
+        verdict.or_else(|errors| announce(Err(errors)))
+    }
+
+    /// One that the terminal has written itself.
+    pub fn of_text(name: &str, text: &str, sets: &[(String, String)]) -> Verdict {
+        let (name, text) = (name.to_owned(), text.to_owned());
+        Text { folder: Path::new(""), sets, name, text, openness: Openness::Closed }
+            .compile(Vec::new(), Purpose::Run)
     }
 }
 
@@ -87,7 +111,7 @@ fn announce(verdict: Verdict) -> Result<Program> {
 
 pub fn check(source: &Source, openness: Openness, plug_ins: Vec<String>, json: bool) -> Result<()> {
     if json {
-        let program = Text::read(source, openness)?.compile(plug_ins, false);
+        let program = Text::read(source, openness)?.compile(plug_ins, Purpose::Run);
         let printed = output::print_json(diagnostics(&program));
         return program.map_err(|_| Error::silent(Exit::Refused)).and(printed);
     }
@@ -104,40 +128,27 @@ fn diagnostics(verdict: &Verdict) -> &Diagnostics {
 
 impl<'a> Text<'a> {
     fn read(source: &'a Source, openness: Openness) -> Result<Self> {
-        let (name, bytes) = if source.file == Path::new("-") {
-            ("<stdin>".into(), read_bounded(io::stdin()))
-        } else {
-            (source.file.to_string_lossy(), File::open(&source.file).and_then(read_bounded))
-        };
-        let bytes = bytes.map_err(|error| Error::refused(format!("cannot read {name}: {error}")))?;
+        let (name, bytes) = input::read(&source.file, SOURCE_BYTES_MAX, "a program")?;
         let text = decode(&bytes).map_err(|why| Error::refused(format!("{name} {why}; save it as UTF-8")))?;
-        Ok(Self { source, name: name.into_owned(), text: text.to_owned(), openness })
+        let folder = source.file.parent().unwrap_or(Path::new(""));
+        Ok(Self { folder, sets: &source.sets, name, text: text.to_owned(), openness })
     }
 
-    fn compile(&self, plug_ins: Vec<String>, waits_for_nodes: bool) -> Verdict {
-        let program_folder = self.source.file.parent().unwrap_or(Path::new("")).to_owned();
-        let texts = self.source.sets.iter().map(|(_, value)| value).chain([&self.text]);
+    fn compile(&self, plug_ins: Vec<String>, purpose: Purpose) -> Verdict {
+        let texts = self.sets.iter().map(|(_, value)| value).chain([&self.text]);
         let mentions_devices = texts.map(String::as_bytes).any(mentions_devices);
-        let mut disk = Disk { program_folder, plug_ins, waits_for_nodes, mentions_devices };
+        let mut disk = Disk { program_folder: self.folder.to_owned(), plug_ins, purpose, mentions_devices };
         let compile = match self.openness {
             Openness::Closed => ride_closure::compile,
             Openness::Open => ride_closure::compile_open,
         };
-        let compiled = compile(&self.name, &self.text, &self.source.sets, &mut disk);
+        let compiled = compile(&self.name, &self.text, self.sets, &mut disk);
         compiled.map(|compiled| Program {
             compiled,
             folder: disk.program_folder,
             mentions_devices: disk.mentions_devices,
         })
     }
-}
-
-fn read_bounded(reader: impl Read) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if reader.take(SOURCE_BYTES_MAX as u64 + 1).read_to_end(&mut bytes)? > SOURCE_BYTES_MAX {
-        return Err(io::Error::other(format!("a program may have at most {} MiB", SOURCE_BYTES_MAX >> 20)));
-    }
-    Ok(bytes)
 }
 
 fn mentions_devices(bytes: &[u8]) -> bool {
@@ -148,7 +159,7 @@ fn mentions_devices(bytes: &[u8]) -> bool {
 struct Disk {
     program_folder: PathBuf,
     plug_ins: Vec<String>,
-    waits_for_nodes: bool,
+    purpose: Purpose,
     mentions_devices: bool,
 }
 
@@ -195,6 +206,10 @@ impl Host for Disk {
     }
 
     fn waits_for_nodes(&self) -> bool {
-        self.waits_for_nodes
+        self.purpose != Purpose::Run
+    }
+
+    fn may_lack_data(&self) -> bool {
+        self.purpose == Purpose::Sketch
     }
 }

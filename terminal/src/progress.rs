@@ -52,7 +52,9 @@ impl Display {
                 });
                 let widths = rules.iter().map(|rule| console::measure_text_width(&harmless(&rule.title)));
                 let width = widths.max().unwrap_or(0).min(TITLE_WIDTH_MAX);
-                bars.iter().zip(rules).for_each(|(bar, rule)| draw(bar, rule, width));
+                // With several rules, the pace of one says little of its end.
+                let elapsed = (status.rules.len() == 1).then_some(status.elapsed);
+                bars.iter().zip(rules).for_each(|(bar, rule)| draw(bar, rule, width, elapsed));
             }
         }
     }
@@ -79,7 +81,7 @@ fn most_active(rules: &[RuleStatus]) -> Vec<&RuleStatus> {
     chosen.into_iter().map(|(_, rule)| rule).collect()
 }
 
-fn draw(bar: &ProgressBar, rule: &RuleStatus, title_width: usize) {
+fn draw(bar: &ProgressBar, rule: &RuleStatus, title_width: usize, elapsed: Option<Duration>) {
     let counts = &rule.closures;
     let ended = counts.ran + counts.reused + counts.failed + counts.skipped;
     // While the total is unknown, the bar is of the closures seen so far.
@@ -91,5 +93,14 @@ fn draw(bar: &ProgressBar, rule: &RuleStatus, title_width: usize) {
     let title = harmless(&rule.title);
     bar.set_prefix(console::pad_str(&title, title_width, console::Alignment::Left, Some("…")).into_owned());
     let made = format!("{}/{}", counts.ran + counts.reused, report::total(rule));
-    bar.set_message([vec![made], report::other_counts(counts)].concat().join(", "));
+    let left = elapsed
+        .and_then(|elapsed| time_left(elapsed, counts.ran + counts.failed, rule.total?.checked_sub(ended)?));
+    let left = left.map(|left| format!("about {} left", text::whole_duration(left)));
+    bar.set_message([vec![made], Vec::from_iter(left), report::other_counts(counts)].concat().join(", "));
+}
+
+/// At the pace so far, once there is one.
+fn time_left(elapsed: Duration, timed: u64, to_come: u64) -> Option<Duration> {
+    let left = Duration::try_from_secs_f64(elapsed.as_secs_f64() * to_come as f64 / timed as f64).ok();
+    left.filter(|left| elapsed.min(*left) >= Duration::from_secs(2))
 }

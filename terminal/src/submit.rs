@@ -1,20 +1,22 @@
-//! `run` and `submit`: from a program's file to a job.
+//! `run` and `submit`: from a program to a job.
 
 use std::cell::Cell;
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use ride_closure::Plan;
 use ride_node::Client;
-use ride_site::{Control, JobId, Reply, Request, Submission};
+use ride_site::{Control, JobId, JobState, Reply, Request, Submission};
 use tokio::signal::unix::SignalKind;
 
-use crate::args::{JobArgs, Place};
+use crate::args::{JobArgs, JobFlags, Place, RunSize};
 use crate::attach::{Attachment, Ending, Interrupts, attach};
 use crate::contact::{Contact, Patience, ask};
+use crate::each::Printer;
 use crate::error::{Error, Exit, Result};
 use crate::host::Host;
 use crate::network::Outfit;
@@ -24,29 +26,45 @@ use crate::target::slowly;
 use crate::upload::Files;
 use crate::{dry_run, gear, output, target, text};
 
+/// A job as the user has asked for it.
+pub struct Order<'a> {
+    pub program: Program,
+    pub flags: &'a JobFlags,
+    /// For `each`.
+    pub printer: Option<Printer>,
+}
+
 /// A job that is about to be submitted.
 struct Draft<'a> {
-    args: &'a JobArgs,
+    args: &'a JobFlags,
     plan: Arc<Plan>,
     files: Files,
     interrupts: Interrupts,
+    printer: Option<Printer>,
+    /// How the printer has fared.
+    printed: Result<()>,
 }
 
-pub async fn run(
-    place: &Place,
-    args: &JobArgs,
-    nodes: Option<u32>,
-    slots: Option<u32>,
-    json: bool,
-) -> Result<()> {
+pub async fn run(place: &Place, args: &JobArgs, size: &RunSize, json: bool) -> Result<()> {
     if place.ticket.is_some() {
         return Err(Error::refused("`ride run` starts its own nodes; `ride submit` takes a ticket"));
     }
     let program = Program::read(&args.source, Openness::Closed, args.source.executors()?)?;
-    let slots = slots.unwrap_or_else(ride_node::default_slots);
-    let outfit = &Outfit { slots, config: args.source.config.clone(), probe: program.mentions_devices };
+    let order = Order { program, flags: &args.flags, printer: None };
+    run_here(place, order, size, args.source.config.clone(), json).await
+}
+
+pub async fn run_here(
+    place: &Place,
+    order: Order<'_>,
+    &RunSize { nodes, slots }: &RunSize,
+    config: Option<PathBuf>,
+    json: bool,
+) -> Result<()> {
+    let (args, slots) = (order.flags, slots.unwrap_or_else(ride_node::default_slots));
+    let outfit = &Outfit { slots, config, probe: order.program.mentions_devices };
     // The nodes end with this process, so a polite kill had better leave a record of the job.
-    let mut draft = Draft::new(args, program, &[SignalKind::interrupt(), SignalKind::terminate()])?;
+    let mut draft = Draft::new(order, &[SignalKind::interrupt(), SignalKind::terminate()])?;
     let runs = Runs::at(place);
     if args.dry_run {
         return run_dry(&runs, draft, outfit, json).await;
@@ -62,7 +80,7 @@ pub async fn run(
         draft.start(&runs, &mut run, lock, outfit).await.inspect_err(|error| run.record_end(Err(error)))?;
     let ending = draft.run_on(&mut host, &runs).await;
     run.record_end(ending.as_ref().map(|ending| &ending.status));
-    let outcome = ending.and_then(|ending| ending.report(json));
+    let outcome = ending.and_then(|ending| draft.report(ending, json));
     host.stop().await;
     pruning.unwrap_or_else(prune).await.iter().flatten().for_each(|note| output::note(note));
     outcome
@@ -93,8 +111,19 @@ pub async fn submit(
     json: bool,
 ) -> Result<()> {
     let program = Program::read_for_network(&args.source, openness, place).await?;
-    let contact = target::node(place).await?.with(Patience::ForNode).await;
-    let mut draft = Draft::new(args, program, &[SignalKind::interrupt()])?;
+    let order = Order { program, flags: &args.flags, printer: None };
+    submit_to(target::node(place).await?, place, order, detach, json).await
+}
+
+pub async fn submit_to(
+    contact: Contact,
+    place: &Place,
+    order: Order<'_>,
+    detach: bool,
+    json: bool,
+) -> Result<()> {
+    let (args, contact) = (order.flags, contact.with(Patience::ForNode).await);
+    let mut draft = Draft::new(order, &[SignalKind::interrupt()])?;
     let submitted = Some(Instant::now());
     let job = draft.admit(&contact, false).await?;
     if detach {
@@ -104,10 +133,9 @@ pub async fn submit(
         output::say(&format!("job {job} runs {}\n", text::harmless(&draft.plan.file)));
     }
     let attachment = Attachment { job, submitted, writes: !args.dry_run, dir: place.dir.clone() };
-    let ending =
-        attach(&contact.with(Patience::ForMajority).await, attachment, &mut draft.interrupts).await?;
+    let ending = draft.attach(&contact.with(Patience::ForMajority).await, attachment).await?;
     if !args.dry_run {
-        return ending.report(json);
+        return draft.report(ending, json);
     }
     let cleaned = tokio::select! {
         reply = contact.request(Request::Clean { jobs: vec![job], all: false }) => reply,
@@ -121,9 +149,9 @@ pub async fn submit(
 }
 
 impl<'a> Draft<'a> {
-    fn new(args: &'a JobArgs, program: Program, signals: &[SignalKind]) -> Result<Self> {
+    fn new(Order { program, flags, printer }: Order<'a>, signals: &[SignalKind]) -> Result<Self> {
         let (files, plan) = (Files::of(&program), Arc::new(program.compiled.plan));
-        Ok(Self { args, plan, files, interrupts: Interrupts::on(signals)? })
+        Ok(Self { args: flags, plan, files, interrupts: Interrupts::on(signals)?, printer, printed: Ok(()) })
     }
 
     async fn start(&mut self, runs: &Runs, run: &mut Run, lock: File, outfit: &Outfit) -> Result<Host> {
@@ -153,7 +181,7 @@ impl<'a> Draft<'a> {
             let job = self.admit(&contact, true).await?;
             let attachment =
                 Attachment { job, submitted, writes: !self.args.dry_run, dir: Some(runs.dir.clone()) };
-            attach(&contact, attachment, &mut self.interrupts).await
+            self.attach(&contact, attachment).await
         };
         tokio::select! {
             ending = ending => ending,
@@ -161,9 +189,30 @@ impl<'a> Draft<'a> {
         }
     }
 
+    async fn attach(&mut self, contact: &Contact, attachment: Attachment) -> Result<Ending> {
+        let Some(printer) = &self.printer else {
+            return attach(contact, attachment, &mut self.interrupts).await;
+        };
+        let (ending, printed) = printer.attach(contact, attachment, &mut self.interrupts).await?;
+        self.printed = printed;
+        Ok(ending)
+    }
+
+    fn report(self, ending: Ending, json: bool) -> Result<()> {
+        match self.printed {
+            // The printer has cancelled it.
+            Err(error) if ending.status.state == JobState::Cancelled => Err(error),
+            Err(error) if error.exit != Exit::PipeClosed => {
+                let _ = ending.report(false);
+                Err(error)
+            }
+            _ => ending.report(json),
+        }
+    }
+
     /// An interrupt during admission cancels the job as soon as it has an id.
     async fn admit(&mut self, contact: &Contact, is_alone: bool) -> Result<JobId> {
-        let Self { args, plan, files, interrupts } = self;
+        let Self { args, plan, files, interrupts, .. } = self;
         let (token, submitted_at) = (token(), now());
         let is_sent = Cell::new(false);
         let submit = async |client: &Client| {

@@ -46,7 +46,8 @@ pub fn implied_dir(place: &Place) -> Option<String> {
     variable("RIDE_DIR").filter(|_| place.dir.is_none())
 }
 
-fn ticket(place: &Place) -> Option<String> {
+/// The ticket that the command line or the environment gives.
+pub fn ticket(place: &Place) -> Option<String> {
     let names_folder = place.dir.is_some() || variable("RIDE_DIR").is_some();
     place.ticket.clone().or_else(|| variable("RIDE_TICKET").filter(|_| !names_folder))
 }

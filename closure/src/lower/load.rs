@@ -94,7 +94,7 @@ impl<'h> Loads<'h> {
             }
             let start = if depends_on_for { binding.clone() } else { rule.unbound() };
             let matches = self.disk.matches(path, &start).map_err(|why| Problem::new(places.code, why))?;
-            if matches.is_empty() {
+            if matches.is_empty() && !self.disk.may_lack_data() {
                 return Err(self.no_match(rule, places, path, &start));
             }
             for (path, binding) in matches {

@@ -35,6 +35,10 @@ impl<'h> Disk<'h> {
         Self { host, listings: FxHashMap::default(), sheets: FxHashMap::default() }
     }
 
+    pub fn may_lack_data(&self) -> bool {
+        self.host.may_lack_data()
+    }
+
     pub fn sheet(&mut self, path: &str) -> io::Result<Rc<[u8]>> {
         if let Some(bytes) = self.sheets.get(path) {
             return Ok(bytes.clone());

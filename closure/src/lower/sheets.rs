@@ -42,7 +42,12 @@ pub fn read(
     span: Span,
     disk: &mut Disk,
 ) -> Result<(Sheet, Option<Problem>), Problem> {
-    let bytes = disk.sheet(path).map_err(|error| match error.kind() {
+    let bytes = disk.sheet(path);
+    if disk.may_lack_data() && bytes.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+        let variables = columns.iter().map(|&(_, variable)| variable).collect();
+        return Ok((Sheet { path: path.to_owned(), span, variables, rows: Vec::new() }, None));
+    }
+    let bytes = bytes.map_err(|error| match error.kind() {
         ErrorKind::NotFound => Problem::new(span, format!("there is no sheet `{path}`"))
             .maybe_help(disk.similar(path).map(|similar| format!("did you mean `{similar}`?")))
             .help("the path is relative to the folder where `ride` is run"),

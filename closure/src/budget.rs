@@ -77,6 +77,7 @@ pub fn weight_of_value(value: &Value) -> usize {
 pub fn size_of_clauses(rule: &Rule) -> usize {
     let size = |binder: &Binder| match binder {
         Binder::Range { start, end, .. } => 2 + weight_of(start) + weight_of(end),
+        Binder::List { items, .. } => items.iter().map(|item| 1 + weight_of(item)).sum(),
         Binder::Rows { variables, rows } => 1 + variables.len() * rows.len(),
     };
     let names = rule.variables.iter().map(|name| 1 + name.len() / 64).sum::<usize>();

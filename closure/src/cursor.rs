@@ -47,6 +47,7 @@ impl Cursor {
     pub fn fits(&self, rule: &Rule) -> bool {
         let in_rows = |(&binder, &(next, end)): (&usize, &(i64, i64))| match &rule.binders[binder] {
             Binder::Rows { rows, .. } => next >= 0 && end <= rows.len() as i64,
+            Binder::List { items, .. } => next >= 0 && end <= items.len() as i64,
             Binder::Range { .. } => true,
         };
         [&self.start, &self.binding].iter().all(|binding| binding.len() == rule.variables.len())
@@ -67,6 +68,17 @@ impl Cursor {
         self.levels[depth].0 += 1;
         match &rule.binders[self.binders[depth]] {
             Binder::Range { variable, .. } => self.binding[*variable] = Some(Value::Int(position)),
+            Binder::List { variable, items } => {
+                let (earlier, given) = (&items[..position as usize], &self.start[*variable]);
+                let is_new = |value: &Value| {
+                    given.as_ref().is_none_or(|given| given == value)
+                        && earlier.iter().all(|item| item.eval(&self.binding).as_ref() != Ok(value))
+                };
+                match items[position as usize].eval(&self.binding).ok().filter(is_new) {
+                    Some(value) => self.binding[*variable] = Some(value),
+                    None => return Some(Step::Nothing),
+                }
+            }
             Binder::Rows { variables, rows } => {
                 for (&variable, value) in variables.iter().zip(&rows[position as usize]) {
                     let earlier = &self.binders[..depth];
@@ -119,6 +131,12 @@ impl Cursor {
         };
         let level = match &rule.binders[binder] {
             Binder::Rows { rows, .. } => (0, rows.len() as i64),
+            Binder::List { items, .. } => {
+                match items.iter().find_map(|item| item.eval(&self.binding).err()) {
+                    Some(error) => return Step::Fault(self.binding.clone(), error),
+                    None => (0, items.len() as i64),
+                }
+            }
             Binder::Range { variable, start, end } => {
                 let bounds =
                     start.eval_int(&self.binding).and_then(|a| Ok((a, end.eval_int(&self.binding)?)));

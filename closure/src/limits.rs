@@ -30,6 +30,8 @@ pub const NAMES_MAX: usize = 100_000;
 pub const FEEDERS_MAX: usize = 20_000_000;
 /// Paths that a program loads, rows of a sheet, and bindings of a rule that must be written out as rows.
 pub const ROWS_MAX: usize = 1_000_000;
+/// Items of a list that is known only at run time. Each is compared with those before it, for every binding.
+pub const LATE_ITEMS_MAX: usize = 256;
 /// The longest time limit. Adding it to any clock cannot overflow.
 pub const TIME_MAX: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 /// Errors that are shown, and warnings likewise.

@@ -44,6 +44,7 @@ impl Places {
     pub fn clause_fault(&self, rule: &Rule, binding: &[Option<Value>], error: &EvalError) -> Problem {
         let fails = |binder: &Binder| match binder {
             Binder::Range { start, end, .. } => start.eval_int(binding).and(end.eval_int(binding)).is_err(),
+            Binder::List { items, .. } => items.iter().any(|item| item.eval(binding).is_err()),
             Binder::Rows { .. } => false,
         };
         let Some(position) = rule.binders.iter().position(fails) else {

@@ -131,6 +131,8 @@ pub enum Binder {
     /// A list, a sheet or the matches of a path: distinct rows, with one value for each variable. A row is dropped
     /// where it disagrees with a variable that an earlier binder has bound.
     Rows { variables: Vec<Variable>, rows: Vec<Values> },
+    /// A list whose values are known only at run time. One that equals an earlier one is left out.
+    List { variable: Variable, items: Vec<Expr> },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -471,16 +473,17 @@ fn for_try<T: Copy>(values: &[T], try_number: u32) -> Option<T> {
 impl Binder {
     pub fn variables(&self) -> &[Variable] {
         match self {
-            Self::Range { variable, .. } => std::slice::from_ref(variable),
+            Self::Range { variable, .. } | Self::List { variable, .. } => std::slice::from_ref(variable),
             Self::Rows { variables, .. } => variables,
         }
     }
 
-    /// The variables that its bounds mention.
+    /// The variables that its bounds or items mention.
     pub fn reads(&self) -> Vec<Variable> {
         match self {
             Self::Range { start, end, .. } => start.variables().chain(end.variables()).collect(),
             Self::Rows { .. } => Vec::new(),
+            Self::List { items, .. } => items.iter().flat_map(Expr::variables).collect(),
         }
     }
 }

@@ -275,6 +275,11 @@ fn binders(rule: &Rule) -> Checked {
                 require(binder.reads().iter().all(|&read| bound[read]), "a bound uses a later variable")?;
                 require(!bound[*variable], "a variable is bound twice")?;
             }
+            Binder::List { variable, items } => {
+                items.iter().try_for_each(|item| expr(item, variables))?;
+                require(binder.reads().iter().all(|&read| bound[read]), "a list uses a later variable")?;
+                require(!bound[*variable], "a variable is bound twice")?;
+            }
             Binder::Rows { variables, rows } => {
                 require(rows.iter().all(|row| row.len() == variables.len()), "a row has the wrong length")?;
                 let mut distinct = FxHashSet::default();

@@ -34,6 +34,7 @@ pub fn walk<T>(
     *budget = left;
     let weight = |binder: &Binder| match binder {
         Binder::Range { start, end, .. } => weight_of(start) + weight_of(end),
+        Binder::List { items, .. } => items.len() / 8 + items.iter().map(weight_of).sum::<usize>(),
         Binder::Rows { rows, .. } => rows.iter().flatten().map(weight_of_value).max().unwrap_or(0) / 4,
     };
     let clauses = rule.filter.as_ref().map_or(0, weight_of) + rule.binders.iter().map(weight).sum::<usize>();

@@ -192,10 +192,10 @@ impl Query {
         })
     }
 
-    /// How many closures the rule has, if that takes no walk over them.
+    /// How many closures the rule has, if that takes no walk over them. Each call of a tree counts as one.
     pub fn closure_count(&self, rule: &Rule) -> Option<u64> {
         product(rule, &Vec::from_iter(0..rule.binders.len()))
-            .filter(|_| !self.is_standing() && rule.within.is_none())
+            .filter(|_| !self.is_standing() && rule.within.is_none() && rule.options.fanin.is_none())
     }
 
     /// How many closures one join binding has.
@@ -212,10 +212,10 @@ impl Query {
         const UNKNOWN_LENGTH: u64 = (1 << 32) + 15;
         let binders = || self.join_binders.iter().map(|&binder| &rule.binders[binder]);
         let rows =
-            binders().filter(|binder| matches!(binder, Binder::Rows { .. })).flat_map(Binder::variables);
+            binders().filter(|binder| !matches!(binder, Binder::Range { .. })).flat_map(Binder::variables);
         let base = rows.filter_map(|&v| binding[v].as_ref()).fold(0, |hash, value| value.mix_into(hash));
         binders().fold(base, |ordinal, binder| match binder {
-            Binder::Rows { .. } => ordinal,
+            Binder::Rows { .. } | Binder::List { .. } => ordinal,
             Binder::Range { variable, .. } => {
                 let position = binding[*variable].as_ref().and_then(Value::as_int).unwrap_or(0) as u64;
                 ordinal.wrapping_mul(length(binder).unwrap_or(UNKNOWN_LENGTH)).wrapping_add(position)
@@ -404,6 +404,7 @@ fn product(rule: &Rule, binders: &[usize]) -> Option<u64> {
 
 fn length(binder: &Binder) -> Option<u64> {
     match binder {
+        Binder::List { .. } => None,
         Binder::Rows { rows, .. } => Some(rows.len() as u64),
         Binder::Range { start, end, .. } => {
             let (start, end) = (start.eval_int(&[]).ok()?, end.eval_int(&[]).ok()?);

@@ -4,13 +4,18 @@ use std::sync::OnceLock;
 
 use ride_closure::{
     BinaryOp, Binder, Binding, Cursor, EvalError, Expr, Name, Op, Pattern, Rule, Segment, Template, Value,
-    Variable,
+    Values, Variable,
 };
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::query::{binders_behind, project, variables_of};
 
 /// Past this many entries no inverse is kept, and each name walks the rule's range instead.
 const INVERSE_ENTRIES_MAX: usize = 1 << 25;
+
+/// Going through this many rows is as quick as a look-up.
+const SCANNED_ROWS_MAX: usize = 16;
 
 #[derive(Debug)]
 pub(crate) struct Solver {
@@ -19,6 +24,16 @@ pub(crate) struct Solver {
     /// Segments such as `(i+1)%N` or `(4*i..4*i+4)`, which can be inverted only by tabulating the `for` ranges.
     tabulated: Vec<usize>,
     inverse: OnceLock<Option<Inverse>>,
+    /// One for each long list or sheet of which a name tells a variable.
+    columns: Vec<Column>,
+}
+
+/// Finds rows by one variable's value, so that each name need not pass over them all.
+#[derive(Debug)]
+struct Column {
+    binder: usize,
+    variable: Variable,
+    rows: OnceLock<FxHashMap<Value, SmallVec<[usize; 1]>>>,
 }
 
 #[derive(Debug)]
@@ -33,7 +48,8 @@ struct Inverse {
 /// What a pattern tells of the binding under which `template` matches it, if it can.
 pub fn bind(rule: &Rule, template: &Template, pattern: &Pattern) -> Option<Binding> {
     let fits = template.family == pattern.family && template.segments.len() == pattern.segments.len();
-    Solver::new(rule, template)
+    // For one name, going through the rows is quicker than building their index.
+    Solver { columns: Vec::new(), ..Solver::new(rule, template) }
         .partial(rule, template, |n| pattern.segments.get(n)?.as_ref())
         .filter(|_| fits)
 }
@@ -67,7 +83,41 @@ impl Solver {
                 }
             }
         }
-        Self { steps, tabulated, inverse: OnceLock::new() }
+        let column = |(binder, rows): (usize, &Binder)| match rows {
+            Binder::Rows { variables, rows } if rows.len() > SCANNED_ROWS_MAX => {
+                let variable = *variables.iter().find(|&&v| steps.iter().any(|step| step.1 == v))?;
+                Some(Column { binder, variable, rows: OnceLock::new() })
+            }
+            _ => None,
+        };
+        let columns = rule.binders.iter().enumerate().filter_map(column).collect();
+        Self { steps, tabulated, inverse: OnceLock::new(), columns }
+    }
+
+    /// The rows of a binder that agree with a binding, if they can be looked up.
+    fn rows_of<'a>(
+        &'a self,
+        rule: &'a Rule,
+        binder: usize,
+        binding: &'a Binding,
+    ) -> Option<impl Iterator<Item = &'a Values>> {
+        let column = self.columns.iter().find(|column| column.binder == binder)?;
+        let Binder::Rows { variables, rows } = &rule.binders[binder] else { return None };
+        let (value, at) =
+            (binding[column.variable].as_ref()?, variables.iter().position(|&v| v == column.variable)?);
+        let by_value = column.rows.get_or_init(|| {
+            let mut by_value = FxHashMap::<_, SmallVec<_>>::default();
+            rows.iter().enumerate().for_each(|(n, row)| by_value.entry(row[at].clone()).or_default().push(n));
+            by_value
+        });
+        Some(
+            by_value
+                .get(value)
+                .into_iter()
+                .flatten()
+                .map(|&n| &rows[n])
+                .filter(|row| agrees(variables, row, binding)),
+        )
     }
 
     pub fn solves(&self, variable: Variable) -> bool {
@@ -113,7 +163,11 @@ impl Solver {
             template.segments.iter().enumerate().filter(|(n, _)| self.steps.iter().all(|s| s.0 != *n));
         let fits =
             unsolved.into_iter().all(|(n, segment)| known(n).is_none_or(|v| admits(segment, &binding, v)));
-        (fits && rule.binders.iter().all(|binder| allows(binder, &binding))).then_some(binding)
+        let allows = |(position, binder)| match self.rows_of(rule, position, &binding) {
+            Some(mut rows) => rows.next().is_some(),
+            None => allows(binder, &binding),
+        };
+        (fits && rule.binders.iter().enumerate().all(allows)).then_some(binding)
     }
 
     /// Completes what [`Solver::partial`] gave for `name` in every way that `binders` allow.
@@ -129,13 +183,25 @@ impl Solver {
         if binders.iter().flat_map(|&b| rule.binders[b].variables()).all(|&v| partial[v].is_some()) {
             return visit(partial);
         }
-        let mut walk = |start: Binding| {
+        let mut walk_over = |start: Binding, binders: &[usize]| {
             for binding in Cursor::new(start, binders.iter().copied()).walk(rule) {
                 match binding {
                     Ok(binding) if !matches(template, &binding, name) => {}
                     // The decider meets the fault again, and fails the closure for it.
                     Ok(binding) | Err((binding, _)) => visit(binding),
                 }
+            }
+        };
+        let mut walk = |start: Binding| {
+            let found =
+                binders.iter().find_map(|&binder| Some((binder, self.rows_of(rule, binder, &start)?)));
+            let Some((binder, rows)) = found else { return walk_over(start.clone(), binders) };
+            let others = Vec::from_iter(binders.iter().copied().filter(|&other| other != binder));
+            for row in rows {
+                let mut start = start.clone();
+                let cells = rule.binders[binder].variables().iter().zip(row);
+                cells.for_each(|(&v, value)| start[v] = Some(value.clone()));
+                walk_over(start, &others);
             }
         };
         let Some(inverse) = self.inverse.get_or_init(|| self.tabulate(rule, template)) else {
@@ -253,12 +319,17 @@ fn allows(binder: &Binder, binding: &[Option<Value>]) -> bool {
             binding[*variable].as_ref().is_none_or(|value| within(start, end, binding, value) != Some(false))
         }
         Binder::Rows { variables, rows } => {
-            let agrees =
-                |(&v, value): (&Variable, &Value)| binding[v].as_ref().is_none_or(|own| own == value);
             variables.iter().all(|&v| binding[v].is_none())
-                || rows.iter().any(|row| variables.iter().zip(row).all(agrees))
+                || rows.iter().any(|row| agrees(variables, row, binding))
         }
+        Binder::List { variable, items } => binding[*variable].as_ref().is_none_or(|value| {
+            items.iter().any(|item| item.eval(binding).ok().is_none_or(|own| own == *value))
+        }),
     }
+}
+
+fn agrees(variables: &[Variable], row: &[Value], binding: &[Option<Value>]) -> bool {
+    variables.iter().zip(row).all(|(&v, value)| binding[v].as_ref().is_none_or(|own| own == value))
 }
 
 /// Whether the value could lie in the range; `None` if a bound is at fault.

@@ -161,6 +161,13 @@ impl Domains {
                     domains.variables[*variable] = Domain::integers(start.low, end.high - 1, 1);
                     (end.high - start.low).max(0) as u64
                 }
+                Binder::List { variable, items } => {
+                    let values = Vec::from_iter(items.iter().map(|item| domains.of(item)));
+                    domains.clauses_may_fail |= values.iter().any(|value| value.may_fail);
+                    let all = values.into_iter().fold(Domain::NOTHING, Domain::union);
+                    domains.variables[*variable] = Domain { may_fail: false, ..all };
+                    items.len() as u64
+                }
                 Binder::Rows { variables, rows } => {
                     for (column, &variable) in variables.iter().enumerate() {
                         let values = rows.iter().map(|row| Domain::of(&row[column]));

@@ -131,6 +131,7 @@ pub fn check_size(rule: &Rule, domains: &Domains, places: &Places) -> Result<(),
                 Binder::Range { start, end, .. } => {
                     (domains.of(end).low - domains.of(start).high).max(0) as u64
                 }
+                Binder::List { .. } => 1,
                 Binder::Rows { rows, .. } => rows.len() as u64,
             };
             (bindings, last) = (bindings.saturating_mul(least), Some(span));

@@ -143,7 +143,7 @@ fn takes_all(rule: &Rule, variable: Variable, values: Domain) -> bool {
             (Ok(start), Ok(end)) => !values.text && values.low >= start.into() && values.high < end.into(),
             _ => false,
         },
-        Some(Binder::Rows { .. }) => false,
+        Some(Binder::Rows { .. } | Binder::List { .. }) => false,
         None => rule.is_standing_variable(variable),
     }
 }

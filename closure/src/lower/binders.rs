@@ -13,7 +13,7 @@ use super::scope::Scope;
 use super::sheets;
 use crate::budget::{Budget, weight_of};
 use crate::diagnostic::Problem;
-use crate::limits::ROWS_MAX;
+use crate::limits::{LATE_ITEMS_MAX, ROWS_MAX};
 use crate::path::mentions;
 use crate::places::{Places, eval_fault, with_binding};
 use crate::sheet::Sheet;
@@ -145,9 +145,15 @@ fn list(
     budget: &Budget,
 ) -> Result<Binder, Problem> {
     let reads = Vec::from_iter(items.iter().flat_map(Expr::variables));
-    if let Some(cause) = unknown_yet(&reads, rule) {
-        let problem = Problem::unsupported(span, &format!("a list that depends on {cause}"));
-        return Err(problem.help("use a range, or a list of constant offsets"));
+    if unknown_yet(&reads, rule).is_some() {
+        return match items.len() {
+            ..=LATE_ITEMS_MAX => Ok(Binder::List { variable, items: items.to_vec() }),
+            _ => Err(Problem::new(
+                span,
+                format!("a list that is known only at run time may have at most {LATE_ITEMS_MAX} items"),
+            )
+            .help("run over a list of constant offsets")),
+        };
     }
     let work = items.iter().map(|item| 2 + rule.variables.len() + weight_of(item)).sum();
     write_out((&reads, vec![variable]), span, rule, places, budget, |rule, binding| {

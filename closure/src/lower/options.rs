@@ -68,6 +68,18 @@ pub fn check(closure: &Closure, rule: &Rule, scope: &mut Scope) {
         let problem = Problem::new(span, "`via` has no effect on this code");
         scope.report.warn(problem.help("`system` and `home` code starts no process"));
     }
+    let Options { time, cores, memory, gpus, .. } = &rule.options;
+    for (key, values) in
+        [("time", time.len()), ("cores", cores.len()), ("memory", memory.len()), ("gpus", gpus.len())]
+    {
+        if let Some(span) = given(key).filter(|_| values > 1 && given("retries").is_none()) {
+            let problem = Problem::new(
+                span,
+                format!("`{key}` has a value for each of {values} tries, but there is one"),
+            );
+            scope.report.warn(problem.help(format!("add `retries = {}`", values - 1)));
+        }
+    }
     if let Some(span) = given("fanin")
         && let Err(needs) = rule.fits_fanin()
     {

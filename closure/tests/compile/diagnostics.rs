@@ -486,28 +486,47 @@ fn with() {
 }
 
 #[test]
-fn the_rest_of_the_language_is_refused_by_name() {
+fn a_fanin_needs_a_closure_that_could_take_its_own_results() {
     Terminal::default().refuses_each(
         &[
-            "R.sample : home.'link $path' for (sample, path) in 'samples.csv';",
-            "A.* : 'x'; B = A.* : 'x' 'in/*.txt' with fanin = 4;",
-            "A.* : 'x'; B.i.j = A.i : 'x' for j in (i, i + 1);",
+            "A.* : 'x'; B = A.* : 'x' with fanin = 1;",
+            "A.* : 'x'; B.i = A.i : 'x' with fanin = 2;",
+            "A.* C : 'x'; B = A.* C : 'x' with fanin = 2;",
+            "A.* : 'x'; B C = A.* : 'x' with fanin = 2;",
+            "A.* : 'x'; B.* = A.* : 'x' with fanin = 2;",
+            "A.* : 'x'; B = A.* : system.'calc 1' with fanin = 2;",
         ],
-        expect![[r#"
-            R.sample : home.'link $path' for (sample, path) in 'samples.csv';
-              1:18 this version does not support `home.link`
-                `load` copies the data instead
-              1:34 this version does not support sheets
-                run over a list, or over files with a load
-            A.* : 'x'; B = A.* : 'x' 'in/*.txt' with fanin = 4;
-              1:26 this version does not support `*` in a local name
-                a gather is a folder under its local name
-              1:42 this version does not support `with fanin`
-            A.* : 'x'; B.i.j = A.i : 'x' for j in (i, i + 1);
-              1:39 this version does not support a list that depends on a variable that only inputs bind
-                use a range, or a list of constant offsets
-        "#]],
+        expect![],
     );
+}
+
+#[test]
+fn a_star_stands_only_in_the_local_name_of_a_gather() {
+    Terminal::default().refuses_each(
+        &[
+            "A : 'x'; B = A : 'x' '*.txt';",
+            "A.* : 'out/*.txt' = 'x';",
+            "param P = '*'; A.* : 'x'; B = A.* : 'x' 'in/$P.txt';",
+            "A.* B.* : 'x'; C = A.* B.* : 'x' 'in/*.txt' 'in/*.txt';",
+        ],
+        expect![],
+    );
+}
+
+#[test]
+fn via_is_split_into_words_with_its_params_filled_in() {
+    let plan = crate::plan(r#"param IMAGE = 'a b.sif'; A : 'x' with via = 'apptainer exec "$IMAGE" $HOME';"#);
+    assert_eq!(plan.rules[0].options.via, ["apptainer", "exec", "a b.sif", "$HOME"]);
+    Terminal::default().refuses_each(
+        &["A.i : 'x' for i in 0..2 with via = 'env I=$i';", "A : 'x' with via = 'sh \"';"],
+        expect![],
+    );
+}
+
+#[test]
+fn values_that_no_try_uses_are_warnings() {
+    let program = "A : 'x' with memory = ('1G', '2G');\nB : system.'calc 1' with via = 'env';";
+    expect![].assert_eq(&crate::warnings(program));
 }
 
 #[test]

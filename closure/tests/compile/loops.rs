@@ -98,7 +98,7 @@ fn what_a_loop_cannot_have_is_refused() {
         "Y.* : 'x'",
         "Y = find.'hot' : 'x'",
         "Y.round : 'x' for round in 0..2",
-        "Y.j : 'x' for j in (round, round + 1)",
+        "Y.j : 'x' for j in (round, 1 / round)",
         "U.(round+4) = X : 'x'",
         "Y = U.(round % 4) : 'x'; U.0 = Y : 'x'",
         "Y = Y : y = 'x'",

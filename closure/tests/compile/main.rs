@@ -14,6 +14,7 @@ mod paths;
 mod plans;
 mod publications;
 mod searches;
+mod sheets;
 mod syntax_errors;
 mod unlinks;
 mod validate;

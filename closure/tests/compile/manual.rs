@@ -11,7 +11,9 @@ fn every_program_in_the_manual_compiles_without_a_warning() {
     let files = ["books/a.txt", "reads/liver_1.fq", "reads/liver_2.fq", "big.txt", "tools/shout", "fib"];
     let files = [&files[..], &["reverse.c", "square.c", "tasks.py", "kernels.cl", "tiles/0"]].concat();
     for program in programs {
-        let warnings = Terminal::with_files(&files).compile(program).unwrap().warnings;
+        let sheet = "sample,fastq\nliver,reads/liver_1.fq\n";
+        let warnings =
+            Terminal::with_files(&files).file("samples.csv", sheet).compile(program).unwrap().warnings;
         assert!(warnings.is_empty(), "{warnings}");
     }
 }

@@ -115,7 +115,9 @@ fn rest(history: &JobHistory, trial: &Trial) -> Option<Duration> {
 fn superseded(history: &JobHistory, trial: &Trial) -> BTreeMap<BlockId, Duration> {
     let plan = &trial.spec.program.plan;
     let own = |closure: &Closure| {
-        closure.statement.id < plan.rules.len()
+        // The calls of a tree do not take each other's place.
+        closure.rule().options.fanin.is_none()
+            && closure.statement.id < plan.rules.len()
             && Statement::new(plan, closure.statement.id) == closure.statement
     };
     let mut series: BTreeMap<_, Vec<&Run>> = BTreeMap::new();

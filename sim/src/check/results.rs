@@ -111,7 +111,7 @@ fn compare_closures(world: &World, trial: &Trial, complain: &mut impl FnMut(Chec
     let undisturbed =
         history.generations.len() == 1 && history.false_starts.is_empty() && spec.resumes.is_none();
     let ran = expected.closures.iter().filter_map(|(closure, fate)| match fate {
-        Fate::Ran { tries, .. } => Some((closure, *tries)),
+        Fate::Ran { tries, .. } | Fate::Tolerated { tries } => Some((closure, *tries)),
         _ => None,
     });
     let ran: BTreeMap<_, _> = ran.collect();
@@ -195,6 +195,7 @@ fn wrong_status(Trial { spec, status, expected, cut_short, .. }: &Trial) -> Opti
     let count =
         |wanted: fn(Fate) -> bool| expected.closures.iter().filter(|(_, fate)| wanted(*fate)).count() as u64;
     let (succeeded, failed) = (count(Fate::is_success), count(Fate::is_failure));
+    let tolerated = count(|fate| matches!(fate, Fate::Tolerated { .. }));
     let JobStatus { state, closures, nodes, remark, .. } = status;
     let reused = if spec.resumes.is_some() { closures.reused } else { 0 };
     if *cut_short {
@@ -205,6 +206,8 @@ fn wrong_status(Trial { spec, status, expected, cut_short, .. }: &Trial) -> Opti
         Some(format!("it is {state:?}, not {:?}: {failure:?} {stuck:?} {remark:?}", expected.states))
     } else if !expected.uncounted && (closures.ran + reused, closures.failed) != (succeeded, failed) {
         Some(format!("it counts {closures:?}, where {succeeded} succeeded and {failed} failed"))
+    } else if !expected.uncounted && closures.tolerated != tolerated {
+        Some(format!("it counts {closures:?}, where {tolerated} failures were tolerated"))
     } else if nodes.iter().map(|(_, ran)| ran).sum::<u64>() != closures.ran {
         Some(format!("its nodes' counts {nodes:?} do not add up to {}", closures.ran))
     } else {

@@ -116,7 +116,10 @@ impl<'a> Replay<'a> {
                 complain(Checker::Green, format!("before a home has its claim to {}", shown()));
             }
             self.makers.overlapping(&names, |rival| {
-                complain(Checker::Unique, format!("after {rival}, and both make {}", shown()));
+                // The calls of a tree make one name together.
+                if rule.options.fanin.is_none() || rival.likeness() != closure.likeness() {
+                    complain(Checker::Unique, format!("after {rival}, and both make {}", shown()));
+                }
             });
             self.makers.insert(&names, closure.clone());
         }

@@ -80,6 +80,13 @@ fn bind(binder: &Binder, binding: Binding, limit: usize) -> Vec<Result<Binding, 
     };
     match binder {
         Binder::Rows { rows, .. } => rows.iter().filter_map(|row| with(row)).collect(),
+        Binder::List { items, .. } => {
+            match items.iter().map(|item| item.eval(&binding)).collect::<Result<BTreeSet<_>, _>>() {
+                Ok(values) => values.into_iter().filter_map(|value| with(&[value])).collect(),
+                Err(EvalError::Unbound) => vec![Ok(binding)],
+                Err(_) => vec![Err(binding)],
+            }
+        }
         Binder::Range { variable, start, end } => match (start.eval_int(&binding), end.eval_int(&binding)) {
             (Ok(start), Ok(end)) => {
                 let known = binding[*variable].as_ref().and_then(Value::as_int);

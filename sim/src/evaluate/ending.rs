@@ -216,7 +216,8 @@ impl Level {
                     Presence::Absent | Presence::RuledOut | Presence::Skipped(Certainty::Allowed)
                 )
             };
-            let whole = matches!(fate, Fate::Ran { .. }) || !rule.inputs().any(lacks);
+            let whole =
+                matches!(fate, Fate::Ran { .. } | Fate::Tolerated { .. }) || !rule.inputs().any(lacks);
             for (name, _) in varying().flat_map(|input| self.facts.under(input, binding)) {
                 belongs.entry(name).or_default().push(Place { binding, whole });
             }

@@ -340,7 +340,7 @@ impl Level {
             }
             None => (job.refuse(&statement, binding), Vec::new()),
         };
-        if fate.is_success() {
+        if fate.gives_results() {
             self.unlink(statement.rule(), binding, job);
             given
                 .into_iter()

@@ -280,11 +280,10 @@ impl Loop {
             Groups::Skipped => {
                 job.skip(statement, binding, place);
                 let names = results(statement.rule(), binding).unwrap_or_default();
-                let skip = |names| Given { names, written: Ok(Written::Nothing), labels: String::new() };
-                (Fate::Skipped, names.into_iter().map(skip).collect())
+                (Fate::Skipped, Given::nothing(names))
             }
         };
-        if !fate.is_success() && fate != Fate::Skipped {
+        if !fate.gives_results() && fate != Fate::Skipped {
             self.lose(key, setting, job);
         }
         self.round.awaited.extend(given.into_iter().map(|given| Awaited { key: key.clone(), given }));

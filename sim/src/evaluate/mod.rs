@@ -53,6 +53,10 @@ pub enum Fate {
         tries: Option<u32>,
         succeeded: bool,
     },
+    /// Its last try failed, and its results are skipped.
+    Tolerated {
+        tries: Option<u32>,
+    },
 }
 
 pub struct PassedOver {

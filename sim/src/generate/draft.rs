@@ -70,11 +70,8 @@ impl Generator {
     pub(super) fn write(&mut self, mut draft: Draft, made: &Family) {
         let width = draft.groups.first().map_or(0, Vec::len);
         let locals = |stem: &str, count: usize| (0..count).map(|n| format!("{stem}{n}")).collect::<Vec<_>>();
-        let gathers = draft
-            .groups
-            .iter()
-            .flatten()
-            .any(|input| [".*", "..", "find."].iter().any(|mark| input.contains(mark)));
+        let is_gather = |input: &str| [".*", "..", "find."].iter().any(|mark| input.contains(mark));
+        let gathers = draft.groups.iter().flatten().any(|input| is_gather(input));
         let mut options = Vec::from_iter(draft.partial.then(|| "partial".to_owned()));
         // Only shell code has a tag, by which the evaluator can tell which of several publications made a choice.
         let is_plain = draft.script.is_empty() && draft.publication.is_none() && draft.results.len() == 1;
@@ -95,6 +92,13 @@ impl Generator {
             }
             _ => self.shell(&mut draft, made, &mut options),
         };
+        let is_reduction = width == 1
+            && draft.groups.iter().flatten().all(|input| is_gather(input))
+            && matches!(&draft.results[..], [result] if !result.contains('*') && !result.starts_with('@'))
+            && draft.publication.is_none();
+        if is_reduction && self.chance(45) {
+            options.push(format!("fanin = {}", self.one_of(&[2, 2, 3, 5])));
+        }
         let keep = draft.keep.unwrap_or_else(|| !self.context.private && self.chance(8));
         options.extend(keep.then(|| "keep".to_owned()));
         options.extend(draft.label.map(|label| format!("label = '{label}'")));
@@ -158,8 +162,13 @@ impl Generator {
         if self.trouble(10) {
             words += &format!(" fail={}", self.one_of(&[10, 30, 100]));
             options.extend(self.chance(30).then(|| "retries = 1".to_owned()));
+        } else if self.chance(6) {
+            words += &format!(" fail={}", self.one_of(&[10, 30, 100]));
+            options.push("tolerate".to_owned());
+            options.extend(self.chance(30).then(|| "retries = 1".to_owned()));
         } else if self.chance(10) {
             options.push(format!("retries = {}", if self.trouble(40) { 1 } else { 6 }));
+            options.extend(self.chance(20).then(|| "tolerate".to_owned()));
             if self.chance(60) {
                 words += " flaky=25";
             } else {

@@ -179,11 +179,13 @@ impl Generator {
         let mut whole = true;
         if self.chance(20) && scope.has_room(Axis::numbers(3)) {
             let variable = scope.add(Axis::numbers(3));
-            let mut end = "3".to_owned();
-            if !numbered.is_empty() && self.chance(35) {
-                (end, whole) = (format!("{} % 4", self.one_of(&numbered).0), false);
+            let mut values = "0..3".to_owned();
+            if !numbered.is_empty() && self.chance(50) {
+                let other = self.one_of(&numbered).0;
+                let choices = [format!("0..{other} % 4"), format!("({other} % 3, 1, {other} % 2)")];
+                (values, whole) = (self.one_of(&choices), false);
             }
-            draft.binders.push(format!("{variable} in 0..{end}"));
+            draft.binders.push(format!("{variable} in {values}"));
         }
         let numbered = scope.having(|axis| !axis.text);
         if !numbered.is_empty() && self.chance(20) {

@@ -26,6 +26,7 @@ fn programs_exercise_the_core_language() {
     let features: [Feature; _] = [
         ("list", &|rule| rule.binders.iter().any(|binder| matches!(binder, Binder::Rows { .. }))),
         ("dependent bounds", &|rule| rule.binders.iter().any(|binder| !binder.reads().is_empty())),
+        ("late list", &|rule| rule.binders.iter().any(|binder| matches!(binder, Binder::List { .. }))),
         ("where", &|rule| rule.filter.is_some()),
         ("wide join", &|rule| rule.is_standing() && rule.input_locals.len() == 4),
         ("for on a standing query", &|rule| rule.is_standing() && !rule.binders.is_empty()),
@@ -36,6 +37,8 @@ fn programs_exercise_the_core_language() {
         ("scatter", &|rule| rule.results.iter().any(|result| result.template.has_star())),
         ("optional", &|rule| rule.results.iter().any(|result| result.optional)),
         ("retries", &|rule| rule.options.retries > 0),
+        ("tolerate", &|rule| rule.options.tolerate),
+        ("fanin", &|rule| rule.options.fanin.is_some()),
         ("time", &|rule| !rule.options.time.is_empty()),
         ("keep", &|rule| rule.options.keep),
         ("partial", &|rule| rule.options.partial),
@@ -107,6 +110,8 @@ fn programs_exercise_graphs_that_grow() {
         ("unlink in a loop", &|at, _| depth(at) > 0 && matches!(at.rule().code, Code::Unlink(_))),
         ("unlink with variables", &|at, _| at.rule().gate && at.rule().is_standing()),
         ("mixed gather", &|at, _| reads(at, &|name, role| name.is_many() && *role == Role::Hidden)),
+        ("tree in a loop", &|at, _| depth(at) > 0 && at.rule().options.fanin.is_some()),
+        ("published tree", &|at, _| is_published(at) && at.rule().options.fanin.is_some()),
         ("added program", &|at, _| at.plan.file.starts_with("added")),
         ("added loop", &|at, _| at.plan.file.starts_with("added") && depth(at) > 0),
     ];
@@ -116,6 +121,10 @@ fn programs_exercise_graphs_that_grow() {
         ("published rival", &|at, fate| fate == Fate::Refused && is_published(at) && at.is_public()),
         ("use after unlink", &|at, fate| fate == Fate::Refused && at.rule().title == "@r0"),
         ("failure in a round", &|at, fate| fate.is_failure() && depth(at) > 0),
+        ("tolerated in a round", &|at, fate| matches!(fate, Fate::Tolerated { .. }) && depth(at) > 0),
+        ("tolerated call", &|at, fate| {
+            matches!(fate, Fate::Tolerated { .. }) && at.rule().options.fanin.is_some()
+        }),
         ("skip in a round", &|at, fate| fate == Fate::Skipped && depth(at) > 0),
     ];
     let (mut unseen, mut unmet) = (Vec::from_iter(&succeeding), Vec::from_iter(&others));

@@ -8,6 +8,7 @@ mod corners;
 mod growth;
 mod planted;
 mod recovery;
+mod reductions;
 mod soak;
 
 use std::time::Duration;

@@ -165,7 +165,7 @@ impl Job {
         let needs_claims =
             rule.claim == ride_closure::Claim::Names || (rule.results.is_empty() && self.merges(&closure));
         if !needs_claims || self.ends_recurrence(&closure) {
-            return Some(closure);
+            return self.unless_too_wide(env, closure);
         }
         self.claim(env, closure, movable)
     }
@@ -236,7 +236,7 @@ impl Job {
             }
         }
         if asked.is_empty() {
-            return Some(closure);
+            return self.unless_too_wide(env, closure);
         }
         let row = closure.rule;
         let (number, early) = match env.has_bug(PlantedBug::StartBeforeGreen) {
@@ -282,8 +282,11 @@ impl Job {
     pub(super) fn take_colour(&mut self, env: &mut Env<'_>, number: u64, colour: Colour<Rival>) {
         match self.claims.claimants.answer(number, colour) {
             None => {}
-            Some(((closure, true, _), Colour::Green)) => self.place(env, Work::Closure(closure)),
-            Some(((closure, false, _), Colour::Green)) => self.enqueue(env, Work::Closure(closure)),
+            Some(((closure, movable, _), Colour::Green)) => match self.unless_too_wide(env, closure) {
+                Some(closure) if movable => self.place(env, Work::Closure(closure)),
+                Some(closure) => self.enqueue(env, Work::Closure(closure)),
+                None => {}
+            },
             Some(((closure, _, identity), Colour::Red(rival)))
                 if identity != 0 && rival.1.identity == identity =>
             {

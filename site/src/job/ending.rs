@@ -100,7 +100,7 @@ impl Job {
 
     /// Takes a result that a closure handed to its publication.
     pub(super) fn inherit(&mut self, env: &mut Env<'_>, heir: Heir, fruit: Fruit) {
-        let Heir { row, binding, tie, position, marks, .. } = heir;
+        let Heir { row, binding, tie, position, marks, is_explained, .. } = heir;
         if let Some(Tie { scope, host, rule, stake, .. }) = tie.map(|tie| *tie) {
             let ended = Ended {
                 rule,
@@ -142,10 +142,22 @@ impl Job {
                 Written::Nothing
             }
         };
-        self.memory.note(Fate::new(row, binding, Stage::Inherited(position, written)));
+        if !is_explained {
+            self.memory.note(Fate::new(row, binding, Stage::Inherited(position, written)));
+        }
+    }
+
+    /// Ends a closure that never runs, since the calls of a tree take its place.
+    pub(super) fn step_aside(&mut self, env: &mut Env<'_>, closure: Closure) {
+        self.tell_host(env, &closure, (smallvec![(0, Fruit::Handed)], Marks::default()));
+        self.retire_work(env, closure.rule, closure.tie.as_deref(), &closure.action);
     }
 
     pub(super) fn skip(&mut self, env: &mut Env<'_>, closure: Closure) {
+        self.skip_as(env, closure, Stage::Skipped);
+    }
+
+    fn skip_as(&mut self, env: &mut Env<'_>, closure: Closure, stage: Stage) {
         let wiring = self.wiring.clone();
         let (rule, is_last) = (closure.form(&wiring).rule, self.ends_recurrence(&closure));
         self.tally.of(closure.rule).skipped += i64::from(!rule.hidden);
@@ -155,11 +167,13 @@ impl Job {
             None => {
                 rule.results.iter().for_each(|r| self.announce_skip(env, closure.rule, &closure.binding, r))
             }
+            // Its tree must not take this for a result that was left unwritten.
+            Some(_) if closure.is_call_of_tree() => fruits.push((0, Fruit::Lost(Cause::Skipped))),
             Some(_) => {
                 fruits = each(&closure.form(&wiring), if is_last { Fruit::Ended } else { Fruit::Skipped })
             }
         }
-        self.close(env, closure, (fruits, Marks::default()), Stage::Skipped);
+        self.close(env, closure, (fruits, Marks::default()), stage);
     }
 
     /// Announcing such a closure's skip would skip the next one, and so on for ever.
@@ -168,6 +182,16 @@ impl Job {
             let form = closure.form(&self.wiring);
             form.query.is_standing() && closure.recipe().map_or(form.rule.recursive, |recipe| recipe.recurs)
         }
+    }
+
+    /// Ends a closure whose last try has failed. One that only ran again has succeeded before, and so has differed.
+    pub(super) fn give_up(&mut self, env: &mut Env<'_>, closure: Closure, fault: Fault) {
+        if !closure.form(&self.wiring).rule.options.tolerate || closure.remake.is_some() {
+            return self.fail(env, closure, fault, Cause::Broken);
+        }
+        env.branch("a failure is tolerated");
+        self.report_failure(&closure, &fault, true);
+        self.skip_as(env, closure, Stage::Tolerated(Box::new(fault)));
     }
 
     /// Ends a closure for good, without results.
@@ -196,7 +220,7 @@ impl Job {
     pub(super) fn fail_at(&mut self, env: &mut Env<'_>, closure: Closure, fault: Fault, node: NodeId) {
         let node = env.core.view.member(node).map_or_else(|| node.to_string(), ToString::to_string);
         let here = mem::replace(&mut self.memory.node, node);
-        self.fail(env, closure, fault, Cause::Broken);
+        self.give_up(env, closure, fault);
         self.memory.node = here;
     }
 
@@ -257,7 +281,9 @@ impl Job {
     fn close(&mut self, env: &mut Env<'_>, closure: Closure, results: (Fruits, Marks), stage: Stage) {
         self.tell_host(env, &closure, results);
         self.retire_work(env, closure.rule, closure.tie.as_deref(), &closure.action);
-        self.memory.note(closure.into_fate(&self.wiring, stage));
+        if !closure.is_partial() || !matches!(stage, Stage::Made { .. }) {
+            self.memory.note(closure.into_fate(&self.wiring, stage));
+        }
     }
 
     fn tell_host(&mut self, env: &mut Env<'_>, closure: &Closure, results: (Fruits, Marks)) {

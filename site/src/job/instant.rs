@@ -88,7 +88,7 @@ impl Job {
         if closure.tries <= closure.form(&self.wiring).rule.options.retries {
             self.enqueue(env, Work::Closure(closure));
         } else {
-            self.fail(env, closure, fault, Cause::Broken);
+            self.give_up(env, closure, fault);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Closures that change the graph as they end: publishers, and `unlink`.
+//! Closures that change the graph as they end: publishers, `unlink`, and those that become trees.
 //!
 //! Such a closure stays open until other sites have acknowledged what it set up. Its results come only then, so
 //! whatever follows from them finds its publication subscribed, or its names unlinked.
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::commons::Errand;
 use super::echo::Credit;
 use super::lease::{Fruit, Lease, Marks};
-use super::scope::Birth;
+use super::scope::{Birth, Sapling};
 use super::tie::Tie;
 use super::work::Closure;
 use super::{Env, Job};
@@ -39,10 +39,15 @@ struct Ending {
     handed: Vec<usize>,
     awaited: usize,
     /// Until its leases are acknowledged.
-    birth: Option<Box<Birth>>,
+    offspring: Option<Offspring>,
 }
 
-/// A result that a closure has handed to its publication.
+enum Offspring {
+    Publication(Box<Birth>),
+    Tree(Box<Sapling>),
+}
+
+/// A result that a closure has handed to its publication or its tree.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Heir {
     pub row: RuleId,
@@ -51,6 +56,9 @@ pub(crate) struct Heir {
     pub position: usize,
     pub is_optional: bool,
     pub marks: Marks,
+    /// Whether `why` can tell what became of it from the closures that it was handed to.
+    #[serde(default)]
+    pub is_explained: bool,
 }
 
 impl Job {
@@ -105,8 +113,7 @@ impl Job {
             return self.succeed(env, closure, made, &credit);
         };
         env.branch("a closure publishes");
-        self.pending.last += 1;
-        let (ack, handed, wiring) = ((env.me, self.pending.last), handed(&plan), self.wiring.clone());
+        let (ack, handed, wiring) = (self.next_ack(env), handed(&plan), self.wiring.clone());
         let (mut given, mut awaited) = (Vec::new(), 0);
         for (&family, role) in &plan.roles {
             let mut lease = |block: &Block| self.lease_held(env, block, ack, &mut awaited);
@@ -144,25 +151,44 @@ impl Job {
             given.push((family, fruit));
         }
         let (lineage, marks) = (self.lineage_below(&closure), self.marks(&closure, &made));
-        let heirs = handed.iter().map(|&position| {
-            let is_optional = closure.form(&wiring).rule.results[position].optional;
-            let tie =
-                closure.tie.as_mut().map(|tie| Box::new(Tie { recipe: None, setting: None, ..*tie.split() }));
-            if tie.is_none() {
-                self.tally.promise(closure.rule, 1);
-            }
-            let (row, binding, marks) = (closure.rule, closure.binding.clone(), marks.clone());
-            Heir { row, binding, tie, position, is_optional, marks }
-        });
-        let heirs = Vec::from_iter(heirs);
+        let heirs =
+            Vec::from_iter(handed.iter().map(|&position| self.heir(&mut closure, position, marks.clone())));
         let depth = closure.tie.as_ref().filter(|_| !heirs.is_empty()).map_or(0, |tie| tie.depth + 1);
         let birth =
             Birth { plan: Arc::new(plan), setting: closure.setting().cloned(), lineage, depth, given, heirs };
-        self.go_on_ending(
-            env,
-            ack.1,
-            Ending { closure, made, credit, handed, awaited, birth: Some(Box::new(birth)) },
-        );
+        let offspring = Some(Offspring::Publication(Box::new(birth)));
+        self.go_on_ending(env, ack.1, Ending { closure, made, credit, handed, awaited, offspring });
+    }
+
+    /// Plants a tree once the `awaited` leases on its entries are acknowledged.
+    pub(super) fn hand_to_tree(
+        &mut self,
+        env: &mut Env<'_>,
+        ack: Ack,
+        awaited: usize,
+        closure: Closure,
+        sapling: Sapling,
+    ) {
+        let (made, credit, handed) = Default::default();
+        let offspring = Some(Offspring::Tree(Box::new(sapling)));
+        self.go_on_ending(env, ack.1, Ending { closure, made, credit, handed, awaited, offspring });
+    }
+
+    /// Keeps the closure's rule from being complete until the result at this position is handed back.
+    pub(super) fn heir(&mut self, closure: &mut Closure, position: usize, marks: Marks) -> Heir {
+        let is_optional = closure.form(&self.wiring).rule.results[position].optional;
+        let bare = |tie: Box<Tie>| Box::new(Tie { recipe: None, setting: None, whole: None, ..*tie });
+        let tie = closure.tie.as_mut().map(|tie| bare(tie.split()));
+        if tie.is_none() {
+            self.tally.promise(closure.rule, 1);
+        }
+        let (row, binding) = (closure.rule, closure.binding.clone());
+        Heir { row, binding, tie, position, is_optional, marks, is_explained: false }
+    }
+
+    pub(super) fn next_ack(&mut self, env: &Env<'_>) -> Ack {
+        self.pending.last += 1;
+        (env.me, self.pending.last)
     }
 
     /// Runs a closure whose code is `unlink`. Its readers in the text have their own reads, so only the commons must
@@ -189,15 +215,14 @@ impl Job {
                 parcels.entry(self.home_of_name(&name)).or_default().push(name);
             }
         }
-        self.pending.last += 1;
-        let (ack, awaited) = ((env.me, self.pending.last), parcels.len());
+        let (ack, awaited) = (self.next_ack(env), parcels.len());
         for (home, names) in parcels {
             let by = form.plan.show_closure(form.id, &closure.binding).into();
             self.send_errand(env, closure.rule, home, Errand::Unlink { names, by, ack });
         }
         let made = Vec::from_iter(form.rule.results.iter().map(|_| Made::One(Block::inline(&[]))));
         let (credit, handed) = (Credit::default(), Vec::new());
-        self.go_on_ending(env, ack.1, Ending { closure, made, credit, handed, awaited, birth: None });
+        self.go_on_ending(env, ack.1, Ending { closure, made, credit, handed, awaited, offspring: None });
     }
 
     pub(super) fn acknowledge(&mut self, env: &mut Env<'_>, (site, number): Ack) {
@@ -211,8 +236,15 @@ impl Job {
     }
 
     fn go_on_ending(&mut self, env: &mut Env<'_>, number: u64, mut ending: Ending) {
-        if let Some(birth) = ending.birth.take_if(|_| ending.awaited == 0) {
-            ending.awaited = self.found_publication(env, *birth, Some((env.me, number)));
+        match ending.offspring.take_if(|_| ending.awaited == 0) {
+            Some(Offspring::Publication(birth)) => {
+                ending.awaited = self.found_publication(env, *birth, Some((env.me, number)))
+            }
+            Some(Offspring::Tree(sapling)) => {
+                self.plant(env, *sapling);
+                return self.step_aside(env, ending.closure);
+            }
+            None => {}
         }
         if ending.awaited > 0 {
             self.pending.closures.insert(number, ending);
@@ -222,7 +254,13 @@ impl Job {
     }
 
     /// Takes a lease on a block that a closure keeps from being freed for now.
-    fn lease_held(&mut self, env: &mut Env<'_>, block: &Block, ack: Ack, awaited: &mut usize) -> Lease {
+    pub(super) fn lease_held(
+        &mut self,
+        env: &mut Env<'_>,
+        block: &Block,
+        ack: Ack,
+        awaited: &mut usize,
+    ) -> Lease {
         let token = self.draw(env);
         match block.counted().filter(|_| !env.has_bug(PlantedBug::FreeWithoutLease)) {
             None => {}

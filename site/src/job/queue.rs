@@ -238,6 +238,8 @@ impl Job {
     /// Fails a closure, or all of a range as one.
     fn turn_away(&mut self, env: &mut Env<'_>, work: Work, fault: Fault) {
         match work {
+            // Its code has failed, and no further try can be had.
+            Work::Closure(closure) if closure.tries > 0 => self.give_up(env, closure, fault),
             Work::Closure(closure) => self.fail(env, closure, fault, Cause::Broken),
             Work::Range(mut range) => {
                 self.refuse(env, range.place(), range.cursor.start().clone(), fault);

@@ -288,7 +288,7 @@ impl Job {
                     env,
                     self.receipt(env, subject, Duration::ZERO, Verdict::Failed(Box::new(fault.clone()), 2)),
                 );
-                self.fail(env, Closure { tries: 2, ..closure }, fault, Cause::Broken);
+                self.give_up(env, Closure { tries: 2, ..closure }, fault);
             }
             (None, ..) => self.place(env, Work::Closure(closure)),
         }

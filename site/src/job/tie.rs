@@ -1,4 +1,4 @@
-//! What a closure of a loop or a publication carries, so that any site can run it and tell its host.
+//! What a closure of a loop, a publication or a tree carries, so that any site can run it and tell its host.
 
 use std::sync::{Arc, OnceLock};
 
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::lease::stir;
 use crate::Block;
+use crate::memory::Given;
 use crate::receipt::Signatures;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -16,13 +17,15 @@ pub(crate) enum ScopeId {
     /// A loop at the job's own level.
     Loop(RuleId),
     Publication(u64),
+    /// The calls of a closure `with fanin`.
+    Tree(u64),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Tie {
     pub scope: ScopeId,
     pub host: NodeId,
-    /// In the scope's plan.
+    /// In the scope's plan. In a tree it is the number of the call.
     pub rule: RuleId,
     /// A random part of the wrapping sum that is zero when the scope has no work left. Work that is split splits it.
     pub stake: u64,
@@ -34,6 +37,9 @@ pub(crate) struct Tie {
     pub recipe: Option<Arc<Recipe>>,
     /// Unless it is that of the job's plan.
     pub setting: Option<Arc<Setting>>,
+    /// For the last call of a tree, which stands for the whole closure: what that was given.
+    #[serde(default)]
+    pub whole: Option<Arc<[Given]>>,
 }
 
 /// One published rule.
@@ -76,7 +82,7 @@ impl ScopeId {
     pub fn key(self) -> u64 {
         match self {
             Self::Loop(rule) => Value::Int(rule as i64).mix_into(1),
-            Self::Publication(number) => stir(number),
+            Self::Publication(number) | Self::Tree(number) => stir(number),
         }
     }
 }

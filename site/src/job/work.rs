@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::echo::Place;
-use super::tie::{Form, Recipe, Setting, Tie};
+use super::tie::{Form, Recipe, ScopeId, Setting, Tie};
 use crate::block::Custody;
 use crate::memory::{Fate, Given, Stage};
 use crate::{Block, Input, Lineage, Stored};
@@ -97,6 +97,15 @@ impl Closure {
         self.tie.as_ref()?.setting.as_ref()
     }
 
+    pub fn is_call_of_tree(&self) -> bool {
+        self.tie.as_ref().is_some_and(|tie| matches!(tie.scope, ScopeId::Tree(_)))
+    }
+
+    /// Whether it is a call of a tree other than the last, so that its result is not yet the one that its rule names.
+    pub fn is_partial(&self) -> bool {
+        self.is_call_of_tree() && self.tie.as_ref().is_some_and(|tie| tie.whole.is_none())
+    }
+
     /// Its rule and lineage, as notes give them.
     pub fn noted(&self) -> (RuleId, Option<Lineage>) {
         let plan = self.recipe().map(|recipe| recipe.plan.clone());
@@ -107,7 +116,10 @@ impl Closure {
     }
 
     pub fn into_fate(self, wiring: &Wiring, stage: Stage) -> Fate {
-        let given = Given::of(self.form(wiring).rule, self.action.inputs());
+        let given = match self.tie.as_ref().and_then(|tie| tie.whole.as_deref()) {
+            Some(whole) => whole.into(),
+            None => Given::of(self.form(wiring).rule, self.action.inputs()),
+        };
         let plan = self.recipe().map(|recipe| recipe.plan.clone());
         Fate { rule: if plan.is_some() { 0 } else { self.rule }, binding: self.binding, stage, plan, given }
     }

@@ -4,12 +4,21 @@ use std::sync::Arc;
 
 use ride_closure::{Binding, Pattern, Plan, Publisher, Role, publish};
 
-use super::{Given, Group, Job, Place, Promise, Ticket, waits_for_rest};
+use super::tree::first_inputs;
+use super::{Given, Group, Job, Place, Promise, Scope, Ticket, waits_for_rest};
 use crate::code::{self, Input, Output, Written};
 use crate::evaluate::facts::Certainty;
 use crate::evaluate::names::{gathered, results, save_path, stays};
 use crate::evaluate::{Fate, Start};
 use crate::identity::{Closure, Statement};
+
+/// A closure that has made its claims.
+pub struct Ready<'a> {
+    pub ticket: Ticket,
+    scope: Scope,
+    setting: &'a Arc<Plan>,
+    clashes: bool,
+}
 
 impl Job<'_> {
     /// Decides a closure that has complete groups, unless the run used one that is not among them yet.
@@ -21,8 +30,9 @@ impl Job<'_> {
         place: Place,
     ) -> Option<(Fate, Vec<Given>)> {
         let (rule, likeness) = (statement.rule(), (statement.clone(), binding.clone()));
-        let witness = self.witness.filter(|_| !rule.hidden);
-        let used = |group: &Group| self.unexplained.order(&likeness, &group.inputs).filter(|_| !rule.hidden);
+        let used = |group: &Group| {
+            self.unexplained.order(&likeness, &first_inputs(rule, &group.inputs)).filter(|_| !rule.hidden)
+        };
         let used = (0..groups.len()).filter_map(|at| Some((used(&groups[at])?, at))).min();
         if used.is_none() && rule.alternatives.len() > 1 && self.unexplained.has(&likeness) {
             return None;
@@ -36,26 +46,50 @@ impl Job<'_> {
             return Some((Fate::Merged, Vec::new()));
         };
         let clashes = self.claim(ticket, &names, place.claims, Certainty::Demanded);
+        Some(self.reduce(
+            &Ready { ticket, scope: place.scope, setting: place.setting, clashes },
+            group,
+            names,
+        ))
+    }
+
+    /// Decides one call of a closure's code, which has this ticket.
+    pub(super) fn call(
+        &mut self,
+        ready: &Ready,
+        ticket: Ticket,
+        group: Group,
+        names: Vec<Pattern>,
+    ) -> (Fate, Vec<Given>) {
+        let (likeness, clashes) = (self.closures[ticket].0.likeness(), ready.clashes);
+        let (statement, rule) = (&likeness.0, likeness.0.rule());
+        let witness = self.witness.filter(|_| !rule.hidden);
         let is_barred = self.barred && waits_for_rest(statement);
         let start = if is_barred { None } else { self.unexplained.take(&likeness, &group.inputs) };
         self.closures[ticket].0.lineage = start.map_or(0, |(closure, _)| closure.lineage);
         let start = start.map(|(_, start)| start);
         let is_condemned = witness.is_some_and(|witness| witness.condemns(&self.closures[ticket].0));
         // The `system` closures of several publications may be alike, and which of them got as far is unknown.
-        let is_assumed = place.scope > 0 && rule.code.executor().is_none() && !clashes;
+        let is_assumed = ready.scope > 0 && rule.code.executor().is_none() && !clashes;
         let witness = witness.filter(|witness| !(witness.is_partial && is_assumed));
         let (fate, given) = if is_condemned && start.is_none_or(|start| start.output.is_none()) {
             (Fate::Ran { tries: None, succeeded: false }, Vec::new())
         } else if is_barred || witness.is_some() && start.is_none() {
-            self.passed_over.push((ticket, place.scope, group.inputs));
+            self.passed_over.push((ready.ticket, ready.scope, group.inputs));
             (Fate::PassedOver, Vec::new())
         } else if clashes && witness.is_none() {
             (Fate::Refused, Vec::new())
         } else {
-            self.try_code(ticket, start, group, names, place.setting)
+            self.try_code(ticket, start, group, names.clone(), ready.setting)
+        };
+        let (fate, given) = match fate {
+            Fate::Ran { tries, succeeded: false } if rule.options.tolerate && stays(rule, &likeness.1) => {
+                (Fate::Tolerated { tries }, Given::nothing(names))
+            }
+            _ => (fate, given),
         };
         self.closures[ticket].1 = fate;
-        Some((fate, given))
+        (fate, given)
     }
 
     fn try_code(

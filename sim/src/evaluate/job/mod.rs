@@ -1,6 +1,7 @@
 //! What all the levels of a job share: its open names, its claims, and what it comes to.
 
 mod attempt;
+mod tree;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -92,6 +93,16 @@ pub struct Given {
     pub names: Pattern,
     pub written: Result<Written, Promise>,
     pub labels: String,
+}
+
+impl Given {
+    /// Skips them all.
+    pub fn nothing(names: Vec<Pattern>) -> Vec<Self> {
+        names
+            .into_iter()
+            .map(|names| Self { names, written: Ok(Written::Nothing), labels: String::new() })
+            .collect()
+    }
 }
 
 impl<'a> Job<'a> {
@@ -295,6 +306,11 @@ impl<'a> Job<'a> {
 impl Fate {
     pub fn is_failure(self) -> bool {
         matches!(self, Self::Refused | Self::Ran { succeeded: false, .. })
+    }
+
+    /// Whether each of its results is made, skipped or handed on.
+    pub fn gives_results(self) -> bool {
+        self.is_success() || matches!(self, Self::Tolerated { .. })
     }
 
     pub fn is_success(self) -> bool {

@@ -32,6 +32,7 @@ impl Turn<'_, '_> {
                 self.advance_loop(id);
                 false
             }
+            ScopeId::Tree(_) => self.scope.state.heirs.is_empty(),
             ScopeId::Publication(_) => {
                 let is_over = self.advance_frame(None) && !self.must_watch();
                 if is_over {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Scope;
 use super::state::State;
+use super::tree::Tree;
 use super::unit::Unit;
 use crate::Block;
 use crate::job::Job;
@@ -27,9 +28,12 @@ impl ScopeImage {
     pub fn fits(&self, program: &Plan) -> bool {
         let plan = self.plan.as_deref().unwrap_or(program);
         let is_loop = |id: &RuleId| plan.rules.get(*id).is_some_and(|rule| rule.is_loop());
-        self.plan
-            .as_ref()
-            .map_or(matches!(self.id, ScopeId::Loop(id) if is_loop(&id)), |plan| plan.validate().is_ok())
+        let is_own = match self.id {
+            ScopeId::Loop(id) => is_loop(&id),
+            ScopeId::Tree(_) => self.state.tree.as_ref().is_some_and(|tree| tree.fits(program)),
+            ScopeId::Publication(_) => false,
+        };
+        self.plan.as_ref().map_or(is_own, |plan| plan.validate().is_ok())
             && self.state.loops.keys().chain(self.state.frames.keys().flatten()).all(is_loop)
             && self
                 .state
@@ -68,7 +72,8 @@ impl Scope {
             .values()
             .map(|state| state.values.len() + state.next.len() + state.residue.len());
         let claims = self.state.frames.values().map(|frame| frame.claims.count());
-        self.shard.weight() + (rules + values.chain(claims).sum::<usize>()) as u64
+        let calls = self.state.tree.as_ref().map_or(0, Tree::weight);
+        self.shard.weight() + (rules + calls + values.chain(claims).sum::<usize>()) as u64
     }
 }
 

@@ -172,6 +172,7 @@ impl Turn<'_, '_> {
             depth: state.depth,
             recipe,
             setting,
+            whole: None,
         }))
     }
 

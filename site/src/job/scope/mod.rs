@@ -3,12 +3,14 @@
 //!
 //! A scope has a *frame* for a publication's own level, and one for the current round of each loop that is under way
 //! (`looping`). The host sees all of a frame, so it knows without a wave when that has nothing left to do (`ending`).
+//! A `tree` is a scope with neither names nor frames: its host only passes results from call to call.
 
 mod ending;
 mod image;
 mod looping;
 mod matching;
 mod state;
+mod tree;
 mod unit;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -22,6 +24,7 @@ use smallvec::SmallVec;
 
 pub(crate) use self::image::ScopeImage;
 use self::state::{Frame, Loop, State};
+pub(super) use self::tree::Sapling;
 use self::unit::Unit;
 use super::claims::Claim;
 use super::commons::{Errand, Subscriber};
@@ -218,6 +221,7 @@ impl Job {
             (None, ..) => return,
         };
         self.take_turn(env, scope, |turn| match tiding {
+            Tiding::Ended(ended) if matches!(id, ScopeId::Tree(_)) => turn.take_call(ended),
             Tiding::Ended(ended) => turn.take_ending(ended),
             Tiding::Import(name, item) => turn.import(name, item),
             Tiding::Unlinked(name, by) => turn.take_unlinked(&name, &by),

@@ -7,6 +7,7 @@ use ride_closure::{Name, Pattern, RuleId};
 use ride_index::{Holes, Level, Port};
 use serde::{Deserialize, Serialize};
 
+use super::tree::Tree;
 use crate::job::claims::Register;
 use crate::job::lease::{Item, Lease};
 use crate::job::publishing::Heir;
@@ -30,6 +31,8 @@ pub(super) struct State {
     pub stakes: u64,
     /// How many have ended since it came to this host.
     pub served: u64,
+    #[serde(default)]
+    pub tree: Option<Tree>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -153,7 +156,8 @@ impl State {
             values.chain(state.next.values_mut().map(|(_, item)| item)).chain(state.residue.values_mut())
         });
         let tabled = self.frames.values_mut().flat_map(|frame| frame.tabled.values_mut());
-        items.filter_map(Item::block_mut).chain(tabled.map(|lease| &mut lease.block))
+        let collected = self.tree.iter_mut().flat_map(Tree::blocks_mut);
+        items.filter_map(Item::block_mut).chain(tabled.map(|lease| &mut lease.block)).chain(collected)
     }
 }
 

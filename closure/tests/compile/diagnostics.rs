@@ -458,7 +458,7 @@ fn with() {
         expect![[r#"
             A : 'x' with colour;
               1:14 `with` has no key `colour`
-                the keys are `retries`, `time`, `cores`, `memory`, `gpus`, `on`, `keep`, `partial`, `label`, `flags`, `size`, `global`
+                the keys are `retries`, `tolerate`, `time`, `cores`, `memory`, `gpus`, `on`, `via`, `keep`, `partial`, `fanin`, `label`, `flags`, `size`, `global`
             A : 'x' with keep, keep;
               1:20 `keep` is given twice
                 remove one of them
@@ -496,7 +496,26 @@ fn a_fanin_needs_a_closure_that_could_take_its_own_results() {
             "A.* : 'x'; B.* = A.* : 'x' with fanin = 2;",
             "A.* : 'x'; B = A.* : system.'calc 1' with fanin = 2;",
         ],
-        expect![],
+        expect![[r#"
+            A.* : 'x'; B = A.* : 'x' with fanin = 1;
+              1:39 `fanin` takes a number from 2 to 4294967295
+                write `with fanin = 8`
+            A.* : 'x'; B.i = A.i : 'x' with fanin = 2;
+              1:33 `fanin` needs a closure whose only input is a gather
+                its code combines some entries into one that it can take again, as in `All = Part.* : …`
+            A.* C : 'x'; B = A.* C : 'x' with fanin = 2;
+              1:35 `fanin` needs a closure whose only input is a gather
+                its code combines some entries into one that it can take again, as in `All = Part.* : …`
+            A.* : 'x'; B C = A.* : 'x' with fanin = 2;
+              1:33 `fanin` needs a closure with one result, which is no scatter
+                its code combines some entries into one that it can take again, as in `All = Part.* : …`
+            A.* : 'x'; B.* = A.* : 'x' with fanin = 2;
+              1:33 `fanin` needs a closure with one result, which is no scatter
+                its code combines some entries into one that it can take again, as in `All = Part.* : …`
+            A.* : 'x'; B = A.* : system.'calc 1' with fanin = 2;
+              1:43 `fanin` needs code that reads a gather
+                its code combines some entries into one that it can take again, as in `All = Part.* : …`
+        "#]],
     );
 }
 
@@ -509,7 +528,20 @@ fn a_star_stands_only_in_the_local_name_of_a_gather() {
             "param P = '*'; A.* : 'x'; B = A.* : 'x' 'in/$P.txt';",
             "A.* B.* : 'x'; C = A.* B.* : 'x' 'in/*.txt' 'in/*.txt';",
         ],
-        expect![],
+        expect![[r#"
+            A : 'x'; B = A : 'x' '*.txt';
+              1:22 this local name has a `*`, but its input is no gather
+                a `*` stands for each entry's name; for one block use a variable, as in `'$s.bam'`
+            A.* : 'out/*.txt' = 'x';
+              1:7 the local name of a result cannot hold a `*`
+                a scatter's local name is a folder, and each entry left in it is a block
+            param P = '*'; A.* : 'x'; B = A.* : 'x' 'in/$P.txt';
+              1:41 a param puts a `*` into the local name of this gather
+                write the `*` here, as in `'$DIR/*.bam'`, and leave it out of the param
+            A.* B.* : 'x'; C = A.* B.* : 'x' 'in/*.txt' 'in/*.txt';
+              1:45 the local name `in/*.txt` is already that of an input
+                name them apart: results before the code and inputs after it, as in `: r = 'cat a b > r' a b`
+        "#]],
     );
 }
 
@@ -519,14 +551,27 @@ fn via_is_split_into_words_with_its_params_filled_in() {
     assert_eq!(plan.rules[0].options.via, ["apptainer", "exec", "a b.sif", "$HOME"]);
     Terminal::default().refuses_each(
         &["A.i : 'x' for i in 0..2 with via = 'env I=$i';", "A : 'x' with via = 'sh \"';"],
-        expect![],
+        expect![[r#"
+            A.i : 'x' for i in 0..2 with via = 'env I=$i';
+              1:36 `via` cannot hold the variable `i`
+                all closures of a rule start through one command; use a param, or a rule for each command
+            A : 'x' with via = 'sh "';
+              1:20 these words have a quote that is not closed, or a NUL character
+                they are split into words as a shell would
+        "#]],
     );
 }
 
 #[test]
 fn values_that_no_try_uses_are_warnings() {
     let program = "A : 'x' with memory = ('1G', '2G');\nB : system.'calc 1' with via = 'env';";
-    expect![].assert_eq(&crate::warnings(program));
+    expect![[r#"
+        1:14 `memory` has a value for each of 2 tries, but there is one
+          add `retries = 1`
+        2:26 `via` has no effect on this code
+          `system` and `home` code starts no process
+    "#]]
+    .assert_eq(&crate::warnings(program));
 }
 
 #[test]

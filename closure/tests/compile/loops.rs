@@ -131,9 +131,9 @@ fn what_a_loop_cannot_have_is_refused() {
         Y.round : 'x' for round in 0..2
         2:19 the variable `round` is bound twice
           inside a loop it counts the rounds; choose another name
-        Y.j : 'x' for j in (round, round + 1)
-        2:20 this version does not support a list that depends on `round`
-          use a range, or a list of constant offsets
+        Y.j : 'x' for j in (round, 1 / round)
+        2:15 division by zero, with round = 0
+          keep the divisor from being 0, with other bounds or a `where`
         U.(round+4) = X : 'x'
         2:1 `round` cannot stand in a carried name
           a carried name gets a new value in each round, so leave `round` out; or use another family

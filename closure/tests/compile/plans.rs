@@ -158,7 +158,7 @@ fn code_gets_the_files_and_params_that_it_names() {
 
 #[test]
 fn system_code_is_taken_before_its_equivalents() {
-    assert_eq!(plan("A : 'x'; B = A : (home.'link x' 'cp A B' system.link)").rules[1].code, Code::Link);
+    assert_eq!(plan("A : 'x'; B = A : ('cp A B' system.link)").rules[1].code, Code::Link);
 }
 
 #[test]

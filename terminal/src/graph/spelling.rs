@@ -44,6 +44,10 @@ pub fn clauses(rule: &Rule) -> String {
             Binder::Range { start, end, .. } => {
                 format!("{} in {}..{}", names[0], spell(start, rule).0, spell(end, rule).0)
             }
+            Binder::List { items, .. } => {
+                let items = Vec::from_iter(items.iter().map(|item| spell(item, rule).0));
+                format!("{} in ({})", names[0], items.join(", "))
+            }
             // The files may only be absent.
             Binder::Rows { rows, .. } if rows.is_empty() => format!("each {}", names.join(", ")),
             Binder::Rows { rows, .. } if names.len() == 1 && rows.len() <= VALUES_SHOWN_MAX => {

@@ -15,6 +15,8 @@ pub struct Compiled {
     /// The distinct paths, sorted and as [`Text::render`](crate::Text::render) gives them, loaded by rules that
     /// are no standing queries and whose paths do not depend on `round`.
     pub loads: Vec<String>,
+    /// Those of them that only `home.link` reads, sorted.
+    pub links: Vec<String>,
     pub warnings: Diagnostics,
 }
 
@@ -57,9 +59,9 @@ fn compile_as(
     let program = syntax::parse(&source.text, usize::MAX, &mut report).unwrap_or_default();
     let mut lowered = lower::lower(&source, program, origin, (sets, host), &budget, &mut report);
     check::check(&mut lowered, &budget, &mut report);
-    let lower::Lowered { plan, loads, .. } = lowered;
+    let lower::Lowered { plan, loads, links, .. } = lowered;
     match report.error_count() {
-        0 => Ok(Compiled { plan, loads, warnings: report.finish(source) }),
+        0 => Ok(Compiled { plan, loads, links, warnings: report.finish(source) }),
         _ => Err(report.finish(source)),
     }
 }

@@ -179,6 +179,9 @@ pub enum Code {
     Program {
         name: String,
         file: Option<usize>,
+        /// Under `via`: that file, and those that the command names.
+        #[serde(default)]
+        files: Vec<usize>,
     },
     /// One input that is no gather, and one result that is no scatter.
     Link,
@@ -442,7 +445,8 @@ impl Code {
     pub fn files(&self) -> &[usize] {
         match self {
             Self::Shell { files, .. } | Self::Call { files, .. } => files,
-            Self::Program { file, .. } => file.as_slice(),
+            Self::Program { file, files, .. } if files.is_empty() => file.as_slice(),
+            Self::Program { files, .. } => files,
             _ => &[],
         }
     }

@@ -185,6 +185,9 @@ impl Plan {
         let is_shipped =
             files.is_sorted_by(|a, b| a < b) && files.iter().all(|&file| file < self.code_files.len());
         require(is_shipped, "the code does not fit the code files")?;
+        if let Code::Program { file: Some(file), .. } = code {
+            require(files.contains(file), "the code lacks the file that it names")?;
+        }
         let main = if let Code::Call { main, .. } = code { *main } else { None };
         let is_for_it = |&file: &usize| Some(file) == main || !self.code_files[file].is_only_named;
         require(files.iter().all(is_for_it), "the code has a file that another code names")?;

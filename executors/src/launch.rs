@@ -5,17 +5,21 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Via;
+
 /// One run of some code. Its standard input is `/dev/null`, unless it is a [`Worker`](crate::Worker).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub program: Program,
+    pub via: Option<Via>,
     /// The absolute path of the folder that it runs in.
     pub folder: OsString,
     /// Added to the node's environment, less `RIDE_TICKET`. Many launches in a row have the same.
     pub environment: Vec<(String, OsString)>,
     /// Environment variables that differ from one launch to the next.
     pub variables: Vec<(String, String)>,
-    pub mount: Option<Mount>,
+    /// They are made in this order.
+    pub mounts: Vec<Mount>,
     /// The CPUs that it may run on. Empty for those of the node.
     pub cpus: Vec<u32>,
     pub memory: Option<MemoryLimit>,
@@ -35,6 +39,10 @@ pub enum Mount {
     Overlay(Overlay),
     /// This folder, where it is, but read-only even for root.
     ReadOnly(OsString),
+    /// Each file or folder, read-only even for root, on an empty one at a path within [`Launch::folder`].
+    Inputs(Vec<(OsString, OsString)>),
+    /// All of the machine's files, read-only even for root. The path's parent folder is hidden to make room for them.
+    View(OsString),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -72,6 +80,20 @@ pub enum End {
     NoMount(String),
     /// The supervisor died, or could not be started, or a worker broke the protocol.
     Lost(String),
+}
+
+impl Program {
+    /// The command that runs it.
+    pub fn words(&self) -> Vec<OsString> {
+        match self {
+            Self::Shell(text) => {
+                ["bash", "--norc", "-euo", "pipefail", "-c", "--", text].map(OsString::from).into()
+            }
+            Self::Command { name, arguments } => {
+                std::iter::once(name.clone()).chain(arguments.iter().map(OsString::from)).collect()
+            }
+        }
+    }
 }
 
 impl fmt::Display for End {

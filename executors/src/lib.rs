@@ -19,6 +19,7 @@ mod shell;
 mod spawn;
 mod supervisor;
 mod tree;
+mod via;
 mod wire;
 mod worker;
 
@@ -26,4 +27,5 @@ pub use guard::supervise_if_asked;
 pub use launch::{End, Launch, MemoryLimit, Mount, Overlay, Program};
 pub use lease::may_be_open_for_writing;
 pub use supervisor::{Stopper, Supervisor};
+pub use via::Via;
 pub use worker::{Bell, Heard, Listener, Worker};

@@ -1,16 +1,19 @@
-//! Keeps code from changing stored blocks, by a mount in a namespace that only the code lives in. The mount goes away
-//! with the code's last process.
+//! Keeps code from changing stored blocks and linked files, by mounts in a namespace that only the code lives in. They
+//! go away with the code's last process.
 //!
 //! Under an overlay, writing to a shown file, even as root, changes a private copy, and the file can still be
 //! renamed, linked or removed. The files below an overlay may not come and go, so a worker has a read-only mount.
 
-use std::ffi::CString;
+use std::ffi::{CString, OsString};
 use std::io::{self, PipeReader, Read, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind, mount_change, mount_remount};
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, mount, mount_bind, mount_bind_recursive, mount_change, mount_remount,
+};
 use rustix::process::{getegid, geteuid};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
@@ -33,9 +36,9 @@ impl Refusal {
 }
 
 /// Makes `command` mount before it starts in `folder`. This process must have one thread.
-pub fn arrange(command: &mut Command, folder: &Path, wanted: &Mount) -> io::Result<Refusal> {
+pub fn arrange(command: &mut Command, folder: &Path, wanted: &[Mount]) -> io::Result<Refusal> {
     let (reader, mut writer) = io::pipe()?;
-    let (folder, wanted) = (PathBuf::from(folder), wanted.clone());
+    let (folder, wanted) = (PathBuf::from(folder), wanted.to_vec());
     let before_exec = move || {
         enter(&folder, &wanted).inspect_err(|error| {
             let _ = write!(writer, "{error}");
@@ -46,7 +49,7 @@ pub fn arrange(command: &mut Command, folder: &Path, wanted: &Mount) -> io::Resu
     Ok(Refusal(reader))
 }
 
-fn enter(folder: &Path, wanted: &Mount) -> io::Result<()> {
+fn enter(folder: &Path, wanted: &[Mount]) -> io::Result<()> {
     // SAFETY: neither call unshares the table of file descriptors.
     let privileged = unsafe { unshare_unsafe(UnshareFlags::NEWNS) }.is_ok();
     if !privileged {
@@ -59,17 +62,58 @@ fn enter(folder: &Path, wanted: &Mount) -> io::Result<()> {
     }
     // Mounts that the host makes later, as an automounter does, still arrive; ours never leaves.
     mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
-    match wanted {
+    wanted.iter().try_for_each(|wanted| match wanted {
         Mount::Overlay(overlay) => lay_over(folder, overlay, privileged),
-        Mount::ReadOnly(path) => protect(path.as_ref()),
-    }
+        Mount::ReadOnly(path) => {
+            mount_bind(path.as_os_str(), path.as_os_str())?;
+            protect(path.as_ref())
+        }
+        Mount::Inputs(inputs) => show_inputs(folder, inputs),
+        Mount::View(path) => show_all(path.as_ref()),
+    })
+}
+
+fn show_inputs(folder: &Path, inputs: &[(OsString, OsString)]) -> io::Result<()> {
+    // Each bind passes over all that is mounted on its source's mount, so these get a parent of their own.
+    mount_bind(folder, folder)?;
+    std::env::set_current_dir(folder)?;
+    inputs.iter().try_for_each(|(source, target)| {
+        mount_bind_recursive(source.as_os_str(), target.as_os_str())?;
+        protect_all(target.as_ref()).or_else(|_| protect(target.as_ref()))
+    })
+}
+
+fn show_all(path: &Path) -> io::Result<()> {
+    mount("tmpfs", path.parent().unwrap_or(path), "tmpfs", MountFlags::empty(), c"mode=700")?;
+    std::fs::create_dir(path)?;
+    mount_bind_recursive("/", path)?;
+    protect_all(path)
+}
+
+/// Makes a mount and all below it read-only. It needs Linux 5.12.
+fn protect_all(path: &Path) -> io::Result<()> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    let attributes =
+        libc::mount_attr { attr_set: libc::MOUNT_ATTR_RDONLY, attr_clr: 0, propagation: 0, userns_fd: 0 };
+    let (size, flags) = (size_of_val(&attributes), libc::AT_RECURSIVE);
+    // SAFETY: the call only reads the path and the attributes, which outlive it.
+    let status = unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            libc::AT_FDCWD,
+            path.as_ptr(),
+            flags,
+            &raw const attributes,
+            size,
+        )
+    };
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 fn protect(folder: &Path) -> io::Result<()> {
     // In a user namespace a mount may not lose these.
     let locked = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
     let kept = MountFlags::from_bits_retain(rustix::fs::statvfs(folder)?.f_flag.bits() as u32) & locked;
-    mount_bind(folder, folder)?;
     Ok(mount_remount(folder, MountFlags::BIND | MountFlags::RDONLY | kept, "")?)
 }
 

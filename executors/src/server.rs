@@ -5,6 +5,7 @@
 use std::io::{self, BufReader, PipeReader, Read};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::process::Stdio;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
@@ -16,7 +17,7 @@ use crate::shell::{self, Resident};
 use crate::spawn::{spawn, spawn_with};
 use crate::tree::Tree;
 use crate::wire::{self, Order, Report};
-use crate::{End, Launch};
+use crate::{End, Launch, via};
 
 const OUTPUT_CHUNK_BYTES: usize = 64 << 10;
 /// Rules that see different params need different resident shells, and often take turns.
@@ -90,6 +91,9 @@ impl Server {
     }
 
     fn run_piped(&mut self, launch: &Launch) -> io::Result<End> {
+        if launch.via.is_some() {
+            return self.run_tunnelled(launch);
+        }
         let ((stdin, requests), (answers, stdout), (output, stderr)) =
             (io::pipe()?, io::pipe()?, io::pipe()?);
         wire::send_pipes(self.node.get_ref(), [requests.as_fd(), answers.as_fd(), output.as_fd()])?;
@@ -99,6 +103,19 @@ impl Server {
             Err(end) => end,
         };
         self.kill_all();
+        Ok(end)
+    }
+
+    fn run_tunnelled(&mut self, launch: &Launch) -> io::Result<End> {
+        let via::Tunnel { launch, node_ends, held, output } = via::Tunnel::dig(launch)?;
+        wire::send_pipes(self.node.get_ref(), node_ends.each_ref().map(AsFd::as_fd))?;
+        drop(node_ends);
+        let end = match spawn_with(&launch, [Stdio::null(), output.try_clone()?.into(), output.into()]) {
+            Ok(code) => self.attend(&launch, code, None, None)?.0,
+            Err(end) => end,
+        };
+        self.kill_all();
+        drop(held);
         Ok(end)
     }
 

@@ -34,7 +34,7 @@ const SPECIAL: [&str; 3] = ["_", "auto_resume", "histchars"];
 const COMMAND_BYTES_MAX: usize = 64 << 10;
 
 /// Bash without start-up files, which it would read if it took the node for a remote login.
-pub fn bash() -> Command {
+fn bash() -> Command {
     let mut command = Command::new("bash");
     command.arg("--norc");
     command
@@ -46,7 +46,9 @@ pub fn node_allows_residents() -> bool {
 
 /// What to send a resident shell, if one may run the launch.
 pub fn resident_command(launch: &Launch) -> Option<String> {
-    let (Program::Shell(text), None) = (&launch.program, &launch.mount) else { return None };
+    let (Program::Shell(text), None, []) = (&launch.program, &launch.via, &launch.mounts[..]) else {
+        return None;
+    };
     if TELLTALES.iter().any(|word| text.contains(word))
         || launch.environment.iter().any(|(name, _)| DISTURBING.contains(&name.as_str()))
     {

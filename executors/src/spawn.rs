@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use rustix::process::Pid;
 
 use crate::mount::{self, Refusal};
-use crate::{End, Launch, Program, shell};
+use crate::{End, Launch, Via};
 
 /// The process and the pipe of its output. The caller reaps it.
 pub fn spawn(launch: &Launch) -> Result<(Pid, PipeReader), End> {
@@ -19,23 +19,18 @@ pub fn spawn(launch: &Launch) -> Result<(Pid, PipeReader), End> {
 }
 
 pub fn spawn_with(launch: &Launch, [stdin, stdout, stderr]: [Stdio; 3]) -> Result<Pid, End> {
-    let mut command = match &launch.program {
-        Program::Shell(text) => {
-            let mut command = shell::bash();
-            command.args(["-euo", "pipefail", "-c", "--", text]);
-            command
-        }
-        Program::Command { name, arguments } => {
-            let mut command = Command::new(name);
-            command.args(arguments);
-            command
-        }
-    };
-    let program = Path::new(command.get_program()).to_owned();
-    let not_started = |error: io::Error| End::NotStarted(why_not_started(&program, &error));
+    let mut words = launch.program.words();
+    let folder = launch.via.as_ref().map_or(&launch.folder, |via| &via.folder);
+    if let Some(via) = &launch.via {
+        words = Via::around(&via.words, words);
+    }
+    let mut command = Command::new(&words[0]);
+    let role = if launch.via.is_some() { ", the command of `via`" } else { "" };
+    let not_started = |error: io::Error| End::NotStarted(why_not_started(words[0].as_ref(), role, &error));
     command
-        .current_dir(&launch.folder)
-        .env("PWD", &launch.folder)
+        .args(&words[1..])
+        .current_dir(folder)
+        .env("PWD", folder)
         .envs(launch.environment.iter().cloned())
         .envs(launch.variables.iter().cloned())
         // In a group of its own, the code's `kill 0` spares the supervisor.
@@ -43,8 +38,8 @@ pub fn spawn_with(launch: &Launch, [stdin, stdout, stderr]: [Stdio; 3]) -> Resul
         .stdin(stdin)
         .stdout(stdout)
         .stderr(stderr);
-    let arrange = |wanted| mount::arrange(&mut command, launch.folder.as_ref(), wanted);
-    let refusal = launch.mount.as_ref().map(arrange).transpose().map_err(not_started)?;
+    let arrange = || mount::arrange(&mut command, launch.folder.as_ref(), &launch.mounts);
+    let refusal = (!launch.mounts.is_empty()).then(arrange).transpose().map_err(not_started)?;
     let child = command.spawn();
     drop(command);
     match child {
@@ -53,11 +48,16 @@ pub fn spawn_with(launch: &Launch, [stdin, stdout, stderr]: [Stdio; 3]) -> Resul
     }
 }
 
-fn why_not_started(program: &Path, error: &io::Error) -> String {
+fn why_not_started(program: &Path, role: &str, error: &io::Error) -> String {
+    let is_name = program.parent() == Some(Path::new(""));
     let cause = match error.raw_os_error() {
-        Some(libc::ENOENT | libc::EACCES) if program.is_relative() => {
+        Some(libc::ENOENT | libc::EACCES) if is_name => {
             "the node's PATH has no such program that it may run".to_owned()
         }
+        Some(libc::ENOENT) if program.is_relative() => {
+            format!("{} is not among the files that the program ships with `use`", program.display())
+        }
+        Some(libc::ENOENT) if !program.exists() => format!("the node has no file {}", program.display()),
         Some(libc::ENOENT) => {
             "the node lacks its interpreter (check the `#!` line, and that it has no Windows line ending)"
                 .to_owned()
@@ -66,5 +66,5 @@ fn why_not_started(program: &Path, error: &io::Error) -> String {
         Some(libc::E2BIG) => "its text, arguments or variables are longer than the kernel allows".to_owned(),
         _ => error.to_string(),
     };
-    format!("cannot run {}: {cause}", program.file_name().unwrap_or_default().display())
+    format!("cannot run {}{role}: {cause}", program.file_name().unwrap_or_default().display())
 }

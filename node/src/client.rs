@@ -6,17 +6,18 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ride_overlay::NodeId;
-use ride_site::{Block, INLINE_BYTES_MAX, JobId, Reply, Request, Stored, TypedName};
+use ride_site::{Block, INLINE_BYTES_MAX, JobId, Linked, Reply, Request, Stored, TypedName};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Semaphore;
 
 use crate::bridge::{blocking, read_blocking, write_blocking};
-use crate::calls::{Call, Found, Reach};
+use crate::calls::{Call, Found, Reach, Seer};
+use crate::local::original::{self, Sight};
 use crate::local::{self, LogReply, LogRequest};
 use crate::log_reader::LogReader;
 use crate::net::{Credentials, HelloError, Mux, MuxStream, frame};
@@ -25,6 +26,8 @@ use crate::ticket::Ticket;
 
 /// Further uploads and downloads of one client wait their turn, since each takes a thread at both ends.
 const TRANSFERS_MAX: usize = 8;
+/// A member looks at this many paths for one call.
+const LINKS_PER_CALL_MAX: usize = 10_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -109,6 +112,17 @@ impl Client {
         }
     }
 
+    /// Files or folders as linked blocks, each with whether any member sees it. It reads none of their bytes.
+    pub async fn link(&self, paths: Vec<PathBuf>) -> Result<Vec<(Arc<Linked>, bool)>, ClientError> {
+        let describe = move || paths.iter().map(|path| original::describe(path).map(Arc::new)).collect();
+        let links: Vec<_> = blocking(describe).await.map_err(failed)?;
+        let mut seen = Vec::with_capacity(links.len());
+        for some in links.chunks(LINKS_PER_CALL_MAX) {
+            seen.extend(self.seers(some).await?.iter().map(|seer| matches!(seer, Seer::At(_))));
+        }
+        Ok(links.into_iter().zip(seen).collect())
+    }
+
     /// Writes a file's bytes, or a folder as a tar archive. The digest is checked at the end.
     pub async fn download(
         &self,
@@ -126,6 +140,9 @@ impl Client {
                 })
                 .await
             }
+            Block::Linked(linked) => {
+                self.receive_linked(linked, |_, reader| local::unpack_linked_to_writer(reader, writer)).await
+            }
         }
     }
 
@@ -139,6 +156,10 @@ impl Client {
             }
             Block::Stored(stored) => {
                 self.receive(stored, move |stored, reader| local::unpack(stored, reader, &path)).await
+            }
+            Block::Linked(linked) => {
+                self.receive_linked(linked, move |linked, reader| local::unpack_linked(linked, reader, &path))
+                    .await
             }
         }
     }
@@ -166,6 +187,41 @@ impl Client {
         let mut stream = self.mux.open().await.map_err(gone)?;
         frame::send_encoded(&mut stream.io, &call).await.map_err(gone)?;
         Ok(stream)
+    }
+
+    async fn seers(&self, links: &[Arc<Linked>]) -> Result<Vec<Seer>, ClientError> {
+        let seers: Vec<_> = answer(&mut self.begin(&Call::Seers(links.to_vec())).await?).await?;
+        match seers.len() == links.len() {
+            true => Ok(seers),
+            false => Err(ClientError::Failed("the node's answer does not fit the call".into())),
+        }
+    }
+
+    /// Reads it on this machine if it is here, and else at a member.
+    async fn receive_linked(
+        &self,
+        linked: Arc<Linked>,
+        take: impl FnOnce(&Linked, &mut dyn Read) -> io::Result<()> + Send + 'static,
+    ) -> Result<(), ClientError> {
+        let _turn = self.transfers.acquire().await;
+        let wanted = linked.clone();
+        if blocking(move || Ok(original::look(&wanted))).await.map_err(failed)? == Sight::Same {
+            return blocking(move || original::read(&linked, |reader| take(&linked, reader)))
+                .await
+                .map_err(failed);
+        }
+        let member = match self.seers(std::slice::from_ref(&linked)).await?[0] {
+            Seer::At(member) => member,
+            none => return Err(ClientError::Failed(none.complaint(&linked))),
+        };
+        let mut stream =
+            self.begin(&Call::Original { member, linked: linked.clone(), reach: Reach::Relayed }).await?;
+        found::<()>(&mut stream).await?;
+        let Err(error) = blocking(move || take(&linked, &mut read_blocking(&mut stream.io))).await else {
+            return Ok(());
+        };
+        answer::<()>(&mut self.begin(&Call::Ping).await?).await?;
+        Err(failed(error))
     }
 
     async fn receive(

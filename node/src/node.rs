@@ -11,7 +11,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 
 use crate::books::{self, Books};
-use crate::calls::Services;
+use crate::calls::{Copies, Services};
 use crate::catalog::Catalog;
 use crate::console;
 use crate::driver::{Crew, Driver, Mail, Mailbox, Report};
@@ -136,10 +136,11 @@ impl Opened {
         let janitor = Janitor::start(dir, logs.clone(), report)?;
         let outcomes = mailbox.clone();
         let finished = move |batch| drop(outcomes.send(Mail::Finished(batch)));
-        let runner = Runner::new(dir, &me, equipment, store.clone(), logs.clone(), finished)?;
-
         let (links, peers) = network.unzip();
-        let services = Arc::new(Services::new(me.id, mailbox, store, logs, view.subscribe(), peers));
+        let services =
+            Arc::new(Services::new(me.id, mailbox, store.clone(), logs.clone(), view.subscribe(), peers));
+        let copies = Box::new(Copies::new(services.clone(), Handle::current()));
+        let runner = Runner::new(dir, &me, equipment, store, logs, Some(copies), finished)?;
         let ((standing, told), (end, ended)) = (watch::channel(None), watch::channel(false));
         let node = Node { services: services.clone(), standing: told, ended };
         let crew = Crew {

@@ -1,4 +1,4 @@
-//! Blocks as sites pass them around: the bytes of a small one, or where to find a large one.
+//! Blocks as sites pass them around: the bytes of a small one, or where to find a large or a linked one.
 
 use std::sync::Arc;
 
@@ -12,6 +12,22 @@ pub const INLINE_BYTES_MAX: usize = 4096;
 pub enum Block {
     Inline { bytes: Bytes, executable: bool },
     Stored(Arc<Stored>),
+    Linked(Arc<Linked>),
+}
+
+/// A user's file or folder that `home.link` leaves in place, which is its *original*. It is in no store, so sites
+/// neither fetch, keep nor free it. The driver finds its bytes for each reader.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Linked {
+    /// Absolute.
+    pub path: Bytes,
+    pub kind: Kind,
+    /// For a folder, the sum over its files.
+    pub size: u64,
+    /// Of the path, and of the name, size and time of each file. It covers no content.
+    pub digest: [u8; 32],
+    /// Whether it is a folder with a symbolic link that leads out of it.
+    pub leads_out: bool,
 }
 
 /// A block in a node's store.
@@ -89,14 +105,33 @@ impl Block {
         match self {
             Self::Inline { bytes, .. } => bytes.len() as u64,
             Self::Stored(stored) => stored.size,
+            Self::Linked(linked) => linked.size,
+        }
+    }
+
+    /// About how many of its bytes travel in a message.
+    pub(crate) fn carried_bytes(&self) -> u64 {
+        match self {
+            Self::Inline { bytes, .. } => bytes.len() as u64,
+            Self::Stored(_) => 0,
+            Self::Linked(linked) => linked.path.len() as u64,
+        }
+    }
+
+    pub fn is_folder(&self) -> bool {
+        match self {
+            Self::Inline { .. } => false,
+            Self::Stored(stored) => stored.kind == Kind::Folder,
+            Self::Linked(linked) => linked.kind == Kind::Folder,
         }
     }
 
     pub fn stored(&self) -> Option<&Arc<Stored>> {
-        match self {
-            Self::Inline { .. } => None,
-            Self::Stored(stored) => Some(stored),
-        }
+        if let Self::Stored(stored) = self { Some(stored) } else { None }
+    }
+
+    pub fn linked(&self) -> Option<&Arc<Linked>> {
+        if let Self::Linked(linked) = self { Some(linked) } else { None }
     }
 
     /// Whether the two have the same content, wherever they are.

@@ -222,7 +222,7 @@ pub struct RequestId(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct DiskId(pub u64);
 
-/// One try of one closure. Its code is never `home`, and is `system` only if it has a stored input or its
+/// One try of one closure. Its code is never `home`, and is `system` only if it has a stored or linked input or its
 /// result is too large to be inline.
 #[derive(Clone, Debug)]
 pub struct Task {
@@ -278,6 +278,8 @@ pub enum Outcome {
     /// site now owns the stored blocks among them.
     Made(Vec<Made>),
     Failed(Fault),
+    /// A failure that is neither tried again nor tolerated: the original of a linked input has changed, or is gone.
+    Fatal(Fault),
     /// It failed, and the disk was full. The site empties its cache, and if that frees anything tries again.
     NoRoom(Fault),
     /// Its code did not start: this input or code file is missing from the store, or was there when the node

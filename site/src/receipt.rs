@@ -158,6 +158,7 @@ fn add_block(hasher: &mut blake3::Hasher, block: &Block) {
     match block {
         Block::Inline { bytes, executable } => add(hasher, &(0u8, executable, bytes)),
         Block::Stored(stored) => add(hasher, &(1u8, stored.kind, stored.digest)),
+        Block::Linked(linked) => add(hasher, &(2u8, linked.digest)),
     }
 }
 

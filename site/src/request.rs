@@ -196,6 +196,8 @@ pub struct Progress {
     pub saves: Vec<Save>,
     /// Paths that standing queries want loaded now, through [`Request::Loaded`].
     pub loads: Vec<String>,
+    /// Those of them that are to be linked.
+    pub links: Vec<String>,
     /// To send with the next request.
     pub seen: Seen,
 }

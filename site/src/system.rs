@@ -28,9 +28,10 @@ pub fn number(number: i64) -> Block {
 /// Whether [`run`] can do the closure.
 pub(crate) fn fits(code: &Code, inputs: &[Input]) -> bool {
     let blocks = || inputs.iter().flat_map(Input::blocks);
-    let inline = || blocks().all(|block| block.stored().is_none());
+    let inline = || blocks().all(|block| matches!(block, Block::Inline { .. }));
     match code {
-        Code::Link | Code::Sum | Code::Calc(_) => inline(),
+        Code::Link => blocks().all(|block| block.stored().is_none()),
+        Code::Sum | Code::Calc(_) => inline(),
         Code::Cat => inline() && blocks().map(Block::size).sum::<u64>() <= INLINE_BYTES_MAX as u64,
         _ => false,
     }
@@ -79,6 +80,6 @@ pub(crate) fn run(
 fn bytes(block: &Block) -> &[u8] {
     match block {
         Block::Inline { bytes, .. } => bytes,
-        Block::Stored(_) => &[],
+        Block::Stored(_) | Block::Linked(_) => &[],
     }
 }

@@ -22,7 +22,7 @@ impl Progress {
         if seen.saves < all.len() && status.state.has_ended() {
             status.state = JobState::Running;
         }
-        Self { status, saves, loads: Vec::new(), seen }
+        Self { status, saves, loads: Vec::new(), links: Vec::new(), seen }
     }
 }
 
@@ -92,6 +92,7 @@ fn progress(ledger: &Ledger, job: JobId, entry: &Entry, seen: Seen, turn: u64) -
             status: status(view, job, entry),
             saves,
             loads,
+            links: Vec::new(),
             seen: now_seen,
         });
     };

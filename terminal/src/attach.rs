@@ -3,25 +3,25 @@
 //! Transfers run beside the watch, so a large save delays neither a failure's report nor Ctrl-C. A save that
 //! cannot be written stops nothing else.
 
-use std::collections::VecDeque;
-use std::path::{Path, PathBuf};
+use std::collections::{HashSet, VecDeque};
+use std::path::PathBuf;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use futures::future::{Fuse, FusedFuture, FutureExt};
 use futures::stream::FuturesUnordered;
-use ride_node::ClientError;
-use ride_site::{Control, JobId, JobState, JobStatus, Progress, Reply, Request, Seen};
+use ride_site::{Control, JobId, JobState, JobStatus, Linked, Progress, Reply, Request, Seen};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::MissedTickBehavior;
 
 use crate::commentary::Commentary;
-use crate::contact::{Contact, ask};
+use crate::contact::Contact;
 use crate::error::{Error, Exit, Result};
 use crate::report::{self, Outcome};
 use crate::saves::Saves;
-use crate::{output, text};
+use crate::{output, text, upload};
 
 /// How many files travel at once, in each direction.
 pub const TRANSFERS_MAX: usize = 16;
@@ -41,6 +41,8 @@ pub struct Attachment {
     pub writes: bool,
     /// The `--dir` by which the user's other commands would find the job.
     pub dir: Option<PathBuf>,
+    /// What this terminal has linked for the job.
+    pub linked: Vec<Arc<Linked>>,
 }
 
 /// The signals that cancel the job. Once this exists, they no longer end the process.
@@ -91,7 +93,7 @@ async fn follow(contact: &Contact, attachment: &Attachment, interrupts: &mut Int
     let mut commentary = Commentary::new(attachment);
     let (mut saves, mut writing) = (Saves::default(), FuturesUnordered::new());
     let (mut loads, mut loading) = (VecDeque::new(), FuturesUnordered::new());
-    let mut seen = Seen::default();
+    let (mut seen, mut linked) = (Seen::default(), attachment.linked.clone());
     // Set once the final list is whole.
     let mut end = None;
     let (mut pause, mut relist_pauses) = (None, RELIST_PAUSES.into_iter());
@@ -107,9 +109,9 @@ async fn follow(contact: &Contact, attachment: &Attachment, interrupts: &mut Int
             writing.push(write.carry_out(contact));
         }
         while loading.len() < TRANSFERS_MAX
-            && let Some(path) = loads.pop_front()
+            && let Some((path, in_place)) = loads.pop_front()
         {
-            loading.push(load(contact, job, path));
+            loading.push(upload::answer_load(contact, job, path, in_place));
         }
         if let Some(is_complete) = end.take_if(|_| writing.is_empty()) {
             if is_complete {
@@ -133,7 +135,8 @@ async fn follow(contact: &Contact, attachment: &Attachment, interrupts: &mut Int
                     loads.clear();
                 }
                 seen = progress.seen;
-                loads.extend(progress.loads);
+                let links = HashSet::<_>::from_iter(progress.links);
+                loads.extend(progress.loads.into_iter().map(|path| (path.clone(), links.contains(&path))));
                 if attachment.writes {
                     saves.list(progress.saves);
                 }
@@ -145,7 +148,7 @@ async fn follow(contact: &Contact, attachment: &Attachment, interrupts: &mut Int
                 commentary.update(progress.status);
             }
             Some(written) = writing.next() => saves.finish(written?),
-            Some(loaded) = loading.next() => loaded?,
+            Some(loaded) = loading.next() => linked.extend(loaded?),
             reply = &mut cancel => match reply? {
                 Reply::Done => {}
                 other => return Err(Error::failed(Error::from_reply(other))),
@@ -161,7 +164,8 @@ async fn follow(contact: &Contact, attachment: &Attachment, interrupts: &mut Int
             _ = redraw.tick() => commentary.redraw(saves.queued() + writing.len() + loads.len() + loading.len()),
         }
     }
-    let status = commentary.status().expect("the loop ends only after a status");
+    let mut status = commentary.status().expect("the loop ends only after a status");
+    upload::fail_if_changed(&mut status, linked).await;
     Ok(Ending { status, unwritten_saves: saves.conclude() })
 }
 
@@ -174,19 +178,6 @@ async fn progress(contact: &Contact, job: JobId, seen: Seen, pause: Option<Durat
         // The job was admitted, so this is no refusal "before anything ran".
         other => Err(Error::failed(Error::from_reply(other))),
     }
-}
-
-/// A file that cannot be read fails its closure.
-async fn load(contact: &Contact, job: JobId, path: String) -> Result<()> {
-    let answer = contact.call(async |client| {
-        let block = match client.upload(Path::new(&path)).await {
-            Err(ClientError::Failed(why)) => Err(why),
-            uploaded => Ok(uploaded?),
-        };
-        ask(client, Request::Loaded { job, path: path.clone(), block }).await
-    });
-    // It is refused if the job has ended meanwhile, which the watch tells of.
-    answer.await.map(drop)
 }
 
 impl Ending {

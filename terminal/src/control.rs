@@ -16,7 +16,8 @@ pub async fn wait(place: &Place, job: JobId, json: bool) -> Result<()> {
     let ending = target.ask(job, async |contact| {
         let contact = contact.with(Patience::ForMajority).await;
         target.known(&contact, job).await?;
-        let attachment = Attachment { job, submitted: None, writes: true, dir: target.dir(place) };
+        let attachment =
+            Attachment { job, submitted: None, writes: true, dir: target.dir(place), linked: Vec::new() };
         attach(&contact, attachment, &mut Interrupts::on(&[SignalKind::interrupt()])?).await
     });
     ending.await?.report(json)

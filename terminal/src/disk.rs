@@ -5,7 +5,8 @@ use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use ride_site::{Block, Kind};
+use ride_node::local::original;
+use ride_site::{Block, Linked};
 use walkdir::WalkDir;
 
 /// Tells whether anything has touched a file or a folder.
@@ -25,17 +26,20 @@ impl Stamp {
     }
 }
 
-pub fn is_folder(block: &Block) -> bool {
-    block.stored().is_some_and(|stored| stored.kind == Kind::Folder)
-}
-
 /// A save replaces what is at its path, but `save out` for `save out/total.txt` must not cost the user a folder.
 pub fn danger(block: &Block, path: &Path) -> Option<&'static str> {
     let holds_us = |folder: PathBuf| std::env::current_dir().is_ok_and(|here| here.starts_with(folder));
+    let overlaps = |linked: &Linked| {
+        let (place, real) = (place_of(path), original::path(linked).canonicalize());
+        real.is_ok_and(|real| real.starts_with(&place) || place.starts_with(&real))
+    };
     match path.is_dir() {
-        true if !is_folder(block) => Some("a folder is there, and the block is a file"),
+        _ if block.linked().is_some_and(|linked| overlaps(linked)) => {
+            Some("the block is linked from that place, from inside it or from around it")
+        }
+        true if !block.is_folder() => Some("a folder is there, and the block is a file"),
         true if path.canonicalize().is_ok_and(holds_us) => Some("it would replace the current folder"),
-        false if !is_folder(block) && path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
+        false if !block.is_folder() && path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
             Some("the path names a folder, and the block is a file")
         }
         _ => None,

@@ -12,7 +12,7 @@ use ride_site::{Block, BlockState, JobId, Reply, Request, TypedName};
 use crate::args::Place;
 use crate::attach::RELIST_PAUSES;
 use crate::contact::{Contact, Patience};
-use crate::disk::{is_folder, is_writable, place_of};
+use crate::disk::{is_writable, place_of};
 use crate::error::{Error, Exit, Result};
 use crate::listings::explanation_text;
 use crate::target::{Target, slowly};
@@ -113,7 +113,7 @@ impl Wanted<'_> {
 
     /// The inner error is one after which another try is safe.
     async fn write(&self, block: &Block, path: Option<&Path>) -> Result<std::result::Result<(), String>> {
-        if path.is_none() && is_folder(block) {
+        if path.is_none() && block.is_folder() {
             let error = Error::refused(format!("{} is a folder", text::name(&self.name)));
             return Err(error.advise("say where to write it with --output PATH"));
         }

@@ -96,7 +96,7 @@ impl Saves {
             // A file takes another's place in one step, but never a folder's.
             for rival in rivals {
                 let was_folder = matches!(self.places[&rival].written, Some(((Kind::Folder, _), _)));
-                if rival != place || (was_folder && !disk::is_folder(&save.block)) {
+                if rival != place || (was_folder && !save.block.is_folder()) {
                     self.remove(&rival);
                 }
             }
@@ -198,7 +198,7 @@ impl Write {
             saved => Ok(Ok(saved?)),
         });
         let outcome = match saved.await? {
-            Ok(()) if disk::is_folder(block) => {
+            Ok(()) if block.is_folder() => {
                 let folder = place.clone();
                 Ok(tokio::task::spawn_blocking(move || Stamp::of(&folder)).await.ok().flatten())
             }
@@ -222,6 +222,7 @@ impl Failure {
 fn content(block: &Block) -> Content {
     match block {
         Block::Stored(stored) => (stored.kind, stored.digest),
+        Block::Linked(linked) => (linked.kind, linked.digest),
         Block::Inline { bytes, executable } => {
             (if *executable { Kind::Executable } else { Kind::File }, blake3::hash(bytes).into())
         }

@@ -132,7 +132,13 @@ pub async fn submit_to(
     if !args.dry_run {
         output::say(&format!("job {job} runs {}\n", text::harmless(&draft.plan.file)));
     }
-    let attachment = Attachment { job, submitted, writes: !args.dry_run, dir: place.dir.clone() };
+    let attachment = Attachment {
+        job,
+        submitted,
+        writes: !args.dry_run,
+        dir: place.dir.clone(),
+        linked: draft.files.linked(),
+    };
     let ending = draft.attach(&contact.with(Patience::ForMajority).await, attachment).await?;
     if !args.dry_run {
         return draft.report(ending, json);
@@ -179,8 +185,13 @@ impl<'a> Draft<'a> {
         let ending = async {
             let submitted = Some(Instant::now());
             let job = self.admit(&contact, true).await?;
-            let attachment =
-                Attachment { job, submitted, writes: !self.args.dry_run, dir: Some(runs.dir.clone()) };
+            let attachment = Attachment {
+                job,
+                submitted,
+                writes: !self.args.dry_run,
+                dir: Some(runs.dir.clone()),
+                linked: self.files.linked(),
+            };
             self.attach(&contact, attachment).await
         };
         tokio::select! {

@@ -1,44 +1,118 @@
-//! The files that go to a node before the request that claims them.
+//! The files that go to a node before the request that claims them, and those that are linked instead.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
+use ride_node::local::original::{self, Sight};
 use ride_node::{Client, ClientError};
-use ride_site::Block;
+use ride_site::{Block, JobId, JobState, JobStatus, Linked, Request};
 
 use crate::attach::TRANSFERS_MAX;
+use crate::contact::{Contact, ask};
 use crate::error::{Error, Result};
+use crate::output;
 use crate::program::Program;
 
 /// What a program brings with it.
 pub struct Files {
     code_files: Vec<PathBuf>,
     loads: Vec<String>,
+    /// Those of the loads that stay in place.
+    links: Vec<String>,
+    /// What the last upload found at their paths.
+    linked: RefCell<Vec<Arc<Linked>>>,
 }
 
 impl Files {
     pub fn of(Program { compiled, folder, .. }: &Program) -> Self {
         let code_files = compiled.plan.code_files.iter().map(|file| folder.join(&file.path)).collect();
-        Self { code_files, loads: compiled.loads.clone() }
+        Self {
+            code_files,
+            loads: compiled.loads.clone(),
+            links: compiled.links.clone(),
+            linked: <_>::default(),
+        }
     }
 
-    /// The code files, and the loads by path.
+    /// The code files, and the loads by path. A link that no node sees is loaded.
     pub async fn upload(&self, client: &Client) -> Result<(Vec<Block>, Vec<(String, Block)>)> {
-        let code_files = upload_all(client, &self.code_files).await?;
-        let blocks = upload_all(client, &self.loads).await?;
-        Ok((code_files, self.loads.iter().cloned().zip(blocks).collect()))
+        let code_files = self.code_files.iter().map(|path| upload(client, path));
+        let code_files = futures::stream::iter(code_files).buffered(TRANSFERS_MAX).try_collect().await?;
+        let links = client.link(self.links.iter().map(PathBuf::from).collect()).await.map_err(refusal)?;
+        self.linked.replace(links.iter().map(|(linked, _)| linked.clone()).collect());
+        let seen = self.links.iter().zip(links).filter(|(_, (_, is_seen))| *is_seen);
+        let seen: &HashMap<_, _> = &seen.map(|(path, (linked, _))| (path, linked)).collect();
+        let loads = futures::stream::iter(&self.loads).map(|path| async move {
+            let block = match seen.get(path) {
+                Some(linked) => Block::Linked(linked.clone()),
+                None => upload(client, path.as_ref()).await?,
+            };
+            Result::Ok((path.clone(), block))
+        });
+        Ok((code_files, loads.buffered(TRANSFERS_MAX).try_collect().await?))
+    }
+
+    pub fn linked(&self) -> Vec<Arc<Linked>> {
+        self.linked.borrow().clone()
+    }
+}
+
+pub async fn upload(client: &Client, path: &Path) -> Result<Block> {
+    client.upload(path).await.map_err(refusal)
+}
+
+/// Sends a running job a path that it has asked for, and gives what it has linked. A file that cannot be read fails its
+/// closure.
+pub async fn answer_load(
+    contact: &Contact,
+    job: JobId,
+    path: String,
+    in_place: bool,
+) -> Result<Option<Arc<Linked>>> {
+    let answer = contact.call(async |client| {
+        let (block, linked) = match load(client, path.as_ref(), in_place).await {
+            Ok((block, linked)) => (Ok(block), linked),
+            Err(ClientError::Failed(why)) => (Err(why), None),
+            Err(error) => return Err(error.into()),
+        };
+        // It is refused if the job has ended meanwhile, which the watch tells of.
+        ask(client, Request::Loaded { job, path: path.clone(), block }).await.map(|_| linked)
+    });
+    answer.await
+}
+
+/// Nodes notice a change only as far as the last reader's end, and not at all in a link that had to be loaded.
+pub async fn fail_if_changed(status: &mut JobStatus, mut linked: Vec<Arc<Linked>>) {
+    if status.state != JobState::Done || linked.is_empty() {
+        return;
+    }
+    let search = move || linked.drain(..).find(|linked| original::look(linked) != Sight::Same);
+    if let Ok(Some(changed)) = tokio::task::spawn_blocking(search).await {
+        let cause = original::has_changed(&changed);
+        output::error(&cause);
+        (status.state, status.remark) = (JobState::Failed, Some(cause));
+    }
+}
+
+async fn load(
+    client: &Client,
+    path: &Path,
+    in_place: bool,
+) -> std::result::Result<(Block, Option<Arc<Linked>>), ClientError> {
+    let link = if in_place { client.link(vec![path.to_owned()]).await?.pop() } else { None };
+    match link {
+        Some((linked, true)) => Ok((Block::Linked(linked.clone()), Some(linked))),
+        unseen => Ok((client.upload(path).await?, unseen.map(|(linked, _)| linked))),
     }
 }
 
 /// Nothing has run yet, so a file that cannot be read is a refusal.
-pub async fn upload(client: &Client, path: &Path) -> Result<Block> {
-    client.upload(path).await.map_err(|error| match error {
+fn refusal(error: ClientError) -> Error {
+    match error {
         ClientError::Failed(why) => Error::refused(why),
         other => other.into(),
-    })
-}
-
-async fn upload_all(client: &Client, paths: &[impl AsRef<Path>]) -> Result<Vec<Block>> {
-    let uploads = futures::stream::iter(paths).map(|path| upload(client, path.as_ref()));
-    uploads.buffered(TRANSFERS_MAX).try_collect().await
+    }
 }

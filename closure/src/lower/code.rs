@@ -167,7 +167,8 @@ pub fn lower<'s>(
         }
         Action::Calc(part) => Code::Calc(calc(part, rule, globals, scope)),
         Action::Shell(text) => {
-            let files = globals.code_files.occurring_in(text, globals.budget);
+            let files =
+                with_those_of_via(globals.code_files.occurring_in(text, globals.budget), rule, globals);
             let verb = text.split_whitespace().next().unwrap_or_default();
             // With inputs, `link` is more likely the program of that name.
             if matches!(verb, "load" | "save" | "calc") || verb == "link" && closure.alternatives.is_empty() {
@@ -180,9 +181,24 @@ pub fn lower<'s>(
             if file.is_none() && (HOME_ACTIONS.contains(&name) || SYSTEM_ACTIONS.contains(&name)) {
                 warn_of_missing_executor(name, span, closure, globals, scope);
             }
-            Code::Program { name: name.to_owned(), file }
+            let files = if rule.options.via.is_empty() {
+                Vec::new()
+            } else {
+                with_those_of_via(Vec::from_iter(file), rule, globals)
+            };
+            Code::Program { name: name.to_owned(), file, files }
         }
     }
+}
+
+/// Adds the code files that the rule's `via` names.
+fn with_those_of_via(mut files: Vec<usize>, rule: &Rule, globals: &Globals) -> Vec<usize> {
+    if !rule.options.via.is_empty() {
+        files.extend(globals.code_files.occurring_in(&rule.options.via.join(" "), globals.budget));
+        files.sort_unstable();
+        files.dedup();
+    }
+    files
 }
 
 /// The params that the rule's codes see, with their values.

@@ -1,6 +1,6 @@
 //! The loads of rules that are no standing queries: which paths they read, and what those bind.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use super::path_match::Disk;
@@ -13,16 +13,20 @@ use crate::{Binder, Binding, Code, EvalError, Expr, Host, Rule, Text, Values, Va
 
 pub struct Loads<'h> {
     pub disk: Disk<'h>,
-    paths: BTreeSet<String>,
+    /// Each with whether it is only linked.
+    paths: BTreeMap<String, bool>,
 }
 
 impl<'h> Loads<'h> {
     pub fn new(host: &'h mut dyn Host) -> Self {
-        Self { disk: Disk::new(host), paths: BTreeSet::new() }
+        Self { disk: Disk::new(host), paths: BTreeMap::new() }
     }
 
-    pub fn finish(self) -> Vec<String> {
-        self.paths.into_iter().collect()
+    /// All paths, and those that are only linked.
+    pub fn finish(self) -> (Vec<String>, Vec<String>) {
+        let links =
+            self.paths.iter().filter(|(_, is_linked)| **is_linked).map(|(path, _)| path.clone()).collect();
+        (self.paths.into_keys().collect(), links)
     }
 
     /// If the rule loads, finds its files, and adds the binder for the variables that only its path binds.
@@ -64,7 +68,8 @@ impl<'h> Loads<'h> {
         }
         let binders = if ranges_vary { Vec::new() } else { rule.binders.clone() };
         // Outside its loop the rule is walked without a round, so that a `where` on that drops nothing.
-        let any_round = Rule { variables: rule.variables.clone(), binders, ..Rule::default() };
+        let (variables, options) = (rule.variables.clone(), rule.options.clone());
+        let any_round = Rule { variables, binders, options, ..Rule::default() };
         self.rows(&any_round, places, path, rule.filter.as_ref(), has_variables).map(drop)
     }
 
@@ -99,7 +104,7 @@ impl<'h> Loads<'h> {
             }
             for (path, binding) in matches {
                 if may_keep(&binding)? {
-                    self.paths.insert(path);
+                    *self.paths.entry(path).or_insert(true) &= rule.options.in_place;
                     rows.push(binding.into_iter().flatten().collect());
                 }
             }

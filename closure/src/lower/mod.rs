@@ -49,6 +49,7 @@ pub struct Lowered<'s> {
     /// One for each rule.
     pub places: Vec<Places>,
     pub loads: Vec<String>,
+    pub links: Vec<String>,
     /// Words that a refused statement may have defined, and that must not be reported as missing.
     pub excused: FxHashSet<&'s str>,
     /// The families of names that are new after an `unlink`, each with the place of that.
@@ -117,7 +118,7 @@ pub fn lower<'s>(
     lowering.statements(&statements);
 
     let Lowering { families, loads, rules, places, renewed, .. } = lowering;
-    let loads = loads.finish();
+    let (loads, links) = loads.finish();
     let mut plan = Plan {
         file: source.file.clone(),
         families: families.names,
@@ -138,7 +139,7 @@ pub fn lower<'s>(
         plan.params = globals.params.finish();
     }
     let written = if let Origin::Publication(publisher) = origin { publisher.written } else { &[] };
-    Lowered { plan, places, loads, excused, renewed, is_publication, written }
+    Lowered { plan, places, loads, links, excused, renewed, is_publication, written }
 }
 
 impl<'s> Lowering<'_, 's> {

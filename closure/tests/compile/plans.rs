@@ -150,10 +150,13 @@ fn code_gets_the_files_and_params_that_it_names() {
     assert_eq!(plan.code_files.iter().map(|file| file.name.as_str()).collect::<Vec<_>>(), ["shout", "lib"]);
     assert!(matches!(&plan.rules[0].code, Code::Shell { files, .. } if *files == [1]));
     assert_eq!(params(0), ["N=1", "DEPTH=3"]);
-    assert_eq!(plan.rules[1].code, Code::Program { name: "shout".to_owned(), file: Some(0) });
+    assert_eq!(
+        plan.rules[1].code,
+        Code::Program { name: "shout".to_owned(), file: Some(0), files: Vec::new() }
+    );
     assert_eq!(params(1), ["LOUD=yes"]);
     assert!(params(2).is_empty());
-    assert_eq!(plan.rules[3].code, Code::Program { name: "sort".to_owned(), file: None });
+    assert_eq!(plan.rules[3].code, Code::Program { name: "sort".to_owned(), file: None, files: Vec::new() });
 }
 
 #[test]

@@ -19,7 +19,7 @@ fn each_broken_promise_is_refused() {
         |plan| plan.rules[0].results[0].local.0.push(Piece::Variable(2)),
         |plan| plan.rules[0].filter = Some(Expr(vec![Op::Not])),
         |plan| plan.rules[0].filter = Some(Expr::variable(2)),
-        |plan| plan.rules[0].code = Code::Program { name: "x".to_owned(), file: Some(0) },
+        |plan| plan.rules[0].code = Code::Program { name: "x".to_owned(), file: Some(0), files: Vec::new() },
         |plan| plan.rules[0].binders.truncate(1),
         |plan| {
             plan.rules[0].binders[0] =

@@ -109,7 +109,8 @@ pub struct Stored {
     pub path: PathBuf,
     pub folder: bool,
     pub size: u64,
-    /// For a file, the BLAKE3 hash of its bytes. So a worker can tell the digest of a block that it makes.
+    /// For a file, the BLAKE3 hash of its bytes. So a worker can tell the digest of a block that it makes. That of
+    /// a linked file covers its path, size and time instead.
     #[serde(with = "json::digest")]
     pub digest: [u8; 32],
 }

@@ -3,6 +3,8 @@
 use std::io;
 use std::path::Path;
 
+/// The script that calls a failed closure's function again, without a node.
+pub const RERUN: &str = "ride_rerun.py";
 const MAIN: &str = "ride_worker.py";
 const MODULES: [(&str, &str); 7] = [
     (MAIN, include_str!("ride_worker.py")),
@@ -20,4 +22,10 @@ pub fn install(folder: &Path) -> io::Result<[String; 2]> {
     MODULES.iter().try_for_each(|(name, text)| std::fs::write(folder.join(name), text))?;
     // `-u` unbuffers C's streams too, so output is in the right log even after a crash.
     Ok(["-uB".to_owned(), folder.join(MAIN).display().to_string()])
+}
+
+/// Makes a folder with the worker and [`RERUN`].
+pub fn install_rerun(folder: &Path) -> io::Result<()> {
+    install(folder)?;
+    std::fs::write(folder.join(RERUN), include_str!("ride_rerun.py"))
 }

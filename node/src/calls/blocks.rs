@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ride_overlay::NodeId;
 use ride_site::{Event, Miss, Stored};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::Handle;
@@ -19,11 +20,11 @@ use crate::net::{MuxStream, StreamIo};
 const STALL_TIME_MAX: Duration = Duration::from_secs(40);
 
 /// A block's bytes as they come from another node.
-struct Incoming {
+pub(super) struct Incoming {
     stream: MuxStream,
     holder_lost: Pin<Box<dyn Future<Output = io::Error> + Send>>,
     /// Why the stream ended, once it has.
-    end: Option<(ErrorKind, String)>,
+    pub end: Option<(ErrorKind, String)>,
 }
 
 impl Services {
@@ -104,17 +105,7 @@ impl Services {
             // A relay waits for the holder's turn, so it must not keep one of its own.
             Err(_) => drop(turn),
         }
-        let mut incoming = match self.open_block(&stored, reach).await {
-            Ok(Ok(incoming)) => incoming,
-            missed => return reply(&mut stream, missed.map(|found| found.map(drop))).await,
-        };
-        reply(&mut stream, Ok(Found::Ok(()))).await?;
-        // Only the reader can tell the block's end from a cut.
-        let mut buffer = vec![0; BUFFER_BYTES];
-        while let Ok(length) = incoming.next(&mut buffer).await {
-            stream.write_all(&buffer[..length]).await?;
-        }
-        stream.flush().await
+        relay(self.open_block(&stored, reach).await, stream).await
     }
 
     /// Answers [`Call::Doubt`], which takes the way that the call for the block took.
@@ -129,9 +120,18 @@ impl Services {
     }
 
     async fn open_block(&self, stored: &Arc<Stored>, reach: Reach) -> io::Result<Found<Incoming>> {
-        let call = |reach| Call::Block { stored: stored.clone(), reach };
-        let (found, stream) = self.call::<()>(stored.holder, reach, call).await?;
-        Ok(found.map(|()| Incoming { stream, holder_lost: Box::pin(self.loss_of(stored.holder)), end: None }))
+        self.open_stream(stored.holder, reach, |reach| Call::Block { stored: stored.clone(), reach }).await
+    }
+
+    /// Makes a call whose answer a block follows.
+    pub(super) async fn open_stream(
+        &self,
+        holder: NodeId,
+        reach: Reach,
+        call: impl Fn(Reach) -> Call,
+    ) -> io::Result<Found<Incoming>> {
+        let (found, stream) = self.call::<()>(holder, reach, call).await?;
+        Ok(found.map(|()| Incoming { stream, holder_lost: Box::pin(self.loss_of(holder)), end: None }))
     }
 
     async fn check(&self, stored: &Arc<Stored>) -> Result<(), Miss> {
@@ -139,6 +139,22 @@ impl Services {
         let checked = blocking(move || Ok(store.check(&stored))).await;
         checked.unwrap_or_else(|error| Err(Miss::Local(error.to_string())))
     }
+}
+
+/// Passes on another node's answer, and the block that follows it.
+pub(super) async fn relay(opened: io::Result<Found<Incoming>>, mut stream: StreamIo) -> io::Result<()> {
+    let mut incoming = match opened.map(|found| found.map_err(Found::<()>::Err)) {
+        Ok(Ok(incoming)) => incoming,
+        Ok(Err(refusal)) => return reply(&mut stream, Ok(refusal)).await,
+        Err(error) => return reply::<()>(&mut stream, Err(error)).await,
+    };
+    reply(&mut stream, Ok(Found::Ok(()))).await?;
+    // Only the reader can tell the block's end from a cut.
+    let mut buffer = vec![0; BUFFER_BYTES];
+    while let Ok(length) = incoming.next(&mut buffer).await {
+        stream.write_all(&buffer[..length]).await?;
+    }
+    stream.flush().await
 }
 
 impl Incoming {

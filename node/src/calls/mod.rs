@@ -4,6 +4,8 @@
 //! block follows the call, and a download's follows the answer.
 
 mod blocks;
+mod copies;
+mod linked;
 mod reach;
 
 use std::collections::HashSet;
@@ -11,15 +13,18 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use ride_overlay::{NodeId, View};
-use ride_site::{Block, BlockId, Reply, Request, Stored};
+use ride_site::{Block, BlockId, Linked, Reply, Request, Stored};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
+pub use self::copies::Copies;
+pub use self::linked::Seer;
 pub use self::reach::Reach;
 use crate::bridge::{blocking, read_blocking};
 use crate::driver::{Mail, Mailbox};
+use crate::local::original::Lookout;
 use crate::local::{LogReply, LogRequest, Logs, Store, lock};
 use crate::net::{Mux, Peers, Proven, StreamIo, frame};
 use crate::ticket::Ticket;
@@ -48,6 +53,12 @@ pub enum Call {
     Doubt { stored: Arc<Stored>, reach: Reach },
     /// Gets a `Found<LogReply>`.
     Logs { member: NodeId, request: LogRequest, reach: Reach },
+    /// Gets a [`Seer`] for each.
+    Seers(Vec<Arc<Linked>>),
+    /// Gets a `Found<Vec<Sight>>`: what the member sees at each path.
+    Look { member: NodeId, links: Vec<Arc<Linked>>, reach: Reach },
+    /// Gets a `Found<()>`, and then the block as the member reads it at its path.
+    Original { member: NodeId, linked: Arc<Linked>, reach: Reach },
 }
 
 /// The answer of the member that a call names. Unlike the failure to reach it, its error is final.
@@ -62,6 +73,7 @@ pub struct Services {
     pub view: watch::Receiver<Option<Arc<View>>>,
     /// An embedded node has none.
     pub peers: Option<Arc<Peers>>,
+    lookout: Arc<Lookout>,
     fetches: Semaphore,
     sends: Semaphore,
 }
@@ -83,7 +95,7 @@ impl Services {
         peers: Option<Arc<Peers>>,
     ) -> Self {
         let (fetches, sends) = (Semaphore::new(FETCHES_MAX), Semaphore::new(SENDS_MAX));
-        Self { me, mailbox, store, logs, view, peers, fetches, sends }
+        Self { me, mailbox, store, logs, view, peers, lookout: Arc::default(), fetches, sends }
     }
 
     /// Answers those who call at the port.
@@ -160,6 +172,13 @@ impl Session {
             }
             Ok(Call::Logs { member, request, reach }) => {
                 reply(&mut stream, self.services.read_logs(member, request, reach).await).await
+            }
+            Ok(Call::Seers(links)) => reply(&mut stream, Ok(self.services.seers(&links).await)).await,
+            Ok(Call::Look { member, links, reach }) => {
+                reply(&mut stream, self.services.look(member, links, reach).await).await
+            }
+            Ok(Call::Original { member, linked, reach }) => {
+                self.services.send_original(member, linked, reach, stream).await
             }
             Err(error) => reply::<()>(&mut stream, Err(error)).await,
         }

@@ -9,7 +9,7 @@ use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 
-use ride_site::{Kind, Stored};
+use ride_site::{Kind, Linked, Stored};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use tar::{EntryType, Header};
 
@@ -19,7 +19,7 @@ use super::frames::{FrameReader, FrameWriter};
 
 /// Writes the file or folder at `path` as a block stream.
 pub fn pack(path: &Path, writer: impl Write) -> io::Result<()> {
-    write_stream(path, writer).context(|| format!("cannot load {}", path.display()))
+    write_stream(path, writer, || Ok(())).context(|| format!("cannot load {}", path.display()))
 }
 
 /// Reads a block stream, checks it against `stored`, and puts it at `path` atomically.
@@ -48,6 +48,22 @@ pub fn unpack_to_writer(stored: &Stored, reader: impl Read, mut writer: impl Wri
     check(&digest.finish(), stored)
 }
 
+/// Like [`unpack`], for a linked block. It has no digest of its bytes, so its sender ends the stream only if it is sound.
+pub fn unpack_linked(linked: &Linked, reader: impl Read, path: &Path) -> io::Result<()> {
+    replace(path, |scratch| {
+        let (kind, frames) = FrameReader::open(reader)?;
+        let summary = extract(kind, frames, scratch, Access::Writable, linked.size)?;
+        if (summary.kind, summary.size) == (linked.kind, linked.size) { Ok(()) } else { Err(mismatch()) }
+    })
+}
+
+/// Like [`unpack_to_writer`], for a linked block.
+pub fn unpack_linked_to_writer(reader: impl Read, mut writer: impl Write) -> io::Result<()> {
+    let (_, frames) = FrameReader::open(reader)?;
+    io::copy(&mut BufReader::with_capacity(BUFFER_BYTES, frames), &mut writer)?;
+    writer.flush()
+}
+
 #[derive(Clone, Copy)]
 pub(super) enum Access {
     ReadOnly,
@@ -64,7 +80,12 @@ pub(super) fn create(path: &Path, executable: bool, access: Access) -> io::Resul
     File::options().write(true).create_new(true).mode(super::files::read_only(executable) | write).open(path)
 }
 
-pub(super) fn write_stream(path: &Path, writer: impl Write) -> io::Result<()> {
+/// `approve` is asked once all has been read. If it fails, the stream stays cut.
+pub(super) fn write_stream(
+    path: &Path,
+    writer: impl Write,
+    approve: impl FnOnce() -> io::Result<()>,
+) -> io::Result<()> {
     let kind = kind_of(path)?;
     let mut frames = FrameWriter::new(writer, kind);
     if kind == Kind::Folder {
@@ -77,6 +98,7 @@ pub(super) fn write_stream(path: &Path, writer: impl Write) -> io::Result<()> {
                 .map(drop)
         })?;
     }
+    approve()?;
     frames.finish()
 }
 

@@ -34,7 +34,7 @@ impl<'a> Batch<'a> {
         let (job, name) = (task.job.0, || task.plan.show_results(task.rule, &task.binding));
         match &outcome {
             Outcome::Made(_) => tracing::debug!(job, name = name(), "succeeded"),
-            Outcome::Failed(fault) | Outcome::NoRoom(fault) => {
+            Outcome::Failed(fault) | Outcome::Fatal(fault) | Outcome::NoRoom(fault) => {
                 tracing::debug!(job, name = name(), "failed: {}", fault.cause)
             }
             Outcome::Spoilt(block) => {

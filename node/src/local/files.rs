@@ -4,14 +4,19 @@
 //! it points to. A pipe, a socket or a device is an error.
 
 use std::fmt::Display;
-use std::fs::{self, Metadata, Permissions};
+use std::fs::{self, File, Metadata, Permissions};
 use std::hash::{BuildHasher, RandomState};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read, Seek};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
+use rustix::fs::{SeekFrom, seek};
+use rustix::io::Errno;
+
 /// How deep the folders of a block may nest.
 const DEPTH_MAX: usize = 256;
+/// A file with less than this in holes is copied whole.
+const HOLE_BYTES_MIN: u64 = 1 << 20;
 pub const SCRATCH_PREFIX: &str = ".ride-";
 
 pub trait Context<T> {
@@ -107,9 +112,26 @@ pub fn link_or_copy(from: &Path, to: &Path) -> io::Result<()> {
     }
 }
 
-/// Shares the file's extents where the file system can.
+/// Shares the file's extents where the file system can, and keeps its holes.
 pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
-    fs::copy(from, to).map(drop)
+    let metadata = fs::metadata(from)?;
+    if metadata.blocks().saturating_mul(512).saturating_add(HOLE_BYTES_MIN) > metadata.len() {
+        return fs::copy(from, to).map(drop);
+    }
+    let (mut source, mut target, mut end) = (File::open(from)?, File::create(to)?, 0);
+    loop {
+        let start = match seek(&source, SeekFrom::Data(end)) {
+            Ok(start) => start,
+            Err(Errno::NXIO) => break,
+            Err(_) => return fs::copy(from, to).map(drop),
+        };
+        end = seek(&source, SeekFrom::Hole(start))?.max(start + 1);
+        source.seek(io::SeekFrom::Start(start))?;
+        target.seek(io::SeekFrom::Start(start))?;
+        io::copy(&mut (&source).take(end - start), &mut target)?;
+    }
+    target.set_len(metadata.len())?;
+    target.set_permissions(metadata.permissions())
 }
 
 /// Repeats the file or folder `from` at `to`, leaving each file to `place`.

@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::ffi::OsString;
 use std::io;
+use std::path::Path;
 use std::sync::Once;
 use std::time::{Duration, Instant};
 
@@ -17,7 +18,9 @@ use super::files::Context;
 use super::layout::{Layout, Sharing};
 use super::logs::Log;
 use super::machine::Machine;
+use super::stand_ins::StandIns;
 use super::workspace::Workspace;
+use super::{original, rerun, via};
 
 /// Its folders and its supervisor are made when the first code needs them.
 pub struct Launcher<'a> {
@@ -71,7 +74,11 @@ impl<'a> Launcher<'a> {
             End::Exited(0) => collect(task, &workspace, &layout.results, &machine.store),
             end => Err(io::Error::other(end.to_string())),
         });
-        let keep = || task.keep_folder.then(|| machine.logs.keep_folder(task, workspace.folder())).flatten();
+        let keep = || {
+            let kept = task.keep_folder.then(|| machine.logs.keep_folder(task, workspace.folder()))??;
+            rerun::for_process(task, machine, kept.as_ref(), &layout, compiled);
+            Some(kept)
+        };
         let failure = |error| machine.failure_of_code(&error, log.end_of_output(), brake.is_pulled(), keep);
         let outcome = made.map_or_else(failure, Outcome::Made);
         match workspace.clear() {
@@ -81,7 +88,7 @@ impl<'a> Launcher<'a> {
         outcome
     }
 
-    /// Lays out the folder and runs the code in it.
+    /// Lays out the folder and runs the code in it. Where the kernel refuses a mount, copies take its place.
     fn launch(
         &mut self,
         mut launch: Launch,
@@ -90,30 +97,46 @@ impl<'a> Launcher<'a> {
         log: &mut Log,
         brake: &Brake,
     ) -> io::Result<End> {
-        let machine = self.machine;
-        if layout.is_worth_linking() {
-            let (inputs, overlay) =
-                workspace.prepare_overlay().context(|| "cannot make the closure's folder")?;
-            layout.write(&inputs, &machine.store, Sharing::Link, &brake.pulled)?;
-            launch.mount = Some(Mount::Overlay(overlay));
+        let (mut has_overlay, mut mounts_linked) =
+            (layout.is_worth_linking(), layout.linked().next().is_some());
+        loop {
+            launch.mounts.clear();
+            let (mut inputs, mut sharing) = (workspace.folder().to_owned(), Sharing::Copy);
+            if has_overlay {
+                let (shown, overlay) =
+                    workspace.prepare_overlay().context(|| "cannot make the closure's folder")?;
+                (inputs, sharing) = (shown, Sharing::Link);
+                launch.mounts.push(Mount::Overlay(overlay));
+            }
+            layout.write(&inputs, &self.machine.store, sharing, &brake.pulled)?;
+            let mut stand_ins = StandIns::default();
+            for (name, linked) in layout.linked().take_while(|_| !brake.is_pulled()) {
+                let placed = match mounts_linked {
+                    true => stand_ins.add(linked, &inputs, name.as_ref()),
+                    false => original::place(linked, &inputs.join(name)),
+                };
+                placed.context(|| format!("cannot put {name} in the closure's folder"))?;
+            }
+            launch.mounts.extend(mounts_linked.then(|| Mount::Inputs(stand_ins.mounts())));
             match self.supervise(&launch, log, brake)? {
-                End::NoMount(reason) => {
+                End::NoMount(reason) if std::mem::take(&mut has_overlay) => {
                     static WARNING: Once = Once::new();
                     WARNING.call_once(|| {
                         tracing::warn!("large inputs are copied, since mounting them fails: {reason}")
                     });
-                    launch.mount = None;
-                    workspace.clear()?;
+                }
+                End::NoMount(reason) if std::mem::take(&mut mounts_linked) => {
+                    original::warn_of_copies(&reason)
                 }
                 end => {
-                    let flattened =
-                        workspace.flatten_overlay().context(|| "cannot read the closure's folder");
-                    return if end == End::Exited(0) { flattened.map(|()| end) } else { Ok(end) };
+                    let flattened = if has_overlay { workspace.flatten_overlay() } else { Ok(()) };
+                    let read = flattened.and_then(|()| stand_ins.resolve(workspace.folder()));
+                    let read = read.context(|| "cannot read the closure's folder");
+                    return if end == End::Exited(0) { read.map(|()| end) } else { Ok(end) };
                 }
             }
+            workspace.clear()?;
         }
-        layout.write(workspace.folder(), &machine.store, Sharing::Copy, &brake.pulled)?;
-        self.supervise(&launch, log, brake)
     }
 
     fn supervise(&mut self, launch: &Launch, log: &mut Log, brake: &Brake) -> io::Result<End> {
@@ -142,38 +165,38 @@ impl<'a> Launcher<'a> {
         workspace: &Workspace,
     ) -> Launch {
         let (machine, rule) = (self.machine, &task.plan.rules[task.rule]);
-        let program = match task.code() {
-            Code::Shell { text, .. } => Program::Shell(text.clone()),
-            Code::Program { name, file } => {
-                let shipped = |file: usize| workspace.folder().join(&task.plan.code_files[file].name).into();
-                Program::Command {
-                    name: file.map_or_else(|| name.into(), shipped),
-                    arguments: layout.arguments(),
-                }
-            }
-            _ => {
-                let compiled = compiled.expect("only `linux` and `c` code is launched");
-                Program::Command { name: compiled.path().into(), arguments: layout.arguments() }
-            }
-        };
-        let variables = rule.variables.iter().zip(&task.binding);
-        let variables =
-            variables.filter_map(|(name, value)| Some((name.clone(), value.as_ref()?.to_string())));
         // These stay the same for many closures in a row, so resident shells have them from their start.
         let mut environment = machine.environment(task);
         environment.push(("CPATH".to_owned(), self.header_path.get_or_init(|| header_path(machine)).clone()));
         environment.extend(rule.params.iter().map(|(name, value)| (name.clone(), value.into())));
         environment.extend([workspace.publish.setting(), workspace.labels.setting()]);
         Launch {
-            program,
+            program: program(task, layout, workspace.folder(), compiled.map(Executable::path).as_deref()),
+            via: via::of(task, workspace.folder()),
             folder: workspace.folder().into(),
             environment,
-            variables: variables.collect(),
-            mount: None,
+            variables: variables(task).collect(),
+            mounts: Vec::new(),
             cpus: machine.cpus(&task.berth).to_vec(),
             memory: machine.memory(&task.berth),
         }
     }
+}
+
+/// What runs a task's code in `folder`.
+pub fn program(task: &Task, layout: &Layout, folder: &Path, compiled: Option<&Path>) -> Program {
+    let name = match task.code() {
+        Code::Shell { text, .. } => return Program::Shell(text.clone()),
+        Code::Program { file: Some(file), .. } => folder.join(&task.plan.code_files[*file].name),
+        Code::Program { name, .. } => name.into(),
+        _ => compiled.expect("only `linux` and `c` code is launched").into(),
+    };
+    Program::Command { name: name.into(), arguments: layout.arguments() }
+}
+
+pub fn variables(task: &Task) -> impl Iterator<Item = (String, String)> {
+    let variables = task.plan.rules[task.rule].variables.iter().zip(&task.binding);
+    variables.filter_map(|(name, value)| Some((name.clone(), value.as_ref()?.to_string())))
 }
 
 /// The node's `CPATH`, and then the folder of `ride.h`.

@@ -6,13 +6,13 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ride_closure::{Code, Name, Piece, Role, Segment, Template, Text, Value, local_path};
-use ride_site::{Block, Input, Task};
+use ride_closure::{Code, Name, Piece, Role, Segment, Template, Text, Value, local_path, normal_path};
+use ride_site::{Block, Input, Linked, Task};
 
 use super::archive::{Access, create};
-use super::c;
 use super::files::{self, Context};
 use super::store::Store;
+use super::{c, original, via};
 
 /// Stored inputs are copied up to this weight, where that is quicker than a mount.
 const COPY_WEIGHT_MAX: u64 = 4 << 20;
@@ -31,7 +31,8 @@ pub struct Layout<'a> {
 
 enum Item<'a> {
     Input(&'a Block),
-    /// The code file that is run, which needs an executable bit whether or not it came with one.
+    CodeFile(&'a Block),
+    /// A code file that is run, which needs an executable bit whether or not it came with one.
     Program(&'a Block),
     List(String),
     /// The only item that others may lie in.
@@ -73,26 +74,26 @@ impl<'a> Layout<'a> {
             layout
                 .add_argument(path, if result.template.is_many() { Item::Scatter } else { Item::Result })?;
         }
-        let name = |file: usize| task.plan.code_files[file].name.clone();
-        match task.code() {
-            Code::Shell { files, .. } => {
-                files
-                    .iter()
-                    .try_for_each(|&file| layout.add(name(file), Item::Input(&task.code_files[file])))?;
-            }
-            &Code::Program { file: Some(file), .. } => {
-                layout.add(name(file), Item::Program(&task.code_files[file]))?
-            }
-            Code::Call { .. } => {
-                for file in c::data_files(task, store) {
-                    if !layout.items.contains_key(&name(file)) {
-                        layout.add(name(file), Item::Input(&task.code_files[file]))?;
-                    }
-                }
-            }
-            _ => {}
-        }
+        layout.add_code_files(task, store)?;
         Ok(layout)
+    }
+
+    /// Whether something lies at this path, or is to be written there.
+    pub fn has(&self, path: &str) -> bool {
+        self.items.contains_key(path)
+    }
+
+    pub fn code_files(&self) -> impl Iterator<Item = &str> {
+        let code = self.items.iter().filter(|(_, item)| matches!(item, Item::CodeFile(_) | Item::Program(_)));
+        code.map(|(name, _)| name.as_str())
+    }
+
+    /// The inputs that [`Layout::write`] leaves out, with their paths.
+    pub fn linked(&self) -> impl Iterator<Item = (&str, &Linked)> {
+        self.items.iter().filter_map(|(path, item)| match item {
+            Item::Input(Block::Linked(linked)) => Some((path.as_str(), &**linked)),
+            _ => None,
+        })
     }
 
     /// The locals, spelt so that a program takes none for an option.
@@ -103,7 +104,9 @@ impl<'a> Layout<'a> {
 
     pub fn is_worth_linking(&self) -> bool {
         let weight = |item: &Item| match item {
-            Item::Input(Block::Stored(stored)) => stored.size.saturating_add(FILE_WEIGHT),
+            Item::Input(Block::Stored(stored)) | Item::CodeFile(Block::Stored(stored)) => {
+                stored.size.saturating_add(FILE_WEIGHT)
+            }
             _ => 0,
         };
         self.items.values().map(weight).fold(0, u64::saturating_add) > COPY_WEIGHT_MAX
@@ -120,7 +123,8 @@ impl<'a> Layout<'a> {
         for (name, item) in self.items.iter().take_while(|_| !stopped.load(Ordering::Relaxed)) {
             let path = folder.join(name);
             let written = match item {
-                Item::Input(block) => place(block, &path, store, sharing),
+                Item::Input(Block::Linked(_)) => Ok(()),
+                Item::Input(block) | Item::CodeFile(block) => place(block, &path, store, sharing),
                 Item::Program(block) => place(block, &path, store, Sharing::Copy)
                     .and_then(|()| files::set_mode(&path, files::read_only(true))),
                 Item::List(list) => write_file(&path, list.as_bytes(), false),
@@ -130,6 +134,24 @@ impl<'a> Layout<'a> {
             written.context(|| format!("cannot put {name} in the closure's folder"))?;
         }
         Ok(())
+    }
+
+    fn add_code_files(&mut self, task: &'a Task, store: &Store) -> Result<(), String> {
+        let name = |file: usize| &task.plan.code_files[file].name;
+        let mut files = task.code().files().to_vec();
+        if let Code::Call { .. } = task.code() {
+            let data = c::data_files(task, store);
+            files.retain(|file| {
+                via::mentions(task, name(*file)) || (data.contains(file) && !self.has(name(*file)))
+            });
+        }
+        let program = if let Code::Program { file, .. } = task.code() { *file } else { None };
+        let wrapper = via::shipped_command(task);
+        files.into_iter().try_for_each(|file| {
+            let block = &task.code_files[file];
+            let is_run = program == Some(file) || wrapper.as_ref() == Some(name(file));
+            self.add(name(file).clone(), if is_run { Item::Program(block) } else { Item::CodeFile(block) })
+        })
     }
 
     fn add_gather(
@@ -164,10 +186,10 @@ impl<'a> Layout<'a> {
                 self.add_argument(local_path(&local, &task.binding)?, Item::Input(block))?;
             }
             // The folder is there even if the gather is empty.
-            let before_star = path.split('*').next().unwrap_or_default();
-            return before_star
-                .rsplit_once('/')
-                .map_or(Ok(()), |(folder, _)| self.add(folder.into(), Item::Folder));
+            return match before_star(local, task).rsplit_once('/').map(|(folder, _)| normal_path(folder)) {
+                Some(folder) if folder != "." => self.add(folder, Item::Folder),
+                _ => Ok(()),
+            };
         }
 
         let widths = match task.plan.role(template.family) {
@@ -217,7 +239,23 @@ pub fn place(block: &Block, path: &Path, store: &Store, sharing: Sharing) -> io:
                 Sharing::Copy => files::copy(file.source, to),
             })
         }
+        Block::Linked(linked) => original::place(linked, path),
     }
+}
+
+/// What a local name has before the first `*` that the program spells.
+fn before_star(local: &Text, task: &Task) -> String {
+    let mut pieces = Vec::new();
+    for piece in &local.0 {
+        if let Piece::Literal(text) = piece
+            && let Some((before, _)) = text.split_once('*')
+        {
+            pieces.push(Piece::Literal(before.to_owned()));
+            break;
+        }
+        pieces.push(piece.clone());
+    }
+    Text(pieces).render(&task.binding).unwrap_or_default()
 }
 
 fn write_file(path: &Path, bytes: &[u8], executable: bool) -> io::Result<()> {

@@ -2,6 +2,7 @@
 //!
 //! Every task gets exactly one outcome. No lock here is held across a disk operation or the callback.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -19,6 +20,7 @@ use super::brake::Brake;
 use super::launcher::Launcher;
 use super::logs::Logs;
 use super::machine::{Machine, stopped};
+use super::reading::{self, Copier, Readings};
 use super::resident::{Caller, Pool};
 use super::store::Store;
 use super::{lock, system};
@@ -34,6 +36,7 @@ pub struct Runner(Arc<Shared>);
 struct Shared {
     machine: Machine,
     pool: Pool,
+    readings: Readings,
     finished: Box<dyn Fn(Vec<Finished>) + Send + Sync>,
     state: Mutex<State>,
     work_came: Condvar,
@@ -64,11 +67,13 @@ impl Runner {
         equipment: Arc<Equipment>,
         store: Arc<Store>,
         logs: Arc<Logs>,
+        copier: Option<Box<dyn Copier>>,
         finished: impl Fn(Vec<Finished>) + Send + Sync + 'static,
     ) -> io::Result<Self> {
         Ok(Self(Arc::new(Shared {
             machine: Machine::new(dir, me, equipment, store, logs)?,
             pool: Pool::new(me.slots as usize)?,
+            readings: Readings::new(copier),
             finished: Box::new(finished),
             state: Mutex::default(),
             work_came: Condvar::new(),
@@ -139,7 +144,10 @@ impl Shared {
             (Launcher::new(&self.machine), Caller::new(&self.machine, &self.pool));
         while let Some(start) = self.next_start() {
             let mut batch = Batch::new(&start.tasks, &self.finished);
-            let run = || self.run(&start, &mut batch, &mut launcher, &mut caller);
+            let run = || match reading::is_needed(&start.tasks[0]) {
+                true => self.run_on_linked(&mut batch, &start.brake, &mut launcher, &mut caller),
+                false => self.run(&mut batch, &start.brake, &mut launcher, &mut caller),
+            };
             // A mistake of ours must not leave the job waiting for ever.
             if catch_unwind(AssertUnwindSafe(run)).is_err() {
                 let fault = Fault::new("the node met an internal error; see its standard error");
@@ -150,15 +158,26 @@ impl Shared {
         }
     }
 
+    /// Runs the first task alone, since its outcome counts only once its linked inputs have proved unchanged.
+    fn run_on_linked(&self, batch: &mut Batch, brake: &Brake, launcher: &mut Launcher, caller: &mut Caller) {
+        batch.cut(1);
+        let reading = match self.readings.begin(&batch.rest()[0], &self.machine, brake) {
+            Ok(reading) => reading,
+            Err(outcome) => return batch.finish(outcome, Duration::ZERO),
+        };
+        let finished = Cell::new(None);
+        let tell = |mut told: Vec<Finished>| finished.set(told.pop());
+        let mut alone = Batch::new(std::slice::from_ref(&reading.task), &tell);
+        self.run(&mut alone, brake, launcher, caller);
+        alone.cut(0);
+        if let Some(Finished { outcome, ran, .. }) = finished.take() {
+            batch.finish(self.readings.end(&reading, outcome, &self.machine, brake), ran);
+        }
+    }
+
     /// Only a worker takes more than the first task.
-    fn run(
-        &self,
-        Start { tasks, brake }: &Start,
-        batch: &mut Batch,
-        launcher: &mut Launcher,
-        caller: &mut Caller,
-    ) {
-        let (machine, task) = (&self.machine, &tasks[0]);
+    fn run(&self, batch: &mut Batch, brake: &Brake, launcher: &mut Launcher, caller: &mut Caller) {
+        let (machine, task) = (&self.machine, &batch.rest()[0]);
         if brake.stops(task.attempt) {
             return batch.finish(stopped(), Duration::ZERO);
         }

@@ -128,7 +128,7 @@ impl Store {
             return Err(io::Error::new(ErrorKind::NotFound, self.lacks()));
         }
         let path = self.path(id);
-        archive::write_stream(&path, writer)
+        archive::write_stream(&path, writer, || Ok(()))
             .context(|| format!("node {} cannot send {}", self.node, path.display()))
     }
 

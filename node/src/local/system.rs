@@ -9,6 +9,7 @@ use ride_site::system::{number, read_integer};
 use ride_site::{Block, Input, Kind, Task};
 
 use super::files::invalid;
+use super::original;
 use super::store::Store;
 
 /// No integer, whatever white space surrounds it, is read from a larger block.
@@ -19,7 +20,7 @@ pub fn run(task: &Task, store: &Store, stopped: &AtomicBool) -> io::Result<Block
     match task.code() {
         Code::Link => match system.operands().next().map(|operand| operand.block) {
             Some(Block::Stored(stored)) => store.link(stored),
-            inline => inline.cloned().ok_or_else(|| invalid("`system.link` has no input")),
+            other => other.cloned().ok_or_else(|| invalid("`system.link` has no input")),
         },
         Code::Cat => {
             store.make(Kind::File, Joined { system: &system, rest: system.operands(), current: None })
@@ -80,10 +81,11 @@ impl<'a> System<'a> {
     fn open(&self, operand: Operand<'a>) -> io::Result<Box<dyn Read + 'a>> {
         match operand.block {
             Block::Inline { bytes, .. } => Ok(Box::new(&bytes[..])),
-            Block::Stored(stored) if stored.kind == Kind::Folder => {
+            block if block.is_folder() => {
                 Err(invalid(format!("{} is a folder, where a file is needed", self.name(operand))))
             }
             Block::Stored(stored) => Ok(Box::new(File::open(self.store.path(stored.id))?)),
+            Block::Linked(linked) => Ok(Box::new(File::open(original::path(linked))?)),
         }
     }
 

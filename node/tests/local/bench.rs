@@ -51,6 +51,7 @@ impl Bench {
             Arc::new(ride_node::equipment::Equipment::survey()),
             store.clone(),
             logs.clone(),
+            None,
             finished,
         )
         .unwrap();
@@ -122,6 +123,7 @@ impl Bench {
             Block::Stored(stored) => {
                 local::unpack_to_writer(stored, &self.stream(block)[..], &mut bytes).unwrap()
             }
+            Block::Linked(linked) => panic!("code made {linked:?}"),
         }
         String::from_utf8_lossy(&bytes).into_owned()
     }

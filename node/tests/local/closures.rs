@@ -134,6 +134,20 @@ fn a_local_with_a_star_names_the_entries_itself() {
     let closure = shell("find . -mindepth 1 ! -name Out | LC_ALL=C sort > Out").gather("b/*.bam", &entries);
     let text = bench.text(closure.gather("b/*.bai", &entries[..1]).gather("none/*", &[]));
     assert_eq!(text, "./b\n./b/10.bam\n./b/9.bai\n./b/9.bam\n./none\n");
+
+    let under = |text: &str, entries: &[(&str, Block)]| {
+        let mut closure =
+            shell("find . -mindepth 1 ! -name Out > Out").variable("s", text).gather("P", entries);
+        closure.rule().input_locals[0] = Text(vec![Piece::Variable(0), Piece::Literal("/*.bam".into())]);
+        closure
+    };
+    assert_eq!(bench.text(under("a*b", &entries[..1])), "./a*b\n./a*b/9.bam\n");
+    assert_eq!(bench.text(under("a*b", &[])), "./a*b\n");
+    for text in ["..", "/tmp", "a/../..", ""] {
+        assert_says(&bench.fault(under(text, &entries)).cause, &["leads out"]);
+    }
+    let twins = [("a.b|c", inline("")), ("a|b.c", inline(""))];
+    assert_says(&bench.fault(under("d", &twins)).cause, &["two entries", "d/a.b.c.bam"]);
 }
 
 #[test]
@@ -208,7 +222,7 @@ fn shipping(mut closure: Closure, name: &str, text: &str) -> Closure {
 #[test]
 fn a_program_gets_the_locals_as_arguments() {
     let bench = Bench::new();
-    let program = |name: &str, file| code(Code::Program { name: name.into(), file });
+    let program = |name: &str, file| code(Code::Program { name: name.into(), file, files: Vec::new() });
     assert_eq!(bench.text(program("cp", None).input("-n", &inline("x"))), "x");
     let shipped =
         |text| shipping(program("tool", Some(0)), "tool", text).input("a b", &inline("")).gather("P", &[]);

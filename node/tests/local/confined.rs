@@ -47,7 +47,7 @@ fn an_unprivileged_node_does_all_that_root_does() {
     let mut command = Command::new("/proc/self/exe");
     passes(
         command
-            .args(["closures::", "inputs::", "blocks::", "workers::"])
+            .args(["closures::", "inputs::", "blocks::", "workers::", "linked::", "reruns::"])
             .uid(NOBODY)
             .gid(NOBODY)
             .current_dir("/"),
@@ -71,6 +71,7 @@ fn inputs_are_copied_where_the_kernel_refuses_a_mount() {
     let spoiler = python("def f(a: Path): a.chmod(0o600); return a.write_text('x')");
     assert_eq!(bench.text(spoiler.input("In", &large)), "1\n");
     assert!(bench.read(&large).ends_with("700000\n"));
+    crate::linked::no_code_harms_an_original();
 }
 
 #[test]

@@ -7,8 +7,10 @@ mod blocks;
 mod closures;
 mod confined;
 mod inputs;
+mod linked;
 mod logs;
 mod processes;
+mod reruns;
 mod side_files;
 mod workers;
 

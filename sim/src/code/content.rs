@@ -76,6 +76,7 @@ impl From<&Block> for Content {
         match block {
             Block::Inline { bytes, .. } => Self::Small(bytes.clone()),
             Block::Stored(stored) => Self::of(stored),
+            Block::Linked(_) => unreachable!("simulated terminals load what a program links"),
         }
     }
 }

@@ -373,7 +373,7 @@ impl World<'_> {
 
     /// Tells whether the job has ended, and its saves are written.
     fn follow(&mut self, terminal: usize, node: usize, progress: Progress) -> bool {
-        let Progress { status, saves, loads, seen } = progress;
+        let Progress { status, saves, loads, seen, .. } = progress;
         debug!(
             "tells terminal {terminal}: {:?} {:?} {:?} {seen:?}",
             status.state, status.closures, status.remark

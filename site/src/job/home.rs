@@ -147,7 +147,10 @@ impl Job {
         let seen = Seen { version: shown.1, ..seen.of(self.id.generation) };
         let mut progress = Progress::new(shown.0.clone(), seen, &self.memory.saves, |(_, save)| save.clone());
         let loads = origin.loading.range(seen.loads.saturating_add(1)..);
-        progress.loads = loads.map(|(_, (path, _))| path.clone()).collect();
+        for (_, (path, closure)) in loads {
+            progress.loads.push(path.clone());
+            progress.links.extend(closure.form(&self.wiring).rule.options.in_place.then(|| path.clone()));
+        }
         progress.seen.loads = origin.loads;
         self.origin.as_mut()?.shown = Some(shown);
         Some(progress)

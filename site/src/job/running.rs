@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ride_closure::{Code, Plan, Rule, RuleId};
+use ride_index::Cause;
 use ride_overlay::Time;
 
 use super::echo::Credit;
@@ -238,6 +239,8 @@ impl Job {
             (Outcome::Returned, _) | (_, State::Interrupted) => {
                 return self.put_back(env, (!is_orphan).then_some(closure));
             }
+            (Outcome::Fatal(_), _) if is_orphan => return,
+            (Outcome::Fatal(fault), _) => return self.fail(env, closure, fault, Cause::Broken),
             (Outcome::NoRoom(_), _) if env.core.stock.empty_cache() => {
                 env.branch("the cache makes room");
                 return self.put_back(env, (!is_orphan).then_some(closure));

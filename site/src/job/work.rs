@@ -310,8 +310,7 @@ impl Action {
 
     /// About how much the chosen inputs add to a message.
     pub fn carried_bytes(&self, chosen: impl Fn(usize) -> bool) -> u64 {
-        let carried =
-            |block: &Block| BLOCK_OVERHEAD_BYTES + if block.stored().is_some() { 0 } else { block.size() };
+        let carried = |block: &Block| BLOCK_OVERHEAD_BYTES + block.carried_bytes();
         self.blocks(chosen).map(carried).sum()
     }
 

@@ -142,10 +142,11 @@ impl<'a> Build<'a> {
     ) -> Result<(bool, String), Failure> {
         let launch = Launch {
             program: Program::Command { name: tool.into(), arguments },
+            via: None,
             folder: self.root.path().join(SOURCES).into(),
             environment: vec![("TMPDIR".to_owned(), self.root.path().join("tmp").into())],
             variables: Vec::new(),
-            mount: None,
+            mounts: Vec::new(),
             cpus: Vec::new(),
             memory: None,
         };

@@ -19,6 +19,7 @@ pub fn data_files(task: &Task, store: &Store) -> Vec<usize> {
     }
     let read = |file: usize, within: Option<&str>| match &task.code_files[file] {
         Block::Inline { bytes, .. } => Cow::Borrowed(&bytes[..]),
+        Block::Linked(_) => Cow::default(),
         Block::Stored(stored) => {
             let mut path = store.path(stored.id);
             path.extend(within);

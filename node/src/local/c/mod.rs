@@ -194,6 +194,7 @@ impl<'a> Source<'a> {
             match block {
                 Block::Inline { bytes, .. } => add(hasher.update(b"i"), bytes),
                 Block::Stored(stored) => add(hasher.update(&[stored.kind as u8]), &stored.digest),
+                Block::Linked(linked) => add(hasher.update(b"l"), &linked.digest),
             }
         }
         hasher.finalize()

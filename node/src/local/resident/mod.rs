@@ -1,14 +1,16 @@
 //! Runs `python`, `opencl` and plug-in code in resident workers.
 //!
-//! A worker serves one job. It sees the store through a read-only mount, and where the kernel refuses that a plug-in gets
-//! copies of its inputs.
+//! A worker serves one job. It sees the store and linked inputs through read-only mounts, and where the kernel refuses
+//! that a plug-in gets copies of its inputs.
 
 mod answer;
 mod pool;
-mod request;
+pub mod request;
 mod room;
 
+use std::ffi::OsString;
 use std::io;
+use std::path::Path;
 use std::sync::Once;
 use std::time::{Duration, Instant};
 
@@ -25,6 +27,7 @@ use super::brake::{Brake, Handle};
 use super::files::Context;
 use super::logs::Log;
 use super::machine::Machine;
+use super::{original, reading, via};
 
 /// After this, what is left of a batch goes back to the site, where another slot can take it.
 const BATCH_NANOS_MAX: u64 = 30_000_000;
@@ -141,6 +144,8 @@ impl<'a> Caller<'a> {
             job: task.job,
             executor: executor.to_owned(),
             command: equipment.worker(executor, &task.berth).ok_or_else(lacks)?,
+            via: task.plan.rules[task.rule].options.via.clone(),
+            has_view: reading::is_needed(task),
             cores: task.berth.cores,
             memory: task.berth.memory,
             devices: task.berth.devices.iter().copied().filter(is_exclusive).collect(),
@@ -155,11 +160,14 @@ impl<'a> Caller<'a> {
         }
         self.pool.vacate(&task.berth);
         let mut room = Room::within(&self.machine.work)?;
-        let mut launch = self.launch(task, &terms, &room)?;
+        let mut launch = self.launch(task, &terms, &mut room)?;
         let mut started = Worker::start(&launch, bell, current);
         if let Err(End::NoMount(reason)) = &started {
             // The Python worker copies for itself the inputs whose paths it gives away.
-            (launch.mount, room.is_guarded) = (None, executor == "python");
+            (launch.mounts, room.is_guarded) = (Vec::new(), executor == "python");
+            if terms.has_view {
+                original::warn_of_copies(reason);
+            }
             if !room.is_guarded {
                 static WARNING: Once = Once::new();
                 WARNING.call_once(|| {
@@ -186,8 +194,8 @@ impl<'a> Caller<'a> {
     fn launch(
         &self,
         task: &Task,
-        Terms { executor, command, .. }: &Terms,
-        room: &Room,
+        Terms { executor, command, has_view, .. }: &Terms,
+        room: &mut Room,
     ) -> io::Result<Launch> {
         let machine = self.machine;
         let mut arguments = command.arguments.clone();
@@ -198,16 +206,41 @@ impl<'a> Caller<'a> {
         }
         let mut environment = machine.environment(task);
         environment.extend(command.environment.iter().cloned().chain(room.settings()));
+        let mut mounts = vec![Mount::ReadOnly(machine.store.folder().into())];
+        if *has_view {
+            mounts.push(Mount::View(room.make_view()?.into()));
+        }
+        let via = via::of(task, &room.code);
+        let name = match via {
+            Some(_) => {
+                room.add_code_files(task, &machine.store)?;
+                via::allow_command(task, &room.code);
+                program_within_via(executor, &command.program)?
+            }
+            None => command.program.clone().into(),
+        };
         Ok(Launch {
-            program: Program::Command { name: command.program.clone().into(), arguments },
+            program: Program::Command { name, arguments },
+            via,
             folder: room.run.clone().into(),
             environment,
             variables: Vec::new(),
             // A kernel has no way to a file.
-            mount: (executor != "opencl").then(|| Mount::ReadOnly(machine.store.folder().into())),
+            mounts: if executor == "opencl" { Vec::new() } else { mounts },
             cpus: machine.cpus(&task.berth).to_vec(),
             memory: machine.memory(&task.berth),
         })
+    }
+}
+
+/// A worker's program as the command of a `via` is to find it.
+pub fn program_within_via(executor: &str, program: &Path) -> io::Result<OsString> {
+    let is_chosen = || std::env::var_os("RIDE_PYTHON").is_some_and(|chosen| !chosen.is_empty());
+    match executor {
+        "python" if !is_chosen() => Ok("python3".into()),
+        // Its path is in `/proc/self`, which would be the command's.
+        "opencl" => Ok(std::env::current_exe()?.into()),
+        _ => Ok(program.into()),
     }
 }
 
@@ -238,7 +271,9 @@ impl<'a, 'b: 'a> Call<'a, 'b> {
 
     /// A task that may not is returned, and learns why when it is the first of a batch.
     fn may_start(&self, task: &Task) -> bool {
-        !self.brake.stops(task.attempt) && self.machine.spoilt_input(task).is_none()
+        !self.brake.stops(task.attempt)
+            && !reading::is_needed(task)
+            && self.machine.spoilt_input(task).is_none()
     }
 
     /// Sends the next closures, and tells how many. An error is that of the first.
@@ -246,10 +281,10 @@ impl<'a, 'b: 'a> Call<'a, 'b> {
         let (store, tasks) = (&self.machine.store, self.batch.rest());
         let stride = if request::has_fixed_locals(&tasks[0]) { self.resident.stride } else { 1 };
         let mut closures = Vec::with_capacity(tasks.len().min(stride));
-        closures.push(request::closure(&tasks[0], &mut self.resident.room, store)?);
+        closures.push(request::in_room(&tasks[0], &mut self.resident.room, store)?);
         for task in tasks.iter().take(stride).skip(1) {
             let closure =
-                self.may_start(task).then(|| request::closure(task, &mut self.resident.room, store));
+                self.may_start(task).then(|| request::in_room(task, &mut self.resident.room, store));
             let Some(Ok(closure)) = closure else { break };
             closures.push(closure);
         }
@@ -304,7 +339,9 @@ impl<'a, 'b: 'a> Call<'a, 'b> {
         let (collecting, room) = ((!answer.clean).then(Instant::now), &resident.room);
         let outcome = match answer::collect(answer, current.task, room, &machine.store) {
             Ok(made) => Outcome::Made(made),
-            Err(error) => current.failure(&error, machine, || room.keep(current.task, machine)),
+            Err(error) => {
+                current.failure(&error, machine, || room.keep(current.task, machine, &resident.terms))
+            }
         };
         if let Some(collecting) = collecting {
             self.is_spent |= room.clear().is_err();
@@ -316,7 +353,7 @@ impl<'a, 'b: 'a> Call<'a, 'b> {
 
     /// A closure is not blamed for an end that came before it began, unless the worker has never got further.
     fn take_end(&mut self, end: &End, current: &mut Current, since: Instant) {
-        let Resident { worker, room, warm_up, .. } = &*self.resident;
+        let Resident { worker, room, warm_up, terms, .. } = &*self.resident;
         let is_blamed = match end {
             End::Stopped => current.is_stopped(),
             End::OverMemory { .. } if warm_up.is_some() && worker.had_begun() => {
@@ -331,7 +368,7 @@ impl<'a, 'b: 'a> Call<'a, 'b> {
                 End::Exited(0) => "exit status 0, before the closure had ended".to_owned(),
                 end => end.to_string(),
             };
-            let keep = || room.keep(current.task, self.machine);
+            let keep = || room.keep(current.task, self.machine, terms);
             self.batch.finish(current.failure(&io::Error::other(cause), self.machine, keep), since.elapsed());
         }
     }

@@ -29,6 +29,9 @@ pub struct Terms {
     pub job: JobId,
     pub executor: String,
     pub command: WorkerCommand,
+    pub via: Vec<String>,
+    /// Whether it has a view of the machine's files, for linked inputs.
+    pub has_view: bool,
     pub cores: u32,
     pub memory: Option<u64>,
     /// The devices that it has to itself while it runs a closure.

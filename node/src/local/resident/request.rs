@@ -1,11 +1,12 @@
 //! Tasks in the words of the worker protocol.
 
 use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ride_closure::{Code, Expr, Piece, Plan, Rule, RuleId, Text, Value};
 use ride_executors::protocol;
-use ride_site::{Block, Input, Kind, Task};
+use ride_site::{Block, Input, Task};
 
 use super::room::Room;
 use crate::local::files::invalid;
@@ -18,7 +19,7 @@ pub struct Told(Option<(Arc<Plan>, RuleId, usize)>);
 
 impl Told {
     /// The task's code, unless the worker has it already.
-    pub fn news(
+    pub(super) fn news(
         &mut self,
         task: &Task,
         room: &mut Room,
@@ -32,7 +33,7 @@ impl Told {
         }
         room.add_code_files(task, store)?;
         self.0 = has_fixed_locals(task).then(|| (task.plan.clone(), task.rule, task.code));
-        Ok(Some(code(task, room)))
+        Ok(Some(code(task, &room.code)))
     }
 }
 
@@ -47,7 +48,8 @@ pub fn local(local: &Text, task: &Task) -> String {
     local.render(&task.binding).unwrap_or_default()
 }
 
-fn code(task: &Task, room: &Room) -> protocol::Code {
+/// `folder` has the code files.
+pub fn code(task: &Task, folder: &Path) -> protocol::Code {
     let rule = &task.plan.rules[task.rule];
     let Code::Call { text, entry, .. } = task.code() else { unreachable!("only calls go to workers") };
     let output = |result: &ride_closure::Output| protocol::Output {
@@ -57,7 +59,7 @@ fn code(task: &Task, room: &Room) -> protocol::Code {
     };
     protocol::Code {
         text: text.clone(),
-        folder: room.code.clone(),
+        folder: folder.to_owned(),
         file: task.plan.main_path(task.code()),
         entry: entry.clone(),
         flags: rule.options.flags.clone(),
@@ -91,15 +93,30 @@ fn value(value: &Value) -> protocol::Value {
     }
 }
 
-pub fn closure(task: &Task, room: &mut Room, store: &Store) -> io::Result<protocol::Closure> {
+pub(super) fn in_room(task: &Task, room: &mut Room, store: &Store) -> io::Result<protocol::Closure> {
+    closure(task, |block| {
+        let path = match block {
+            Block::Inline { bytes, executable: false } => return Ok(protocol::Block::Inline(bytes.to_vec())),
+            Block::Stored(stored) if room.is_guarded => store.path(stored.id),
+            Block::Linked(linked) if room.is_guarded => room.show(linked)?,
+            _ => room.copy(block, store)?,
+        };
+        Ok(stored(block, path))
+    })
+}
+
+pub fn closure(
+    task: &Task,
+    mut block: impl FnMut(&Block) -> io::Result<protocol::Block>,
+) -> io::Result<protocol::Closure> {
     let rule: &Rule = &task.plan.rules[task.rule];
     let mut input = |(position, input): (usize, &Input)| match input {
-        Input::One(one) => block(one, room, store).map(protocol::Input::One),
+        Input::One(one) => block(one).map(protocol::Input::One),
         Input::Many(entries) => {
             let template = &rule.alternatives[task.alternative][position];
             let entry = |(name, one): &_| {
                 let segments = gathered(template, name).map(value).collect();
-                Ok(protocol::Entry { segments, block: block(one, room, store)? })
+                Ok(protocol::Entry { segments, block: block(one)? })
             };
             entries.iter().map(entry).collect::<io::Result<_>>().map(protocol::Input::Gather)
         }
@@ -127,15 +144,12 @@ fn naturals(key: &str, exprs: &[Expr], task: &Task) -> io::Result<Vec<u64>> {
     exprs.iter().map(natural).collect()
 }
 
-fn block(block: &Block, room: &mut Room, store: &Store) -> io::Result<protocol::Block> {
-    let (folder, digest) = match block {
-        Block::Inline { bytes, executable: false } => return Ok(protocol::Block::Inline(bytes.to_vec())),
-        Block::Inline { bytes, .. } => (false, blake3::hash(bytes).into()),
-        Block::Stored(stored) => (stored.kind == Kind::Folder, stored.digest),
+/// A block whose bytes the worker can read at `path`.
+pub fn stored(block: &Block, path: PathBuf) -> protocol::Block {
+    let digest = match block {
+        Block::Inline { bytes, .. } => blake3::hash(bytes).into(),
+        Block::Stored(stored) => stored.digest,
+        Block::Linked(linked) => linked.digest,
     };
-    let path = match block.stored().filter(|_| room.is_guarded) {
-        Some(stored) => store.path(stored.id),
-        None => room.copy(block, store)?,
-    };
-    Ok(protocol::Block::Stored(protocol::Stored { path, folder, size: block.size(), digest }))
+    protocol::Block::Stored(protocol::Stored { path, folder: block.is_folder(), size: block.size(), digest })
 }

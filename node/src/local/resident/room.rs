@@ -2,20 +2,28 @@
 //!
 //! It runs in `closure/run`, with `closure/scratch` beside it, and only files in those two may be linked into the store.
 //! `code` has copies of the code files, and `inputs` those inputs that the worker cannot be given in place.
+//!
+//! `view/root` is a symbolic link to `/` for the node, and a read-only mount of that for the worker. So both know a
+//! linked input by one path, and the worker cannot write to it.
 
 use std::ffi::OsString;
 use std::fs;
 use std::io;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use ride_site::{Block, Task};
+use ride_site::{Block, Linked, Task};
 
+use super::pool::Terms;
 use crate::local::files::{self, Context, Scratch};
 use crate::local::layout::{Sharing, place};
 use crate::local::machine::Machine;
 use crate::local::side_file::SideFile;
 use crate::local::store::Store;
 use crate::local::workspace::empty_folder;
+use crate::local::{original, rerun};
+
+const VIEW: &str = "view/root";
 
 /// Dropping it removes the folders.
 pub struct Room {
@@ -87,11 +95,31 @@ impl Room {
 
     /// Gives a copy of an input, which lasts until [`Room::remove_copies`].
     pub fn copy(&mut self, block: &Block, store: &Store) -> io::Result<PathBuf> {
-        let folder = self.root.path().join("inputs");
-        files::make_private(&folder)?;
-        self.copies += 1;
-        let path = folder.join(self.copies.to_string());
+        let path = self.next_copy()?;
         place(block, &path, store, Sharing::Copy).context(|| "cannot copy an input").map(|()| path)
+    }
+
+    /// Gives the path on which the view is to be mounted.
+    pub fn make_view(&self) -> io::Result<PathBuf> {
+        let view = self.root.path().join(VIEW);
+        view.parent().map_or(Ok(()), files::make_private)?;
+        symlink("/", &view).map(|()| view)
+    }
+
+    /// Gives the path of a linked input in the view.
+    pub fn show(&mut self, linked: &Linked) -> io::Result<PathBuf> {
+        let view = self.root.path().join(VIEW);
+        // An absolute symbolic link on the way would lead out of the view.
+        let in_view = |path: &Path| {
+            let real = path.canonicalize().context(|| path.display().to_string())?;
+            io::Result::Ok(view.join(real.strip_prefix("/").unwrap_or(&real)))
+        };
+        if !linked.leads_out {
+            return in_view(original::path(linked));
+        }
+        let path = self.next_copy()?;
+        files::replicate(original::path(linked), &path, |file, _, to| symlink(in_view(file.source)?, to))?;
+        Ok(path)
     }
 
     pub fn remove_copies(&mut self) -> io::Result<()> {
@@ -106,17 +134,31 @@ impl Room {
         empty_folder(&self.run).and_then(|()| empty_folder(&self.scratch))
     }
 
-    /// Keeps what a failed closure wrote, if it wrote anything, and tells where.
-    pub fn keep(&self, task: &Task, machine: &Machine) -> Option<String> {
+    /// Keeps what a failed closure wrote, and tells where. Only Python's has a use if it wrote nothing.
+    pub fn keep(&self, task: &Task, machine: &Machine, terms: &Terms) -> Option<String> {
         let entries: Vec<_> = fs::read_dir(&self.run).ok()?.flatten().collect();
-        entries.first()?;
+        let is_python = terms.executor == "python";
+        if entries.is_empty() && !is_python {
+            return None;
+        }
         let kept = Scratch::within(&machine.work);
         files::make_private(kept.path()).ok()?;
         entries
             .iter()
             .try_for_each(|entry| fs::rename(entry.path(), kept.path().join(entry.file_name())))
             .ok()?;
-        machine.logs.keep_folder(task, kept.path())
+        let kept = machine.logs.keep_folder(task, kept.path())?;
+        if is_python {
+            rerun::for_python(task, machine, kept.as_ref(), &terms.command.program);
+        }
+        Some(kept)
+    }
+
+    fn next_copy(&mut self) -> io::Result<PathBuf> {
+        let folder = self.root.path().join("inputs");
+        files::make_private(&folder)?;
+        self.copies += 1;
+        Ok(folder.join(self.copies.to_string()))
     }
 
     fn code_file(&self, name: &str) -> Option<&Block> {

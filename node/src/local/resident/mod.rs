@@ -165,6 +165,7 @@ impl<'a> Caller<'a> {
         if let Err(End::NoMount(reason)) = &started {
             // The Python worker copies for itself the inputs whose paths it gives away.
             (launch.mounts, room.is_guarded) = (Vec::new(), executor == "python");
+            room.is_mounted = false;
             if terms.has_view {
                 original::warn_of_copies(reason);
             }

@@ -98,7 +98,10 @@ pub(super) fn in_room(task: &Task, room: &mut Room, store: &Store) -> io::Result
         let path = match block {
             Block::Inline { bytes, executable: false } => return Ok(protocol::Block::Inline(bytes.to_vec())),
             Block::Stored(stored) if room.is_guarded => store.path(stored.id),
-            Block::Linked(linked) if room.is_guarded => room.show(linked)?,
+            // A worker's own copy of a folder keeps its symbolic links, through which the originals could be written.
+            Block::Linked(linked) if room.is_mounted || (room.is_guarded && !linked.leads_out) => {
+                room.show(linked)?
+            }
             _ => room.copy(block, store)?,
         };
         Ok(stored(block, path))

@@ -36,6 +36,8 @@ pub struct Room {
     pub labels: SideFile,
     /// Whether the worker can be given paths in the store.
     pub is_guarded: bool,
+    /// Whether the kernel has allowed its mounts.
+    pub is_mounted: bool,
     code_files: Vec<(String, Block)>,
     copies: usize,
 }
@@ -56,6 +58,7 @@ impl Room {
             publish,
             labels,
             is_guarded: true,
+            is_mounted: true,
             code_files: Vec::new(),
             copies: 0,
         })

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ride_closure::{Binding, Plan, RuleId};
 use serde::{Deserialize, Serialize};
 
 use crate::{Fault, TypedName};
@@ -32,6 +33,8 @@ pub struct Explanation {
     pub leads: Vec<Lead>,
     /// Where a load read it.
     pub path: Option<String>,
+    /// What runs its failed closure again by hand, on its node.
+    pub script: Option<String>,
     /// Why it is skipped or unknown, if that has not to do with its inputs.
     pub remark: Option<String>,
     /// In a job with `--resume`, for users' code: whether an earlier job's result served.
@@ -102,4 +105,27 @@ pub enum BlockState {
     Skipped,
     Failed,
     Made,
+}
+
+impl Lead {
+    /// One of which only the name is known.
+    pub fn to(name: TypedName) -> Self {
+        let shown = name.to_string();
+        Self { shown, name: Some(name), is_star: false, digest: None, gathered: None, entries: Vec::new() }
+    }
+}
+
+impl Fault {
+    /// The script that the node leaves in a kept folder, for the executors whose code can run by hand.
+    pub(crate) fn script(&self, plan: &Plan, rule: RuleId, binding: &Binding) -> Option<String> {
+        const NAME: &str = "rerun.sh";
+        let (folder, rule) = (self.folder.as_ref()?, &plan.rules[rule]);
+        let mut locals = rule.input_locals.iter().chain(rule.results.iter().map(|result| &result.local));
+        let mut files =
+            rule.codes().flat_map(|code| code.files()).filter_map(|&file| plan.code_files.get(file));
+        let is_taken = locals.any(|local| local.render(binding).is_some_and(|local| local == NAME))
+            || files.any(|file| file.name == NAME);
+        let has_script = rule.codes().all(|code| matches!(code.executor(), Some("linux" | "c" | "python")));
+        has_script.then(|| format!("{folder}/{}", if is_taken { ".ride-rerun" } else { NAME }))
+    }
 }

@@ -319,6 +319,9 @@ pub struct Failure {
     /// Whether it was `with tolerate`, and only skipped its results.
     #[serde(default)]
     pub tolerated: bool,
+    /// What runs it again by hand, on its node.
+    #[serde(default)]
+    pub script: Option<String>,
 }
 
 /// A closure that `--resume` would run.

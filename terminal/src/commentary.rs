@@ -6,8 +6,9 @@ use std::time::Instant;
 use ride_site::{JobState, JobStatus};
 
 use crate::attach::Attachment;
+use crate::failures::Failures;
+use crate::output;
 use crate::progress::Display;
-use crate::{output, report};
 
 pub struct Commentary {
     display: Display,
@@ -18,7 +19,9 @@ pub struct Commentary {
     latest: Option<(JobStatus, Instant)>,
     /// The results, closures and causes of the failures that were shown. Each generation lists them anew.
     failures: HashSet<[String; 3]>,
-    shown: report::Failures,
+    shown: Failures,
+    /// Whether the user knows that some failures are only counted.
+    is_counting: bool,
     remark: Option<String>,
 }
 
@@ -31,7 +34,8 @@ impl Commentary {
             dir,
             latest: None,
             failures: HashSet::new(),
-            shown: report::Failures::default(),
+            shown: Failures::default(),
+            is_counting: false,
             remark: None,
         }
     }
@@ -66,7 +70,18 @@ impl Commentary {
                 .failures
                 .insert([&failure.results, &failure.closure, &failure.fault.cause].map(String::clone))
             {
-                output::say(&self.shown.show(&format!("{} ", output::error_label()), failure));
+                let label = match failure.tolerated {
+                    true => console::style("warning:").for_stderr().yellow().bold().to_string(),
+                    false => output::error_label().to_string(),
+                };
+                match self.shown.show(&(label + " "), failure) {
+                    Some(text) => output::say(&text),
+                    None if status.state.has_ended() || std::mem::replace(&mut self.is_counting, true) => {}
+                    None => output::note(&format!(
+                        "further failures like these are only counted; `ride status {job}{}` has the counts",
+                        self.dir
+                    )),
+                }
             }
         }
         if let Some(remark) = status.remark.as_ref().filter(|&remark| self.remark.as_ref() != Some(remark)) {

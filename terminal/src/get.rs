@@ -14,8 +14,8 @@ use crate::attach::RELIST_PAUSES;
 use crate::contact::{Contact, Patience};
 use crate::disk::{is_writable, place_of};
 use crate::error::{Error, Exit, Result};
-use crate::listings::explanation_text;
 use crate::target::{Target, slowly};
+use crate::why::explanation_text;
 use crate::{output, text};
 
 /// A copy of a block may be damaged, and each request may name another.

@@ -15,6 +15,7 @@ mod disk;
 mod dry_run;
 mod each;
 mod error;
+mod failures;
 mod find;
 mod gear;
 mod get;
@@ -36,6 +37,7 @@ mod submit;
 mod target;
 mod text;
 mod upload;
+mod why;
 
 use std::process::ExitCode;
 
@@ -99,7 +101,7 @@ async fn dispatch(Cli { command, place, json }: Cli, siblings: Siblings) -> Resu
         Command::Status { job } => listings::status(&place, job, json).await,
         Command::Nodes => listings::nodes(&place, json).await,
         Command::Alloc(args) => alloc::alloc(&place, args, json).await,
-        Command::Why { job, name } => listings::why(&place, job, name, json).await,
+        Command::Why { job, name } => why::why(&place, job, name, json).await,
         Command::Logs { job, name, follow } => logs::logs(&place, job, name, follow, json).await,
     }
 }

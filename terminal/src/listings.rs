@@ -1,20 +1,19 @@
-//! `jobs`, `status`, `nodes` and `why`: each as text for people, and as JSON.
+//! `jobs`, `status` and `nodes`: each as text for people, and as JSON.
 
 use std::sync::Arc;
 
 use ride_overlay::{Member, View};
-use ride_site::{BlockState, Explanation, JobId, JobStatus, Reply, Request, RuleStatus, TypedName};
+use ride_site::{JobId, JobStatus, RuleStatus};
 use serde_json::{Value, json};
 
 use crate::args::Place;
-use crate::contact::Contact;
-use crate::error::{Error, Exit, Result};
-use crate::gear;
+use crate::error::{Error, Result};
 use crate::host::Reached;
 use crate::output::{note, print, print_json};
 use crate::report::{self, field};
-use crate::target::{Target, slowly};
-use crate::text::{self, harmless, table};
+use crate::target::Target;
+use crate::text::{self, table};
+use crate::{failures, gear};
 
 pub async fn jobs(place: &Place, json: bool) -> Result<()> {
     let jobs = Target::find(place).await?.jobs().await?;
@@ -70,7 +69,7 @@ pub async fn status(place: &Place, job: JobId, json: bool) -> Result<()> {
             status.nodes.iter().map(|(id, ran)| [id.to_string(), ran.to_string()]),
         ));
     }
-    sections.push(report::failures(&status) + &report::remainder(&status));
+    sections.push(failures::shown(&status).concat() + &report::remainder(&status));
     sections.retain(|section| !section.is_empty());
     print(sections.join("\n"))
 }
@@ -129,28 +128,6 @@ fn role(view: &View, member: &Member) -> String {
     if roles.is_empty() { "-".to_owned() } else { roles.join(",") }
 }
 
-pub async fn why(place: &Place, job: JobId, name: TypedName, json: bool) -> Result<()> {
-    let target = Target::find(place).await?;
-    let explain = async |contact: &Contact| {
-        let ended = target.known(contact, job).await?.state.has_ended();
-        Ok((explain(contact, job, name).await?, ended))
-    };
-    let (explanation, ended) = target.ask(job, explain).await?;
-    if json {
-        print_json(&explanation_json(&explanation))
-    } else {
-        print(explanation_text(&explanation, ended))
-    }?;
-    if explanation.state == BlockState::Unknown { Err(Error::silent(Exit::Failed)) } else { Ok(()) }
-}
-
-pub async fn explain(contact: &Contact, job: JobId, name: TypedName) -> Result<Explanation> {
-    match slowly(contact.request(Request::Why { job, name })).await? {
-        Reply::Why(explanation) => Ok(explanation),
-        other => Err(Error::from_reply(other)),
-    }
-}
-
 /// Among runs, those of the latest that is still going.
 async fn live_view(target: Target) -> Result<Arc<View>> {
     let runs = match target {
@@ -192,49 +169,11 @@ fn rule_row(rule: &RuleStatus) -> [String; 11] {
         cell(counts.ready),
         cell(counts.waiting),
         cell(counts.skipped),
-        cell(counts.failed),
+        match counts.tolerated {
+            0 => cell(counts.failed),
+            tolerated if counts.failed == 0 => format!("{tolerated} tolerated"),
+            tolerated => format!("{}, {tolerated} tolerated", counts.failed),
+        },
         cell(counts.stuck),
     ]
-}
-
-fn explanation_json(explanation: &Explanation) -> Value {
-    let Explanation { name, state, closures, node, inputs, waits_for, size, elapsed, fault, held_by, .. } =
-        explanation;
-    json!({
-        "name": name, "state": state, "closures": closures, "node": node, "inputs": inputs,
-        "waits_for": waits_for, "size": size, "seconds": elapsed.map(report::seconds), "fault": fault,
-        "held_by": held_by,
-    })
-}
-
-pub fn explanation_text(explanation: &Explanation, job_ended: bool) -> String {
-    let Explanation { name, state, closures, node, inputs, waits_for, size, elapsed, fault, held_by, .. } =
-        explanation;
-    let verdict = match state {
-        BlockState::Unknown => "is no result of any rule",
-        BlockState::Forgotten => "is forgotten: the job had too many closures, or one of its nodes is gone",
-        BlockState::Unwritten => "was not made: its scatter left no entry of that name",
-        BlockState::Waiting if job_ended => "was not made: the job ended before it had its inputs",
-        BlockState::Ready | BlockState::Running if job_ended => "was not made: the job ended first",
-        BlockState::Waiting => "waits for its inputs",
-        BlockState::Ready if !waits_for.is_empty() => "waits for a node that fits it",
-        BlockState::Ready => "waits for a slot",
-        BlockState::Running => "is being made",
-        BlockState::Skipped => "was skipped",
-        BlockState::Failed => "was not made, since its closure failed",
-        BlockState::Made => "was made",
-    };
-    let mut shown = format!("{} {verdict}\n", harmless(name));
-    closures.iter().for_each(|closure| field(&mut shown, "closure", closure));
-    field(&mut shown, "inputs", &inputs.join(" "));
-    field(&mut shown, "waits for", &waits_for.join(" "));
-    field(&mut shown, "node", node.as_deref().unwrap_or_default());
-    field(&mut shown, "time", &elapsed.map(text::duration).unwrap_or_default());
-    field(&mut shown, "size", &size.map(|size| text::count(size, "byte")).unwrap_or_default());
-    held_by.iter().for_each(|holder| field(&mut shown, "held by", holder));
-    if let Some(fault) = fault {
-        field(&mut shown, "cause", &fault.cause);
-        report::evidence(&mut shown, fault);
-    }
-    shown
 }

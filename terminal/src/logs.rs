@@ -16,10 +16,10 @@ use serde_json::json;
 use crate::args::{Place, Selection};
 use crate::contact::{Contact, Patience};
 use crate::error::{Error, Exit, Result};
-use crate::listings::explain;
 use crate::output;
 use crate::target::Target;
 use crate::text::{self, harmless, harmless_output};
+use crate::why::explain;
 
 /// A longer line is printed in pieces.
 const LINE_BYTES_MAX: usize = 1 << 20;

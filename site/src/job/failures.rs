@@ -51,7 +51,7 @@ mod tests {
 
     fn failure(rule: RuleId, cause: &str, tolerated: bool) -> Failure {
         let [results, closure, node] = Default::default();
-        Failure { results, closure, node, tries: 1, fault: Fault::new(cause), rule, tolerated }
+        Failure { results, closure, node, tries: 1, fault: Fault::new(cause), rule, tolerated, script: None }
     }
 
     #[test]

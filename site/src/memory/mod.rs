@@ -329,10 +329,12 @@ impl Memory {
             Stage::Remade => BlockState::Made,
             Stage::Tolerated(fault) => {
                 explanation.fault = Some((**fault).clone());
+                explanation.script = fault.script(plan, fate.rule, &fate.binding);
                 BlockState::Skipped
             }
             Stage::Failed(fault) => {
                 explanation.fault = Some((**fault).clone());
+                explanation.script = fault.script(plan, fate.rule, &fate.binding);
                 BlockState::Failed
             }
             Stage::Made { alternative, elapsed, by, results, .. } => {
@@ -416,6 +418,7 @@ impl Explanation {
             held_by,
             leads: Vec::new(),
             path: None,
+            script: None,
             remark: None,
             reuse: None,
             ingredients: Vec::new(),

@@ -1,0 +1,153 @@
+//! `why`: how a block was made, what it waits for, and why its closure was not reused.
+//!
+//! A site tells of one block at a time. The terminal follows the leads of each answer, within a budget of requests.
+
+mod causes;
+mod lineage;
+mod rerun;
+
+use ride_site::{BlockState, Explanation, JobId, JobState, JobStatus, Reply, Request, TypedName};
+use serde_json::{Value, json};
+
+use self::causes::Causes;
+use self::lineage::Lineage;
+use self::rerun::Rerun;
+use crate::args::Place;
+use crate::contact::Contact;
+use crate::error::{Error, Exit, Result};
+use crate::output::{print, print_json};
+use crate::report::{self, field};
+use crate::target::{Target, slowly};
+use crate::text::{self, harmless};
+
+/// Deeper lines of a tree are indented no further.
+const INDENT_MAX: usize = 16;
+
+/// The questions about one job.
+struct Inquiry<'a> {
+    contact: &'a Contact,
+    status: &'a JobStatus,
+    asked: usize,
+}
+
+pub async fn why(place: &Place, job: JobId, name: TypedName, json: bool) -> Result<()> {
+    let target = Target::find(place).await?;
+    let inquire = async |contact: &Contact| {
+        let status = target.known(contact, job).await?;
+        let inquiry = || Inquiry { contact, status: &status, asked: 0 };
+        let explanation = inquiry().ask(&name).await?;
+        let causes = Causes::find(inquiry(), &name, &explanation).await?;
+        let lineage = Lineage::trace(inquiry(), &name, &explanation).await?;
+        Ok((status, explanation, causes, lineage))
+    };
+    let (status, explanation, causes, lineage) = target.ask(job, inquire).await?;
+    let rerun = Rerun::find(&target, &status, &name, &explanation).await?;
+    if json {
+        let mut value = explanation_json(&explanation, &status);
+        (value["causes"], value["root_causes"]) = causes.json(&status);
+        value["lineage"] = lineage.json();
+        value["resume"] = json!(rerun);
+        print_json(&value)
+    } else {
+        let head = account(&explanation, &status);
+        let rerun = rerun.map(|rerun| rerun.text()).unwrap_or_default();
+        let mut sections = vec![head, rerun, causes.text(&status), lineage.text()];
+        sections.retain(|section| !section.is_empty());
+        print(sections.join("\n"))
+    }?;
+    if explanation.state == BlockState::Unknown { Err(Error::silent(Exit::Failed)) } else { Ok(()) }
+}
+
+pub async fn explain(contact: &Contact, job: JobId, name: TypedName) -> Result<Explanation> {
+    match slowly(contact.request(Request::Why { job, name })).await? {
+        Reply::Why(explanation) => Ok(explanation),
+        other => Err(Error::from_reply(other)),
+    }
+}
+
+impl Inquiry<'_> {
+    async fn ask(&mut self, name: &TypedName) -> Result<Explanation> {
+        self.asked += 1;
+        explain(self.contact, self.status.job, name.clone()).await
+    }
+}
+
+fn explanation_json(explanation: &Explanation, status: &JobStatus) -> Value {
+    let Explanation { name, state, closures, node, inputs, waits_for, size, elapsed, fault, held_by, .. } =
+        explanation;
+    json!({
+        "name": name, "state": state, "closures": closures, "node": node, "inputs": inputs,
+        "waits_for": waits_for, "size": size, "seconds": elapsed.map(report::seconds), "fault": fault,
+        "held_by": held_by, "path": explanation.path, "script": explanation.script,
+        "remark": explanation.remark.clone().or_else(|| lack_of_slots(explanation, status)),
+    })
+}
+
+/// What follows the block's name in a sentence.
+fn verdict(explanation: &Explanation, job_ended: bool) -> &'static str {
+    match explanation.state {
+        BlockState::Unknown => "is no result of any rule",
+        BlockState::Forgotten => "is forgotten: the job had too many closures, or one of its nodes is gone",
+        BlockState::Unwritten => "was not made: its scatter left no entry of that name",
+        BlockState::Waiting if job_ended => "was not made: the job ended before it had its inputs",
+        BlockState::Ready | BlockState::Running if job_ended => "was not made: the job ended first",
+        BlockState::Waiting => "waits for its inputs",
+        BlockState::Ready if !explanation.waits_for.is_empty() => "waits for a node that fits it",
+        BlockState::Ready => "waits for a slot",
+        BlockState::Running if explanation.path.is_some() => "waits for a terminal to load it",
+        BlockState::Running => "is being made",
+        BlockState::Skipped if explanation.fault.is_some() => {
+            "was skipped, since its closure failed and that is tolerated"
+        }
+        BlockState::Skipped => "was skipped",
+        BlockState::Failed => "was not made, since its closure failed",
+        BlockState::Made => "was made",
+    }
+}
+
+pub fn explanation_text(explanation: &Explanation, job_ended: bool) -> String {
+    let Explanation { name, closures, node, inputs, waits_for, size, elapsed, fault, held_by, .. } =
+        explanation;
+    let mut shown = format!("{} {}\n", harmless(name), verdict(explanation, job_ended));
+    closures.iter().for_each(|closure| field(&mut shown, "closure", closure));
+    field(&mut shown, "path", explanation.path.as_deref().unwrap_or_default());
+    field(&mut shown, "inputs", &inputs.join(" "));
+    field(&mut shown, "waits for", &waits_for.join(" "));
+    field(&mut shown, "node", node.as_deref().unwrap_or_default());
+    field(&mut shown, "time", &elapsed.map(text::duration).unwrap_or_default());
+    field(&mut shown, "size", &size.map(|size| text::count(size, "byte")).unwrap_or_default());
+    held_by.iter().for_each(|holder| field(&mut shown, "held by", holder));
+    field(&mut shown, "note", explanation.remark.as_deref().unwrap_or_default());
+    if let Some(fault) = fault {
+        field(&mut shown, "cause", &fault.cause);
+        crate::failures::evidence(&mut shown, fault, explanation.script.as_deref());
+    }
+    shown
+}
+
+/// The explanation, with what the job's status adds to it.
+fn account(explanation: &Explanation, status: &JobStatus) -> String {
+    let mut shown = explanation_text(explanation, status.state.has_ended());
+    field(&mut shown, "note", &lack_of_slots(explanation, status).unwrap_or_default());
+    shown
+}
+
+/// Why a closure that is ready does not start.
+fn lack_of_slots(explanation: &Explanation, status: &JobStatus) -> Option<String> {
+    let JobStatus { job, closures, .. } = status;
+    match status.state {
+        _ if explanation.state != BlockState::Ready => None,
+        JobState::Suspended => Some(format!("job {job} is suspended; `ride resume {job}` lets it go on")),
+        JobState::Running if !explanation.waits_for.is_empty() => None,
+        JobState::Running if closures.running > 0 => {
+            Some(format!("the job has {} running", text::count(closures.running, "closure")))
+        }
+        JobState::Cancelled => Some("the job was cancelled".to_owned()),
+        _ => status.remark.clone(),
+    }
+}
+
+/// A line of a tree.
+fn branch(depth: usize, line: &str) -> String {
+    format!("{:1$}{2}\n", "", 2 * depth.min(INDENT_MAX), harmless(line))
+}

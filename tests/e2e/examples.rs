@@ -5,22 +5,21 @@ use std::f64::consts::TAU;
 
 use crate::support::Desk;
 
-/// A desk that looks like the repository's root.
+/// A desk from which the examples are at another path than from the repository's root.
 fn desk() -> Desk {
     let desk = Desk::new();
-    std::os::unix::fs::symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/examples"), desk.path("examples"))
-        .unwrap();
+    std::os::unix::fs::symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/examples"), desk.path("far")).unwrap();
     desk
 }
 
 #[test]
 fn word_count_counts_every_word() {
     let desk = desk();
-    desk.ride("run examples/word-count/main.ride").exits(0);
+    desk.ride("run far/word-count/main.ride").exits(0);
 
     let mut counts = BTreeMap::new();
-    for name in desk.list("examples/word-count/texts") {
-        let text = desk.read(&format!("examples/word-count/texts/{name}")).to_lowercase();
+    for name in desk.list("far/word-count/texts") {
+        let text = desk.read(&format!("far/word-count/texts/{name}")).to_lowercase();
         for word in text.split(|c: char| !c.is_ascii_alphabetic()).filter(|word| !word.is_empty()) {
             *counts.entry(word.to_owned()).or_insert(0) += 1;
         }
@@ -30,13 +29,49 @@ fn word_count_counts_every_word() {
     assert_eq!(counts[0].0, "the");
     let expected: String = counts.iter().map(|(word, count)| format!("{count} {word}\n")).collect();
     assert_eq!(desk.read("out/word-count.txt"), expected);
+
+    desk.write("mine/a.txt", "To be, to do");
+    desk.ride("run far/word-count/main.ride --set TEXTS=mine").exits(0);
+    assert_eq!(desk.read("out/word-count.txt"), "2 to\n1 be\n1 do\n");
+}
+
+#[test]
+fn the_plug_in_finds_its_data_and_its_worker_from_any_folder() {
+    let desk = desk();
+    desk.ride("run far/plug-in/main.ride --config far/plug-in/node.toml").exits(0);
+    assert_eq!(desk.read("out/plug-in.csv"), "fruit,years,best\npear,2,51\napple,3,42\n");
+}
+
+#[test]
+fn sweep_ranks_the_settings_that_converge_and_grows_by_its_new_points() {
+    let desk = desk();
+    desk.ride("run far/sweep/main.ride").exits(0).says("diverged").says("2 failed and tolerated");
+
+    let loss = |momentum: f64, rate: f64, seed: f64| {
+        let (mut x, mut y, mut dx, mut dy) = (1.0 + seed, 1.0 - seed / 4.0, 0.0, 0.0);
+        for _ in 0..60 {
+            (dx, dy) = (momentum * dx - rate * x, momentum * dy - rate * 10.0 * y);
+            (x, y) = (x + dx, y + dy);
+        }
+        (x * x + 10.0 * y * y) / 2.0
+    };
+    let numbers = |line: &str| Vec::from_iter(line.split(' ').map(|word| word.parse::<f64>().unwrap()));
+    let rows = Vec::from_iter(desk.read("out/sweep.txt").lines().skip(1).map(numbers));
+    assert!(rows.len() == 5 && rows.is_sorted_by_key(|row| row[0]), "{rows:?}");
+    for row in rows {
+        let mean = (loss(row[1], row[2], 0.0) + loss(row[1], row[2], 1.0)) / 2.0;
+        assert!((row[0] / mean - 1.0).abs() < 1e-3, "{row:?}");
+    }
+
+    let job = desk.ride("run far/sweep/main.ride --resume --set RATES=0.01,0.05,0.1 --json").exits(0).json();
+    assert_eq!(job["closures"]["reused"], 8 + 4);
 }
 
 #[test]
 fn matrix_product_equals_the_plain_product_with_and_without_opencl() {
     for (setting, options) in [("", "--nodes 3"), ("OCL_ICD_VENDORS=$HERE/none", "")] {
         let desk = desk();
-        let command = "ride run examples/matrix-product/main.ride --set N=3 --set SIDE=40";
+        let command = "ride run far/matrix-product/main.ride --set N=3 --set SIDE=40";
         desk.shell(&format!("mkdir none; {setting} {command} {options}")).exits(0);
 
         let cell = |row: i32, column: i32, seed: i32| {
@@ -53,7 +88,7 @@ fn matrix_product_equals_the_plain_product_with_and_without_opencl() {
 #[test]
 fn primes_are_those_of_trial_division() {
     let desk = desk();
-    desk.ride("run examples/primes/main.ride --nodes 2 --set LIMIT=10000 --set PARTS=7").exits(0);
+    desk.ride("run far/primes/main.ride --nodes 2 --set LIMIT=10000 --set PARTS=7").exits(0);
 
     let is_prime = |n: &u32| (2..=n.isqrt()).all(|divisor| !n.is_multiple_of(divisor));
     let primes = Vec::from_iter((2..10_000).filter(is_prime));
@@ -65,7 +100,7 @@ fn primes_are_those_of_trial_division() {
 #[test]
 fn stencil_equals_the_plain_loop() {
     let desk = desk();
-    desk.ride("run examples/stencil/main.ride --nodes 2").exits(0);
+    desk.ride("run far/stencil/main.ride --nodes 2").exits(0);
 
     let mut ring: Vec<_> = (0..64).map(|x| (TAU * f64::from(x) / 64.0).sin()).collect();
     for _ in 0..25 {
@@ -80,7 +115,7 @@ fn stencil_equals_the_plain_loop() {
 #[test]
 fn fibonacci_gives_the_numbers_by_both_recursions() {
     let desk = desk();
-    desk.ride("run examples/fibonacci/main.ride --nodes 3 --set N=8 --set LARGE=60").exits(0);
+    desk.ride("run far/fibonacci/main.ride --nodes 3 --set N=8 --set LARGE=60").exits(0);
 
     let fibonacci = |n| (0..n).fold((0u64, 1u64), |(a, b), _| (b, a + b)).0;
     assert_eq!(desk.read("out/fibonacci.txt"), format!("{}\n", fibonacci(8)));
@@ -90,7 +125,7 @@ fn fibonacci_gives_the_numbers_by_both_recursions() {
 #[test]
 fn knapsack_finds_the_best_of_all_choices() {
     let desk = desk();
-    desk.ride("run examples/knapsack/main.ride --nodes 2 --set ITEMS=16 --set SEED=3").exits(0);
+    desk.ride("run far/knapsack/main.ride --nodes 2 --set ITEMS=16 --set SEED=3").exits(0);
 
     let item =
         |line: &str| line.split_once(' ').map(|(a, b)| (a.parse().unwrap(), b.parse().unwrap())).unwrap();
@@ -112,7 +147,7 @@ fn knapsack_finds_the_best_of_all_choices() {
 #[test]
 fn jacobi_stops_in_the_round_in_which_the_plain_loop_does() {
     let desk = desk();
-    desk.ride("run examples/jacobi/main.ride --nodes 2 --set TOLERANCE=1e-3").exits(0);
+    desk.ride("run far/jacobi/main.ride --nodes 2 --set TOLERANCE=1e-3").exits(0);
 
     let is_edge = |x, y| x % 7 == 0 || y % 7 == 0;
     let start = |x: usize, y: usize| if is_edge(x, y) { (x * x) as f64 - (y * y) as f64 } else { 0.0 };

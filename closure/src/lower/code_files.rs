@@ -90,7 +90,8 @@ impl CodeFiles {
             .collect()
     }
 
-    pub fn warn_of_unused(&self, rules: &[Rule], report: &mut Report) {
+    /// In a program that `has_sheets`, a CSV or TSV file may be there to serve as one.
+    pub fn warn_of_unused(&self, rules: &[Rule], has_sheets: bool, report: &mut Report) {
         let codes = || rules.iter().flat_map(Rule::codes);
         let publishes = |code: &Code| matches!(code, Code::Shell { text, .. } if text.contains(PUBLISH));
         if self.publishes || codes().any(publishes) {
@@ -103,6 +104,9 @@ impl CodeFiles {
             .zip(&self.spans)
             .enumerate()
             .filter(|(n, (file, _))| !file.is_only_named && !used.contains(n))
+            .filter(|(_, (file, _))| {
+                !(has_sheets && [".csv", ".tsv"].iter().any(|end| file.name.ends_with(end)))
+            })
         {
             let problem =
                 Problem::new(*span, format!("no code names `{}`, so no closure gets it", file.name));

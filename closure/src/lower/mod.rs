@@ -115,7 +115,14 @@ pub fn lower<'s>(
         unlinks: Vec::new(),
         renewed: FxHashMap::default(),
     };
+    let used = globals
+        .code_files
+        .files
+        .iter()
+        .filter(|file| !file.is_only_named && !matches!(origin, Origin::Publication(_)));
+    lowering.loads.disk.shipped = used.map(|file| file.path.clone()).collect();
     lowering.statements(&statements);
+    let has_sheets = lowering.loads.disk.has_read_a_sheet();
 
     let Lowering { families, loads, rules, places, renewed, .. } = lowering;
     let (loads, links) = loads.finish();
@@ -130,7 +137,7 @@ pub fn lower<'s>(
     };
     let is_publication = matches!(origin, Origin::Publication(_));
     if !is_publication && report.error_count() == 0 {
-        globals.code_files.warn_of_unused(&plan.rules, report);
+        globals.code_files.warn_of_unused(&plan.rules, has_sheets, report);
     }
     plan.code_files = globals.code_files.files;
     if is_publication {

@@ -21,6 +21,8 @@ pub struct Disk<'h> {
     listings: FxHashMap<String, Rc<[Entry]>>,
     /// Each is read once, so that all rules see the same rows, also from a pipe.
     sheets: FxHashMap<String, Rc<[u8]>>,
+    /// The paths that the program lists with `use`. A sheet among them need not be in the terminal's folder.
+    pub shipped: Vec<String>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -32,7 +34,7 @@ struct Entry {
 
 impl<'h> Disk<'h> {
     pub fn new(host: &'h mut dyn Host) -> Self {
-        Self { host, listings: FxHashMap::default(), sheets: FxHashMap::default() }
+        Self { host, listings: FxHashMap::default(), sheets: FxHashMap::default(), shipped: Vec::new() }
     }
 
     pub fn may_lack_data(&self) -> bool {
@@ -43,8 +45,21 @@ impl<'h> Disk<'h> {
         if let Some(bytes) = self.sheets.get(path) {
             return Ok(bytes.clone());
         }
-        let bytes = self.host.read_sheet(path)?;
+        let bytes = match self.host.read_sheet(path) {
+            Err(error)
+                if error.kind() == ErrorKind::NotFound && self.shipped.iter().any(|used| used == path) =>
+            {
+                let mut bytes = Vec::new();
+                self.host.read_code(path, &mut |more| bytes.extend_from_slice(more))?;
+                bytes
+            }
+            read => read?,
+        };
         Ok(self.sheets.entry(path.to_owned()).or_insert(bytes.into()).clone())
+    }
+
+    pub fn has_read_a_sheet(&self) -> bool {
+        !self.sheets.is_empty()
     }
 
     /// Each path that matches, with `start` extended by the variables that it binds.

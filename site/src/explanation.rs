@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ride_closure::{Binding, Plan, RuleId};
+use ride_closure::Rule;
 use serde::{Deserialize, Serialize};
 
 use crate::{Fault, TypedName};
@@ -117,15 +117,8 @@ impl Lead {
 
 impl Fault {
     /// The script that the node leaves in a kept folder, for the executors whose code can run by hand.
-    pub(crate) fn script(&self, plan: &Plan, rule: RuleId, binding: &Binding) -> Option<String> {
-        const NAME: &str = "rerun.sh";
-        let (folder, rule) = (self.folder.as_ref()?, &plan.rules[rule]);
-        let mut locals = rule.input_locals.iter().chain(rule.results.iter().map(|result| &result.local));
-        let mut files =
-            rule.codes().flat_map(|code| code.files()).filter_map(|&file| plan.code_files.get(file));
-        let is_taken = locals.any(|local| local.render(binding).is_some_and(|local| local == NAME))
-            || files.any(|file| file.name == NAME);
+    pub(crate) fn script(&self, rule: &Rule) -> Option<String> {
         let has_script = rule.codes().all(|code| matches!(code.executor(), Some("linux" | "c" | "python")));
-        has_script.then(|| format!("{folder}/{}", if is_taken { ".ride-rerun" } else { NAME }))
+        self.folder.as_ref().filter(|_| has_script).map(|folder| format!("{folder}/rerun.sh"))
     }
 }

@@ -213,7 +213,7 @@ impl Job {
             fault: fault.clone(),
             rule: closure.rule,
             tolerated,
-            script: fault.script(plan, id, &closure.binding),
+            script: fault.script(&plan.rules[id]),
         });
     }
 

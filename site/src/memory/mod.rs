@@ -329,12 +329,12 @@ impl Memory {
             Stage::Remade => BlockState::Made,
             Stage::Tolerated(fault) => {
                 explanation.fault = Some((**fault).clone());
-                explanation.script = fault.script(plan, fate.rule, &fate.binding);
+                explanation.script = fault.script(&plan.rules[fate.rule]);
                 BlockState::Skipped
             }
             Stage::Failed(fault) => {
                 explanation.fault = Some((**fault).clone());
-                explanation.script = fault.script(plan, fate.rule, &fate.binding);
+                explanation.script = fault.script(&plan.rules[fate.rule]);
                 BlockState::Failed
             }
             Stage::Made { alternative, elapsed, by, results, .. } => {

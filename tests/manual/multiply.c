@@ -1,0 +1,3 @@
+#include <ride.h>
+
+int main(void) { return rput("r", rget("a")->data, rget("a")->size); }

@@ -1,0 +1,2 @@
+def fit(data: int, seed: int) -> int:
+    return data + seed

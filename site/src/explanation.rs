@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Fault, TypedName};
 
+/// The cause of a failure that is not the closure's own.
+pub const LOST_IN_PUBLICATION: &str = "a closure that it published failed or is stuck";
+
 /// How a block was made, or what it waits for.
 ///
 /// For a pattern it tells of one matching block that is not made, preferably one whose closure failed or runs. If no site

@@ -101,7 +101,7 @@ fn headline(cause: &str) -> &str {
     cause.lines().next().unwrap_or_default()
 }
 
-fn in_full(failure: &Failure) -> String {
+pub fn in_full(failure: &Failure) -> String {
     let tries = if failure.tries > 1 { format!(" after {} tries", failure.tries) } else { String::new() };
     let tolerated = if failure.tolerated { ", and is tolerated" } else { "" };
     let mut text =

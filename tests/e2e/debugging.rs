@@ -70,6 +70,27 @@ fn a_missing_file_is_named_as_the_root_cause_of_a_stuck_job() {
 }
 
 #[test]
+fn a_result_that_was_handed_on_leads_to_the_published_closure_that_failed() {
+    let desk = Desk::with(
+        r#"F : r = '''echo "_a : r = 'echo melted; exit 4'; @r = _a : system.link;" >> $RIDE_PUBLISH''';
+           G = F : system.link;"#,
+    );
+    desk.ride("run main.ride").exits(1);
+    desk.ride("why 1 G").exits(0).prints("_a failed: exit status 4").prints("| melted");
+}
+
+#[test]
+fn skips_and_cycles_are_followed_too() {
+    let desk = Desk::with(
+        "Maybe? : 'true'; Then = Maybe : system.link; Last = Then : system.link;
+         Hen = Egg : system.link; Egg = Hen : system.link;",
+    );
+    desk.ride("run main.ride").exits(1);
+    assert_eq!(roots(&desk, "1 Last"), ["unwritten Maybe"]);
+    assert_eq!(roots(&desk, "1 Hen"), ["cycle Hen"]);
+}
+
+#[test]
 fn the_root_of_a_long_recurrence_is_found_in_a_few_steps() {
     let desk = Desk::with(
         "Term.k : system.'calc 6 / (k - 3)' for k in 0..3000;

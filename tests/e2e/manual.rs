@@ -14,11 +14,12 @@ use crate::support::{Desk, Ended, Process, each};
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// What a fragment takes for granted: if it has the first text, the second goes before it.
-const PRELUDES: [(&str, &str); 3] = [
+const PRELUDES: [(&str, &str); 4] = [
     (
         "A.i.k B.k.j : r = (c.",
         "param SIDE = 4; A.0.0 : 'head -c 64 /dev/zero > A'; B.0.0 = A.0.0 : system.link;",
     ),
+    ("Tree = Root :", "Root : system.'calc 1';"),
     ("= Data : python.", "Data : 'echo 1 > Data';"),
     ("Scaled.i = Tile.i", "param N = 4; param FACTOR = 2; Tile.0 : 'head -c 16 /dev/zero > Tile';"),
 ];
@@ -92,12 +93,15 @@ fn assert_succeeded(ended: &Ended, place: &str) {
     assert_eq!(ended.code, Some(0), "{place}\n{:.2000}\n{}", ended.stdout, ended.stderr);
 }
 
-/// The code files that follow a program on its page take the place of those of the same name.
+/// The code files and sheets that follow a program on its page take the place of those of the same name.
 fn run_program(program: &Block, rest: &[Block]) {
     let desk = furnished();
-    for code in rest.iter().take_while(|block| matches!(block.language.as_str(), "c" | "python" | "sh")) {
+    for code in
+        rest.iter().take_while(|block| matches!(block.language.as_str(), "c" | "python" | "sh" | "csv"))
+    {
         let ends: &[&str] = match code.language.as_str() {
             "python" => &[".py"],
+            "csv" => &[".csv"],
             "c" if code.text.contains('…') => &[],
             "c" if code.text.contains("kernel void") => &[".cl"],
             "c" => &[".c"],
@@ -155,7 +159,7 @@ fn run_session(desk: &Desk, session: &Block, nodes: &mut Vec<Process>) {
         let what =
             format!("{}: $ {command}\nprinted:\n{}\nthe page has:\n{stated}", session.place, ended.stdout);
         assert!(is_shown_by(&printed, &Vec::from_iter(stated.lines())), "{what}");
-        let fails = ["error:", "stuck:", "rerun.sh"].iter().any(|sign| step.contains(sign));
+        let fails = ["error:", "stuck:", " failed after "].iter().any(|sign| step.contains(sign));
         assert!(
             ended.code == Some(0) || fails && ended.code.is_some(),
             "{what}\nit exited with {:?}",

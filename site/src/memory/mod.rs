@@ -447,7 +447,7 @@ impl Written {
                 BlockState::Waiting
             }
             Self::Lost => {
-                explanation.fault = Some(Fault::new("a closure that it published failed or is stuck"));
+                explanation.fault = Some(Fault::new(crate::LOST_IN_PUBLICATION));
                 BlockState::Failed
             }
         }

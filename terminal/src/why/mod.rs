@@ -6,7 +6,10 @@ mod causes;
 mod lineage;
 mod rerun;
 
-use ride_site::{BlockState, Explanation, JobId, JobState, JobStatus, Reply, Request, TypedName};
+use ride_site::{
+    BlockState, Explanation, Failure, JobId, JobState, JobStatus, LOST_IN_PUBLICATION, Reply, Request,
+    TypedName,
+};
 use serde_json::{Value, json};
 
 use self::causes::Causes;
@@ -129,7 +132,19 @@ pub fn explanation_text(explanation: &Explanation, job_ended: bool) -> String {
 fn account(explanation: &Explanation, status: &JobStatus) -> String {
     let mut shown = explanation_text(explanation, status.state.has_ended());
     field(&mut shown, "note", &lack_of_slots(explanation, status).unwrap_or_default());
+    if let Some(failure) = published_failure(explanation, status) {
+        shown += &format!("among those that its rule published, {}", crate::failures::in_full(failure));
+    }
     shown
+}
+
+/// For a result that its closure handed on, and that never came. Published names are private, so they cannot be followed.
+fn published_failure<'a>(explanation: &Explanation, status: &'a JobStatus) -> Option<&'a Failure> {
+    let closure = explanation.closures.first().filter(|_| explanation.state == BlockState::Failed)?;
+    let place = format!("<published by {}>", closure.split(" with ").next()?);
+    let failure =
+        status.failures.iter().find(|failure| !failure.tolerated && failure.closure.starts_with(&place));
+    failure.filter(|_| explanation.fault.as_ref().is_some_and(|fault| fault.cause == LOST_IN_PUBLICATION))
 }
 
 /// Why a closure that is ready does not start.

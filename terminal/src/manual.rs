@@ -15,7 +15,9 @@ pub fn completions(programs: Vec<Command>, shell: Shell, name: &str) -> Result<(
     // The generator panics if it cannot write.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut program, name, &mut script);
-    output::print(script)
+    // For bash it spells a `-` in a program's name in two ways, and then finds none of its subcommands.
+    let (wrong, right) = (name.replace('-', "__subcmd__"), name.replace('-', "__"));
+    output::print(String::from_utf8_lossy(&script).replace(&wrong, &right))
 }
 
 pub fn write_pages(programs: Vec<Command>, folder: &Path) -> Result<()> {

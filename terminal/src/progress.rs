@@ -37,6 +37,12 @@ impl Display {
         if transfers > 0 {
             line += &format!("; {} to transfer", text::count(transfers as u64, "file"));
         }
+        // With several rules, the pace of one says little of the job's end.
+        if let [rule] = &status.rules[..]
+            && let Some((share, left)) = outlook(rule, status.elapsed)
+        {
+            line += &format!("; {share}%, about {} left", text::whole_duration(left));
+        }
         match self {
             Self::Plain { last_line, interval } if last_line.elapsed() >= *interval => {
                 output::say(&(line + "\n"));
@@ -52,9 +58,7 @@ impl Display {
                 });
                 let widths = rules.iter().map(|rule| console::measure_text_width(&harmless(&rule.title)));
                 let width = widths.max().unwrap_or(0).min(TITLE_WIDTH_MAX);
-                // With several rules, the pace of one says little of its end.
-                let elapsed = (status.rules.len() == 1).then_some(status.elapsed);
-                bars.iter().zip(rules).for_each(|(bar, rule)| draw(bar, rule, width, elapsed));
+                bars.iter().zip(rules).for_each(|(bar, rule)| draw(bar, rule, width));
             }
         }
     }
@@ -81,7 +85,7 @@ fn most_active(rules: &[RuleStatus]) -> Vec<&RuleStatus> {
     chosen.into_iter().map(|(_, rule)| rule).collect()
 }
 
-fn draw(bar: &ProgressBar, rule: &RuleStatus, title_width: usize, elapsed: Option<Duration>) {
+fn draw(bar: &ProgressBar, rule: &RuleStatus, title_width: usize) {
     let counts = &rule.closures;
     let ended = counts.ran + counts.reused + counts.failed + counts.skipped;
     // While the total is unknown, the bar is of the closures seen so far.
@@ -93,14 +97,14 @@ fn draw(bar: &ProgressBar, rule: &RuleStatus, title_width: usize, elapsed: Optio
     let title = harmless(&rule.title);
     bar.set_prefix(console::pad_str(&title, title_width, console::Alignment::Left, Some("…")).into_owned());
     let made = format!("{}/{}", counts.ran + counts.reused, report::total(rule));
-    let left = elapsed
-        .and_then(|elapsed| time_left(elapsed, counts.ran + counts.failed, rule.total?.checked_sub(ended)?));
-    let left = left.map(|left| format!("about {} left", text::whole_duration(left)));
-    bar.set_message([vec![made], Vec::from_iter(left), report::other_counts(counts)].concat().join(", "));
+    bar.set_message([vec![made], report::other_counts(counts)].concat().join(", "));
 }
 
-/// At the pace so far, once there is one.
-fn time_left(elapsed: Duration, timed: u64, to_come: u64) -> Option<Duration> {
-    let left = Duration::try_from_secs_f64(elapsed.as_secs_f64() * to_come as f64 / timed as f64).ok();
-    left.filter(|left| elapsed.min(*left) >= Duration::from_secs(2))
+/// The percentage that has ended, and how long the rest takes at the pace so far, if both times are worth telling.
+fn outlook(rule: &RuleStatus, elapsed: Duration) -> Option<(u64, Duration)> {
+    let (counts, total) = (&rule.closures, rule.total? as f64);
+    let timed = (counts.ran + counts.failed + counts.skipped) as f64;
+    let ended = timed + counts.reused as f64;
+    let left = Duration::try_from_secs_f64(elapsed.as_secs_f64() * (total - ended) / timed).ok()?;
+    (elapsed.min(left) >= Duration::from_secs(2)).then_some(((100.0 * ended / total) as u64, left))
 }

@@ -23,6 +23,10 @@ pub const STREAMS: [&str; 2] = ["/dev/stdout", "/dev/stderr"];
 
 /// How often it asks whether the command that it waits for has failed, or tries a download again.
 const LOOK_INTERVAL: Duration = Duration::from_millis(300);
+/// A watch is answered at the first new save, and each answer carries a whole status.
+const WATCH_PAUSE: Duration = Duration::from_millis(25);
+/// After this many saves in one answer, more are likely to be waiting.
+const MANY_SAVES: usize = 1000;
 
 pub struct Printer {
     /// The segments of each command's names.
@@ -116,20 +120,24 @@ impl Printing<'_> {
             if watch.is_terminated() {
                 watch.set(contact.request(Request::Watch { job, seen }).fuse());
             }
-            let mut has_ended = false;
+            let (mut has_ended, mut is_behind) = (false, false);
             if let Ok(reply) = tokio::time::timeout(LOOK_INTERVAL, &mut watch).await {
                 let progress = match reply? {
                     Reply::Progress(progress) => *progress,
                     other => return Err(Error::failed(Error::from_reply(other))),
                 };
                 (seen, self.failed) = (progress.seen, progress.status.closures.failed);
-                has_ended = progress.status.state.has_ended();
+                (has_ended, is_behind) =
+                    (progress.status.state.has_ended(), progress.saves.len() >= MANY_SAVES);
                 progress.saves.into_iter().for_each(|save| self.take(save));
             }
             if !has_ended {
                 // A block that cannot be fetched is listed again once its holder has been evicted.
                 if self.next_look <= Instant::now() || self.outlets.iter().all(Outlet::is_sound) {
                     self.print_ready().await?;
+                }
+                if !is_behind {
+                    tokio::time::sleep(WATCH_PAUSE).await;
                 }
                 continue;
             }

@@ -70,8 +70,7 @@ pub fn of(plan: &Plan) -> (Vec<String>, Vec<Edge>) {
                 });
                 edge.is_gather |= input.is_many();
                 edge.is_optional &= result.is_some_and(|result| result.optional);
-                let is_news =
-                    maker.is_some_and(|maker| plan.rules[maker.rule].title.trim_end_matches('?') != name);
+                let is_news = maker.is_some_and(|maker| plan.rules[maker.rule].title != name);
                 if is_news && *plan.role(input.family) != Role::Hidden && !edge.names.contains(&name) {
                     match edge.names.len() {
                         ..NAMES_SHOWN_MAX => edge.names.push(name.clone()),

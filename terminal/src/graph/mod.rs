@@ -5,7 +5,7 @@ mod spelling;
 
 use std::fmt::Write;
 
-use ride_closure::{Code, Plan, Role, Rule, RuleId};
+use ride_closure::{Code, Plan, Rule, RuleId};
 
 use self::edges::{Edge, Origin};
 use crate::args::Source;
@@ -14,7 +14,7 @@ use crate::output;
 use crate::program::{Openness, Program};
 use crate::text::harmless;
 
-const LINE_CHARS_MAX: usize = 48;
+const LINE_CHARS_MAX: usize = 40;
 
 const STYLE: &str = r##"  graph [fontname="Helvetica", fontsize=10, nodesep=0.35, ranksep=0.4, pad=0.2];
   node [fontname="Helvetica", fontsize=12, shape=box, style="rounded,filled", color="#5b7fa6", fillcolor="#e8f0fa", margin="0.15,0.08"];
@@ -23,8 +23,7 @@ const STYLE: &str = r##"  graph [fontname="Helvetica", fontsize=10, nodesep=0.35
 const LOAD: &str = r##"shape=folder, style=filled, color="#5a9367", fillcolor="#e6f4e9""##;
 const SAVE: &str = r##"shape=note, style=filled, color="#b8893b", fillcolor="#fdf3df""##;
 const SYSTEM: &str = r##"color="#8c8c8c", fillcolor="#f2f2f2""##;
-const CONDITION: &str =
-    r##"shape=hexagon, style=filled, margin="0.05,0.03", color="#8a6bb1", fillcolor="#ece3f7""##;
+const CONDITION: &str = r##"penwidth=2, color="#8a6bb1", fillcolor="#ece3f7""##;
 const OUTSIDE: &str = r##"shape=ellipse, style=dashed, color="#8c8c8c""##;
 const LOOP: &str =
     r##"labeljust=l, style="rounded,filled", color="#b9a5d3", fillcolor="#faf7fd", fontcolor="#6b4c93""##;
@@ -40,10 +39,10 @@ fn dot(plan: &Plan) -> String {
         let indent = "  ".repeat(loop_ends.len() + 1);
         if let Code::Loop { end } = rule.code {
             let _ = writeln!(dot, "{indent}subgraph cluster_{id} {{");
-            let _ = writeln!(dot, "{indent}  graph [label=\"while, line {}\", {LOOP}];", rule.line);
+            let _ = writeln!(dot, "{indent}  graph [label=\"loop at line {}\", {LOOP}];", rule.line);
             loop_ends.push(end);
         } else if !rule.hidden {
-            let _ = writeln!(dot, "{indent}r{id} [{}];", node(plan, id, rule));
+            let _ = writeln!(dot, "{indent}r{id} [{}];", node(id, rule));
         }
         while loop_ends.pop_if(|end| *end == id + 1).is_some() {
             let _ = writeln!(dot, "{}}}", "  ".repeat(loop_ends.len() + 1));
@@ -64,15 +63,15 @@ fn dot(plan: &Plan) -> String {
 }
 
 /// Its results in bold, then its code, then its `for`.
-fn node(plan: &Plan, id: RuleId, rule: &Rule) -> String {
+fn node(id: RuleId, rule: &Rule) -> String {
     let code = Vec::from_iter(rule.codes().map(|code| spelling::code(code, rule))).join(" | ");
-    let is_shown = |family| *plan.role(family) != Role::Hidden;
-    let has_title = rule.results.iter().any(|result| is_shown(result.template.family))
-        || !matches!(rule.code, Code::Save(_) | Code::Unlink(_)) && !rule.results.is_empty();
-    let (title, code) = match rule.code {
-        Code::Unlink(_) => (rule.title.clone(), String::new()),
-        _ if has_title => (rule.title.clone(), code),
-        _ => (code, String::new()),
+    let is_condition = rule.within.is_some_and(|level| level + 1 == id);
+    let (title, code) = match (&rule.code, rule.results.last()) {
+        (Code::Unlink(_), _) | (_, None) => (code, String::new()),
+        _ if is_condition => (format!("while {}", rule.title), code),
+        // A title ends with the last name.
+        (_, Some(last)) if last.optional => (format!("{}?", rule.title), code),
+        _ => (rule.title.clone(), code),
     };
     let mut label = format!("<b>{}</b>", escape(&title));
     for (face, line) in [("Courier", code), ("Helvetica", spelling::clauses(rule))] {
@@ -85,7 +84,7 @@ fn node(plan: &Plan, id: RuleId, rule: &Rule) -> String {
         }
     }
     let style = match rule.code {
-        _ if rule.within.is_some_and(|level| level + 1 == id) => CONDITION,
+        _ if is_condition => CONDITION,
         Code::Load(_) => LOAD,
         Code::Save(_) => SAVE,
         _ if rule.results.iter().any(|result| result.template.is_many()) => "shape=box3d, style=filled",
@@ -108,7 +107,7 @@ fn attributes(edge: &Edge) -> String {
         (edge.is_gather, "penwidth=2.5"),
         (edge.is_optional, "style=dashed"),
         (edge.is_gate, "style=dotted, arrowhead=empty"),
-        (edge.is_carried, r##"constraint=false, color="#8a6bb1", fontcolor="#6b4c93""##),
+        (edge.is_carried, r##"color="#8a6bb1", fontcolor="#6b4c93""##),
     ];
     match Vec::from_iter(attributes.into_iter().filter_map(|(holds, attribute)| holds.then_some(attribute))) {
         chosen if chosen.is_empty() => String::new(),

@@ -76,7 +76,10 @@ impl Turn<'_, '_> {
         let wiring = self.scope.unit.wiring.clone();
         let Some(level) = self.frame(within).map(|frame| frame.level) else { return };
         let mut matches = std::mem::take(&mut self.job.matches);
-        wiring.route(level, name, Some(source), among, |port, route| {
+        // The one `*` of an `@` name stands for all the segments that the publisher gathered.
+        let is_entry = name.segments.len() > 1 && matches!(wiring.plan.role(name.family), Role::Input(_));
+        let short = is_entry.then(|| Name { family: name.family, segments: name.segments[..1].into() });
+        wiring.route(level, short.as_ref().unwrap_or(name), Some(source), among, |port, route| {
             if self.is_judged(port.rule) || self.scope.state.shut.contains(&port) {
                 return self.take_late(port, name, item);
             }

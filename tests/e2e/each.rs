@@ -196,6 +196,28 @@ fn it_runs_on_a_joined_network_if_a_node_answers() {
 }
 
 #[test]
+fn all_is_printed_once_though_the_terminals_node_is_killed() {
+    let desk = numbers(12);
+    let mut nodes = desk.network(3, "--slots 1");
+    let command = "((line != 2)) || await go; seq $((line * 1000)); touch $HERE/done$line";
+    let run = start(&desk, &["--lines", "list", command, "--dir", "n0"]);
+    desk.await_file("done12");
+    until("the first is printed", || run.stdout() == lines(1000));
+    nodes[0].process.kill();
+    desk.write("go", "");
+    assert!(run.end().exits(0).stdout == String::from_iter((1..=12).map(|line| lines(line * 1000))));
+}
+
+#[test]
+fn ctrl_c_cancels_the_commands() {
+    let desk = numbers(2);
+    let run = start(&desk, &["--lines", "list", "echo $line; ((line == 1)) || await never"]);
+    until("the first is printed", || run.stdout() == "1\n");
+    run.press_ctrl_c();
+    assert_eq!(run.end().exits(1).says("cancelled").stdout, "1\n");
+}
+
+#[test]
 fn a_reader_that_has_had_enough_ends_the_commands_unless_they_save() {
     let desk = numbers(3);
     let ended =

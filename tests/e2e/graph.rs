@@ -72,6 +72,17 @@ fn hidden_rules_are_bridged_and_names_from_outside_get_a_node() {
 }
 
 #[test]
+fn a_rule_that_a_param_switches_off_has_no_edges() {
+    let (dot, edges) = graph(
+        "param REAL = 0; X : system.'calc 1' where REAL;
+         X : system.'calc 2' where !REAL;
+         Y = X : system.link;",
+    );
+    assert_eq!(edges, ["2>3"]);
+    assert_eq!(dot.matches("switched off").count(), 1);
+}
+
+#[test]
 fn graphviz_shows_any_text_as_it_is() {
     let desk = Desk::with("Größe.'<b>&\"]\\N\x1b' : '}\u{ffff}\n -> \\'; () = Größe.* : ''; () : ' ';");
     if desk.shell("command -v dot").code != Some(0) {

@@ -24,6 +24,7 @@ const LOAD: &str = r##"shape=folder, style=filled, color="#5a9367", fillcolor="#
 const SAVE: &str = r##"shape=note, style=filled, color="#b8893b", fillcolor="#fdf3df""##;
 const SYSTEM: &str = r##"color="#8c8c8c", fillcolor="#f2f2f2""##;
 const CONDITION: &str = r##"penwidth=2, color="#8a6bb1", fillcolor="#ece3f7""##;
+const OFF: &str = r##"style="rounded,dotted", color="#8c8c8c", fontcolor="#8c8c8c""##;
 const OUTSIDE: &str = r##"shape=ellipse, style=dashed, color="#8c8c8c""##;
 const LOOP: &str =
     r##"labeljust=l, style="rounded,filled", color="#b9a5d3", fillcolor="#faf7fd", fontcolor="#6b4c93""##;
@@ -52,8 +53,9 @@ fn dot(plan: &Plan) -> String {
     for (id, name) in outside.iter().enumerate() {
         let _ = writeln!(dot, "  o{id} [label=<{}>, {OUTSIDE}];", escape(name));
     }
-    for edge in &edges {
+    for edge in edges.iter().filter(|edge| !is_off(&plan.rules[edge.to])) {
         let from = match edge.from {
+            Origin::Rule(id) if is_off(&plan.rules[id]) => continue,
             Origin::Rule(id) => format!("r{id}"),
             Origin::Outside(id) => format!("o{id}"),
         };
@@ -84,6 +86,7 @@ fn node(id: RuleId, rule: &Rule) -> String {
         }
     }
     let style = match rule.code {
+        _ if is_off(rule) => OFF,
         _ if is_condition => CONDITION,
         Code::Load(_) => LOAD,
         Code::Save(_) => SAVE,
@@ -96,6 +99,11 @@ fn node(id: RuleId, rule: &Rule) -> String {
         rule.line,
         if style.is_empty() { "" } else { ", " }
     )
+}
+
+/// Whether the params make its `where` false for every binding.
+fn is_off(rule: &Rule) -> bool {
+    rule.keeps(&[]) == Ok(false)
 }
 
 fn attributes(edge: &Edge) -> String {

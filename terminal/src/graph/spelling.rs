@@ -63,7 +63,10 @@ pub fn clauses(rule: &Rule) -> String {
     let binders = Vec::from_iter(rule.binders.iter().map(binder)).join(", ");
     let clauses = [
         (!binders.is_empty()).then(|| format!("for {binders}")),
-        rule.filter.as_ref().map(|filter| format!("where {}", spell(filter, rule).0)),
+        match rule.keeps(&[]) {
+            Ok(is_on) => (!is_on).then(|| "switched off".to_owned()),
+            Err(_) => rule.filter.as_ref().map(|filter| format!("where {}", spell(filter, rule).0)),
+        },
         rule.options.fanin.map(|fanin| format!("with fanin = {fanin}")),
     ];
     Vec::from_iter(clauses.into_iter().flatten()).join(" ")

@@ -1,11 +1,11 @@
 //! The `ride-node` program: its arguments, its signals, and what it prints.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, BufRead, IsTerminal, Read};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use clap::{Args, Parser, Subcommand, value_parser};
 use ride_site::{Event, JobId, Standing, Tuning};
 use tokio::signal::unix::{SignalKind, signal};
@@ -16,17 +16,20 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
 
-use crate::console;
 use crate::daemon::{Daemon, Entry, Options};
+use crate::equipment::slurm::{Allocation, UNLIMITED};
 use crate::equipment::{Configuration, Equipment, parse_size};
-use crate::folder::{default_dir, default_slots, ticket_path};
+use crate::folder::{default_node_dir, default_slots, ticket_path};
 use crate::net::SeekError;
 use crate::net::address::Listen;
 use crate::seeker::is_member;
+use crate::stay::parse_duration;
 use crate::ticket::Ticket;
+use crate::{console, stay};
 
 const SLOTS_MAX: i64 = 4096;
 const LABEL_BYTES_MAX: usize = 200;
+const TICKET_BYTES_MAX: u64 = 64 << 10;
 /// These threads only move and encrypt bytes.
 const NETWORK_THREADS_MAX: u32 = 4;
 /// A shorter wait for the network is not worth a line.
@@ -54,25 +57,35 @@ enum Command {
 
 #[derive(Args)]
 struct Join {
-    /// A ticket, or a file that holds one. Without it the node rejoins the network that its folder remembers,
-    /// or founds one
+    /// A ticket, a file that holds one, or - for the first line of standard input. Without it the node rejoins the
+    /// network that its folder remembers, or founds one
     #[arg(env = "RIDE_TICKET", hide_env_values = true)]
     ticket: Option<String>,
     /// The node's folder [default: $RIDE_DIR, else ~/.local/state/ride/HOST]
     #[arg(long)]
     dir: Option<PathBuf>,
+    /// Use a new folder within --dir or $TMPDIR, and remove it in the end
+    #[arg(long, conflicts_with = "take_over")]
+    temporary: bool,
     /// Where to listen [default: every interface, on a free port that the folder remembers]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<Listen>,
     /// How many closures to run at once; 0 only indexes and stores [default: the usable cores]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(..=SLOTS_MAX))]
     slots: Option<u32>,
-    /// The cluster of nearby nodes to be in [default: the founder's]
+    /// The cluster of nearby nodes to be in [default: the Slurm allocation's, else the founder's]
     #[arg(long, value_name = "NAME", value_parser = label)]
     cluster: Option<String>,
     /// A tag for this node; may be repeated
     #[arg(long = "tag", value_name = "TAG", value_parser = label)]
     tags: Vec<String>,
+    /// Leave before this time is over, such as 4h, and take no closure that would outlast it [default: the Slurm
+    /// allocation's]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    lifetime: Option<Duration>,
+    /// Leave once no closure has run for this time, such as 5m
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    idle_exit: Option<Duration>,
     /// What its closures may reserve together, such as 64G [default: the machine's, within the cgroup's limit]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory: Option<u64>,
@@ -101,6 +114,9 @@ struct Join {
     /// Print only errors, and halt when standard input closes
     #[arg(long, hide = true)]
     exit_with_stdin: bool,
+    /// Leave in good order when standard input closes
+    #[arg(long, hide = true)]
+    leave_with_stdin: bool,
 }
 
 /// Why the node is to stop.
@@ -119,7 +135,7 @@ pub fn command_line() -> clap::Command {
 pub fn main() -> ExitCode {
     crate::supervise_if_asked();
     crate::serve_opencl_if_asked();
-    let Command::Join(join) = Arguments::parse().command;
+    let Command::Join(mut join) = Arguments::parse().command;
     let level = if join.exit_with_stdin { LevelFilter::ERROR } else { LevelFilter::WARN };
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::builder().with_default_directive(level.into()).from_env_lossy())
@@ -128,29 +144,57 @@ pub fn main() -> ExitCode {
         .log_internal_errors(false)
         .init();
 
+    let ends = join.lifetime.map(|lifetime| Instant::now() + lifetime);
+    let status = match prepare(&mut join) {
+        Ok(ticket) => run_to_the_end(join, ticket, ends),
+        Err(error) => fail(&error, REFUSED),
+    };
+    console::flush();
+    status
+}
+
+/// Reads the ticket, before anything else reads standard input, and makes a temporary folder.
+fn prepare(join: &mut Join) -> anyhow::Result<Option<Ticket>> {
+    let ticket = read_ticket(join.ticket.as_deref())?;
+    if join.temporary {
+        join.dir = Some(stay::make_temporary_dir(join.dir.as_deref())?);
+    }
+    Ok(ticket)
+}
+
+fn run_to_the_end(join: Join, ticket: Option<Ticket>, ends: Option<Instant>) -> ExitCode {
+    let mut temporary = join.dir.clone().filter(|_| join.temporary);
     let threads = default_slots().div_ceil(2).min(NETWORK_THREADS_MAX) as usize;
     let status =
         match tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build() {
             Ok(runtime) => {
-                let status = runtime.block_on(run(join));
+                let status = runtime.block_on(run(join, ticket, ends, &mut temporary));
                 // A transfer that a frozen peer holds up must not hold up the exit.
                 runtime.shutdown_background();
                 status
             }
             Err(error) => fail(&error.into(), BROKE),
         };
-    console::flush();
+    temporary.into_iter().for_each(|dir| stay::remove_temporary_dir(&dir));
     status
 }
 
-async fn run(join: Join) -> ExitCode {
+/// Takes `temporary` away if the folder must stay after all.
+async fn run(
+    join: Join,
+    ticket: Option<Ticket>,
+    ends: Option<Instant>,
+    temporary: &mut Option<PathBuf>,
+) -> ExitCode {
     let quiet = join.exit_with_stdin;
-    let mut stops = match watch_for_stops(join.exit_with_stdin) {
+    // What such a node prints goes to a file, which others may be able to read.
+    let hides_ticket = join.temporary || Allocation::of_this_process().is_some();
+    let mut stops = match watch_for_stops(&join) {
         Ok(stops) => stops,
         Err(error) => return fail(&error.into(), BROKE),
     };
     let mut daemon = tokio::select! {
-        started = async { Daemon::start(spawn_blocking(|| options(join)).await??).await } => match started {
+        started = async { Daemon::start(spawn_blocking(move || options(join, ticket, ends)).await??).await } => match started {
             Ok(daemon) => daemon,
             Err(error) => return fail_to_start(&error),
         },
@@ -161,7 +205,7 @@ async fn run(join: Join) -> ExitCode {
     let serve = async {
         let ticket = daemon.admitted().await?;
         if !quiet {
-            console::print(greeting(&daemon, &ticket));
+            console::print(greeting(&daemon, (!hides_ticket).then_some(&ticket)));
         }
         anyhow::Ok(daemon.node.ended().await)
     };
@@ -178,14 +222,20 @@ async fn run(join: Join) -> ExitCode {
     } else {
         daemon.node.tell(Event::Halt);
     }
-    loop {
+    let second_signal = loop {
         let stop = tokio::select! { stop = stops.recv() => stop, _ = daemon.node.ended() => None };
-        let Some(stop) = stop else { break };
+        let Some(stop) = stop else { break None };
         daemon.node.tell(Event::Halt);
         if let Stop::Leave(signal) = stop {
-            timeout(HALT_TIME_MAX, daemon.close()).await.ok();
-            return ExitCode::from(128 + signal as u8);
+            break Some(signal);
         }
+    };
+    if let Some(dir) = temporary.take_if(|_| is_needed(&daemon)) {
+        console::tell(format!("The network still needs this node's folder, so it stays: {}", dir.display()));
+    }
+    if let Some(signal) = second_signal {
+        timeout(HALT_TIME_MAX, daemon.close()).await.ok();
+        return ExitCode::from(128 + signal as u8);
     }
     match (daemon.close().await, failure) {
         (false, _) => fail(&anyhow::anyhow!("the node stopped on an internal error"), BROKE),
@@ -222,13 +272,30 @@ async fn tell_of_waits(mut standing: watch::Receiver<Option<Standing>>) {
     }
 }
 
-fn options(join: Join) -> anyhow::Result<Options> {
-    let ticket = match join.ticket.as_deref() {
+/// Whether it has not been let go from cluster-0, and so may have a vote or the only copy of a result.
+fn is_needed(Daemon { node, me, .. }: &Daemon) -> bool {
+    let view = node.services.view.borrow();
+    view.as_ref().is_some_and(|view| view.member(me.id).is_some() && view.roll().first_cluster == me.cluster)
+}
+
+fn read_ticket(argument: Option<&str>) -> anyhow::Result<Option<Ticket>> {
+    Ok(match argument {
         // An empty argument is a script's `$(cat ticket)` gone wrong, and must not found a second network.
         Some("") if std::env::args_os().any(|argument| argument.is_empty()) => bail!("the ticket is empty"),
         None | Some("") => None,
+        Some("-") => {
+            let mut line = String::new();
+            io::stdin().lock().take(TICKET_BYTES_MAX).read_line(&mut line).ok();
+            ensure!(!line.trim().is_empty(), "the first line of standard input has no ticket");
+            Some(line.parse()?)
+        }
         Some(ticket) => Some(Ticket::read(ticket)?),
-    };
+    })
+}
+
+fn options(join: Join, ticket: Option<Ticket>, ends: Option<Instant>) -> anyhow::Result<Options> {
+    // The nodes of a `ride run` end with it, whatever it runs in.
+    let allocation = Allocation::of_this_process().filter(|_| !join.exit_with_stdin);
     let configuration = Configuration::load(join.config.as_deref())?.with_memory(join.memory);
     let mut equipment = Equipment::new(&configuration, !join.no_probe);
     if join.no_exclusive_devices {
@@ -239,10 +306,13 @@ fn options(join: Join) -> anyhow::Result<Options> {
     }
     Ok(Options {
         ticket,
-        dir: join.dir.map_or_else(default_dir, Ok)?,
+        dir: join.dir.map_or_else(|| default_node_dir(allocation.as_ref()), Ok)?,
         listen: join.listen.unwrap_or_default(),
         slots: join.slots.unwrap_or_else(default_slots),
         cluster: join.cluster,
+        allocation_cluster: allocation.as_ref().map(Allocation::cluster),
+        ends: ends.or_else(|| allocation.as_ref().map(stay::end_of)),
+        idle_exit: join.idle_exit,
         tags: join.tags,
         equipment: equipment.into(),
         first_job: JobId(join.first_job),
@@ -252,7 +322,7 @@ fn options(join: Join) -> anyhow::Result<Options> {
     })
 }
 
-fn watch_for_stops(exit_with_stdin: bool) -> io::Result<mpsc::UnboundedReceiver<Stop>> {
+fn watch_for_stops(join: &Join) -> io::Result<mpsc::UnboundedReceiver<Stop>> {
     let (sender, stops) = mpsc::unbounded_channel();
     for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::quit()] {
         let (mut signals, sender) = (signal(kind)?, sender.clone());
@@ -260,20 +330,27 @@ fn watch_for_stops(exit_with_stdin: bool) -> io::Result<mpsc::UnboundedReceiver<
             move || if kind == SignalKind::quit() { Stop::Halt } else { Stop::Leave(kind.as_raw_value()) };
         tokio::spawn(async move { while signals.recv().await.is_some() && sender.send(stop()).is_ok() {} });
     }
-    if exit_with_stdin {
+    if join.exit_with_stdin || join.leave_with_stdin {
+        let stop =
+            if join.exit_with_stdin { Stop::Halt } else { Stop::Leave(SignalKind::hangup().as_raw_value()) };
         std::thread::Builder::new().name("stdin".into()).spawn(move || {
             io::copy(&mut io::stdin(), &mut io::sink()).ok();
-            sender.send(Stop::Halt).ok();
+            sender.send(stop).ok();
         })?;
     }
     Ok(stops)
 }
 
-fn greeting(Daemon { me, folder, entry, .. }: &Daemon, ticket: &Ticket) -> String {
+fn greeting(Daemon { me, folder, entry, .. }: &Daemon, ticket: Option<&Ticket>) -> String {
+    let file = ticket_path(folder.path()).display().to_string();
+    let lives = me.lifetime.filter(|&lifetime| lifetime < UNLIMITED / 2).map_or(String::new(), |lifetime| {
+        let seconds = Duration::from_secs(lifetime.as_secs_f64().round() as u64);
+        format!(" It leaves within {}.", humantime::format_duration(seconds))
+    });
     format!(
-        "Node {id} {did} the network, in {cluster} with {slots} slot{s}, at {addresses}.\n\
-         To add a node, run:\n\n    ride-node join {ticket}\n\n\
-         The ticket is also in {file}. Whoever has it can run code on every node.\n",
+        "Node {id} {did} the network, in {cluster} with {slots} slot{s}, at {addresses}.{lives}\n\
+         To add a node, run:\n\n    ride-node join {argument}\n\n\
+         The ticket is {also}in {file}. Whoever has it can run code on every node.\n",
         id = me.id,
         did = match entry {
             Entry::Founded => "founded",
@@ -284,7 +361,8 @@ fn greeting(Daemon { me, folder, entry, .. }: &Daemon, ticket: &Ticket) -> Strin
         slots = me.slots,
         s = if me.slots == 1 { "" } else { "s" },
         addresses = me.addresses.join(", "),
-        file = ticket_path(folder.path()).display(),
+        argument = ticket.map_or_else(|| shell_words::quote(&file).into_owned(), Ticket::to_string),
+        also = if ticket.is_some() { "also " } else { "" },
     )
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use ride_overlay::Member;
@@ -32,8 +32,12 @@ pub struct Options {
     pub dir: PathBuf,
     pub listen: Listen,
     pub slots: u32,
-    /// `None` means the one that the folder remembers, or else cluster-0, whatever it is called.
+    /// `None` means the one that the folder remembers, else the next field's, else cluster-0, whatever it is called.
     pub cluster: Option<String>,
+    pub allocation_cluster: Option<String>,
+    /// The end of its lifetime.
+    pub ends: Option<Instant>,
+    pub idle_exit: Option<Duration>,
     pub tags: Vec<String>,
     pub equipment: Arc<Equipment>,
     pub first_job: JobId,
@@ -104,7 +108,8 @@ impl Daemon {
                         let Contact { first_cluster, dialled_back, .. } = contact.insert(seek().await?);
                         // Only now, so that a wrong ticket leaves the folder as it was.
                         folder.set_network_aside().context("cannot move the last network's data aside")?;
-                        Network { ticket, cluster: first_cluster.clone(), dials_only: !*dialled_back }
+                        let cluster = options.allocation_cluster.as_ref().unwrap_or(first_cluster).clone();
+                        Network { ticket, cluster, dials_only: !*dialled_back }
                     }
                     Some(known) if known.dials_only => {
                         contact = timeout(RECHECK_TIME_MAX, seek()).await.ok().and_then(Result::ok);
@@ -118,7 +123,9 @@ impl Daemon {
                 (port, opened, network)
             }
             None => {
-                let cluster = known.as_ref().map_or(FIRST_CLUSTER, |known| &known.cluster);
+                let cluster =
+                    known.as_ref().map(|known| &known.cluster).or(options.allocation_cluster.as_ref());
+                let cluster = cluster.map_or(FIRST_CLUSTER, String::as_str);
                 let opened = open(&folder, &options, &addresses, cluster, false).await?;
                 let network = choose_own_network(known, &opened, &folder)?;
                 (Port::open(listener, &folder, &network.ticket.secret, &channels)?, opened, network)
@@ -232,6 +239,8 @@ async fn open(
         tags: options.tags.clone(),
         addresses: addresses.iter().map(SocketAddr::to_string).collect(),
         dials_only,
+        lifetime: options.ends.map(|end| end.saturating_duration_since(Instant::now())),
+        idle_exit: options.idle_exit,
         ..folder.member(options.cluster.as_deref().unwrap_or(default_cluster), options.slots)?
     };
     let Options { first_job, take_over, .. } = *options;

@@ -196,6 +196,7 @@ impl Driver {
                 self.gone |= now == Standing::Gone;
                 standing.send_replace(Some(now));
             }
+            Effect::Leaving(why) => console::tell(why),
             Effect::Start(tasks) => runner.start(tasks),
             Effect::Stop(attempt) => runner.stop(attempt),
             Effect::Fetch(stored) => drop(runtime.spawn(services.clone().fetch(stored))),

@@ -13,6 +13,7 @@ use ride_overlay::Member;
 use serde::{Deserialize, Serialize};
 
 use crate::ballast::{self, Ballast};
+use crate::equipment::slurm::Allocation;
 use crate::net::node_id;
 use crate::stored_file::{self, Format, ReadError};
 use crate::ticket::{Secret, Ticket};
@@ -56,27 +57,42 @@ pub struct Network {
     pub dials_only: bool,
 }
 
-/// `$RIDE_DIR`, else the user's state folder with the host's name in it, since homes are often shared.
+/// Where a terminal looks for a node: in that of its Slurm allocation if there is one, and else in the host's.
 pub fn default_dir() -> anyhow::Result<PathBuf> {
-    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    if let Some(dir) = variable("RIDE_DIR") {
+    let own = default_node_dir(Allocation::of_this_process().as_ref())?;
+    if own.exists() { Ok(own) } else { default_node_dir(None) }
+}
+
+/// `$RIDE_DIR`, else the user's state folder with the host's name in it, since homes are often shared. So are hosts,
+/// among allocations.
+pub fn default_node_dir(allocation: Option<&Allocation>) -> anyhow::Result<PathBuf> {
+    if let Some(dir) = path_in("RIDE_DIR") {
         return Ok(dir);
     }
-    let state = variable("XDG_STATE_HOME")
-        .filter(|path| path.is_absolute())
-        .or_else(|| Some(env::home_dir()?.join(".local/state")))
-        .context("this user has no home folder: give --dir or set RIDE_DIR")?;
-    Ok(state.join("ride").join(host_name()))
+    let state = state_dir().context("this user has no home folder: give --dir or set RIDE_DIR")?;
+    let job = allocation.map_or(String::new(), |allocation| format!("-slurm-{}", allocation.job));
+    Ok(state.join(host_name() + &job))
+}
+
+/// RiDE's part of the user's state folder.
+pub fn state_dir() -> Option<PathBuf> {
+    let state = path_in("XDG_STATE_HOME").filter(|path| path.is_absolute());
+    Some(state.or_else(|| Some(env::home_dir()?.join(".local/state")))?.join("ride"))
 }
 
 /// The cores that this process may use.
 pub fn default_slots() -> u32 {
-    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+    let allotted = Allocation::of_this_process().and_then(|allocation| allocation.cores());
+    allotted.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32))
 }
 
 /// The file that a node removes when it starts, and writes atomically once it is a member.
 pub fn ticket_path(dir: &Path) -> PathBuf {
     dir.join("ticket")
+}
+
+fn path_in(variable: &str) -> Option<PathBuf> {
+    env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
 fn host_name() -> String {

@@ -24,6 +24,7 @@ mod net;
 mod node;
 mod seeker;
 mod socket;
+mod stay;
 mod stored_file;
 #[cfg(test)]
 mod tests;
@@ -32,8 +33,9 @@ mod ticket;
 pub use client::{Client, ClientError};
 pub use command::{command_line, main};
 pub use embedded::Embedded;
-pub use folder::{default_dir, default_slots, ticket_path};
+pub use folder::{default_dir, default_slots, state_dir, ticket_path};
 pub use local::supervise_if_asked;
 pub use log_reader::{LogEvent, LogReader};
 pub use ride_executors::opencl::serve_opencl_if_asked;
+pub use stay::parse_duration;
 pub use ticket::{Ticket, TicketError};

@@ -38,7 +38,17 @@ pub struct Member {
     pub addresses: Vec<String>,
     /// No member can dial it. It keeps a link with every voter instead, and is never one.
     pub dials_only: bool,
+    /// How long it had to live as it started.
+    #[serde(default)]
+    pub lifetime: Option<Duration>,
+    /// It leaves once it has been idle for so long.
+    #[serde(default)]
+    pub idle_exit: Option<Duration>,
 }
+
+/// A node keeps this part of its lifetime for its hand-over, within these bounds, but never more than half.
+const RESERVE_DIVISOR: u32 = 10;
+const RESERVES: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(300));
 
 /// One stay of a node in the network. Later ones are greater.
 pub type Life = (u64, u64);
@@ -57,11 +67,24 @@ impl Member {
             host: host.to_owned(),
             addresses: Vec::new(),
             dials_only: false,
+            lifetime: None,
+            idle_exit: None,
         }
     }
 
     pub fn life(&self) -> Life {
         (self.boot, self.joined)
+    }
+
+    /// Whether it will leave by itself.
+    pub fn is_transient(&self) -> bool {
+        self.lifetime.is_some() || self.idle_exit.is_some()
+    }
+
+    /// The part of its lifetime in which it runs closures.
+    pub fn working_time(&self) -> Option<Duration> {
+        let lifetime = self.lifetime?;
+        Some(lifetime - (lifetime / RESERVE_DIVISOR).clamp(RESERVES.0, RESERVES.1).min(lifetime / 2))
     }
 }
 

@@ -51,13 +51,14 @@ struct Place {
 }
 
 impl View {
-    /// The first view of a network. The first member leads, and its cluster is cluster-0.
+    /// The first view of a network. The first member's cluster is cluster-0, and the first voter leads.
     pub fn new(members: Vec<Member>) -> Self {
         let (first_cluster, leader) = (members[0].cluster.clone(), (members[0].id, 1));
         let (voters, learners, leaving) = (Vec::new(), Vec::new(), Vec::new());
         let mut view: Self =
             Roll { version: 1, era: 1, members, first_cluster, voters, learners, leader, leaving }.into();
-        view.roll.voters = view.candidates().take(view.voters_wanted()).cloned().collect();
+        view.roll.voters = view.electable().take(view.voters_wanted()).cloned().collect();
+        view.roll.leader.0 = view.voters().first().map_or(leader.0, |voter| voter.id);
         view
     }
 
@@ -120,9 +121,16 @@ impl View {
         self.members().iter().filter(fit)
     }
 
+    /// The candidates that get the seats. Transient ones do only while there is no other, since a batch system may end
+    /// many of them at once.
+    pub fn electable(&self) -> impl Iterator<Item = &Member> {
+        let has_lasting = self.candidates().any(|member| !member.is_transient());
+        self.candidates().filter(move |member| !(has_lasting && member.is_transient()))
+    }
+
     /// One, three or five.
     pub fn voters_wanted(&self) -> usize {
-        self.candidates().take(VOTERS_MAX).count().saturating_sub(1) | 1
+        self.electable().take(VOTERS_MAX).count().saturating_sub(1) | 1
     }
 
     /// Whether cluster-0 has all the voters that it should.
@@ -307,6 +315,22 @@ mod tests {
             joiners.sort();
             assert_eq!(joiners, ids(&view)[1..]);
         }
+    }
+
+    #[test]
+    fn transient_members_vote_only_where_no_lasting_one_can() {
+        let voters = |lasting: &[u64]| {
+            let lifetime = |n| (!lasting.contains(&n)).then_some(crate::Time::from_secs(60));
+            let view = View::new(
+                (0..5).map(|n| Member { lifetime: lifetime(n), ..Member::example(n, "c") }).collect(),
+            );
+            assert!(view.is_voter(view.leader()));
+            Vec::from_iter(view.voters().iter().map(|voter| voter.id.0))
+        };
+        assert_eq!(
+            [voters(&[3]), voters(&[0, 2, 4]), voters(&[])],
+            [vec![3], vec![0, 2, 4], vec![0, 1, 2, 3, 4]]
+        );
     }
 
     #[test]

@@ -233,9 +233,11 @@ fn setting_of(scenario: &Scenario) -> String {
     for (position, node) in scenario.nodes.iter().enumerate().take(SMALL_WORLD_NODES_MAX) {
         let joins = node.joins_at.map_or(String::new(), |at| format!(", joins at {at:?}"));
         let dials = if node.dials_only { ", only dials" } else { "" };
+        let lives = node.lifetime.map_or(String::new(), |time| format!(", lives for {time:?}"));
+        let idles = node.idle_exit.map_or(String::new(), |time| format!(", idles for {time:?}"));
         let _ = writeln!(
             text,
-            "  node-{position}: cluster {}, {} slots{joins}{dials}{}",
+            "  node-{position}: cluster {}, {} slots{joins}{dials}{lives}{idles}{}",
             node.cluster,
             node.slots,
             gear_of(node)

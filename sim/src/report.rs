@@ -57,6 +57,8 @@ pub struct NodeReport {
     pub boots: u64,
     /// If it is a member in the end: the version of the view that last let it in.
     pub joined: Option<u64>,
+    /// When it last began to leave by itself.
+    pub left_at: Option<Duration>,
 }
 
 pub fn simulate(scenario: &Scenario) -> Report {
@@ -81,6 +83,7 @@ pub fn simulate(scenario: &Scenario) -> Report {
         messages_received: node.traffic.received,
         boots: node.member.boot,
         joined: world.life(position).map(|(_, joined)| joined),
+        left_at: node.left_at,
     });
     Report {
         violations: found.0,

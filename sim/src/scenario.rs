@@ -42,6 +42,9 @@ pub struct NodeSpec {
     pub tags: Vec<String>,
     /// Whether it can run every closure of the scenario's jobs.
     pub fits_all: bool,
+    /// These hold for each of its starts before the final phase, which waits for the lifetimes to end.
+    pub lifetime: Option<Duration>,
+    pub idle_exit: Option<Duration>,
 }
 
 #[derive(Clone, Debug)]
@@ -127,6 +130,8 @@ impl Scenario {
             gear: Gear::default(),
             tags: Vec::new(),
             fits_all: false,
+            lifetime: None,
+            idle_exit: None,
         };
         Self {
             seed,
@@ -204,7 +209,27 @@ impl Scenario {
                 .for_each(|fault| fault.cue = Cue::Addition);
         }
         scenario.heals_after = Duration::from_millis(pick(&mut rng, &[0, 2000, 8000, 20_000]));
+        if choices.nodes.is_none() && choices.faults.has_crashes() && rng.u32(0..100) < 20 {
+            scenario.add_transient_nodes(&mut rng);
+        }
         Ok(scenario)
+    }
+
+    /// Each is like one of the others, and joins by itself. Their lives may end within a job, or even within a join.
+    fn add_transient_nodes(&mut self, rng: &mut Rng) {
+        let count = self.nodes.len();
+        for _ in count..(count + rng.usize(1..5)).min(SMALL_WORLD_NODES_MAX) {
+            let like = self.nodes[rng.usize(0..count)].clone();
+            let most = pick(rng, &[100, 600, 600, 3000, 12_000]);
+            self.nodes.push(NodeSpec {
+                slots: like.slots.max(1),
+                joins_at: Some(moment(rng)),
+                fits_all: false,
+                lifetime: Some(Duration::from_millis(rng.u64(most / 3..=most))),
+                idle_exit: rng.bool().then(|| moment(rng) + Duration::from_millis(1)),
+                ..like
+            });
+        }
     }
 
     fn generate_jobs(&mut self, rng: &mut Rng, programs: &mut Rng, faults: Faults) -> Result<(), BadProgram> {

@@ -99,6 +99,17 @@ impl Berths {
         *count == 0 || candidates.iter().filter(|&&device| self.devices[device].is_none()).count() >= *count
     }
 
+    /// How many such orders what is free would hold.
+    pub fn capacity(&self, Order { cores, memory, devices: (count, candidates) }: &Order) -> u64 {
+        let by_memory = memory.zip(self.gear.memory);
+        let by_memory =
+            by_memory.and_then(|(each, all)| all.saturating_sub(self.taken_memory).checked_div(each));
+        let is_shared = candidates.iter().any(|&device| self.gear.devices[device].kind == DeviceKind::Cpu);
+        let free = candidates.iter().filter(|&&device| self.devices[device].is_none()).count();
+        let by_devices = free.checked_div(*count).filter(|_| !is_shared).map(|orders| orders as u64);
+        by_memory.into_iter().chain(by_devices).fold((self.free_slots() / *cores.max(&1)).into(), u64::min)
+    }
+
     /// Whether all the devices that it could use are this party's.
     pub fn has_all_devices(&self, party: Party, order: &Order) -> bool {
         order.devices.1.iter().all(|&device| self.devices[device] == Some(party))
@@ -258,6 +269,15 @@ mod tests {
     fn few_slots_do_not_tear_a_closure_apart_and_many_share_cpus() {
         assert_eq!(two_sockets(4).take(party(0), &cores(4), true, None).berth.cpus, [0, 1, 2, 3]);
         assert_eq!(two_sockets(16).take(party(0), &cores(6), true, None).berth.cpus, [0, 1, 2, 3]);
+    }
+
+    #[test]
+    fn the_scarcest_of_slots_memory_and_devices_bounds_the_capacity() {
+        let mut berths = two_sockets(8);
+        let orders = [cores(3), Order { memory: Some(30), ..cores(1) }, gpus(1)];
+        assert_eq!(orders.each_ref().map(|order| berths.capacity(order)), [2, 3, 2]);
+        berths.take(party(0), &Order { cores: 3, memory: Some(50), ..gpus(2) }, false, None);
+        assert_eq!(orders.each_ref().map(|order| berths.capacity(order)), [1, 1, 0]);
     }
 
     #[test]

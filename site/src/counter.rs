@@ -10,7 +10,9 @@ use crate::desk::{Answer, Ask, Asker};
 use crate::ledger::{Command, Entry};
 use crate::memory::{find_result, not_held};
 use crate::message::Message;
-use crate::{BlockState, Control, Effect, Explanation, JobId, JobStatus, Reply, Request, Seen, Site, codec};
+use crate::{
+    Backlog, BlockState, Control, Effect, Explanation, JobId, JobStatus, Reply, Request, Seen, Site, codec,
+};
 
 /// Past this size of the log and a submission together, it is refused: a snapshot must fit in one message.
 const LEDGER_BYTES_MAX: u64 = 512 << 20;
@@ -70,6 +72,11 @@ impl Site {
                 (_, Some(record)) => record.why(&name, &self.core.view, Vec::new(), false),
                 _ => nothing,
             },
+            Request::Backlog => {
+                let mut backlog = Backlog::new();
+                self.jobs.values().for_each(|job| job.add_backlog(&self.core, &mut backlog));
+                Answer { rank: 1, reply: Reply::Backlog(backlog) }
+            }
             _ => nothing,
         };
         self.reply(asker, answer);
@@ -174,6 +181,7 @@ impl Site {
                     Until::Admitted(token),
                 ))
             }
+            Request::Backlog => Err(ranked(1, Reply::Backlog(Backlog::new()))),
             Request::Nodes => Err(last(Reply::Nodes(view.clone()))),
             Request::Jobs(only) => {
                 let jobs = ledger.jobs.iter().filter(|(id, _)| only.is_none_or(|only| only == **id));

@@ -11,6 +11,7 @@ use ride_closure::Plan;
 use ride_overlay::{NodeId, Time};
 use serde::{Deserialize, Serialize};
 
+use crate::job::add_backlogs;
 use crate::ledger::Command;
 use crate::memory::NAMES_SHOWN_MAX;
 use crate::message::Message;
@@ -163,6 +164,10 @@ impl Site {
                 best.held_by.truncate(NAMES_SHOWN_MAX);
                 Answer { rank: rank.max(other), reply: Reply::Why(best) }
             }
+            (
+                Some(Answer { reply: Reply::Backlog(sum), rank }),
+                Answer { reply: Reply::Backlog(more), .. },
+            ) => Answer { rank, reply: Reply::Backlog(add_backlogs(sum, more)) },
             (Some(best), answer) if best.rank >= answer.rank => best,
             (_, answer) => answer,
         };
@@ -206,7 +211,7 @@ impl Site {
         if let (Ask::Leader(request), true) = (&open.ask, self.membership.is_member()) {
             let sites = view.members().iter().map(|member| member.id).filter(|&id| match request {
                 Request::Jobs(_) => view.holds_log(id),
-                Request::Get { .. } | Request::Why { .. } => true,
+                Request::Get { .. } | Request::Why { .. } | Request::Backlog => true,
                 Request::Find(_) => id == asker.node,
                 _ => false,
             });

@@ -73,6 +73,8 @@ pub enum PlantedBug {
     NeverRelease,
     /// A generation leaves out the additions that an earlier one accepted.
     ForgetAdditions,
+    /// A node starts closures whose `time` is more than it has left.
+    Overstay,
 }
 
 /// What a node finds in its folder when it starts.
@@ -147,6 +149,8 @@ pub enum Effect {
     /// The latest view that this site knows, which need not have this node in it.
     View(Arc<View>),
     Standing(Standing),
+    /// The site has begun to leave by itself, as if after [`Event::Leave`]. The sentences say why.
+    Leaving(String),
     /// Run these closures one after another. They are of one job, rule and code, and share a berth; there are several
     /// only if they are expected to be short. Their stored inputs and code files are in this node's store until they
     /// have finished.

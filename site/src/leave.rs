@@ -45,6 +45,13 @@ impl Leave {
         }
     }
 
+    pub fn next_deadline(&self, now: Time) -> Option<Time> {
+        match self.stage {
+            Stage::Preparing(from) if from > now => Some(from),
+            _ => None,
+        }
+    }
+
     pub fn take_kept(&mut self, now: Time, round: u64, result: Result<(), Miss>, out: &mut Vec<Effect>) {
         if self.stage != Stage::Bequeathing(round) {
             return;
@@ -115,7 +122,7 @@ impl Site {
 
     pub(crate) fn bequeath(&mut self, books: Vec<(Book, Vec<u8>)>, out: &mut Vec<Effect>) {
         let (view, me) = (&self.core.view, self.core.me());
-        let heirs = Vec::from_iter(view.candidates().map(|member| member.id));
+        let heirs = Vec::from_iter(view.electable().map(|member| member.id));
         let Some(leave) = &mut self.leave else { return };
         let Some(&heir) = heirs.get(me.0 as usize % heirs.len().max(1)) else {
             return leave.stage = Stage::Bequeathed;
@@ -126,11 +133,16 @@ impl Site {
             }
             let Book::Receipts(job, epoch) = book else { continue };
             // Nodes that leave and return in turn would otherwise double each other's books.
-            let receipts = journal::decode(book, &bytes, out).into_iter();
-            let ended =
-                receipts.filter(|receipt| matches!(receipt.verdict, Verdict::Made(_) | Verdict::Failed(..)));
-            let distinct =
-                BTreeMap::from_iter(ended.map(|receipt| ((receipt.subject, receipt.generation), receipt)));
+            let ended = journal::decode(book, &bytes, out).into_iter().filter_map(|receipt| {
+                let stop = match receipt.verdict {
+                    Verdict::Made(_) | Verdict::Failed(..) => None,
+                    // Another node may have only the note of its start, and would blame the closure for this node's end.
+                    Verdict::Stopped { attempt } => Some((receipt.node, attempt)),
+                    Verdict::Running | Verdict::Started { .. } => return None,
+                };
+                Some(((receipt.subject, receipt.generation, stop), receipt))
+            });
+            let distinct = BTreeMap::from_iter(ended);
             for receipts in Vec::from_iter(distinct.into_values()).chunks(journal::RECEIPTS_PER_MESSAGE) {
                 let bytes = journal::encode(book, receipts).into();
                 self.core.outbox.route(heir, Message::Receipts { job, epoch, bytes });

@@ -15,7 +15,7 @@ use crate::council::Ballot;
 use crate::desk::{Answer, Ask, Asker};
 use crate::job::{
     Ack, BoardMessage, Call, Claim, Closure, CommonsErrand, Demand, Hold, News, Range, Recollection, Report,
-    Restored, Rival, ScopeId, Sum, Tiding, Topic, Weight, Work,
+    Restored, Rival, ScopeId, Shortage, Sum, Tiding, Topic, Weight, Work,
 };
 use crate::keeper::{Errand, Keeping, Lack};
 use crate::ledger::{Docket, Setback};
@@ -167,6 +167,8 @@ pub(crate) enum JobMessage {
     Board(Topic, BoardMessage),
     /// Along the tree: some work has this demand, which boards know by this digest.
     Demand(u64, Box<Demand>),
+    /// To the origin: all that this node has too little time left for.
+    Short(NodeId, Shortage),
     /// To a block's holder: some of its reads are over.
     Release {
         block: BlockId,

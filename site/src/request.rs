@@ -8,7 +8,7 @@ use ride_closure::{Card, Plan, Search, Values};
 use ride_overlay::{NodeId, View};
 use serde::{Deserialize, Serialize};
 
-use crate::{Block, Explanation, Fault};
+use crate::{Backlog, Block, Explanation, Fault};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct JobId(pub u64);
@@ -49,6 +49,8 @@ pub enum Request {
     Why { job: JobId, name: TypedName },
     /// Gets [`Reply::Found`], which covers all that had finished when it was asked.
     Find(Find),
+    /// Gets [`Reply::Backlog`], of all the jobs that are not suspended.
+    Backlog,
 }
 
 /// A longer list takes several requests, so that no site is held up by it.
@@ -109,6 +111,7 @@ pub enum Reply {
     /// The asked node cannot act for the network now. The sentence names the missing voters. The request may still
     /// take effect when they are back.
     NoMajority(String),
+    Backlog(Backlog),
 }
 
 /// Stored blocks in it must be in the asked node's store. The site owns them from now on, even if it refuses.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ride_overlay::links::Links;
 use ride_overlay::{NodeId, Outbox, Roll, Time, View};
@@ -11,6 +12,7 @@ use crate::berths::Berths;
 use crate::catalog::{Catalog, Inquiries, Relays, Returns};
 use crate::council::Council;
 use crate::counter::Counter;
+use crate::departure::Departure;
 use crate::desk::{Ask, Desk};
 use crate::disk::{Chores, Wait};
 use crate::job::{Env, Job};
@@ -38,6 +40,7 @@ pub struct Site {
     pub(crate) steward: Option<Steward>,
     pub(crate) keeper: Keeper,
     pub(crate) leave: Option<Leave>,
+    pub(crate) departure: Departure,
     pub(crate) jobs: BTreeMap<JobId, Job>,
     pub(crate) records: BTreeMap<JobId, Memory>,
     pub(crate) slots: Slots,
@@ -71,6 +74,8 @@ pub(crate) struct Core {
     /// Whether this node is a member that has had a recent sign of a majority.
     pub has_lease: bool,
     pub is_leaving: bool,
+    /// Until a node with a lifetime begins to leave.
+    pub time_left: Option<Duration>,
 }
 
 impl Core {
@@ -160,6 +165,7 @@ impl Site {
             steward: None,
             keeper: Keeper::default(),
             leave: None,
+            departure: Departure::default(),
             jobs: BTreeMap::new(),
             records,
             slots: Slots::default(),
@@ -181,6 +187,7 @@ impl Site {
                 congested: false,
                 has_lease: false,
                 is_leaving: false,
+                time_left: None,
                 config: Config { first_job: next_job, ..config },
             },
             first_effects: out,
@@ -197,6 +204,7 @@ impl Site {
     /// Takes one event. Call [`Site::flush`] after the last event at hand.
     pub fn handle(&mut self, now: Time, event: Event, out: &mut Vec<Effect>) {
         out.append(&mut self.first_effects);
+        self.count_down(now, out);
         match event {
             Event::Found(view) => self.found(now, view, out),
             Event::Join { contact } => self.membership.ask(now, contact),
@@ -206,11 +214,7 @@ impl Site {
             Event::LinkDown { peer, refused } => self.links.down(now, peer, refused),
             Event::Congested(congested) => self.driver_is_congested = congested,
             Event::Room(bytes) => self.core.stock.set_room(bytes),
-            Event::Finished { attempt, outcome, ran } => {
-                if let Some(job) = self.jobs.values_mut().find(|job| job.runs(attempt)) {
-                    self.core.run(now, job, out, |job, env| job.finished(env, attempt, outcome, ran));
-                }
-            }
+            Event::Finished { attempt, outcome, ran } => self.take_outcome(now, attempt, outcome, ran, out),
             Event::Fetched { block, result } => {
                 let Some(stored) = self.core.stock.fetched(block) else { return };
                 // It is freed at once if nothing wants it any more.
@@ -244,13 +248,17 @@ impl Site {
         out.append(&mut self.first_effects);
         let mut jobs_deadline = None;
         if !self.membership.is_gone() {
+            self.count_down(now, out);
             self.keep_watch(now, out);
             self.ask_to_join(now);
             self.flush_council(now, out);
             self.core.congested = self.driver_is_congested || self.links.is_backed_up();
             self.receive_local(now, out);
+            self.consider_leaving(now, out);
             jobs_deadline = self.advance_jobs(now, out);
+            self.note_activity(now);
             self.go_on_leaving(now, out);
+            self.halt_at_the_end(now, out);
             for command in mem::take(&mut self.core.proposals) {
                 self.ask(now, None, Ask::Propose(command));
             }
@@ -283,6 +291,8 @@ impl Site {
             self.membership.next_deadline(),
             self.watch_deadline(),
             self.steward.as_ref().and_then(Steward::next_deadline),
+            self.leave.as_ref().and_then(|leave| leave.next_deadline(now)),
+            self.departure_deadline(now),
             self.desk_deadline(),
             self.watchers_deadline(now),
         ];

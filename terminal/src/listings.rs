@@ -80,11 +80,15 @@ pub async fn nodes(place: &Place, json: bool) -> Result<()> {
         note(&format!("node {voter} is missing, and still has its vote"));
     }
     if json {
-        let member = |Member { id, cluster, slots, tags, host, addresses, dials_only, gear, .. }: &Member| {
+        let member = |member: &Member| {
+            let Member { id, cluster, slots, tags, host, addresses, dials_only, gear, .. } = member;
+            let Member { lifetime, idle_exit, .. } = member;
             let mut value = json!({
                 "id": id.to_string(), "cluster": cluster, "slots": slots, "tags": tags, "host": host,
                 "addresses": addresses, "voter": view.is_voter(*id), "leader": view.leader() == *id,
                 "leaving": view.is_leaving(*id), "dials_only": dials_only,
+                "lifetime": lifetime.map(|time| time.as_secs_f64()),
+                "idle_exit": idle_exit.map(|time| time.as_secs_f64()),
             });
             for (key, part) in gear::json(gear).as_object().into_iter().flatten() {
                 value[key] = part.clone();
@@ -123,6 +127,7 @@ fn role(view: &View, member: &Member) -> String {
         (view.leader() == member.id, "leader"),
         (view.is_leaving(member.id), "leaving"),
         (member.dials_only, "dials-only"),
+        (member.is_transient(), "transient"),
     ];
     let roles: Vec<_> = roles.into_iter().filter_map(|(has, role)| has.then_some(role)).collect();
     if roles.is_empty() { "-".to_owned() } else { roles.join(",") }

@@ -20,6 +20,7 @@ mod import;
 mod install;
 mod keeping;
 mod kills;
+mod lab;
 mod leaving;
 mod lifetime;
 mod links;

@@ -14,8 +14,8 @@ use serde::Deserialize;
 use super::configuration::DeclaredGpu;
 use super::{apart, tools};
 
-const CUDA: &str = "CUDA_VISIBLE_DEVICES";
-const ROCR: &str = "ROCR_VISIBLE_DEVICES";
+pub const CUDA: &str = "CUDA_VISIBLE_DEVICES";
+pub const ROCR: &str = "ROCR_VISIBLE_DEVICES";
 /// Like [`CUDA`] on AMD's GPUs, these two count among those that [`ROCR`] leaves.
 const HIP: &str = "HIP_VISIBLE_DEVICES";
 const ORDINAL: &str = "GPU_DEVICE_ORDINAL";

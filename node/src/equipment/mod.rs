@@ -9,6 +9,7 @@ mod cpus;
 mod gpus;
 mod memory;
 mod opencl;
+pub mod slurm;
 mod tools;
 
 use std::ffi::OsString;
@@ -24,6 +25,7 @@ use configuration::{Offer, PlugIn};
 use cpus::Topology;
 use gpus::{Gpu, Vendor};
 use opencl::Reached;
+use slurm::Allocation;
 
 /// In [`Gear::lacks`], in place of an executor: a driver or a tool failed, so the node may not know all its devices.
 pub const SOME_DEVICES: &str = "some devices";
@@ -40,6 +42,8 @@ pub struct Equipment {
     handles: Vec<Handle>,
     /// The GPUs that are to be hidden from closures that do not have them.
     gpu_ids: Vec<(Vendor, String)>,
+    /// The Slurm job whose share of the machine this is.
+    allocation: Option<u64>,
     is_synthetic: bool,
     python: Option<WorkerCommand>,
     c_compiler: Option<WorkerCommand>,
@@ -74,20 +78,32 @@ impl Equipment {
 
     /// Looks at this machine. To `probe` for GPUs and OpenCL devices takes from milliseconds up to the time limit.
     pub fn new(configuration: &Configuration, probe: bool) -> Self {
-        let topology = Topology::of_this_process();
+        let (topology, allocation) = (Topology::of_this_process(), Allocation::of_this_process());
+        let allotted = || allocation.as_ref()?.memory();
         let mut gear = Gear {
-            memory: configuration.memory.map(|size| size.0).or_else(memory::usable),
+            memory: configuration.memory.map(|size| size.0).or_else(allotted).or_else(memory::usable),
             domains: topology.domains(),
             ..Gear::default()
         };
         let mut equipment = Self {
+            allocation: allocation.as_ref().map(|allocation| allocation.job),
             is_synthetic: topology.is_synthetic,
             c_compiler: list(&mut gear, "c", tools::c_compiler()),
             python: list(&mut gear, "python", tools::python()),
             ..Self::default()
         };
         let probe = probe || configuration.executor.values().any(|plug_in| plug_in.gpus);
-        let (gpus, reached) = look_for_devices(configuration, probe, &mut gear.lacks);
+        let (mut gpus, mut reached) = look_for_devices(configuration, probe, &mut gear.lacks);
+        if let Some(allocation) = allocation.filter(|_| probe && configuration.gpu.is_none()) {
+            // A GPU of another maker is known only to OpenCL.
+            let is_gpu = |other: &Reached| other.device.class == Class::Gpu;
+            if !gpus.is_empty() || !reached.iter().any(is_gpu) {
+                gpus = allocation.gpus(gpus);
+            }
+            reached.sort_by_key(|other| is_gpu(other) && !gpus.iter().any(|gpu| gpu.is(&other.device)));
+            let mut allotted = 0..allocation.gpu_count();
+            reached.retain(|other| !is_gpu(other) || allotted.next().is_some());
+        }
         for (device, handle) in pair(gpus, reached, &topology) {
             gear.devices.push(device);
             equipment.gpu_ids.extend(handle.id.clone());
@@ -153,10 +169,12 @@ impl Equipment {
         if self.is_synthetic { &[] } else { &berth.cpus }
     }
 
-    /// The variables that hide from a closure all GPUs but those of its berth.
+    /// The variables that hide from a closure all GPUs but those of its berth, and that mark the allocation as taken.
     pub fn environment(&self, berth: &Berth) -> Vec<(String, OsString)> {
         let own = berth.devices.iter().filter_map(|&device| self.handles.get(device)?.id.as_ref());
-        gpus::visibility(self.gpu_ids.iter(), own)
+        let mut variables = gpus::visibility(self.gpu_ids.iter(), own);
+        variables.extend(self.allocation.map(|job| (slurm::TAKEN.to_owned(), job.to_string().into())));
+        variables
     }
 
     /// For `python` it is the bare interpreter.

@@ -9,6 +9,7 @@ mod ends;
 mod found;
 mod freed;
 mod history;
+mod lifetimes;
 mod members;
 mod reruns;
 mod results;
@@ -58,6 +59,8 @@ pub enum Checker {
     Found,
     /// A berth has what its closures ask for, and berths take no more than their node has.
     Slots,
+    /// A node starts no closure whose `time` outlasts it, leaves in good order by its end, and is idle when it says so.
+    Lifetime,
     /// A site's effects make sense to its driver, and it does not panic.
     Driver,
 }

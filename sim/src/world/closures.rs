@@ -53,6 +53,7 @@ impl World<'_> {
             return self.complain(Checker::Driver, node, "starts an empty batch");
         };
         self.check_berth(node, first, &tasks);
+        self.check_time_left(node, first);
         self.check_lease(node, || Closure::of(first).to_string());
         self.go_on(node, Batch { tasks: tasks.into(), since: self.now });
     }
@@ -136,6 +137,13 @@ impl World<'_> {
                 self.history.note_false_start(running.job, running.closure.clone());
             }
         }
+        let process = &mut self.nodes[node].process;
+        if let Some((job, closure, run)) = process.failed.remove(&attempt) {
+            self.history.run_mut(job, &closure, run).stopped = true;
+            if process.leaving.is_some() {
+                self.history.note_false_start(job, closure);
+            }
+        }
         let waiting = self.nodes[node].process.running.values_mut().find_map(|Running { rest, .. }| {
             rest.tasks.remove(rest.tasks.iter().position(|task| task.attempt == attempt)?)
         });
@@ -183,6 +191,10 @@ impl World<'_> {
         debug!("finishes {attempt:?}: {}", made.as_ref().err().map_or("success", String::as_str));
         self.history.run_mut(job, &closure, run).end(self.now, made.as_deref().ok());
         self.stay_until(self.now);
+        self.nodes[node].process.worked_at = self.now;
+        if made.is_err() && self.nodes[node].member.is_transient() {
+            self.nodes[node].process.failed.insert(attempt, (job, closure, run));
+        }
         let outcome = made.map_or_else(|cause| Outcome::Failed(Fault::new(cause)), Outcome::Made);
         self.post(node, Event::Finished { attempt, outcome, ran: self.now - since });
         self.go_on(node, rest);

@@ -18,6 +18,10 @@ impl World<'_> {
             Effect::Send { to, packet } => self.send(node, to, packet),
             Effect::View(view) => self.take_view(node, view),
             Effect::Standing(standing) => self.stand(node, standing),
+            Effect::Leaving(why) => {
+                info!("says: {why}");
+                self.depart(node)
+            }
             Effect::Start(tasks) => self.start(node, tasks),
             Effect::Stop(attempt) => self.stop(node, attempt),
             Effect::Fetch(block) => self.fetch(node, block),
@@ -68,6 +72,7 @@ impl World<'_> {
             Standing::Member => process.waits_for.clear(),
             Standing::Gone => {
                 process.exiting = true;
+                self.check_farewell(node);
                 self.plan(self.now, node, Act::Exit);
             }
         }

@@ -123,6 +123,8 @@ enum Act {
     Unpause,
     /// A leave has taken too long.
     Halt,
+    /// Its lifetime is over.
+    Expire,
     Exit,
 }
 
@@ -219,6 +221,7 @@ impl<'a> World<'a> {
             Act::Join => self.join(node),
             Act::Unpause => self.unpause(node),
             Act::Halt => self.halt(node),
+            Act::Expire => self.check_expiry(node),
             Act::Exit => self.exit(node),
         }
     }

@@ -6,16 +6,17 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use ride_overlay::{Member, NodeId, View};
-use ride_site::{AttemptId, Config, Event, Site};
+use ride_site::{AttemptId, Config, Event, JobId, Site};
 use tracing::info;
 
 use super::closures::Running;
 use super::disk::{Disk, Queues};
 use super::links::{Clock, spread};
 use super::net::{End, Fetch};
-use super::{Act, Action, Phase, World};
+use super::{Act, Action, Blow, Phase, World};
 use crate::check::Checker;
-use crate::{Scenario, trace};
+use crate::identity::Closure;
+use crate::{Harm, Scenario, trace};
 
 /// So many flushes in a row may show no work. That is enough to walk a long range that `where` drops.
 const SPINS_MAX: u32 = 50_000;
@@ -37,6 +38,8 @@ pub struct Node {
     /// The last view that any of its processes had.
     pub view: Option<Arc<View>>,
     pub traffic: Traffic,
+    /// When it last began to leave by itself.
+    pub left_at: Option<Duration>,
     pub(super) blocks_made: u64,
 }
 
@@ -48,6 +51,11 @@ pub struct Process {
     /// What it last said that it waits for.
     pub waits_for: String,
     pub running: BTreeMap<AttemptId, Running>,
+    /// The attempts that have failed on a transient node, whose site may still take them for interrupted.
+    pub(super) failed: BTreeMap<AttemptId, (JobId, Closure, usize)>,
+    pub started_at: Duration,
+    /// When a closure last ended here.
+    pub worked_at: Duration,
     pub paused_until: Option<Duration>,
     /// Once it has been told to leave: how long it then stays away, unless that is for good.
     pub leaving: Option<Option<Duration>>,
@@ -90,6 +98,8 @@ impl Node {
                 dials_only: spec.dials_only,
                 gear: spec.gear.clone().into(),
                 tags: spec.tags.clone(),
+                lifetime: spec.lifetime,
+                idle_exit: spec.idle_exit,
                 ..member
             },
             disk: Disk::default(),
@@ -98,6 +108,7 @@ impl Node {
             given_up: false,
             view: None,
             traffic: Traffic::default(),
+            left_at: None,
             blocks_made: 0,
         }
     }
@@ -122,6 +133,9 @@ impl World<'_> {
         trace::enter(self.now, Some(position));
         let node = &mut self.nodes[position];
         (node.member.boot, node.powered, node.given_up) = (node.member.boot + 1, true, false);
+        if self.phase != Phase::Storm {
+            (node.member.lifetime, node.member.idle_exit) = (None, None);
+        }
         let config = Config {
             notes: true,
             tuning: self.scenario.tuning.clone(),
@@ -136,6 +150,13 @@ impl World<'_> {
         info!("starts as {}, boot {}; remembers a network: {remembers}", node.member.id, node.member.boot);
         node.process =
             Process { site: Some(site), remembers, clock: Clock::new(&mut self.rng), ..Process::default() };
+        node.process.started_at = self.now;
+        if let Some(lifetime) = node.member.lifetime {
+            // Its clock may run slow.
+            let end = self.now + lifetime + lifetime / 500 + Duration::from_millis(1);
+            self.storm.lasts_until(end);
+            self.plan(end, position, Act::Expire);
+        }
         self.post(position, Event::Room(self.scenario.disks.room));
         if let Some(view) = first_view {
             self.post(position, Event::Found(view));
@@ -262,6 +283,15 @@ impl World<'_> {
         }
     }
 
+    /// The site has begun to leave by itself.
+    pub(super) fn depart(&mut self, node: usize) {
+        self.check_departure(node);
+        self.storm.blows.push(Blow { at: self.now, harm: Harm::Leave, nodes: vec![node] });
+        self.nodes[node].process.leaving.get_or_insert(None);
+        self.nodes[node].left_at = Some(self.now);
+        self.survey();
+    }
+
     pub(super) fn halt(&mut self, node: usize) {
         if self.storm.is_one_node_only() {
             self.complain(Checker::Members, node, &format!("has not left after {LEAVE_MAX:?}"));
@@ -282,6 +312,9 @@ impl World<'_> {
         }
         info!("exits");
         let away = process.leaving.flatten();
+        // The final phase has counted on this node.
+        let is_needed = self.phase != Phase::Storm && self.nodes[node].member.is_transient();
+        let away = if is_needed { Some(Duration::ZERO) } else { away };
         self.close_links(node, false);
         self.end_process(node, away);
         self.survey();

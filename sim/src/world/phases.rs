@@ -71,7 +71,8 @@ impl World<'_> {
         self.heal_voters();
         self.heal_named_keepers();
         self.heal_fitting();
-        let settled = served && !running && self.survivors().all(|node| self.is_in(node));
+        let stays = |node: usize| self.is_in(node) && self.nodes[node].process.leaving.is_none();
+        let settled = served && !running && self.survivors().all(stays);
         match self.phase {
             Phase::Calm if settled => {
                 self.enter(Phase::Audit);

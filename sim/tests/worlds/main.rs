@@ -6,6 +6,7 @@ mod berths;
 mod calm;
 mod corners;
 mod growth;
+mod lifetimes;
 mod planted;
 mod recovery;
 mod reductions;

@@ -115,6 +115,13 @@ fn evicting_on_one_suspicion_is_caught() {
 }
 
 #[test]
+fn starting_a_closure_that_outlasts_its_node_is_caught() {
+    let mut scenario = trio(1, program("Nap.i : 'sim ms=500' for i in 0..100 with time = '8s';"));
+    scenario.nodes[2].lifetime = Some(ms(12_000));
+    catch(PlantedBug::Overstay, Checker::Lifetime, [scenario].into_iter());
+}
+
+#[test]
 fn equal_closures_that_clash_are_caught() {
     catch(PlantedBug::NoMerging, Checker::Results, (0..3).map(|seed| contest(seed, "sim")));
 }

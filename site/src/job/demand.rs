@@ -3,13 +3,15 @@
 //! Work is queued and stolen by demand, so a node is only ever given what it can run. A site floods each demand but the
 //! plain one when it first meets it, so that the nodes which fit can ask for such work.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use ride_closure::{Code, Options, Plan, Rule, RuleId, Value};
 use ride_overlay::{DeviceKind, Member, NodeId, View};
 use serde::{Deserialize, Serialize};
 
 use super::lease::stir;
+use super::shortage::Shortage;
 use super::tie::Form;
 use super::work::Work;
 use super::{Env, Job};
@@ -20,17 +22,20 @@ use crate::message::JobMessage;
 pub(super) const PLAIN: u64 = 0;
 
 const WAITS_SHOWN_MAX: usize = 4;
+const SHORT_OF_TIME: &str = "has less time left";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Demand {
-    cores: u32,
-    memory: Option<u64>,
-    gpus: u32,
-    tag: Option<String>,
+pub struct Demand {
+    pub cores: u32,
+    pub memory: Option<u64>,
+    pub gpus: u32,
+    /// Its time limit, which must fit in the node's lifetime.
+    pub time: Option<Duration>,
+    pub tag: Option<String>,
     /// That of each code.
-    executors: Vec<String>,
+    pub executors: Vec<String>,
     /// Of the first rule that had it.
-    place: String,
+    pub place: String,
 }
 
 /// One code, on one kind of device.
@@ -42,8 +47,12 @@ pub(super) struct Way {
     pub has_device: bool,
 }
 
-/// The demands that a site has heard of, by their digests, each with this node's ways.
-pub(super) struct Demands(BTreeMap<u64, (Demand, Vec<Way>)>);
+pub(super) struct Demands {
+    /// Those that the site has heard of, by their digests, each with this node's ways.
+    known: BTreeMap<u64, (Demand, Vec<Way>)>,
+    /// This node's, and at the origin every node's. None is empty.
+    shortages: BTreeMap<NodeId, Shortage>,
+}
 
 impl Demand {
     fn new(form: &Form<'_>, try_number: u32) -> Self {
@@ -52,6 +61,7 @@ impl Demand {
             cores: options.cores_for(try_number),
             memory: options.memory_for(try_number),
             gpus: options.gpus_for(try_number),
+            time: options.time_for(try_number),
             tag: options.on.clone(),
             executors: executors(form.rule).map(str::to_owned).collect(),
             place: form.plan.show_closure(form.id, &[]),
@@ -109,75 +119,101 @@ impl Demand {
             (Some(tag), _) if !member.tags.contains(tag) => Some("lacks that tag".to_owned()),
             _ if member.slots < self.cores => Some(format!("has {}", count(member.slots, "slot"))),
             (_, Some((wanted, has))) if has < wanted => Some(format!("has {} of memory", size(has))),
+            _ if member.working_time().zip(self.time).is_some_and(|(has, wanted)| has < wanted) => {
+                Some(SHORT_OF_TIME.to_owned())
+            }
             _ => None,
         }
     }
 
-    /// What it needs, and why the first few members will not do.
-    pub fn explain(&self, view: &View) -> String {
+    /// Such as `4 cores and 1 GPU`. Its `time` is told only `with_time`, since most nodes have no lifetime.
+    pub fn needs(&self, with_time: bool) -> String {
         let executors = (self.executors != ["linux"]).then(|| format!("`{}`", self.executors.join("` or `")));
+        let time = self.time.filter(|_| with_time).map(humantime::format_duration);
         let needs = [
             executors.map(|executors| format!("the executor {executors}")),
             (self.cores > 1).then(|| count(self.cores, "core")),
             self.memory.map(|bytes| format!("{} of memory", size(bytes))),
             (self.gpus > 0).then(|| count(self.gpus, "GPU")),
             self.tag.as_ref().map(|tag| format!("the tag {}", Value::text(tag).quoted())),
+            time.map(|time| format!("{time} of its lifetime left")),
         ];
+        let needs = Vec::from_iter(needs.into_iter().flatten());
+        if needs.is_empty() { "a slot".to_owned() } else { needs.join(" and ") }
+    }
+
+    /// What it needs, and why the first few members will not do.
+    pub(super) fn explain(&self, view: &View) -> String {
         let shortfall = |member: &Member| {
             let lacks = member.gear.lacks.iter().find(|(executor, _)| self.executors.contains(executor));
             let gpus =
                 member.gear.devices.iter().filter(|device| device.kind == DeviceKind::Gpu).count() as u32;
             let why = self.shortfall_in_size(member).unwrap_or_else(|| match lacks {
+                _ if self.fits(member) => SHORT_OF_TIME.to_owned(),
                 Some((executor, why)) => format!("has no `{executor}`: {}", why.trim_end_matches('.')),
                 None if gpus < self.gpus => format!("has {}", count(gpus, "GPU")),
                 None => "has no such executor".to_owned(),
             });
             format!("; node {member} {why}")
         };
-        let needs = Vec::from_iter(needs.into_iter().flatten()).join(" and ");
+        let needs = self.needs(view.members().iter().any(|member| member.lifetime.is_some()));
         view.members().iter().take(3).map(shortfall).fold(needs, |text, shortfall| text + &shortfall)
+    }
+}
+
+/// The plain demand.
+impl Default for Demand {
+    fn default() -> Self {
+        let executors = vec!["linux".to_owned()];
+        Self { cores: 1, memory: None, gpus: 0, time: None, tag: None, executors, place: String::new() }
     }
 }
 
 impl Demands {
     pub fn new(me: &Member) -> Self {
-        let executors = vec!["linux".to_owned()];
-        let plain = Demand { cores: 1, memory: None, gpus: 0, tag: None, executors, place: String::new() };
-        let ways = plain.ways(me);
-        Self([(PLAIN, (plain, ways))].into())
+        let known = [(PLAIN, (Demand::default(), Demand::default().ways(me)))].into();
+        Self { known, shortages: BTreeMap::new() }
     }
 
     pub fn get(&self, digest: u64) -> &Demand {
-        &self.0.get(&digest).unwrap_or(&self.0[&PLAIN]).0
+        &self.known.get(&digest).unwrap_or(&self.known[&PLAIN]).0
     }
 
     pub fn ways(&self, digest: u64) -> &[Way] {
-        self.0.get(&digest).map_or(&[], |(_, ways)| ways)
+        self.known.get(&digest).map_or(&[], |(_, ways)| ways)
     }
 
     pub fn digests(&self) -> impl Iterator<Item = u64> + '_ {
-        self.0.keys().copied()
+        self.known.keys().copied()
     }
 
     /// For a joiner.
     pub fn news(&self) -> impl Iterator<Item = JobMessage> + '_ {
-        self.0
+        self.known
             .iter()
             .skip(1)
             .map(|(&digest, (demand, _))| JobMessage::Demand(digest, Box::new(demand.clone())))
     }
 
+    /// Returns whether that is news.
+    pub fn note_shortage(&mut self, node: NodeId, shortage: Shortage) -> bool {
+        let before = self.shortages.remove(&node).unwrap_or_default();
+        let is_news = before != shortage;
+        self.shortages.extend((!shortage.is_empty()).then_some((node, shortage)));
+        is_news
+    }
+
     /// What the rule's closures need, on some try, that no member has.
     pub fn lack(&self, rule: &Rule, view: &View) -> Option<String> {
-        let mut known =
-            digests(rule).filter(|&digest| digest != PLAIN).filter_map(|digest| self.0.get(&digest));
-        known.find(|(demand, _)| demand.is_unmet(view)).map(|(demand, _)| a_node_with(demand, view))
+        let mut known = digests(rule).filter(|digest| *digest != PLAIN && self.known.contains_key(digest));
+        known
+            .find(|&digest| !self.is_met(digest, None, view))
+            .map(|digest| a_node_with(self.get(digest), view))
     }
 
     /// For each rule that `has_work`, what it lacks. The row after the last rule is that of published closures.
     pub fn unmet(&self, plan: &Plan, view: &View, has_work: impl Fn(RuleId) -> bool) -> Option<String> {
-        let mut unmet =
-            BTreeMap::from_iter(self.0.iter().skip(1).filter(|(_, (demand, _))| demand.is_unmet(view)));
+        let mut unmet = BTreeSet::from_iter(self.digests().skip(1).filter(|&d| !self.is_met(d, None, view)));
         let rules = plan.rules.iter().enumerate().take(if unmet.is_empty() { 0 } else { usize::MAX });
         let mut waits = Vec::new();
         for (id, rule) in rules {
@@ -185,13 +221,34 @@ impl Demands {
             let lack = has_work(id).then(|| self.lack(rule, view)).flatten();
             waits.extend(lack.map(|lack| format!("{} waits for {lack}", plan.show_closure(id, &[]))));
         }
-        let published = unmet.into_values().filter(|_| has_work(plan.rules.len()));
+        let published =
+            unmet.into_iter().filter(|_| has_work(plan.rules.len())).map(|digest| self.get(digest));
         waits.extend(
-            published.map(|(demand, _)| format!("{} waits for {}", demand.place, a_node_with(demand, view))),
+            published.map(|demand| format!("{} waits for {}", demand.place, a_node_with(demand, view))),
         );
+        let slow = self.shortages.values().flatten().filter_map(|&(digest, row)| Some((row?, digest)));
+        for (row, digest) in BTreeSet::from_iter(slow) {
+            if has_work(row) && self.is_met(digest, None, view) && !self.is_met(digest, Some(row), view) {
+                let place = match row < plan.rules.len() {
+                    true => plan.show_closure(row, &[]),
+                    false => "a published closure".to_owned(),
+                };
+                waits.push(format!(
+                    "{place} waits for a node with more time left than such closures have taken"
+                ));
+            }
+        }
         let more = waits.drain(waits.len().min(WAITS_SHOWN_MAX)..).count();
         waits.extend((more > 0).then(|| format!("So do {more} more")));
         (!waits.is_empty()).then(|| waits.join(". "))
+    }
+
+    /// Whether some member fits a demand, and still has the time: for its limit, and for the rule in `row`.
+    fn is_met(&self, digest: u64, row: Option<RuleId>, view: &View) -> bool {
+        let is_short =
+            |shortage: &Shortage| shortage.contains(&(digest, None)) || shortage.contains(&(digest, row));
+        let mut fitting = view.members().iter().filter(|member| self.get(digest).fits(member));
+        fitting.any(|member| !self.shortages.get(&member.id).is_some_and(is_short))
     }
 }
 
@@ -201,21 +258,21 @@ impl Job {
         let (form, try_number) =
             (work.form(&self.wiring), if let Work::Closure(c) = work { c.tries } else { 0 });
         let digest = digest(form.rule, try_number);
-        if !self.demands.0.contains_key(&digest) {
+        if !self.demands.known.contains_key(&digest) {
             self.hear_of_demand(env, env.me, digest, Demand::new(&form, try_number));
         }
         digest
     }
 
     pub(super) fn hear_of_demand(&mut self, env: &mut Env<'_>, from: NodeId, digest: u64, demand: Demand) {
-        if self.demands.0.contains_key(&digest) {
+        if self.demands.known.contains_key(&digest) {
             return;
         }
         for next in self.tree.parent().iter().chain(self.tree.children()).filter(|&&next| next != from) {
             env.send(self.id, *next, JobMessage::Demand(digest, Box::new(demand.clone())));
         }
         let ways = demand.ways(&env.core.config.me);
-        self.demands.0.insert(digest, (demand, ways));
+        self.demands.known.insert(digest, (demand, ways));
         self.origin.iter_mut().for_each(|origin| origin.version += 1);
     }
 }
@@ -228,8 +285,9 @@ fn executors(rule: &Rule) -> impl Iterator<Item = &str> {
 fn digest(rule: &Rule, try_number: u32) -> u64 {
     let options = &rule.options;
     let numbers = [options.cores_for(try_number).into(), options.gpus_for(try_number).into()];
-    let numbers = [numbers[0], numbers[1], options.memory_for(try_number).unwrap_or(0)];
-    if numbers == [1, 0, 0] && options.on.is_none() && executors(rule).eq(["linux"]) {
+    let time = options.time_for(try_number).map_or(0, |time| time.as_nanos() as u64);
+    let numbers = [numbers[0], numbers[1], options.memory_for(try_number).unwrap_or(0), time];
+    if numbers == [1, 0, 0, 0] && options.on.is_none() && executors(rule).eq(["linux"]) {
         return PLAIN;
     }
     let texts = executors(rule).chain(options.on.as_deref().or(Some("")));
@@ -238,8 +296,9 @@ fn digest(rule: &Rule, try_number: u32) -> u64 {
 }
 
 fn digests(rule: &Rule) -> impl Iterator<Item = u64> {
-    let Options { cores, memory, gpus, retries, .. } = &rule.options;
-    let tries = (cores.len().max(memory.len()).max(gpus.len()) as u32).clamp(1, retries.saturating_add(1));
+    let Options { cores, memory, gpus, time, retries, .. } = &rule.options;
+    let tries = (cores.len().max(memory.len()).max(gpus.len()).max(time.len()) as u32)
+        .clamp(1, retries.saturating_add(1));
     (0..tries).map(|try_number| digest(rule, try_number))
 }
 

@@ -101,6 +101,17 @@ impl Dispatch {
         timing.mean = timing.mean.max(Some(batch));
     }
 
+    /// In no order.
+    pub fn measured_lanes(&self) -> impl Iterator<Item = Lane> {
+        self.timings.keys().copied()
+    }
+
+    /// How long to allow for a lane's next closure: a quarter more than the mean of its fastest way.
+    pub fn expected(&self, lane: Lane) -> Duration {
+        let means = self.timings.get(&lane).into_iter().flatten().filter_map(|timing| timing.mean);
+        means.min().map_or(Duration::ZERO, |mean| mean + mean / 4)
+    }
+
     fn timing(&mut self, berth: u64) -> &mut Timing {
         let Held { lane, way, .. } = self.held[&berth];
         let timings = self.timings.entry(lane).or_default();
@@ -122,9 +133,17 @@ impl Job {
         self.next_move(core).is_some()
     }
 
+    /// Whether a closure runs here, or is about to.
+    pub fn is_busy(&self, core: &Core) -> bool {
+        // After a recovery, ranges are walked only to look for receipts.
+        let has_instant =
+            !self.queue.instant.is_empty() || !(self.queue.ranges.is_empty() || self.recalls.is_on());
+        !self.running.is_empty() || (has_instant && !self.is_resting(core)) || self.can_start(core)
+    }
+
     /// Whether a lane has work that this site would start.
     pub fn waits_in(&self, core: &Core, lane: Lane) -> bool {
-        self.queue.ready.contains_key(&lane) && !self.is_resting(core)
+        self.queue.ready.contains_key(&lane) && !self.is_resting(core) && !self.is_short_for(core, lane)
     }
 
     /// Starts the most urgent closure or batch, or takes one step towards that. Returns whether it started any.
@@ -199,7 +218,7 @@ impl Job {
     pub fn keep_devices(&mut self, env: &mut Env<'_>) {
         while let Some(key @ (demand, way)) = self.dispatch.freed.pop_first() {
             let is_recent = self.dispatch.tenures.get(&key).is_some_and(|&since| env.now - since < TENURE);
-            match self.queue.next(demand).filter(|_| is_recent && !self.is_resting(env.core)) {
+            match self.next_lane(env.core, demand).filter(|_| is_recent && !self.is_resting(env.core)) {
                 Some(lane) if env.core.berths.hoarders(self.id.job).any(|other| other == lane) => {}
                 Some(lane) if self.is_shunned(lane, way) => _ = self.dispatch.tenures.remove(&key),
                 Some(lane) => env.core.berths.hoard((self.id.job, lane), self.order(env.core, lane, way)),
@@ -223,14 +242,22 @@ impl Job {
         {
             return None;
         }
-        let hoarding = core.berths.hoarders(self.id.job);
-        let lanes = self.demands.digests().filter_map(|demand| self.queue.next(demand)).chain(hoarding);
+        let hoarding = core.berths.hoarders(self.id.job).filter(|&lane| !self.is_short_for(core, lane));
+        let lanes = self.demands.digests().filter_map(|demand| self.next_lane(core, demand)).chain(hoarding);
         let moves = lanes.filter(|&lane| self.front(core, lane).is_some());
         moves.filter_map(|lane| Some((lane, self.choose(core, lane)?))).max_by_key(|(lane, step)| {
             let (Move::Start(way) | Move::Hoard(way)) = *step;
             let has_device = self.demands.ways(lane.demand)[way].has_device;
             (has_device, lane.level, Reverse(self.queue.turns_until(*lane)))
         })
+    }
+
+    /// The lane of a demand whose turn it is, or else the most urgent that there is time for.
+    fn next_lane(&self, core: &Core, demand: u64) -> Option<Lane> {
+        let (next, has_time) = (self.queue.next(demand)?, |lane: &Lane| !self.is_short_for(core, *lane));
+        Some(next)
+            .filter(has_time)
+            .or_else(|| self.queue.lanes(demand).rev().map(|(lane, _)| *lane).find(has_time))
     }
 
     /// A lane's first work, unless that is a range which may not be expanded now.

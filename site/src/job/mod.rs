@@ -17,6 +17,7 @@
 mod absence;
 mod announce;
 mod archive;
+mod backlog;
 mod board;
 mod checkpoint;
 mod claims;
@@ -44,6 +45,7 @@ mod recall;
 mod rounds;
 mod running;
 mod scope;
+mod shortage;
 mod status;
 mod stealing;
 mod supply;
@@ -62,16 +64,19 @@ use ride_index::{Matches, Shard, Wiring};
 use ride_overlay::{NodeId, Time, Tree, View};
 
 pub(crate) use self::archive::Recollection;
+pub(crate) use self::backlog::add_backlogs;
+pub use self::backlog::{Backlog, Pile};
 pub(crate) use self::board::BoardMessage;
 pub(crate) use self::checkpoint::Restored;
 pub(crate) use self::claims::{Claim, Rival};
 pub(crate) use self::commons::Errand as CommonsErrand;
-pub(crate) use self::demand::Demand;
+pub use self::demand::Demand;
 pub(crate) use self::holdings::Hold;
 pub(crate) use self::publishing::Ack;
 pub(crate) use self::queue::Lane;
 pub(crate) use self::rounds::{Call, Sum};
 pub(crate) use self::scope::Tiding;
+pub(crate) use self::shortage::Shortage;
 pub(crate) use self::stealing::Topic;
 pub(crate) use self::tally::{News, Report};
 pub(crate) use self::tie::ScopeId;
@@ -235,6 +240,7 @@ impl Job {
             JobMessage::Deal(range) => self.deal(env, range, from),
             JobMessage::Board(topic, message) => self.boards.entry(topic).or_default().receive(from, message),
             JobMessage::Demand(digest, demand) => self.hear_of_demand(env, from, digest, *demand),
+            JobMessage::Short(node, shortage) => self.take_shortage(node, shortage),
             JobMessage::Hold(maker, hold) => {
                 self.hold(env, *hold);
                 self.tally.of(maker).closed += 1;

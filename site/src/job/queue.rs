@@ -114,9 +114,12 @@ impl Queue {
         ends.map(more).fold(queue.len() as u64, u64::saturating_add)
     }
 
+    pub fn lane(&self, demand: u64, row: RuleId) -> Lane {
+        Lane { demand, level: self.levels[row], row }
+    }
+
     fn push(&mut self, demand: u64, queued: Queued, front: bool) {
-        let row = queued.work.rule();
-        let queue = self.ready.entry(Lane { demand, level: self.levels[row], row }).or_default();
+        let queue = self.ready.entry(self.lane(demand, queued.work.rule())).or_default();
         if front {
             queue.push_front(queued)
         } else {

@@ -103,9 +103,7 @@ impl Job {
     fn outside_wait(&self, origin: &Origin, status: &JobStatus) -> Option<String> {
         let needs_slots =
             self.wiring.plan.rules.iter().any(|rule| !matches!(rule.code, Code::Load(_) | Code::Save(_)));
-        let has_slots = self.roster.members().iter().any(|member| member.slots > 0)
-            || status.nodes.len() > self.roster.members().len()
-            || status.closures.running > 0;
+        let has_slots = origin.view.members().iter().any(|member| member.slots > 0);
         if let Some((path, _)) = origin.loading.values().next() {
             Some(format!("it waits for a terminal to load {path}; `ride wait {}` attaches one", self.id.job))
         } else if (needs_slots || status.closures.ready > 0) && !has_slots {

@@ -140,7 +140,10 @@ impl Job {
             Need::Share if load.free_slots > 0 => berths.room(party, &way.order) == Room::WorthHoarding,
             Need::Share => berths.has_devices(&way.order) && (way.has_device || lacks_share()),
         };
-        !has_work && env.slots() > 0 && self.demands.ways(demand).iter().any(is_wanted)
+        !has_work
+            && env.slots() > 0
+            && self.demands.ways(demand).iter().any(is_wanted)
+            && !self.is_wary_of(env.core, demand)
     }
 
     fn can_spare(&self, env: &Env<'_>, (demand, need): Topic) -> bool {
@@ -211,7 +214,8 @@ impl Job {
     fn movable_at(&self, env: &Env<'_>, demand: u64, queued: &Queued) -> Time {
         let bytes = queued.held_bytes.saturating_add(queued.carried_bytes);
         let is_placed = matches!(&queued.work, Work::Closure(closure) if closure.course == Course::Alone);
-        if !self.can_run(env, demand) || (bytes < FREE_BYTES_MAX && !is_placed) {
+        let is_short = self.is_short_for(env.core, self.queue.lane(demand, queued.work.rule()));
+        if !self.can_run(env, demand) || is_short || (bytes < FREE_BYTES_MAX && !is_placed) {
             return queued.since;
         }
         if queued.carried_bytes > CARRIED_BYTES_MAX || is_placed {

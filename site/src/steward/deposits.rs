@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ride_overlay::{NodeId, Time};
+use ride_overlay::{Member, NodeId, Time};
 
 use super::Steward;
 use crate::block::Custody;
@@ -121,7 +121,8 @@ impl Site {
                 targets.retain(|id| {
                     ![&deposit.keepers, &errand.done, &errand.failed].iter().any(|ids| ids.contains(id))
                 });
-                targets.sort_by_key(|id| ledger.head.lagging.contains(id));
+                let is_transient = |id| view.member(id).is_some_and(Member::is_transient);
+                targets.sort_by_key(|id| (ledger.head.lagging.contains(id), is_transient(*id)));
                 targets.truncate(lacking);
                 let hopeless = targets.is_empty() || matches!(errand.lack, Some((_, Miss::Spoilt(..))));
                 if lacking > 0 && !hopeless {

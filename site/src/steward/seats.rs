@@ -82,11 +82,11 @@ impl Site {
 }
 
 fn next_change(view: &View, me: &Member, faulty: bool, is_ready: impl Fn(&Member) -> bool) -> Option<Change> {
-    let candidate = |id| view.candidates().find(|member| member.id == id);
+    let candidate = |id| view.electable().find(|member| member.id == id);
     let (fit, unfit): (Vec<_>, Vec<_>) =
         view.voters().iter().partition(|voter| candidate(voter.id).is_some());
     let (wanted, learners) = (view.voters_wanted(), &view.roll().learners);
-    let holders_wanted = wanted.max(view.candidates().take(2).count());
+    let holders_wanted = wanted.max(view.electable().take(2).count());
     let seat = |member: &Member, seat| Some(Change::Seat(member.clone(), seat));
 
     if let Some(&id) = learners.iter().find(|&&id| candidate(id).is_none()) {
@@ -104,7 +104,7 @@ fn next_change(view: &View, me: &Member, faulty: bool, is_ready: impl Fn(&Member
     }
     if fit.len() + learners.len() < holders_wanted {
         return seat(
-            view.candidates().find(|m| !view.is_voter(m.id) && !learners.contains(&m.id))?,
+            view.electable().find(|m| !view.is_voter(m.id) && !learners.contains(&m.id))?,
             Seat::Learner,
         );
     }

@@ -1,0 +1,75 @@
+//! The backlog: how much work waits for a node, and how much room there is for it. `ride alloc` acts on it.
+
+use std::collections::BTreeMap;
+
+use ride_closure::Step;
+use ride_overlay::Member;
+use serde::{Deserialize, Serialize};
+
+use super::Job;
+use super::demand::Demand;
+use super::work::{Range, Work};
+use crate::berths::Berths;
+use crate::site::Core;
+
+/// How far ranges are walked for one job's count. The rest of a range counts by its positions.
+const STEPS_MAX: usize = 16_384;
+
+/// By the digests of the demands.
+pub type Backlog = BTreeMap<u64, Pile>;
+
+/// The closures of one demand.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pile {
+    pub demand: Demand,
+    /// Those that have all their inputs and have not started, with those of unexpanded ranges.
+    pub ready: u64,
+    /// How many more the members could start now.
+    pub room: u64,
+}
+
+impl Demand {
+    /// How many such closures an idle member runs at once.
+    pub fn at_once_on(&self, member: &Member) -> u64 {
+        let berths = Berths::new(member);
+        self.ways(member).iter().map(|way| berths.capacity(&way.order)).max().unwrap_or(0)
+    }
+}
+
+impl Job {
+    /// Adds to what the site's other jobs have, with which this one shares the room.
+    pub fn add_backlog(&self, core: &Core, backlog: &mut Backlog) {
+        let mut steps = 0..STEPS_MAX;
+        for digest in self.demands.digests().filter(|_| self.is_live() && !self.suspended) {
+            let demand = self.demands.get(digest).clone();
+            let pile = backlog.entry(digest).or_insert(Pile { demand, ready: 0, room: 0 });
+            for queued in self.queue.lanes(digest).flat_map(|(_, queue)| queue) {
+                pile.ready = pile.ready.saturating_add(match &queued.work {
+                    Work::Closure(_) => 1,
+                    Work::Range(range) => self.count(range, &mut steps),
+                });
+            }
+            if core.slots() > 0 && !self.is_wary_of(core, digest) {
+                let rooms = self.demands.ways(digest).iter().map(|way| core.berths.capacity(&way.order));
+                pile.room = rooms.fold(pile.room, u64::max);
+            }
+        }
+    }
+
+    fn count(&self, range: &Range, steps: &mut impl Iterator) -> u64 {
+        let (rule, mut cursor) = (range.form(&self.wiring).rule, range.cursor.clone());
+        let walk = std::iter::from_fn(|| steps.next().and_then(|_| cursor.step(rule)));
+        let kept =
+            walk.filter(|step| matches!(step, Step::Binding(binding) if rule.keeps(binding) == Ok(true)));
+        (kept.count() as u64).saturating_add(cursor.positions_left())
+    }
+}
+
+/// Adds another site's.
+pub(crate) fn add_backlogs(mut sum: Backlog, other: Backlog) -> Backlog {
+    for (digest, Pile { demand, ready, room }) in other {
+        let pile = sum.entry(digest).or_insert(Pile { demand, ready: 0, room: 0 });
+        (pile.ready, pile.room) = (pile.ready.saturating_add(ready), pile.room.saturating_add(room));
+    }
+    sum
+}

@@ -6,7 +6,7 @@ mod slurm;
 mod ssh;
 
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant, SystemTime};
 
 use ride_node::Ticket;
@@ -29,7 +29,7 @@ const STEP_INTERVAL: Duration = Duration::from_secs(1);
 /// How long the nodes get to hand over after Ctrl-C, and how often to look whether they have.
 const FAREWELL_TIME_MAX: Duration = Duration::from_secs(60);
 const FAREWELL_INTERVAL: Duration = Duration::from_millis(500);
-const LAST_WORDS_BYTES_MAX: u64 = 4096;
+const LAST_WORDS_BYTES_MAX: usize = 4096;
 
 /// Where nodes come from. It knows each allocation by an id of its own choice. Errors are phrases that say why.
 trait Provider {
@@ -179,10 +179,11 @@ fn tell(line: &str) {
 }
 
 /// The line of some output that is most likely to say what went wrong.
-fn last_words(mut output: &File) -> Option<String> {
-    let mut bytes = Vec::new();
-    output.seek(SeekFrom::Start(output.metadata().ok()?.len().saturating_sub(LAST_WORDS_BYTES_MAX))).ok()?;
-    output.take(LAST_WORDS_BYTES_MAX).read_to_end(&mut bytes).ok()?;
+fn last_words(output: &File) -> Option<String> {
+    let mut bytes = vec![0; LAST_WORDS_BYTES_MAX];
+    // Its writer may share the file's position.
+    let length = output.read_at(&mut bytes, output.metadata().ok()?.len().saturating_sub(LAST_WORDS_BYTES_MAX as u64));
+    bytes.truncate(length.ok()?);
     let text = String::from_utf8_lossy(&bytes);
     let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
     let complaint = lines.clone().rfind(|line| line.starts_with("error:") || line.starts_with("Waiting:"));

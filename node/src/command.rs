@@ -23,7 +23,7 @@ use crate::folder::{default_node_dir, default_slots, ticket_path};
 use crate::net::SeekError;
 use crate::net::address::Listen;
 use crate::seeker::is_member;
-use crate::stay::parse_duration;
+use crate::stay::{TemporaryDir, parse_duration};
 use crate::ticket::Ticket;
 use crate::{console, stay};
 
@@ -135,7 +135,7 @@ pub fn command_line() -> clap::Command {
 pub fn main() -> ExitCode {
     crate::supervise_if_asked();
     crate::serve_opencl_if_asked();
-    let Command::Join(mut join) = Arguments::parse().command;
+    let Command::Join(join) = Arguments::parse().command;
     let level = if join.exit_with_stdin { LevelFilter::ERROR } else { LevelFilter::WARN };
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::builder().with_default_directive(level.into()).from_env_lossy())
@@ -144,47 +144,34 @@ pub fn main() -> ExitCode {
         .log_internal_errors(false)
         .init();
 
-    let ends = join.lifetime.map(|lifetime| Instant::now() + lifetime);
-    let status = match prepare(&mut join) {
-        Ok(ticket) => run_to_the_end(join, ticket, ends),
-        Err(error) => fail(&error, REFUSED),
-    };
+    let status = start(join).unwrap_or_else(|error| fail(&error, REFUSED));
     console::flush();
     status
 }
 
-/// Reads the ticket, before anything else reads standard input, and makes a temporary folder.
-fn prepare(join: &mut Join) -> anyhow::Result<Option<Ticket>> {
+fn start(mut join: Join) -> anyhow::Result<ExitCode> {
+    let ends = join.lifetime.map(|lifetime| Instant::now() + lifetime);
+    // Before anything else reads standard input.
     let ticket = read_ticket(join.ticket.as_deref())?;
-    if join.temporary {
-        join.dir = Some(stay::make_temporary_dir(join.dir.as_deref())?);
-    }
-    Ok(ticket)
-}
-
-fn run_to_the_end(join: Join, ticket: Option<Ticket>, ends: Option<Instant>) -> ExitCode {
-    let mut temporary = join.dir.clone().filter(|_| join.temporary);
+    let mut temporary = join.temporary.then(|| TemporaryDir::new(join.dir.as_deref())).transpose()?;
+    join.dir = temporary.as_ref().and_then(TemporaryDir::path).or(join.dir);
     let threads = default_slots().div_ceil(2).min(NETWORK_THREADS_MAX) as usize;
-    let status =
-        match tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build() {
-            Ok(runtime) => {
-                let status = runtime.block_on(run(join, ticket, ends, &mut temporary));
-                // A transfer that a frozen peer holds up must not hold up the exit.
-                runtime.shutdown_background();
-                status
-            }
-            Err(error) => fail(&error.into(), BROKE),
-        };
-    temporary.into_iter().for_each(|dir| stay::remove_temporary_dir(&dir));
-    status
+    Ok(match tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build() {
+        Ok(runtime) => {
+            let status = runtime.block_on(run(join, ticket, ends, temporary.as_mut()));
+            // A transfer that a frozen peer holds up must not hold up the exit.
+            runtime.shutdown_background();
+            status
+        }
+        Err(error) => fail(&error.into(), BROKE),
+    })
 }
 
-/// Takes `temporary` away if the folder must stay after all.
 async fn run(
     join: Join,
     ticket: Option<Ticket>,
     ends: Option<Instant>,
-    temporary: &mut Option<PathBuf>,
+    mut temporary: Option<&mut TemporaryDir>,
 ) -> ExitCode {
     let quiet = join.exit_with_stdin;
     // What such a node prints goes to a file, which others may be able to read.
@@ -200,6 +187,7 @@ async fn run(
         },
         _ = stops.recv() => return ExitCode::SUCCESS,
     };
+    let began = Instant::now();
     let waits =
         (!quiet).then(|| AbortOnDropHandle::new(tokio::spawn(tell_of_waits(daemon.node.standing.clone()))));
     let serve = async {
@@ -214,6 +202,11 @@ async fn run(
         stop = stops.recv() => (stop, None),
     };
     drop(waits);
+    if let Some(temporary) = &mut temporary {
+        temporary.note_leave(
+            daemon.me.working_time().map_or(Duration::ZERO, |time| began.elapsed().saturating_sub(time)),
+        );
+    }
     if let Some(Stop::Leave(_)) = stop {
         if !quiet {
             console::tell("Handing over and leaving the network. Interrupt again to exit at once.");
@@ -230,7 +223,7 @@ async fn run(
             break Some(signal);
         }
     };
-    if let Some(dir) = temporary.take_if(|_| is_needed(&daemon)) {
+    if let Some(dir) = temporary.filter(|_| is_needed(&daemon)).and_then(TemporaryDir::keep) {
         console::tell(format!("The network still needs this node's folder, so it stays: {}", dir.display()));
     }
     if let Some(signal) = second_signal {

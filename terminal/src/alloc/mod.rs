@@ -182,7 +182,8 @@ fn tell(line: &str) {
 fn last_words(output: &File) -> Option<String> {
     let mut bytes = vec![0; LAST_WORDS_BYTES_MAX];
     // Its writer may share the file's position.
-    let length = output.read_at(&mut bytes, output.metadata().ok()?.len().saturating_sub(LAST_WORDS_BYTES_MAX as u64));
+    let length =
+        output.read_at(&mut bytes, output.metadata().ok()?.len().saturating_sub(LAST_WORDS_BYTES_MAX as u64));
     bytes.truncate(length.ok()?);
     let text = String::from_utf8_lossy(&bytes);
     let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty());

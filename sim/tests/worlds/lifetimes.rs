@@ -105,3 +105,12 @@ fn an_idle_founder_stays_while_others_work() {
     let report = run(&scenario);
     assert!(report.nodes[0].left_at > Some(ms(4000)) && report.jobs[0].starts.len() == 1);
 }
+
+#[test]
+#[ignore = "the soak has some of these; this takes a minute"]
+fn generated_worlds_with_transient_nodes_hold_every_invariant() {
+    let scenarios = (200..1200).map(|seed| crate::generated(seed, ride_sim::Faults::All));
+    scenarios
+        .filter(|scenario| scenario.nodes.iter().any(|node| node.lifetime.is_some()))
+        .for_each(|s| _ = run(&s));
+}

@@ -107,7 +107,7 @@ fn an_idle_founder_stays_while_others_work() {
 }
 
 #[test]
-#[ignore = "the soak has some of these; this takes a minute"]
+#[ignore = "it is slow, and the soak has some of these worlds"]
 fn generated_worlds_with_transient_nodes_hold_every_invariant() {
     let scenarios = (200..1200).map(|seed| crate::generated(seed, ride_sim::Faults::All));
     scenarios

@@ -14,11 +14,11 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::timeout;
 
-use crate::driver::Mail;
+use crate::mailbox::Mail;
 use crate::equipment::Equipment;
 use crate::folder::{Folder, Network, ticket_path};
 use crate::net::address::{self, Listen};
-use crate::net::{Contact, Credentials, Door, Links, Peers, Post, Proven, SeekError};
+use crate::net::{Contact, Credentials, Door, LinkEvent, Links, Peers, Post, Proven, SeekError};
 use crate::node::{Channels, FIRST_CLUSTER, Node, Opened};
 use crate::seeker::{Seeker, is_member};
 use crate::ticket::{Secret, Ticket};
@@ -220,7 +220,10 @@ impl Port {
     ) -> anyhow::Result<Self> {
         let peers = Arc::new(Peers::new(Credentials::new(&folder.key()?, secret.clone())?));
         let mailbox = channels.mailbox.clone();
-        let post: Post = Arc::new(move |event| drop(mailbox.send(Mail::Link(event))));
+        let post: Post = Arc::new(move |event| match event {
+            LinkEvent::Frame { .. } => mailbox.hand_in(Mail::Link(event)),
+            _ => mailbox.send(Mail::Link(event)),
+        });
         let (door, callers) = Door::new(peers.clone(), channels.view.subscribe(), post.clone());
         let mut tasks = JoinSet::new();
         tasks.spawn(door.serve(listener));

@@ -1,14 +1,14 @@
-//! The site's thread: it takes the events at hand, flushes the site, and applies the effects.
+//! The driver: it takes the events at hand, flushes the site, and applies the effects.
 //!
 //! It waits only for its mailbox. Sockets, the disk, processes and standard error have threads of their own, so a
-//! busy site starves none of them and a stalled disk does not stop the site.
+//! stalled disk does not stop the site.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ride_overlay::{NodeId, View};
-use ride_site::{Effect, Event, Packet, Reply, Request, RequestId, Site, Standing, codec};
+use ride_site::{Effect, Event, Packet, Reply, RequestId, Site, Standing, codec};
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 
@@ -19,6 +19,7 @@ use crate::console;
 use crate::folder::Folder;
 use crate::janitor::Janitor;
 use crate::local::{Finished, Runner};
+use crate::mailbox::{Inbox, Mail};
 use crate::net::{LinkEvent, LinkNews, Links, frame};
 
 /// A flood of events must not put off the flush, which sends the heartbeats.
@@ -27,19 +28,8 @@ const MAIL_TIME_MAX: Duration = Duration::from_millis(100);
 /// How long a node that has left waits for the dials that its last packets need.
 const LAST_DIALS_TIME_MAX: Duration = Duration::from_secs(1);
 
-/// Has no bound, since a full mailbox would stop links from being drained. What fills it is bounded at the
-/// source: by congestion at the senders, by slots, and by calls per connection.
-pub type Mailbox = mpsc::Sender<Mail>;
-
 /// Takes an event to the site, and returns at once.
 pub type Report = Arc<dyn Fn(Event) + Send + Sync>;
-
-pub enum Mail {
-    Event(Event),
-    Finished(Vec<Finished>),
-    Link(LinkEvent),
-    Request(Request, oneshot::Sender<Reply>),
-}
 
 /// What carries out a site's effects. Each part finishes its work when it is dropped, the folder's lock last.
 pub struct Crew {
@@ -67,6 +57,7 @@ pub struct Driver {
     last_request: u64,
     halted: bool,
     gone: bool,
+    span: tracing::Span,
 }
 
 impl Driver {
@@ -81,24 +72,26 @@ impl Driver {
             last_request: 0,
             halted: false,
             gone: false,
+            span: tracing::Span::current(),
         }
     }
 
     /// Returns after [`Event::Halt`] or [`Standing::Gone`], once the last packets are sent, no closure runs and
     /// the books are written.
-    pub fn run(mut self, mail: &mpsc::Receiver<Mail>) {
-        self.take_pending();
-        self.flush();
-        while !self.halted && !self.gone {
-            self.take_mail(mail);
-            self.flush();
+    pub fn run(mut self: Box<Self>, inbox: &Inbox) {
+        self.turn(|| None);
+        while !self.is_over() {
+            self = inbox.rest(self);
+            if !self.is_over() {
+                self.turn(|| inbox.next());
+            }
         }
         let Crew { runtime, links, runner, services, .. } = self.crew;
         drop(runner);
         if let Some(mut links) = links {
             let deadline = Instant::now() + LAST_DIALS_TIME_MAX;
             while !self.halted && links.has_backlog() && Instant::now() < deadline {
-                if let Ok(Mail::Link(event)) = mail.recv_timeout(deadline - Instant::now().min(deadline)) {
+                if let Some(Mail::Link(event)) = inbox.wait(deadline - Instant::now().min(deadline)) {
                     links.handle(event);
                 }
             }
@@ -107,18 +100,27 @@ impl Driver {
         services.store.await_removals();
     }
 
-    /// Waits for mail or the site's deadline, and takes what is at hand.
-    fn take_mail(&mut self, mail: &mpsc::Receiver<Mail>) {
-        let idle = self.pending.is_empty();
+    pub fn is_over(&self) -> bool {
+        self.halted || self.gone
+    }
+
+    /// When it needs a turn even without mail.
+    pub fn deadline(&self) -> Option<Instant> {
+        let at = if self.pending.is_empty() { self.site.next_deadline()? } else { Duration::ZERO };
+        self.started.checked_add(at)
+    }
+
+    /// Takes the mail at hand, and flushes the site.
+    pub fn turn(&mut self, next: impl FnMut() -> Option<Mail>) {
+        let _node = self.span.clone().entered();
         self.take_pending();
-        let first = match self.site.next_deadline().map(|at| at.saturating_sub(self.started.elapsed())) {
-            _ if !idle => None,
-            Some(Duration::ZERO) => None,
-            Some(wait) => mail.recv_timeout(wait).ok(),
-            None => mail.recv().ok(),
-        };
+        self.take_mail(std::iter::from_fn(next));
+        self.flush();
+    }
+
+    fn take_mail(&mut self, mail: impl Iterator<Item = Mail>) {
         let began = Instant::now();
-        for mail in first.into_iter().chain(mail.try_iter()).take(MAIL_PER_FLUSH_MAX) {
+        for mail in mail.take(MAIL_PER_FLUSH_MAX) {
             match mail {
                 Mail::Event(event) => self.handle(event),
                 Mail::Finished(batch) => {
@@ -134,7 +136,7 @@ impl Driver {
                     self.handle(Event::Request { id, request });
                 }
             }
-            if self.halted || self.gone || began.elapsed() > MAIL_TIME_MAX {
+            if self.is_over() || began.elapsed() > MAIL_TIME_MAX {
                 return;
             }
             self.take_pending();

@@ -20,6 +20,7 @@ mod janitor;
 pub mod local;
 mod log_merge;
 mod log_reader;
+mod mailbox;
 mod net;
 mod node;
 mod seeker;

@@ -1,7 +1,7 @@
 //! Puts a site, its threads and its store together. What is here serves embedded and networked nodes alike.
 
 use std::path::PathBuf;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Context, anyhow};
@@ -14,16 +14,16 @@ use crate::books::{self, Books};
 use crate::calls::{Copies, Services};
 use crate::catalog::Catalog;
 use crate::console;
-use crate::driver::{Crew, Driver, Mail, Mailbox, Report};
+use crate::driver::{Crew, Driver, Report};
 use crate::equipment::Equipment;
 use crate::folder::Folder;
 use crate::janitor::Janitor;
 use crate::local::{Logs, Runner, Store};
+use crate::mailbox::{Inbox, Mail, Mailbox, STACK_BYTES};
 use crate::net::{Links, Peers};
 
 /// The name of a founder's cluster, unless it is given one.
 pub const FIRST_CLUSTER: &str = "cluster-0";
-const SITE_STACK_BYTES: usize = 16 << 20;
 
 /// Dropping it halts the node, without waiting.
 pub struct Node {
@@ -48,13 +48,13 @@ pub struct Opened {
 pub struct Channels {
     pub mailbox: Mailbox,
     pub view: watch::Sender<Option<Arc<View>>>,
-    mail: mpsc::Receiver<Mail>,
+    inbox: Inbox,
 }
 
 impl Channels {
     pub fn new() -> Self {
-        let (mailbox, mail) = mpsc::channel();
-        Self { mailbox, view: watch::Sender::new(None), mail }
+        let (mailbox, inbox) = Mailbox::new();
+        Self { mailbox, view: watch::Sender::new(None), inbox }
     }
 }
 
@@ -82,7 +82,7 @@ impl Opened {
                 Self { me, remembers_a_network: site.remembers_a_network(), equipment, inherit, store, go };
             anyhow::Ok((site, opened, started))
         };
-        thread::Builder::new().name("site".into()).stack_size(SITE_STACK_BYTES).spawn(
+        thread::Builder::new().name("site".into()).stack_size(STACK_BYTES).spawn(
             move || match open() {
                 Err(error) => drop(tell.send(Err(error))),
                 Ok((site, opened, started)) => {
@@ -119,7 +119,7 @@ impl Opened {
     fn assemble(
         self,
         folder: Folder,
-        Channels { mailbox, view, mail }: Channels,
+        Channels { mailbox, view, inbox }: Channels,
         network: Option<(Links, Arc<Peers>)>,
         first: Option<Event>,
     ) -> anyhow::Result<Node> {
@@ -128,14 +128,15 @@ impl Opened {
         // the names of the books' and the blocks' folders durable.
         folder.save()?;
         let (dir, events) = (folder.path(), mailbox.clone());
-        let report: Report = Arc::new(move |event| drop(events.send(Mail::Event(event))));
+        let report: Report = Arc::new(move |event| events.send(Mail::Event(event)));
         let logs = Logs::open(dir)?;
         let books = Books::start(dir, &inherit, store.clone(), report.clone())?;
         // An embedded node lives for one run, which is seldom searched.
         let catalog = Catalog::start(dir, network.is_some(), report.clone())?;
         let janitor = Janitor::start(dir, logs.clone(), report)?;
         let outcomes = mailbox.clone();
-        let finished = move |batch| drop(outcomes.send(Mail::Finished(batch)));
+        let finished = move |batch| outcomes.hand_in(Mail::Finished(batch));
+
         let (links, peers) = network.unzip();
         let services =
             Arc::new(Services::new(me.id, mailbox, store.clone(), logs.clone(), view.subscribe(), peers));
@@ -156,7 +157,8 @@ impl Opened {
             folder,
         };
         let run = move |site| {
-            Driver::new(site, crew, first).run(&mail);
+            Box::new(Driver::new(site, crew, first)).run(&inbox);
+            drop(inbox);
             console::flush();
             end.send_replace(true);
         };
@@ -167,7 +169,7 @@ impl Opened {
 
 impl Node {
     pub fn tell(&self, event: Event) {
-        self.services.mailbox.send(Mail::Event(event)).ok();
+        self.services.mailbox.send(Mail::Event(event));
     }
 
     /// Returns when the site's thread ends, and says whether that was in good order, with the books written.

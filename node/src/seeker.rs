@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use crate::calls::Services;
 use crate::console;
-use crate::driver::Mail;
+use crate::mailbox::Mail;
 use crate::folder::Folder;
 use crate::net::{Peers, SeekError, address};
 
@@ -45,7 +45,7 @@ impl Seeker {
                 Ok(contact) => {
                     is_hidden = !contact.dialled_back;
                     if !is_member(&self.standing.borrow()) {
-                        self.services.mailbox.send(Mail::Event(Event::Join { contact: contact.id })).ok();
+                        self.services.mailbox.send(Mail::Event(Event::Join { contact: contact.id }));
                     }
                 }
                 Err(error)

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::{Call, Found, Reach, Services, reply};
 use crate::bridge::{BUFFER_BYTES, blocking, write_blocking};
-use crate::driver::Mail;
+use crate::mailbox::Mail;
 use crate::net::{MuxStream, StreamIo};
 
 /// Longer than the stall of a disk that is to be borne. A holder that is frozen or cut off is noticed sooner.
@@ -32,7 +32,7 @@ impl Services {
     pub async fn fetch(self: Arc<Self>, stored: Arc<Stored>) {
         let (block, result) = (stored.id, self.copy(&stored).await);
         tracing::debug!(?block, ?result, "fetched");
-        self.mailbox.send(Mail::Event(Event::Fetched { block, result })).ok();
+        self.mailbox.send(Mail::Event(Event::Fetched { block, result }));
     }
 
     pub async fn copy(&self, stored: &Arc<Stored>) -> Result<(), Miss> {

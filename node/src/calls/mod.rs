@@ -23,8 +23,8 @@ pub use self::copies::Copies;
 pub use self::linked::Seer;
 pub use self::reach::Reach;
 use crate::bridge::{blocking, read_blocking};
-use crate::driver::{Mail, Mailbox};
 use crate::local::original::Lookout;
+use crate::mailbox::{Mail, Mailbox};
 use crate::local::{LogReply, LogRequest, Logs, Store, lock};
 use crate::net::{Mux, Peers, Proven, StreamIo, frame};
 use crate::ticket::Ticket;
@@ -187,7 +187,7 @@ impl Session {
     async fn request(&self, request: Request, mut stream: StreamIo) -> io::Result<()> {
         self.hand_over(&request);
         let (sender, receiver) = oneshot::channel::<Reply>();
-        self.services.mailbox.send(Mail::Request(request, sender)).ok();
+        self.services.mailbox.send(Mail::Request(request, sender));
         // No answer tells the caller that the node has gone. The caller sends no more, unless it gives up.
         let answer = tokio::select! {
             answer = receiver => answer.map_err(|_| io::Error::other("the node has stopped"))?,

@@ -25,6 +25,7 @@ use super::resident::{Caller, Pool};
 use super::store::Store;
 use super::{lock, system};
 use crate::equipment::Equipment;
+use crate::mailbox::STACK_BYTES;
 
 /// Threads beyond the node's slots, so that `system` closures need not wait for code. Further tasks queue.
 const SPARE_THREADS: usize = 8;
@@ -49,6 +50,8 @@ struct State {
     starts: Vec<Arc<Start>>,
     /// How many threads will look at the queue again.
     takers: usize,
+    /// How many of those are telling their last outcomes, and so need no waking for the starts that follow.
+    returning: usize,
     threads: Vec<JoinHandle<()>>,
     closing: bool,
 }
@@ -89,7 +92,7 @@ impl Runner {
         let takers_max = self.0.machine.me.slots as usize + SPARE_THREADS;
         if state.takers <= state.starts.len() && state.takers < takers_max {
             let shared = self.0.clone();
-            match std::thread::Builder::new().name("runner".into()).spawn(move || shared.work()) {
+            match std::thread::Builder::new().name("runner".into()).stack_size(STACK_BYTES).spawn(move || shared.work()) {
                 Ok(thread) => {
                     state.threads.retain(|thread| !thread.is_finished());
                     state.threads.push(thread);
@@ -107,8 +110,11 @@ impl Runner {
         let start = Arc::new(Start { tasks, brake: Brake::default() });
         state.starts.push(start.clone());
         state.queue.push_back(start);
+        let needs_taker = state.queue.len() > state.returning;
         drop(state);
-        self.0.work_came.notify_one();
+        if needs_taker {
+            self.0.work_came.notify_one();
+        }
     }
 
     /// Ends an attempt's processes, and returns at once. Its outcome follows: a failure with the cause
@@ -153,8 +159,12 @@ impl Shared {
                 let fault = Fault::new("the node met an internal error; see its standard error");
                 batch.finish(Outcome::Failed(fault), Duration::ZERO);
             }
-            lock(&self.state).starts.retain(|other| !Arc::ptr_eq(other, &start));
+            let mut state = lock(&self.state);
+            state.starts.retain(|other| !Arc::ptr_eq(other, &start));
+            state.returning += 1;
+            drop(state);
             batch.cut(0);
+            lock(&self.state).returning -= 1;
         }
     }
 

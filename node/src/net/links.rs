@@ -1,6 +1,6 @@
 //! Links: the packets between this node and each peer, in order until the site hears that the link is down.
 //!
-//! The table lives on the site's thread, and connections talk to it only through [`LinkEvent`]s. It knows nothing
+//! The table lives with the site, and connections talk to it only through [`LinkEvent`]s. It knows nothing
 //! of membership, and repeats nothing.
 //!
 //! A peer has at most two connections, one dialled by each end. This node sends on the first that came up
@@ -14,14 +14,15 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use ride_overlay::NodeId;
-use tokio::io::AsyncWriteExt;
+use tokio::io::ReadHalf;
 use tokio::runtime::Handle;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 use super::hello::Wire;
 use super::lane::{Lane, Misses};
+use super::outlet::Outlet;
 use super::{Peers, frame};
 
 /// Congestion begins above the first, and ends at the second.
@@ -34,7 +35,7 @@ const REDIAL_PAUSE: Duration = Duration::from_millis(100);
 /// Two dials that end this close together are taken to have crossed.
 const CROSSING_TIME_MAX: Duration = Duration::from_secs(1);
 
-/// Takes an event to [`Links::handle`]. It must not block, so that links are always drained.
+/// Takes an event to [`Links::handle`]. It must not wait for anything, so that links are always drained.
 pub type Post = Arc<dyn Fn(LinkEvent) + Send + Sync>;
 
 pub enum LinkEvent {
@@ -96,7 +97,7 @@ struct Connection {
     serial: u64,
     /// When it came up, if this node dialled it.
     dialled: Option<Instant>,
-    queue: mpsc::UnboundedSender<Queued>,
+    outlet: Outlet<Queued>,
     task: JoinHandle<()>,
     _open: oneshot::Sender<()>,
 }
@@ -134,7 +135,7 @@ impl Links {
         let link = self.links.entry(to).or_default();
         if let Some(connection) = link.connections.first() {
             // If the connection has ended, its event is on the way.
-            return drop(connection.queue.send(queued));
+            return connection.outlet.send(queued);
         }
         link.backlog.push(queued);
         if !std::mem::replace(&mut link.dialling, true) {
@@ -233,14 +234,19 @@ impl Links {
     fn adopt(&mut self, peer: NodeId, wire: Wire, dialled: Option<Instant>) {
         self.serial += 1;
         let serial = self.serial;
-        let (queue, queued) = mpsc::unbounded_channel();
+        let (reader, writer) = tokio::io::split(wire);
+        let (outlet, written) = Outlet::new(writer);
         let (open, closed) = oneshot::channel();
-        let task = self.runtime.spawn(carry(peer, serial, wire, queued, closed, self.gauge.post.clone()));
+        let task = self.runtime.spawn(carry(peer, serial, reader, written, closed, self.gauge.post.clone()));
         let link = self.links.entry(peer).or_default();
-        for queued in link.backlog.drain(..) {
-            queue.send(queued).ok();
-        }
-        link.connections.push(Connection { serial, dialled, queue, task, _open: open });
+        link.backlog.drain(..).for_each(|queued| outlet.send(queued));
+        link.connections.push(Connection { serial, dialled, outlet, task, _open: open });
+    }
+}
+
+impl AsRef<[u8]> for Queued {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
     }
 }
 
@@ -256,12 +262,11 @@ impl Drop for Queued {
 async fn carry(
     peer: NodeId,
     connection: u64,
-    wire: Wire,
-    mut queue: mpsc::UnboundedReceiver<Queued>,
+    mut reader: ReadHalf<Wire>,
+    written: impl Future<Output = io::Result<()>>,
     closed: oneshot::Receiver<()>,
     post: Post,
 ) {
-    let (mut reader, mut writer) = tokio::io::split(wire);
     let read = async {
         loop {
             match frame::read(&mut reader, frame::BYTES_MAX).await {
@@ -271,15 +276,6 @@ async fn carry(
         }
     };
     let write = async {
-        let written = async {
-            while let Some(queued) = queue.recv().await {
-                frame::write(&mut writer, &queued.bytes).await?;
-                if queue.is_empty() {
-                    writer.flush().await?;
-                }
-            }
-            writer.shutdown().await
-        };
         let cause = written.await.err();
         // Reading goes on, for the peer's last packets, and since closing a socket with unread bytes resets
         // the connection, which can destroy those still on their way out.

@@ -11,6 +11,7 @@ mod hello;
 mod lane;
 mod links;
 mod mux;
+mod outlet;
 mod peers;
 mod seek;
 #[cfg(test)]

@@ -10,6 +10,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -100,6 +101,14 @@ pub fn descendants(root: Pid, spared: &[Pid]) -> Vec<Pid> {
         next += 1;
     }
     found.split_off(1)
+}
+
+/// The id of the process or thread that started last, where the kernel tells that.
+pub fn last_started() -> Option<u32> {
+    static FILE: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/sys/kernel/ns_last_pid").ok());
+    let mut text = [0; 16];
+    let length = FILE.as_ref()?.read_at(&mut text, 0).ok()?;
+    str::from_utf8(&text[..length]).ok()?.trim().parse().ok()
 }
 
 pub fn threads(process: Pid) -> impl Iterator<Item = Pid> {

@@ -20,6 +20,7 @@ use crate::daemon::{Daemon, Entry, Options};
 use crate::equipment::slurm::{Allocation, UNLIMITED};
 use crate::equipment::{Configuration, Equipment, parse_size};
 use crate::folder::{default_node_dir, default_slots, ticket_path};
+use crate::mailbox::STACK_BYTES;
 use crate::net::SeekError;
 use crate::net::address::Listen;
 use crate::seeker::is_member;
@@ -156,7 +157,7 @@ fn start(mut join: Join) -> anyhow::Result<ExitCode> {
     let mut temporary = join.temporary.then(|| TemporaryDir::new(join.dir.as_deref())).transpose()?;
     join.dir = temporary.as_ref().and_then(TemporaryDir::path).or(join.dir);
     let threads = default_slots().div_ceil(2).min(NETWORK_THREADS_MAX) as usize;
-    Ok(match tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build() {
+    Ok(match tokio::runtime::Builder::new_multi_thread().worker_threads(threads).thread_stack_size(STACK_BYTES).enable_all().build() {
         Ok(runtime) => {
             let status = runtime.block_on(run(join, ticket, ends, temporary.as_mut()));
             // A transfer that a frozen peer holds up must not hold up the exit.

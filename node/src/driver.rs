@@ -218,6 +218,7 @@ impl Driver {
                 catalog.removed(book);
             }
             Effect::SetAside(book) => books.set_aside(book),
+            Effect::Retire(job) => runner.retire(job),
             Effect::Forget(job) => janitor.forget(job),
             Effect::Reply { id, reply } => {
                 if let Reply::Admitted(job) = reply {

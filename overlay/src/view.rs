@@ -240,7 +240,7 @@ impl Serialize for View {
 }
 
 fn pick(hash: u64, count: usize) -> usize {
-    ((u128::from(hash) * count as u128) >> 64) as usize
+    (hash % count as u64) as usize
 }
 
 /// The first dimension that the route from one corner to another crosses.

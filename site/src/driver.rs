@@ -195,6 +195,8 @@ pub enum Effect {
     Remove(Book),
     /// Keep a copy of a damaged book for the operator, before the site replaces it.
     SetAside(Book),
+    /// A job has ended, and no closure of it runs here. Its workers are free.
+    Retire(JobId),
     /// Remove an old job's logs and kept folders.
     Forget(JobId),
     Reply {

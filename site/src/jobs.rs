@@ -140,6 +140,7 @@ impl Site {
                 });
             }
             self.records.insert(id, job.into_record());
+            out.push(Effect::Retire(id));
         }
         self.jobs.len() < count
     }

@@ -11,11 +11,16 @@ use serde::{Deserialize, Serialize};
 pub use serve::serve;
 
 pub const VERSION: u32 = 1;
+/// Has a worker forget all that it has run, and say hello again.
+pub const RENEW: &[u8] = b"{\"renew\":true}\n";
 
 /// A worker's first line.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Hello {
     pub protocol: u32,
+    /// Whether it forks once for each job, and takes [`RENEW`] between two.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub renews: bool,
 }
 
 /// Closures of one code, to be run in order.
@@ -36,6 +41,8 @@ pub struct Request {
 /// What the closures of a request share.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Code {
+    #[serde(default)]
+    pub job: u64,
     /// As the program spells it, such as `mul.cl:tile`.
     pub text: String,
     /// Holds the code files. In a worker's life, files are only added to it.

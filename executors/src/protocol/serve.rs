@@ -31,7 +31,7 @@ fn converse(
     mut log: impl Write,
     mut run: impl FnMut(&Code, &Closure) -> Answer,
 ) -> io::Result<()> {
-    say(&mut answers, &Hello { protocol: VERSION })?;
+    say(&mut answers, &Hello { protocol: VERSION, renews: false })?;
     let side_files = ["RIDE_PUBLISH", "RIDE_LABELS"].map(std::env::var_os);
     let has_side_file = || side_files.iter().flatten().any(|path| Path::new(path).exists());
     let (mut code, mut line) = (Code::default(), Vec::new());

@@ -5,13 +5,16 @@ use std::path::Path;
 
 /// The script that calls a failed closure's function again, without a node.
 pub const RERUN: &str = "ride_rerun.py";
+/// The argument for a worker that can be [renewed](crate::Worker::renew).
+pub const RENEWS: &str = "--renews";
 const MAIN: &str = "ride_worker.py";
-const MODULES: [(&str, &str); 7] = [
+const MODULES: [(&str, &str); 8] = [
     (MAIN, include_str!("ride_worker.py")),
     ("_ride_code.py", include_str!("_ride_code.py")),
     ("ride_annotations.py", include_str!("ride_annotations.py")),
     ("ride_inputs.py", include_str!("ride_inputs.py")),
     ("ride_modules.py", include_str!("ride_modules.py")),
+    ("ride_renewal.py", include_str!("ride_renewal.py")),
     ("ride_results.py", include_str!("ride_results.py")),
     ("ride_state.py", include_str!("ride_state.py")),
 ];

@@ -38,7 +38,8 @@ class Environment:
     def enter(self, code: dict[str, Any]) -> None:
         self.restore(self.hidden)
         self.names = [name.encode() for name in code["variables"]]
-        params = {name.encode(): ride_inputs.as_text(value) for name, value in code["params"].items()}
+        given = {**code["params"], "RIDE_JOB": code["job"]}
+        params = {name.encode(): ride_inputs.as_text(value) for name, value in given.items()}
         self.hidden = {name: self.mirror.get(name) for name in (*self.names, *params)}
         self.restore({name: text.encode() for name, text in params.items() if "\0" not in text})
 

@@ -17,6 +17,7 @@ from typing import Any
 
 import ride_inputs
 import ride_modules
+import ride_renewal
 import ride_results
 import ride_state
 from ride_annotations import Misuse, shape_of
@@ -120,11 +121,13 @@ class Worker:
         sys.stdout = self.stdout = ride_modules.text_stream(1)
         sys.stderr = self.stderr = ride_modules.text_stream(2)
 
-    def serve(self) -> None:
-        self.say(b'{"protocol":1}\n')
+    def serve(self) -> bool:
+        """Tells whether the node has asked for a renewal."""
         parse = json.JSONDecoder().raw_decode
         for line in self.requests:
             request = parse(line.decode())[0]
+            if "renew" in request:
+                return True
             if "code" in request:
                 self.code = request["code"]
                 self.call = self.calls.get(repr(self.code))
@@ -132,6 +135,7 @@ class Worker:
             if not self.is_tidy:
                 self.tidy()
             self.run(request["closures"], request["until"], request["mark"].encode())
+        return False
 
     def tidy(self) -> None:
         """Returns to the folders, which the node has emptied and may have made anew."""
@@ -202,4 +206,12 @@ class Worker:
 if __name__ == "__main__":
     if hasattr(sys, "set_int_max_str_digits"):
         sys.set_int_max_str_digits(0)
-    Worker().serve()
+    if sys.argv[1:] == ["--renews"]:
+        del sys.argv[1:]
+        ride_state.environment_setter()
+        bow_out = ride_renewal.fork_for_each_job(os.getcwd())
+        if Worker().serve():
+            bow_out()
+    else:
+        os.write(1, b'{"protocol":1}\n')
+        Worker().serve()

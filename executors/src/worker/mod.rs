@@ -16,13 +16,15 @@ use serde::de::DeserializeOwned;
 
 use self::streams::{Output, Stream};
 use crate::pin::Pinning;
-use crate::protocol::{Answer, Closure, Code, Hello, Request, VERSION, clock};
+use crate::protocol::{Answer, Closure, Code, Hello, RENEW, Request, VERSION, clock};
 use crate::{End, Launch, Supervisor, memory, tree};
 
 const LINE_BYTES_MAX: usize = 256 << 20;
 /// Output behind a mark waits for the answer that came before the mark, which is never long.
 const HELD_BYTES_MAX: usize = 16 << 20;
 const HELLO_TIME_MAX: Duration = Duration::from_secs(60);
+/// For its exit, and an import of numpy.
+const RENEWAL_TIME_MAX: Duration = Duration::from_secs(3);
 /// For a worker to exit, after either side has closed its pipe.
 const EXIT_TIME_MAX: Duration = Duration::from_secs(1);
 /// Waking for each answer would cost more than a short closure does, so the node sleeps through most of a batch.
@@ -55,6 +57,9 @@ pub struct Worker {
     cpus: Vec<u32>,
     /// How many processes it had, with its supervisor's, when it said hello.
     processes: usize,
+    /// The machine's [`tree::last_started`] when it last had no more than those.
+    counted_at: Option<u32>,
+    renews: bool,
 }
 
 /// Whoever waits for a worker's closure.
@@ -63,6 +68,17 @@ pub trait Listener {
 
     /// Whether the worker is to be ended now. It is asked before each wait, which a [`Bell`] cuts short.
     fn is_stopped(&self) -> bool;
+}
+
+/// Between two jobs, output is nobody's.
+struct Deaf;
+
+impl Listener for Deaf {
+    fn output(&mut self, _: &[u8]) {}
+
+    fn is_stopped(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone)]
@@ -93,11 +109,11 @@ impl Worker {
         let mut worker = Self::spawn(launch)
             .map_err(|error| End::Lost(format!("cannot start a supervisor process: {error}")))?;
         match worker.hear_line(Some(clock() + nanos(HELLO_TIME_MAX)), bell, listener) {
-            Heard::Said(Hello { protocol: VERSION }) => {
-                worker.processes = worker.count_processes();
+            Heard::Said(Hello { protocol: VERSION, renews }) => {
+                (worker.processes, worker.renews) = (worker.count_processes(), renews);
                 Ok(worker)
             }
-            Heard::Said(Hello { protocol }) => Err(worker
+            Heard::Said(Hello { protocol, .. }) => Err(worker
                 .condemn(format!("it speaks version {protocol}, and this node speaks version {VERSION}"))),
             Heard::Nothing => Err(worker.condemn(format!("it said nothing for {HELLO_TIME_MAX:?}"))),
             Heard::Ended(end) => Err(end),
@@ -124,6 +140,8 @@ impl Worker {
             silent_since: None,
             cpus: launch.cpus.clone(),
             processes: 0,
+            counted_at: None,
+            renews: false,
         })
     }
 
@@ -138,6 +156,22 @@ impl Worker {
         *written = 0;
         self.write();
         Ok(())
+    }
+
+    /// Has it forget all that it has run, without waiting. Tells whether it can. [`Worker::await_renewal`] comes next.
+    pub fn renew(&mut self) -> bool {
+        let can = self.renews && self.is_ready();
+        if can {
+            (self.asked, self.answered, self.request) = (0, 0, (RENEW.to_vec(), 0));
+            self.write();
+        }
+        can
+    }
+
+    /// Tells whether it is as good as new.
+    pub fn await_renewal(&mut self, bell: &Bell) -> bool {
+        let heard = self.hear_line::<Hello>(Some(clock() + nanos(RENEWAL_TIME_MAX)), bell, &mut Deaf);
+        matches!(heard, Heard::Said(_)) && self.is_ready() && self.count_processes() == self.processes
     }
 
     /// Waits for the next answer, at most until the [`clock`] reads `deadline`.
@@ -179,8 +213,11 @@ impl Worker {
     }
 
     /// Whether it has more processes than it began with.
-    pub fn has_strays(&self) -> bool {
-        self.count_processes() > self.processes
+    pub fn has_strays(&mut self) -> bool {
+        // Counting takes longer than a short closure does.
+        let last = tree::last_started();
+        let may_have = std::mem::replace(&mut self.counted_at, last) != last || last.is_none();
+        may_have && self.count_processes() > self.processes + usize::from(self.renews)
     }
 
     /// The memory that its processes hold, less mapped files.

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use ride_closure::Code;
 use ride_overlay::Member;
-use ride_site::{AttemptId, Fault, Made, Outcome, Task};
+use ride_site::{AttemptId, Fault, JobId, Made, Outcome, Task};
 
 use super::batch::{Batch, Finished};
 use super::brake::Brake;
@@ -115,6 +115,11 @@ impl Runner {
         if needs_taker {
             self.0.work_came.notify_one();
         }
+    }
+
+    /// Frees the workers of a job that has ended, and returns at once.
+    pub fn retire(&self, job: JobId) {
+        self.0.pool.retire(job);
     }
 
     /// Ends an attempt's processes, and returns at once. Its outcome follows: a failure with the cause

@@ -38,6 +38,7 @@ impl World<'_> {
             Effect::Read { id, books, .. } => self.read(node, id, books, None),
             Effect::Search { id, books, lookup } => self.read(node, id, books, Some(lookup)),
             Effect::SetAside(book) => info!("sets the book {book} aside"),
+            Effect::Retire(job) => debug!("retires job {job}"),
             Effect::Forget(job) => debug!("forgets job {job}"),
             Effect::Reply { id, reply } => self.reply(node, id, reply),
             Effect::Warn(warning) => info!("warns: {warning}"),

@@ -24,9 +24,10 @@ use crate::{AttemptId, Block, BlockId, Book, Effect, Fault, Input, Made, Miss, O
 /// How many failures' folders each node keeps for a job.
 const FOLDERS_KEPT_MAX: usize = 3;
 
-/// A `system` closure takes no longer than a write and a packet do, and running it again does no harm. So their
+/// A `system` closure, or a very short one, takes no longer than writing and sending its receipt does. So their
 /// receipts wait for each other.
-const SYSTEM_RECEIPT_DELAY: Duration = Duration::from_millis(10);
+const RECEIPT_DELAY: Duration = Duration::from_millis(10);
+const SHORT_MAX: Duration = Duration::from_millis(1);
 
 pub(super) struct Attempt {
     pub closure: Closure,
@@ -260,11 +261,16 @@ impl Job {
         if let Some(subject) = subject.filter(|_| is_last) {
             let receipt = Receipt { generation, ..self.receipt(env, subject, elapsed, verdict.clone()) };
             self.recalls.unadopted.extend(is_orphan.then(|| (wherever_written(subject), receipt.clone())));
-            let is_users = code.executor().is_some();
+            let is_slight = |made: &[Made]| {
+                elapsed < SHORT_MAX
+                    && made.iter().flat_map(Made::blocks).all(|block| block.stored().is_none())
+            };
+            let can_wait =
+                code.executor().is_none() || matches!(&verdict, Verdict::Made(made) if is_slight(made));
             self.write_receipt_within(
                 env,
                 receipt,
-                if is_users { Duration::ZERO } else { SYSTEM_RECEIPT_DELAY },
+                if can_wait && !is_orphan { RECEIPT_DELAY } else { Duration::ZERO },
             );
         }
         if is_orphan {

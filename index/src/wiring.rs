@@ -196,7 +196,7 @@ impl Wiring {
     /// The key of a join binding. Bindings that differ by one in a number, or in their rule, are apt to be ready at the
     /// same time, as in a stencil. Their keys mostly differ by a prime, so that they have different homes.
     pub fn key(&self, rule: RuleId, binding: &[Option<Value>]) -> u64 {
-        const STRIDES: [u64; 4] = [1_000_003, 3_141_601, 5_772_163, 9_159_659];
+        const STRIDES: [u64; 4] = [1_000_003, 3_141_601, 5_772_167, 9_159_659];
         const NEIGHBOURS: i64 = 8;
         let rule_number = Value::Int(rule as i64);
         let values = self.queries[rule].key.iter().filter_map(|&v| binding[v].as_ref());

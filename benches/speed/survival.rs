@@ -7,7 +7,8 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::network::{Network, wait_until};
-use crate::{Args, SHELL_CLOSURES, SYSTEM_CLOSURES, shell, system};
+use crate::Args;
+use crate::shell::{SHELL_CLOSURES, SYSTEM_CLOSURES, echoes, sums};
 
 const STORED_CLOSURES: u64 = 20_000;
 const CHAINS: u64 = 10;
@@ -27,9 +28,9 @@ enum History {
 pub fn receipts(args: &Args) -> Result<()> {
     println!("| Workload | Nodes | With receipts | Without | Ratio |\n|---|---|---|---|---|");
     let workloads: [(&str, Workload, u64); 3] = [
-        ("`system` closures on inline blocks", system, SYSTEM_CLOSURES),
+        ("`system` closures on inline blocks", sums, SYSTEM_CLOSURES),
         ("`system` closures on stored blocks", stored, STORED_CLOSURES),
-        ("shell closures", shell, SHELL_CLOSURES),
+        ("shell closures", echoes, SHELL_CLOSURES),
     ];
     for (name, workload, count) in workloads {
         let count = count / args.shrink;

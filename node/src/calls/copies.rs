@@ -203,7 +203,7 @@ impl Shared {
             sleep(pause).await;
             pause = END_PAUSE_MAX.min(pause * 2);
             let (sender, receiver) = oneshot::channel();
-            self.services.mailbox.send(Mail::Request(Request::Jobs(Some(job)), sender)).ok();
+            self.services.mailbox.send(Mail::Request(Request::Jobs(Some(job)), sender));
             match receiver.await {
                 Ok(Reply::Jobs(jobs)) if jobs.iter().all(|status| status.state.has_ended()) => break,
                 Ok(_) => {}

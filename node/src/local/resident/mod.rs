@@ -1,6 +1,6 @@
 //! Runs `python`, `opencl` and plug-in code in resident workers.
 //!
-//! A worker serves one job. It sees the store and linked inputs through read-only mounts, and where the kernel refuses
+//! A worker serves one job at a time. It sees the store and linked inputs through read-only mounts, and where the kernel refuses
 //! that a plug-in gets copies of its inputs.
 
 mod answer;
@@ -141,7 +141,6 @@ impl<'a> Caller<'a> {
         let is_exclusive =
             |&device: &usize| equipment.gear.devices.get(device).is_some_and(|it| it.kind != DeviceKind::Cpu);
         let terms = Terms {
-            job: task.job,
             executor: executor.to_owned(),
             command: equipment.worker(executor, &task.berth).ok_or_else(lacks)?,
             via: task.plan.rules[task.rule].options.via.clone(),
@@ -152,11 +151,12 @@ impl<'a> Caller<'a> {
             device_environment: equipment.environment(&task.berth),
         };
         let cpus = self.machine.cpus(&task.berth);
-        if pick == Pick::Any
-            && let Some(mut resident) = self.pool.take(&terms, cpus, task)
-        {
-            resident.worker.pin(cpus);
-            return Ok(resident);
+        while let Some(mut resident) = (pick == Pick::Any).then(|| self.pool.take(&terms, cpus, task)).flatten() {
+            if resident.enlist(task.job, bell) {
+                resident.worker.pin(cpus);
+                return Ok(resident);
+            }
+            resident.worker.kill();
         }
         self.pool.vacate(&task.berth);
         let mut room = Room::within(&self.machine.work)?;
@@ -185,6 +185,8 @@ impl<'a> Caller<'a> {
             worker,
             room,
             terms,
+            job: Some(task.job),
+            is_proven: false,
             told: Default::default(),
             stride: usize::MAX,
             warm_up: None,
@@ -195,7 +197,7 @@ impl<'a> Caller<'a> {
     fn launch(
         &self,
         task: &Task,
-        Terms { executor, command, has_view, .. }: &Terms,
+        terms @ Terms { executor, command, has_view, .. }: &Terms,
         room: &mut Room,
     ) -> io::Result<Launch> {
         let machine = self.machine;
@@ -204,6 +206,7 @@ impl<'a> Caller<'a> {
             arguments.extend(
                 python::install(&room.program_folder()).context(|| "cannot write the Python worker")?,
             );
+            arguments.extend(terms.allow_renewal().then(|| python::RENEWS.to_owned()));
         }
         let mut environment = machine.environment(task);
         environment.extend(command.environment.iter().cloned().chain(room.settings()));
@@ -336,6 +339,7 @@ impl<'a, 'b: 'a> Call<'a, 'b> {
         if answer.spent {
             resident.worker.kill();
         }
+        resident.is_proven = true;
         resident.warm_up.get_or_insert_with(|| self.began.elapsed().saturating_sub(ran));
         let (collecting, room) = ((!answer.clean).then(Instant::now), &resident.room);
         let outcome = match answer::collect(answer, current.task, room, &machine.store) {
@@ -354,15 +358,15 @@ impl<'a, 'b: 'a> Call<'a, 'b> {
 
     /// A closure is not blamed for an end that came before it began, unless the worker has never got further.
     fn take_end(&mut self, end: &End, current: &mut Current, since: Instant) {
-        let Resident { worker, room, warm_up, terms, .. } = &*self.resident;
+        let Resident { worker, room, is_proven, terms, .. } = &*self.resident;
         let is_blamed = match end {
             End::Stopped => current.is_stopped(),
-            End::OverMemory { .. } if warm_up.is_some() && worker.had_begun() => {
+            End::OverMemory { .. } if *is_proven && worker.had_begun() => {
                 current.output(format!("\n[ride: {end}; it starts again in a new worker]\n").as_bytes());
                 self.needs_new_worker = true;
                 false
             }
-            _ => worker.had_begun() || warm_up.is_none(),
+            _ => worker.had_begun() || !is_proven,
         };
         if is_blamed {
             let cause = match end {

@@ -1,4 +1,4 @@
-//! The workers that are idle, and a thread that ends them.
+//! The workers that are idle, and a thread that ends them, or renews them as spares for any job.
 
 use std::ffi::OsString;
 use std::io;
@@ -6,7 +6,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use ride_executors::Worker;
+use ride_executors::{Bell, Worker};
 use ride_site::{Berth, JobId, Task};
 
 use super::request::Told;
@@ -18,6 +18,7 @@ use crate::local::lock;
 const IDLE_MIN: Duration = Duration::from_secs(3);
 const IDLE_MAX: Duration = Duration::from_secs(30);
 const IDLE_PER_WARM_UP: u32 = 10;
+const SPARE_TIME: Duration = Duration::from_secs(60);
 const IDLE_PER_SLOT_MAX: usize = 3;
 /// About what an interpreter with numpy has. Ending such a worker would free little, and cost a start.
 const LIGHT_BYTES_MAX: u64 = 64 << 20;
@@ -26,7 +27,6 @@ const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 /// What a worker cannot change after its start.
 #[derive(PartialEq)]
 pub struct Terms {
-    pub job: JobId,
     pub executor: String,
     pub command: WorkerCommand,
     pub via: Vec<String>,
@@ -39,11 +39,26 @@ pub struct Terms {
     pub device_environment: Vec<(String, OsString)>,
 }
 
+impl Terms {
+    /// A spare holds no device or reserved memory, and nothing that a job has brought.
+    pub fn allow_renewal(&self) -> bool {
+        self.executor == "python"
+            && self.via.is_empty()
+            && !self.has_view
+            && self.memory.is_none()
+            && self.devices.is_empty()
+    }
+}
+
 /// The worker ends before its folders go.
 pub struct Resident {
     pub worker: Worker,
     pub room: Room,
     pub terms: Terms,
+    /// `None` for a spare.
+    pub job: Option<JobId>,
+    /// Whether it has run a closure, of any job.
+    pub is_proven: bool,
     pub told: Told,
     /// How many closures the next request may have. Those that it does not get to are sent for nothing.
     pub stride: usize,
@@ -53,15 +68,26 @@ pub struct Resident {
     pub is_heavy: bool,
 }
 
+impl Resident {
+    /// Makes a spare the job's own, and tells whether that has worked.
+    pub fn enlist(&mut self, job: JobId, bell: &Bell) -> bool {
+        if self.job.replace(job).is_some() {
+            return true;
+        }
+        (self.told, self.stride, self.warm_up) = (Told::default(), usize::MAX, None);
+        self.worker.await_renewal(bell) && self.room.renew().is_ok()
+    }
+}
+
 /// Dropping it ends the workers.
 pub struct Pool {
     shared: Arc<Shared>,
-    idle_max: usize,
     sweeper: Option<JoinHandle<()>>,
 }
 
 #[derive(Default)]
 struct Shared {
+    slots: usize,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -77,19 +103,28 @@ struct State {
 
 impl Pool {
     pub fn new(slots: usize) -> io::Result<Self> {
-        let shared = Arc::<Shared>::default();
+        let shared = Arc::new(Shared { slots, ..Shared::default() });
         let theirs = shared.clone();
         let sweeper = std::thread::Builder::new().name("pool".into()).spawn(move || theirs.sweep())?;
-        Ok(Self { shared, idle_max: slots.max(2) * IDLE_PER_SLOT_MAX, sweeper: Some(sweeper) })
+        Ok(Self { shared, sweeper: Some(sweeper) })
     }
 
-    /// The worker that was used last, of those that need no new pinning if there are any.
+    /// A worker of the task's job, or else a spare: the one that was used last, of those that need no new pinning if
+    /// there are any.
     pub fn take(&self, terms: &Terms, cpus: &[u32], task: &Task) -> Option<Box<Resident>> {
         let mut state = lock(&self.shared.state);
-        let fit =
-            state.idle.iter().enumerate().filter(|(_, (it, _))| it.terms == *terms && it.room.admits(task));
-        let (best, _) = fit.max_by_key(|(_, (it, _))| it.worker.cpus() == cpus)?;
+        let fits = |it: &Resident| it.job.is_none_or(|job| job == task.job && it.room.admits(task));
+        let fit = state.idle.iter().enumerate().filter(|(_, (it, _))| it.terms == *terms && fits(it));
+        let (best, _) = fit.max_by_key(|(_, (it, _))| (it.job, it.worker.cpus() == cpus))?;
         Some(state.idle.remove(best).0)
+    }
+
+    pub fn retire(&self, job: JobId) {
+        let (mut state, now) = (lock(&self.shared.state), Instant::now());
+        for (_, until) in state.idle.iter_mut().filter(|(it, _)| it.job == Some(job)) {
+            *until = now;
+            self.shared.changed.notify_one();
+        }
     }
 
     pub fn put(&self, mut resident: Box<Resident>) {
@@ -98,8 +133,9 @@ impl Pool {
         let patience = (resident.warm_up.unwrap_or_default() * IDLE_PER_WARM_UP).clamp(IDLE_MIN, IDLE_MAX);
         let mut state = lock(&self.shared.state);
         state.idle.push((resident, Instant::now() + patience));
-        if std::mem::take(&mut state.is_dormant) || state.idle.len() > self.idle_max {
-            let (surplus, now) = (state.idle.len().saturating_sub(self.idle_max), Instant::now());
+        let idle_max = self.shared.slots.max(2) * IDLE_PER_SLOT_MAX;
+        if std::mem::take(&mut state.is_dormant) || state.idle.len() > idle_max {
+            let (surplus, now) = (state.idle.len().saturating_sub(idle_max), Instant::now());
             state.idle[..surplus].iter_mut().for_each(|(_, until)| *until = now);
             self.shared.changed.notify_one();
         }
@@ -134,6 +170,12 @@ impl Shared {
         let mut state = lock(&self.state);
         while !state.closing {
             let now = Instant::now();
+            let mut spares = state.idle.iter().filter(|(it, until)| it.job.is_none() && *until > now).count();
+            for (it, until) in state.idle.iter_mut().rev().filter(|(it, until)| it.job.is_some() && *until <= now) {
+                if spares < self.slots && it.worker.renew() {
+                    (it.job, *until, spares) = (None, now + SPARE_TIME, spares + 1);
+                }
+            }
             let expired: Vec<_> = state.idle.extract_if(.., |(_, until)| *until <= now).collect();
             state.is_dormant = expired.is_empty() && state.idle.is_empty();
             state = if !expired.is_empty() {

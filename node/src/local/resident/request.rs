@@ -58,6 +58,7 @@ pub fn code(task: &Task, folder: &Path) -> protocol::Code {
         optional: result.optional,
     };
     protocol::Code {
+        job: task.job.0,
         text: text.clone(),
         folder: folder.to_owned(),
         file: task.plan.main_path(task.code()),

@@ -137,6 +137,12 @@ impl Room {
         empty_folder(&self.run).and_then(|()| empty_folder(&self.scratch))
     }
 
+    /// Leaves nothing of the last job.
+    pub fn renew(&mut self) -> io::Result<()> {
+        self.code_files.clear();
+        self.clear().and_then(|()| empty_folder(&self.code))
+    }
+
     /// Keeps what a failed closure wrote, and tells where. Only Python's has a use if it wrote nothing.
     pub fn keep(&self, task: &Task, machine: &Machine, terms: &Terms) -> Option<String> {
         let entries: Vec<_> = fs::read_dir(&self.run).ok()?.flatten().collect();

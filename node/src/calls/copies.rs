@@ -18,7 +18,7 @@ use tokio::time::sleep;
 
 use super::{Reach, Seer, Services};
 use crate::bridge::{BUFFER_BYTES, blocking};
-use crate::driver::Mail;
+use crate::mailbox::Mail;
 use crate::local::original::{self, Sight};
 use crate::local::{Copier, Lack, Store, lock};
 

@@ -36,9 +36,18 @@ impl Args {
             let key = format!("{peer} {workload} {options:?}");
             if !runs.contains_key(&key) {
                 let mut harness = Command::new("python3");
-                harness.arg(folder.join("run.py")).args([peer, workload, "--repeat", &self.repeat.to_string()]);
+                harness.arg(folder.join("run.py")).args([
+                    peer,
+                    workload,
+                    "--repeat",
+                    &self.repeat.to_string(),
+                ]);
                 let output = harness.args(options).output()?;
-                ensure!(output.status.success(), "{peer} failed: {}", String::from_utf8_lossy(&output.stderr));
+                ensure!(
+                    output.status.success(),
+                    "{peer} failed: {}",
+                    String::from_utf8_lossy(&output.stderr)
+                );
                 runs.insert(key.clone(), serde_json::from_slice(&output.stdout)?);
             }
             let value = runs[&key][figure].as_f64().with_context(|| format!("{peer} gave no {figure}"))?;
@@ -48,16 +57,28 @@ impl Args {
     }
 
     /// The ratio is to the best peer. The targets are the ratio that must be reached, and the aim.
-    pub fn compare(&self, workload: &str, ours: Figure, peers: &[(String, f64)], targets: [f64; 2]) -> Result<()> {
+    pub fn compare(
+        &self,
+        workload: &str,
+        ours: Figure,
+        peers: &[(String, f64)],
+        targets: [f64; 2],
+    ) -> Result<()> {
         let Figure(value, unit) = ours;
-        let ratios = peers.iter().map(|(_, theirs)| if unit.is_rate() { value / theirs } else { theirs / value });
+        let ratios =
+            peers.iter().map(|(_, theirs)| if unit.is_rate() { value / theirs } else { theirs / value });
         let Some(ratio) = ratios.min_by(f64::total_cmp) else {
             alone(workload, ours);
             return Ok(());
         };
-        let theirs = Vec::from_iter(peers.iter().map(|(peer, value)| format!("{peer} {}", Figure(*value, unit))));
+        let theirs =
+            Vec::from_iter(peers.iter().map(|(peer, value)| format!("{peer} {}", Figure(*value, unit))));
         let [must, aim] = targets;
-        println!("| {workload} | {ours} | {} | {} × | {must} × | {aim} × |", theirs.join(", "), rounded(ratio));
+        println!(
+            "| {workload} | {ours} | {} | {} × | {must} × | {aim} × |",
+            theirs.join(", "),
+            rounded(ratio)
+        );
         if let Some(path) = &self.record {
             let line = json!({"workload": workload, "ratio": ratio, "must": must, "aim": aim});
             writeln!(File::options().create(true).append(true).open(path)?, "{line}")?;

@@ -56,7 +56,12 @@ pub fn chain(args: &Args) -> Result<()> {
     );
     let micros = 1e6 * args.median(|| network.time(&program, &format!("{HOPS}\n")))? / HOPS as f64;
     let peers = args.ask(&["ray-2node", "dask"], "chain", "us_per_hop", &[])?;
-    args.compare("A step of a Python chain, two nodes", Figure(micros, Unit::Microseconds), &peers, [15.0, 40.0])
+    args.compare(
+        "A step of a Python chain, two nodes",
+        Figure(micros, Unit::Microseconds),
+        &peers,
+        [15.0, 40.0],
+    )
 }
 
 pub fn tree(args: &Args) -> Result<()> {

@@ -29,7 +29,12 @@ pub fn system(args: &Args) -> Result<()> {
     for (slots, nodes) in [(&[2][..], "one node"), (&[1, 1], "two nodes")] {
         let network = Network::start(slots, &[])?;
         let rate = SYSTEM_CLOSURES as f64 / args.median(|| sums(&network, SYSTEM_CLOSURES))?;
-        args.compare(&format!("`system` closures, {nodes}"), Figure(rate, Unit::PerSecond), &ray, [300.0, 1000.0])?;
+        args.compare(
+            &format!("`system` closures, {nodes}"),
+            Figure(rate, Unit::PerSecond),
+            &ray,
+            [300.0, 1000.0],
+        )?;
     }
     Ok(())
 }

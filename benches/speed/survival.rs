@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use crate::network::{Network, wait_until};
 use crate::Args;
+use crate::network::{Network, wait_until};
 use crate::shell::{SHELL_CLOSURES, SYSTEM_CLOSURES, echoes, sums};
 
 const STORED_CLOSURES: u64 = 20_000;

@@ -157,15 +157,22 @@ fn start(mut join: Join) -> anyhow::Result<ExitCode> {
     let mut temporary = join.temporary.then(|| TemporaryDir::new(join.dir.as_deref())).transpose()?;
     join.dir = temporary.as_ref().and_then(TemporaryDir::path).or(join.dir);
     let threads = default_slots().div_ceil(2).min(NETWORK_THREADS_MAX) as usize;
-    Ok(match tokio::runtime::Builder::new_multi_thread().worker_threads(threads).thread_stack_size(STACK_BYTES).enable_all().build() {
-        Ok(runtime) => {
-            let status = runtime.block_on(run(join, ticket, ends, temporary.as_mut()));
-            // A transfer that a frozen peer holds up must not hold up the exit.
-            runtime.shutdown_background();
-            status
-        }
-        Err(error) => fail(&error.into(), BROKE),
-    })
+    Ok(
+        match tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(threads)
+            .thread_stack_size(STACK_BYTES)
+            .enable_all()
+            .build()
+        {
+            Ok(runtime) => {
+                let status = runtime.block_on(run(join, ticket, ends, temporary.as_mut()));
+                // A transfer that a frozen peer holds up must not hold up the exit.
+                runtime.shutdown_background();
+                status
+            }
+            Err(error) => fail(&error.into(), BROKE),
+        },
+    )
 }
 
 async fn run(

@@ -14,9 +14,9 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::timeout;
 
-use crate::mailbox::Mail;
 use crate::equipment::Equipment;
 use crate::folder::{Folder, Network, ticket_path};
+use crate::mailbox::Mail;
 use crate::net::address::{self, Listen};
 use crate::net::{Contact, Credentials, Door, LinkEvent, Links, Peers, Post, Proven, SeekError};
 use crate::node::{Channels, FIRST_CLUSTER, Node, Opened};

@@ -133,7 +133,8 @@ impl Inbox {
 
     /// For a node that is ending. It does not hear of what is handed in before the time is up.
     pub fn wait(&self, time: Duration) -> Option<Mail> {
-        let waited = self.0.0.stirred.wait_timeout_while(lock(&self.0.0.state), time, |it| it.mail.is_empty());
+        let waited =
+            self.0.0.stirred.wait_timeout_while(lock(&self.0.0.state), time, |it| it.mail.is_empty());
         waited.unwrap_or_else(PoisonError::into_inner).0.mail.pop_front()
     }
 }

@@ -82,18 +82,16 @@ impl Opened {
                 Self { me, remembers_a_network: site.remembers_a_network(), equipment, inherit, store, go };
             anyhow::Ok((site, opened, started))
         };
-        thread::Builder::new().name("site".into()).stack_size(STACK_BYTES).spawn(
-            move || match open() {
-                Err(error) => drop(tell.send(Err(error))),
-                Ok((site, opened, started)) => {
-                    let _node = tracing::info_span!("node", id = %opened.me.id).entered();
-                    drop(tell.send(Ok(opened)));
-                    if let Ok(run) = started.blocking_recv() {
-                        run(site);
-                    }
+        thread::Builder::new().name("site".into()).stack_size(STACK_BYTES).spawn(move || match open() {
+            Err(error) => drop(tell.send(Err(error))),
+            Ok((site, opened, started)) => {
+                let _node = tracing::info_span!("node", id = %opened.me.id).entered();
+                drop(tell.send(Ok(opened)));
+                if let Ok(run) = started.blocking_recv() {
+                    run(site);
                 }
-            },
-        )?;
+            }
+        })?;
         let opened = told.await.unwrap_or_else(|_| Err(anyhow!("it met an internal error")));
         opened.with_context(|| cannot_start(folder))
     }

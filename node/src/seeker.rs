@@ -11,8 +11,8 @@ use tokio::time::timeout;
 
 use crate::calls::Services;
 use crate::console;
-use crate::mailbox::Mail;
 use crate::folder::Folder;
+use crate::mailbox::Mail;
 use crate::net::{Peers, SeekError, address};
 
 /// A node that is no member after this long tries its ticket again, in case its contact has died.

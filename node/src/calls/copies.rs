@@ -18,9 +18,9 @@ use tokio::time::sleep;
 
 use super::{Reach, Seer, Services};
 use crate::bridge::{BUFFER_BYTES, blocking};
-use crate::mailbox::Mail;
 use crate::local::original::{self, Sight};
 use crate::local::{Copier, Lack, Store, lock};
+use crate::mailbox::Mail;
 
 /// Further copies wait their turn.
 const FETCHES_MAX: usize = 8;

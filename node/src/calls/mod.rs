@@ -24,8 +24,8 @@ pub use self::linked::Seer;
 pub use self::reach::Reach;
 use crate::bridge::{blocking, read_blocking};
 use crate::local::original::Lookout;
-use crate::mailbox::{Mail, Mailbox};
 use crate::local::{LogReply, LogRequest, Logs, Store, lock};
+use crate::mailbox::{Mail, Mailbox};
 use crate::net::{Mux, Peers, Proven, StreamIo, frame};
 use crate::ticket::Ticket;
 

@@ -92,7 +92,11 @@ impl Runner {
         let takers_max = self.0.machine.me.slots as usize + SPARE_THREADS;
         if state.takers <= state.starts.len() && state.takers < takers_max {
             let shared = self.0.clone();
-            match std::thread::Builder::new().name("runner".into()).stack_size(STACK_BYTES).spawn(move || shared.work()) {
+            match std::thread::Builder::new()
+                .name("runner".into())
+                .stack_size(STACK_BYTES)
+                .spawn(move || shared.work())
+            {
                 Ok(thread) => {
                     state.threads.retain(|thread| !thread.is_finished());
                     state.threads.push(thread);

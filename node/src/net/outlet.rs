@@ -32,8 +32,14 @@ struct State<T> {
 impl<T: AsRef<[u8]>> Outlet<T> {
     /// The future must be polled for as long as the connection lasts.
     pub fn new(writer: WriteHalf<Wire>) -> (Self, impl Future<Output = io::Result<()>>) {
-        let state =
-            State { writer, queue: VecDeque::new(), written: 0, task: None, failure: None, is_closing: false };
+        let state = State {
+            writer,
+            queue: VecDeque::new(),
+            written: 0,
+            task: None,
+            failure: None,
+            is_closing: false,
+        };
         let shared = Arc::new(Mutex::new(state));
         let outlet = Self(shared.clone());
         let task = poll_fn(move |cx| {

@@ -151,7 +151,9 @@ impl<'a> Caller<'a> {
             device_environment: equipment.environment(&task.berth),
         };
         let cpus = self.machine.cpus(&task.berth);
-        while let Some(mut resident) = (pick == Pick::Any).then(|| self.pool.take(&terms, cpus, task)).flatten() {
+        while let Some(mut resident) =
+            (pick == Pick::Any).then(|| self.pool.take(&terms, cpus, task)).flatten()
+        {
             if resident.enlist(task.job, bell) {
                 resident.worker.pin(cpus);
                 return Ok(resident);

@@ -171,7 +171,9 @@ impl Shared {
         while !state.closing {
             let now = Instant::now();
             let mut spares = state.idle.iter().filter(|(it, until)| it.job.is_none() && *until > now).count();
-            for (it, until) in state.idle.iter_mut().rev().filter(|(it, until)| it.job.is_some() && *until <= now) {
+            for (it, until) in
+                state.idle.iter_mut().rev().filter(|(it, until)| it.job.is_some() && *until <= now)
+            {
                 if spares < self.slots && it.worker.renew() {
                     (it.job, *until, spares) = (None, now + SPARE_TIME, spares + 1);
                 }

@@ -1,18 +1,21 @@
 """Calls users' functions for a RiDE node, by the protocol of docs/executors.md.
 
-What runs for each closure is kept short: four system calls, and no import or look at a signature.
+What runs for each closure is kept short: a few system calls, and no import or look at a signature.
 """
 
 from __future__ import annotations
 
 import _thread
 import contextlib
+import functools
 import inspect
 import json
 import os
+import select
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from time import monotonic_ns
+from types import CodeType
 from typing import Any
 
 import ride_inputs
@@ -26,6 +29,21 @@ from ride_annotations import Misuse, shape_of
 UNTOUCHED = 1_000_000_086
 # Each published closure may have a code of its own.
 PREPARED_MAX = 1000
+# No file can be made in less, so a quicker call needs no look at the folders, which takes longer.
+FILE_NANOS_MIN = 2_000
+# Going to sleep and waking takes about as long, so a worker whose last request came sooner stays awake for the next.
+VIGIL_NANOS = 200_000
+# Compiled for each code, since building a list and a dict of arguments takes longer than a small function does.
+CALL = """
+def call(closure):
+    inputs, values = closure["inputs"], closure["variables"]
+    try:
+        return encode(function({arguments}))
+    except SystemExit as error:
+        if error.code not in (None, 0):
+            raise
+        return encode(None)
+"""
 
 
 def prepare(code: dict[str, Any]) -> Callable[[dict[str, Any]], bytes]:
@@ -53,37 +71,25 @@ def prepare(code: dict[str, Any]) -> Callable[[dict[str, Any]], bytes]:
         ) from None
     takers += [each for each in every if each.kind == each.VAR_POSITIONAL] * (len(inputs) - len(takers))
 
-    decoders = [
-        ride_inputs.decoder(shape_of(taker.annotation, scope), local, taker.name)
-        for taker, local in zip(takers, inputs)
-    ]
-    keywords = [
-        (
-            each.name,
-            variables.index(each.name) if each.name in variables else None,
-            ride_inputs.converter(shape_of(each.annotation, scope), each.name),
-        )
-        for each in named
-    ]
-    encode = ride_results.encoder(code["results"])
-
-    def call(closure: dict[str, Any]) -> bytes:
-        arguments = []
-        if decoders:
-            for decode, block in zip(decoders, closure["inputs"]):
-                arguments.append(decode(block))
-        options = {}
-        for name, position, convert in keywords:
-            value = params[name] if position is None else closure["variables"][position]
-            options[name] = convert(value) if convert else value
-        try:
-            return encode(function(*arguments, **options))
-        except SystemExit as error:
-            if error.code not in (None, 0):
-                raise
-            return encode(None)
-
+    names: dict[str, Any] = {"function": function, "params": params}
+    arguments = []
+    for position, (taker, local) in enumerate(zip(takers, inputs)):
+        names[f"decode{position}"] = ride_inputs.decoder(shape_of(taker.annotation, scope), local, taker.name)
+        arguments.append(f"decode{position}(inputs[{position}])")
+    # A parameter's name is always an identifier.
+    for position, each in enumerate(named):
+        value = f"values[{variables.index(each.name)}]" if each.name in variables else f"params[{each.name!r}]"
+        convert = names[f"convert{position}"] = ride_inputs.converter(shape_of(each.annotation, scope), each.name)
+        arguments.append(f"{each.name}=convert{position}({value})" if convert else f"{each.name}={value}")
+    names["encode"] = ride_results.encoder(code["results"])
+    exec(compiled(", ".join(arguments)), names)  # noqa: S102
+    call: Callable[[dict[str, Any]], bytes] = names["call"]
     return call
+
+
+@functools.lru_cache(PREPARED_MAX)
+def compiled(arguments: str) -> CodeType:
+    return compile(CALL.format(arguments=arguments), "<ride>", "exec")
 
 
 class Worker:
@@ -98,6 +104,7 @@ class Worker:
         self.open_streams()
 
         self.folder = os.getcwd()
+        self.here = os.open(".", os.O_RDONLY)
         self.scratch = os.open(ride_results.SCRATCH, os.O_RDONLY)
         self.is_tidy = False
         self.environment = ride_state.Environment()
@@ -124,7 +131,7 @@ class Worker:
     def serve(self) -> bool:
         """Tells whether the node has asked for a renewal."""
         parse = json.JSONDecoder().raw_decode
-        for line in self.requests:
+        for line in self.lines():
             request = parse(line.decode())[0]
             if "renew" in request:
                 return True
@@ -137,17 +144,33 @@ class Worker:
             self.run(request["closures"], request["until"], request["mark"].encode())
         return False
 
+    def lines(self) -> Iterator[bytes]:
+        pipe = select.poll()
+        pipe.register(self.requests, select.POLLIN)
+        waited = VIGIL_NANOS
+        while True:
+            since = monotonic_ns()
+            while waited < VIGIL_NANOS and not pipe.poll(0) and monotonic_ns() < since + VIGIL_NANOS:
+                os.sched_yield()
+            line = self.requests.readline()
+            if not line:
+                return
+            waited = monotonic_ns() - since
+            yield line
+
     def tidy(self) -> None:
         """Returns to the folders, which the node has emptied and may have made anew."""
         os.chdir(self.folder)
+        os.close(self.here)
         os.close(self.scratch)
+        self.here = os.open(".", os.O_RDONLY)
         self.scratch = os.open(ride_results.SCRATCH, os.O_RDONLY)
         os.utime(".", (UNTOUCHED, UNTOUCHED))
         os.utime(self.scratch, (UNTOUCHED, UNTOUCHED))
         self.is_tidy = True
 
     def run(self, closures: list[dict[str, Any]], until: int, mark: bytes) -> None:
-        bind, call, stat, write = self.environment.bind, self.call, os.stat, os.write
+        bind, call, write, fchdir = self.environment.bind, self.call, os.write, os.fchdir
         changed, count_threads = self.environment.changed, _thread._count
         is_first = True
         for closure in closures:
@@ -167,7 +190,9 @@ class Worker:
                     self.threads = ride_state.busy_threads()
                     began = monotonic_ns()
                 bind(closure["variables"])
+                called = monotonic_ns()
                 results = call(closure)
+                ended = monotonic_ns()
             except BaseException as error:
                 self.fail(error, monotonic_ns() - began)
                 return
@@ -176,14 +201,19 @@ class Worker:
             if changed:
                 self.environment.restore(changed)
             if count_threads() and self.has_stray_thread():
-                self.say(b'{"results":[%b],"nanos":%d,"spent":true}\n' % (results, monotonic_ns() - began))
+                self.say(b'{"results":[%b],"nanos":%d,"spent":true}\n' % (results, ended - began))
                 return
-            here = stat(".")
-            if here.st_mtime != UNTOUCHED or not here.st_nlink or stat(self.scratch).st_mtime != UNTOUCHED:
+            if 0 < ended - called < FILE_NANOS_MIN and b"{" not in results:
+                fchdir(self.here)
+            elif self.has_left_files():
                 self.is_tidy = False
-                self.say(b'{"results":[%b],"nanos":%d}\n' % (results, monotonic_ns() - began))
+                self.say(b'{"results":[%b],"nanos":%d}\n' % (results, ended - began))
                 return
-            self.say(b'{"results":[%b],"nanos":%d,"clean":true}\n' % (results, monotonic_ns() - began))
+            self.say(b'{"results":[%b],"nanos":%d,"clean":true}\n' % (results, ended - began))
+
+    def has_left_files(self) -> bool:
+        here = os.stat(".")
+        return here.st_mtime != UNTOUCHED or not here.st_nlink or os.stat(self.scratch).st_mtime != UNTOUCHED
 
     def has_stray_thread(self) -> bool:
         return not ride_state.busy_threads() <= self.threads

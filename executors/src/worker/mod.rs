@@ -33,6 +33,8 @@ const NAP_MIN: Duration = Duration::from_micros(50);
 const NAP_MAX: Duration = Duration::from_millis(1);
 /// A worker that has written this much could fill its pipe during a nap.
 const NAP_BYTES_MAX: usize = 32 << 10;
+/// Going to sleep and waking takes about as long, so a lone closure is awaited awake if the last one was quicker.
+const VIGIL_NANOS: u64 = 60_000;
 const EXCERPT_BYTES: usize = 120;
 
 /// Dropping it gives it a moment to exit, and then ends all its processes.
@@ -52,6 +54,7 @@ pub struct Worker {
     /// All that the worker had written by this time has been read.
     read_at: u64,
     last_read_bytes: usize,
+    last_wait_nanos: u64,
     /// When it closed its answers.
     silent_since: Option<u64>,
     cpus: Vec<u32>,
@@ -137,6 +140,7 @@ impl Worker {
             first_heard: None,
             read_at: 0,
             last_read_bytes: 0,
+            last_wait_nanos: u64::MAX,
             silent_since: None,
             cpus: launch.cpus.clone(),
             processes: 0,
@@ -325,10 +329,17 @@ impl Worker {
             readable(self.output.stream.source()),
             unwritten.map_or(readable(None), |pipe| PollFd::new(pipe, PollFlags::OUT)),
         ];
-        if poll(&mut polled, timeout.as_ref()).is_err() {
-            return;
+        let awake_until = if self.asked == 1 && self.last_wait_nanos < VIGIL_NANOS { now + VIGIL_NANOS } else { 0 };
+        loop {
+            let is_awake = clock() < awake_until;
+            match poll(&mut polled, if is_awake { Some(Timespec::default()) } else { timeout }.as_ref()) {
+                Err(_) => return,
+                Ok(0) if is_awake => std::thread::yield_now(),
+                Ok(_) => break,
+            }
         }
         let [has_ended, has_rung, .., has_room] = polled.map(|fd| !fd.revents().is_empty());
+        self.last_wait_nanos = clock() - now;
         if has_ended {
             return self.await_end();
         }

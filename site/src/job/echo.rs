@@ -155,7 +155,13 @@ impl Job {
         }
         let form @ Form { query, .. } = range.form(&self.wiring);
         let light = range.action.own_blocks(query).next().is_none();
-        match light && form.is_source() && !form.stays_here(&range.action) {
+        // Where one step of a job waits for the last, the other sites are idle too, and would have to ask.
+        let is_for_all = || {
+            self.queue.ready.is_empty()
+                && form.rule.code.executor().is_some()
+                && range.cursor.positions_left() >= self.roster.members().len() as u64
+        };
+        match light && (form.is_source() || is_for_all()) && !form.stays_here(&range.action) {
             true => self.deal(env, range, env.me),
             false => self.place(env, Work::Range(range)),
         }

@@ -120,7 +120,7 @@ pub(crate) struct Job {
     draws: u64,
     claims: claims::Claims,
     queue: queue::Queue,
-    running: BTreeMap<AttemptId, running::Attempt>,
+    running: BTreeMap<AttemptId, Box<running::Attempt>>,
     holdings: holdings::Holdings,
     recalls: recall::Recalls,
     absences: absence::Absences,

@@ -97,7 +97,7 @@ impl Job {
         let code =
             Vec::from_iter(code.into_iter().flat_map(Code::files).map(|&file| code_files[file].clone()));
         let inputs = self.absences.filled(&closure.action);
-        let mut attempt = Attempt {
+        let mut attempt = Box::new(Attempt {
             subject: env.core.config.tuning.receipts.then(|| self.subject(env, &closure)),
             closure,
             generation: self.id.generation,
@@ -109,7 +109,7 @@ impl Job {
             noted: None,
             since: env.now,
             limit: None,
-        };
+        });
         for stored in inputs.iter().flat_map(Input::blocks).chain(&code).filter_map(Block::stored) {
             if self.obtain(env, stored) {
                 env.core.stock.lend(stored);
@@ -211,7 +211,7 @@ impl Job {
             let before = mem::replace(&mut attempt.state, State::Interrupted);
             return attempt.state = State::Finished(Box::new((outcome, ran, before)));
         }
-        let Some(&Attempt { berth, since, ref state, .. }) = self.running.get(&id) else { return };
+        let Some(&Attempt { berth, since, ref state, .. }) = self.running.get(&id).map(Box::as_ref) else { return };
         let is_interrupted = matches!(state, State::Interrupted);
         let elapsed = if ran.is_zero() { env.now - since } else { ran };
         let domain = self.dispatch.held(berth).reservation.domain();
@@ -222,7 +222,7 @@ impl Job {
             _ => {}
         }
         let Some(attempt) = self.vacate(env, id) else { return };
-        let Attempt { closure, subject, generation, is_orphan, state, limit, .. } = attempt;
+        let Attempt { closure, subject, generation, is_orphan, state, limit, .. } = *attempt;
         let rule = closure.rule;
         let mut published = None;
         let verdict = match (outcome, state) {
@@ -306,7 +306,7 @@ impl Job {
     /// Gives a closure of this generation the attempt that an earlier one started here, or what came of it.
     pub(super) fn adopt(&mut self, env: &mut Env<'_>, closure: Closure) {
         let subject = wherever_written(self.subject(env, &closure));
-        let is_it = |attempt: &&mut Attempt| {
+        let is_it = |attempt: &&mut Box<Attempt>| {
             attempt.adoptable().is_some_and(|(other, _)| wherever_written(other) == subject)
         };
         if let Some(attempt) = self.running.values_mut().find(is_it) {
@@ -348,7 +348,7 @@ impl Job {
     }
 
     pub(super) fn time_limit(&self) -> Option<Time> {
-        self.running.values().filter_map(Attempt::deadline).min()
+        self.running.values().filter_map(|attempt| attempt.deadline()).min()
     }
 
     pub(super) fn stop_overdue(&mut self, env: &mut Env<'_>) {
@@ -360,7 +360,7 @@ impl Job {
         );
     }
 
-    pub(super) fn vacate(&mut self, env: &mut Env<'_>, id: AttemptId) -> Option<Attempt> {
+    pub(super) fn vacate(&mut self, env: &mut Env<'_>, id: AttemptId) -> Option<Box<Attempt>> {
         let mut attempt = self.running.remove(&id)?;
         if !attempt.is_orphan {
             self.tally.of(attempt.closure.rule).running -= 1;

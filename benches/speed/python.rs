@@ -78,6 +78,7 @@ pub fn tree(args: &Args) -> Result<()> {
 }
 
 /// As for the peers, the task's length doubles until the efficiency passes a half, and the crossing is interpolated.
+/// Ray runs as one node, since with two it never gets there.
 pub fn stencil(args: &Args) -> Result<()> {
     let network = start(&[1, 1])?;
     let step = |length: f64| anyhow::Ok(args.median(|| steps(&network, length))? / STEPS as f64);
@@ -89,7 +90,7 @@ pub fn stencil(args: &Args) -> Result<()> {
         (below, length) = ((length, efficiency), 2.0 * length);
     }
     let micros = Figure(1e6 * crossing.context("no task is long enough")?, Unit::Microseconds);
-    let peers = args.ask(&["ray-2node", "dask"], "stencil", "metg_us", &["--n", PEERS_STEPS])?;
+    let peers = args.ask(&["ray", "dask"], "stencil", "metg_us", &["--n", PEERS_STEPS])?;
     args.compare("Smallest task of a stencil at 50% efficiency, two nodes", micros, &peers, [15.0, 50.0])
 }
 

@@ -18,8 +18,8 @@ use crate::net::LinkEvent;
 
 /// For every thread that may run the site.
 pub const STACK_BYTES: usize = 16 << 20;
-/// A guest has work of its own, so after this it leaves further mail to the site's thread.
-const VISIT_TIME_MAX: Duration = Duration::from_micros(100);
+/// A guest has work of its own, so after this it leaves further turns to the site's thread.
+const VISIT_TIME_MAX: Duration = Duration::from_micros(200);
 
 pub enum Mail {
     Event(Event),
@@ -88,8 +88,10 @@ impl Mailbox {
             state = lock(&self.0.state);
             let is_over = panic.is_some() || driver.is_over();
             state.panic = panic;
-            if is_over || state.mail.is_empty() || began.elapsed() > VISIT_TIME_MAX {
-                break is_over || !state.mail.is_empty();
+            let now = Instant::now();
+            let has_more = !state.mail.is_empty() || driver.deadline().is_some_and(|at| at <= now);
+            if is_over || !has_more || now - began > VISIT_TIME_MAX {
+                break is_over || has_more;
             }
         };
         let is_sooner = driver.deadline().is_some_and(|at| state.alarm.is_none_or(|alarm| at < alarm));

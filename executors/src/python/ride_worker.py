@@ -32,7 +32,7 @@ PREPARED_MAX = 1000
 # No file can be made in less, so a quicker call needs no look at the folders, which takes longer.
 FILE_NANOS_MIN = 2_000
 # Going to sleep and waking takes about as long, so a worker whose last request came sooner stays awake for the next.
-VIGIL_NANOS = 200_000
+VIGIL_NANOS = 60_000
 # Compiled for each code, since building a list and a dict of arguments takes longer than a small function does.
 CALL = """
 def call(closure):

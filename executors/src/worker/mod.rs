@@ -329,7 +329,8 @@ impl Worker {
             readable(self.output.stream.source()),
             unwritten.map_or(readable(None), |pipe| PollFd::new(pipe, PollFlags::OUT)),
         ];
-        let awake_until = if self.asked == 1 && self.last_wait_nanos < VIGIL_NANOS { now + VIGIL_NANOS } else { 0 };
+        let awake_until =
+            if self.asked == 1 && self.last_wait_nanos < VIGIL_NANOS { now + VIGIL_NANOS } else { 0 };
         loop {
             let is_awake = clock() < awake_until;
             match poll(&mut polled, if is_awake { Some(Timespec::default()) } else { timeout }.as_ref()) {

@@ -315,7 +315,10 @@ impl Job {
 
     /// A short queue is shared with the other slots, and with a node that may ask.
     fn batch_size(&self, core: &Core, lane: Lane, way: usize) -> usize {
-        let share = self.queue.length(lane).div_ceil(core.slots() as u64 + u64::from(self.roster.members().len() > 1));
+        let share = self
+            .queue
+            .length(lane)
+            .div_ceil(core.slots() as u64 + u64::from(self.roster.members().len() > 1));
         self.expected_batch(core, lane, way).min(share as usize).max(1)
     }
 

@@ -211,7 +211,9 @@ impl Job {
             let before = mem::replace(&mut attempt.state, State::Interrupted);
             return attempt.state = State::Finished(Box::new((outcome, ran, before)));
         }
-        let Some(&Attempt { berth, since, ref state, .. }) = self.running.get(&id).map(Box::as_ref) else { return };
+        let Some(&Attempt { berth, since, ref state, .. }) = self.running.get(&id).map(Box::as_ref) else {
+            return;
+        };
         let is_interrupted = matches!(state, State::Interrupted);
         let elapsed = if ran.is_zero() { env.now - since } else { ran };
         let domain = self.dispatch.held(berth).reservation.domain();

@@ -19,6 +19,9 @@ use crate::{JobState, PlantedBug};
 /// While work goes on, waves are spaced by this part of the time since a `*` was last sealed. That bounds
 /// both their number and the delay that they add to a job.
 const PAUSE_DIVISOR: u32 = 64;
+/// Past so many since then, the job is no short one. Its waves then leave closures that take microseconds some room.
+const QUICK_WAVES: u32 = 8;
+const PAUSE_MIN: Duration = Duration::from_millis(2);
 const PAUSE_MAX: Duration = Duration::from_millis(100);
 
 /// A wave that takes longer than this is worth a remark.
@@ -35,6 +38,7 @@ pub(super) struct Wave {
 /// When the origin's waves leave.
 pub(super) struct Pace {
     last_seal: Time,
+    waves_since_seal: u32,
     began: Time,
     next: Time,
     /// The last wave left early, only to prove the one before it.
@@ -45,7 +49,7 @@ pub(super) struct Pace {
 
 impl Pace {
     pub fn new(now: Time) -> Self {
-        Self { last_seal: now, began: now, next: now, hurried: false, late: false }
+        Self { last_seal: now, waves_since_seal: 0, began: now, next: now, hurried: false, late: false }
     }
 }
 
@@ -161,8 +165,9 @@ impl Job {
         pace.began = env.now;
         let news = mem::take(&mut origin.conductor.news);
         if !news.seals.is_empty() || news.order.is_some() {
-            pace.last_seal = env.now;
+            (pace.last_seal, pace.waves_since_seal) = (env.now, 0);
         }
+        pace.waves_since_seal = pace.waves_since_seal.saturating_add(1);
         self.take_wave(env, Arc::new(news));
         // A lone site has nobody to wait for.
         if self.tree.children().is_empty() {
@@ -180,7 +185,9 @@ impl Job {
         conductor.absorb(&self.wiring, sum);
         self.memory.skipped.append(&mut conductor.skipped);
         let pace = &mut origin.pace;
-        let pause = ((env.now - pace.last_seal) / PAUSE_DIVISOR).min(PAUSE_MAX).max(env.now - pace.began);
+        let least = if pace.waves_since_seal > QUICK_WAVES { PAUSE_MIN } else { Duration::ZERO };
+        let pause =
+            ((env.now - pace.last_seal) / PAUSE_DIVISOR).clamp(least, PAUSE_MAX).max(env.now - pace.began);
         pace.next = if self.tree.children().is_empty() { env.now } else { env.now + pause };
 
         conductor

@@ -154,3 +154,60 @@ def f():
         assert_eq!(desk.read("out"), "14\n");
     }
 }
+
+/// Each job gives its process's parent, and then what it finds of earlier jobs.
+#[test]
+fn a_spare_interpreter_brings_nothing_of_the_last_job() {
+    let desk = Desk::with("Out : python.'tasks.py:f'; () = Out : home.'save out';");
+    let node = desk.found("node", "--slots 1");
+    let mut parents = Vec::new();
+    for job in 1..=3 {
+        let tasks = format!(
+            "
+import atexit, json, os, pathlib
+atexit.register(print, 'too late')
+def f():
+    found = [hasattr(json, 'mark'), 'MARK' in os.environ, os.listdir(), os.listdir(pathlib.Path(__file__).parent)]
+    json.mark = os.environ['MARK'] = '1'
+    pathlib.Path(__file__).with_name('litter').touch()
+    return f'{{os.getppid()}} {job} {{os.environ[\"RIDE_JOB\"]}} {{found}}'"
+        );
+        desk.write("tasks.py", tasks);
+        desk.ride(&format!("submit main.ride --dir {}", node.dir)).exits(0);
+        let out = desk.read("out");
+        let (parent, rest) = out.split_once(' ').unwrap();
+        assert_eq!(rest, format!("{job} {job} [False, False, [], ['tasks.py']]"));
+        assert_eq!(desk.ride(&format!("logs {job} --dir {}", node.dir)).exits(0).stdout, "");
+        parents.push(parent.to_owned());
+    }
+    parents.dedup();
+    assert!(parents.len() < 3, "no job got a spare");
+
+    desk.write("tasks.py", "import os\ndef f(): os.kill(os.getpid(), 11)");
+    desk.ride(&format!("submit main.ride --dir {}", node.dir)).exits(1).says("killed by SIGSEGV");
+}
+
+#[test]
+fn jobs_draw_different_numbers_from_the_numpy_of_a_spare() {
+    let desk = Desk::with("Out : python.'tasks.py:f'; () = Out : home.'save out';");
+    if desk.shell("${RIDE_PYTHON:-python3} -c 'import numpy'").code != Some(0) {
+        return skip("numpy is not installed");
+    }
+    desk.write("tasks.py", "import numpy\ndef f(): return numpy.random.random()");
+    let node = desk.found("node", "--slots 1");
+    let draw = |_| {
+        desk.ride(&format!("submit main.ride --dir {}", node.dir)).exits(0);
+        desk.read("out")
+    };
+    assert_eq!(std::collections::BTreeSet::from_iter((0..4).map(draw)).len(), 4);
+}
+
+#[test]
+fn a_very_quick_call_that_changes_folder_does_not_move_the_next() {
+    let program = "A.i : python.'tasks.py:f' for i in 0..3000; Out = A.* : system.sum;";
+    gives(
+        program,
+        "import os\ndef f(i):\n    return (os.chdir('/') or 0) if i % 2 else int(os.getcwd() == '/')",
+        "0\n",
+    );
+}

@@ -78,8 +78,12 @@ def prepare(code: dict[str, Any]) -> Callable[[dict[str, Any]], bytes]:
         arguments.append(f"decode{position}(inputs[{position}])")
     # A parameter's name is always an identifier.
     for position, each in enumerate(named):
-        value = f"values[{variables.index(each.name)}]" if each.name in variables else f"params[{each.name!r}]"
-        convert = names[f"convert{position}"] = ride_inputs.converter(shape_of(each.annotation, scope), each.name)
+        value = (
+            f"values[{variables.index(each.name)}]" if each.name in variables else f"params[{each.name!r}]"
+        )
+        convert = names[f"convert{position}"] = ride_inputs.converter(
+            shape_of(each.annotation, scope), each.name
+        )
         arguments.append(f"{each.name}=convert{position}({value})" if convert else f"{each.name}={value}")
     names["encode"] = ride_results.encoder(code["results"])
     exec(compiled(", ".join(arguments)), names)  # noqa: S102

@@ -32,11 +32,8 @@ pub fn lower<'s>(written: &[(Word<'s>, Option<List<'s>>)], scope: &mut Scope<'_,
         }
         match key.text {
             "label" => options.label = label(*key, list.as_ref(), scope),
-            "flags" => options.flags = words(*key, list.as_ref(), scope),
-            "via" => {
-                let command = words(*key, list.as_ref(), scope).unwrap_or_default();
-                options.via = shell_words::split(&command).unwrap_or_default();
-            }
+            "flags" => options.flags = flags(*key, list.as_ref(), scope),
+            "via" => options.via = via(*key, list.as_ref(), scope).unwrap_or_default(),
             "size" => options.size = extents(*key, list.as_ref(), scope),
             "global" => options.global = extents(*key, list.as_ref(), scope),
             _ => {
@@ -125,51 +122,96 @@ fn label<'s>(key: Word, list: Option<&List<'s>>, scope: &mut Scope<'_, 's>) -> O
     Some(label)
 }
 
-/// The items of `flags` or `via`, with spaces between. In a string, `$N` stands for a param `N` if there is one.
-fn words<'s>(key: Word, list: Option<&List<'s>>, scope: &mut Scope<'_, 's>) -> Option<String> {
-    let (example, why_no_variable, these_have) = match key.text {
-        "flags" => (
-            "write `with flags = '-O3 -DN=$N'`, where `N` is a param",
-            "code is compiled once for all closures, and reads its variables as it runs",
-            "these flags have",
-        ),
-        _ => (
-            "write `with via = 'apptainer exec $IMAGE'`, where `IMAGE` is a param",
-            "all closures of a rule start through one command; use a param, or a rule for each command",
-            "these words have",
-        ),
+/// The items with spaces between. Params are filled in before the text is split, so one may hold several flags.
+fn flags<'s>(key: Word, list: Option<&List<'s>>, scope: &mut Scope<'_, 's>) -> Option<String> {
+    let example = "write `with flags = '-O3 -DN=$N'`, where `N` is a param";
+    let why_no_variable = "code is compiled once for all closures, and reads its variables as it runs";
+    let (list, items) = texts(key, list, example, scope)?;
+    let filled = fill(&items.join(" "), (key, list.span, why_no_variable), scope, |value| value)?;
+    if filled.contains('\0') || shell_words::split(&filled).is_err() {
+        scope.report.error(unsplittable("flags", list.span));
+    }
+    Some(filled)
+}
+
+/// The words of the items. A param's value stays within its word, unless that param is all there is.
+fn via<'s>(key: Word, list: Option<&List<'s>>, scope: &mut Scope<'_, 's>) -> Option<Vec<String>> {
+    let example = "write `with via = 'apptainer exec $IMAGE'`, where `IMAGE` is a param";
+    let why_no_variable =
+        "all closures of a rule start through one command; use a param, or a rule for each command";
+    let (list, items) = texts(key, list, example, scope)?;
+    // While the text is split, a value's number between two NULs stands for it.
+    let (mut values, mut marked) = (Vec::new(), Vec::new());
+    let mut mark = |value| {
+        values.push(value);
+        format!("\0{}\0", values.len() - 1)
     };
+    for (position, item) in items.iter().enumerate() {
+        marked.push(match list.items.len() > 1 && list.items[position].as_identifier().is_some() {
+            true => mark(item.clone()),
+            false => fill(item, (key, list.span, why_no_variable), scope, &mut mark)?,
+        });
+    }
+    let has_nul = items.iter().chain(&values).any(|text| text.contains('\0'));
+    let Some(words) = shell_words::split(&marked.join(" ")).ok().filter(|_| !has_nul) else {
+        scope.report.error(unsplittable("words", list.span));
+        return None;
+    };
+    let unmark = |word: &String| {
+        let value = |number: &str| values.get(number.parse::<usize>().ok()?).map(String::as_str);
+        let pieces = word.split('\0').enumerate();
+        String::from_iter(
+            pieces.filter_map(|(at, piece)| if at % 2 == 0 { Some(piece) } else { value(piece) }),
+        )
+    };
+    Some(Vec::from_iter(words.iter().map(unmark))).filter(|words| *words != [""])
+}
+
+/// The items of `flags` or `via`.
+fn texts<'l, 's>(
+    key: Word,
+    list: Option<&'l List<'s>>,
+    example: &str,
+    scope: &mut Scope<'_, 's>,
+) -> Option<(&'l List<'s>, Vec<String>)> {
     let Some(list) = list else {
         scope.report.error(Problem::new(key.span, format!("`{}` takes a text", key.text)).help(example));
         return None;
     };
-    let values = scope.constants(list)?;
-    let written = values.iter().map(Value::to_string).collect::<Vec<_>>().join(" ");
-    let word = Word { text: &written, span: Span::new(0, written.len()) };
+    Some((list, scope.constants(list)?.iter().map(Value::to_string).collect()))
+}
+
+/// The text, where each `$N` that names a param is replaced by what `paste` makes of its value.
+fn fill(
+    written: &str,
+    (key, span, why_no_variable): (Word, Span, &str),
+    scope: &mut Scope,
+    mut paste: impl FnMut(String) -> String,
+) -> Option<String> {
+    let word = Word { text: written, span: Span::new(0, written.len()) };
     let (mut filled, mut copied) = (String::new(), 0);
     for name in
         parts(word).filter_map(|part| if let Ok(Part::Identifier(name)) = part { Some(name) } else { None })
     {
         if scope.variable(name.text).is_some() {
             let problem =
-                Problem::new(list.span, format!("`{}` cannot hold the variable `{}`", key.text, name.text));
+                Problem::new(span, format!("`{}` cannot hold the variable `{}`", key.text, name.text));
             scope.report.error(problem.help(why_no_variable));
         } else if let Some(values) = scope.param(name.text) {
             let value = values.iter().map(Value::to_string).collect::<Vec<_>>().join(",");
             if !scope.budget.spend(values.len() + value.len() / 16) {
                 return None;
             }
-            filled.extend([&written[copied..name.span.start()], &value]);
+            filled.extend([&written[copied..name.span.start()], &paste(value)]);
             copied = name.span.end();
         }
     }
-    filled.push_str(&written[copied..]);
-    if filled.contains('\0') || shell_words::split(&filled).is_err() {
-        let problem =
-            Problem::new(list.span, format!("{these_have} a quote that is not closed, or a NUL character"));
-        scope.report.error(problem.help("they are split into words as a shell would"));
-    }
-    Some(filled)
+    Some(filled + &written[copied..])
+}
+
+fn unsplittable(what: &str, span: Span) -> Problem {
+    Problem::new(span, format!("these {what} have a quote that is not closed, or a NUL character"))
+        .help("they are split into words as a shell would")
 }
 
 /// The items of `size` or `global`.

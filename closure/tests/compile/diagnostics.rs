@@ -546,6 +546,18 @@ fn a_star_stands_only_in_the_local_name_of_a_gather() {
 }
 
 #[test]
+fn a_param_in_via_stays_within_its_word() {
+    let params =
+        r#"param I = "it's"; param P = '/my images/$I'; param E = ''; param WRAP = 'env "A=b c" $P';"#;
+    let via =
+        |via: &str| crate::plan(&format!("{params} A : 'x' with via = {via};")).rules[0].options.via.clone();
+    assert_eq!(via(r#"'env X=$I $P "$I"s $E'"#), ["env", "X=it's", "/my images/$I", "it'ss", ""]);
+    assert_eq!(via("WRAP"), ["env", "A=b c", "/my images/$I"]);
+    assert_eq!(via("('run -x', P, I)"), ["run", "-x", "/my images/$I", "it's"]);
+    assert!(via("E").is_empty() && via("'$E'").is_empty());
+}
+
+#[test]
 fn via_is_split_into_words_with_its_params_filled_in() {
     let plan = crate::plan(r#"param IMAGE = 'a b.sif'; A : 'x' with via = 'apptainer exec "$IMAGE" $HOME';"#);
     assert_eq!(plan.rules[0].options.via, ["apptainer", "exec", "a b.sif", "$HOME"]);

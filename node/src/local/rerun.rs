@@ -7,6 +7,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
@@ -16,7 +17,7 @@ use ride_site::{Block, Task};
 
 use super::archive::{Access, create};
 use super::c::{self, Executable};
-use super::files::{self, Scratch, invalid, is_executable};
+use super::files::{self, Content, Scratch, invalid, is_executable};
 use super::layout::{Layout, Sharing, place};
 use super::machine::Machine;
 use super::resident::{program_within_via, request};
@@ -151,11 +152,14 @@ impl<'a> Kit<'a> {
     ) -> io::Result<()> {
         let ours = [SCRIPT, KIT].into_iter().filter(|_| self.folder != INNER);
         fs::write(self.path.join("stay"), String::from_iter(stay.chain(ours).flat_map(|name| [name, "\0"])))?;
-        let mut linked = Vec::new();
+        let (mut linked, mut stamps) = (Vec::new(), Vec::new());
         for (source, name) in stand_ins.mounts() {
+            // The script tells of an original that cannot be listed.
+            let _ = write_stamps(source.as_ref(), &mut stamps);
             linked
                 .extend([source.as_bytes(), b"\0", within.as_bytes(), b"/", name.as_bytes(), b"\0"].concat());
         }
+        fs::write(self.path.join("stamps"), stamps)?;
         fs::write(self.path.join("linked"), linked)
     }
 
@@ -184,6 +188,17 @@ impl<'a> Kit<'a> {
         );
         create(&self.top.join(SCRIPT), true, Access::Writable)?.write_all(script.as_bytes())
     }
+}
+
+/// The size, time and path of each file of an original, as the script's `find` prints them.
+fn write_stamps(original: &Path, stamps: &mut Vec<u8>) -> io::Result<()> {
+    files::walk(original, &mut |entry| {
+        if let Content::File(file) = &entry.content {
+            write!(stamps, "{} {}.{:09}0 ", file.len(), file.mtime(), file.mtime_nsec())?;
+            stamps.extend(entry.source.as_os_str().as_bytes().iter().chain(b"\0"));
+        }
+        Ok(())
+    })
 }
 
 /// Under `python` locals need be neither paths nor distinct.

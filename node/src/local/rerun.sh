@@ -11,6 +11,29 @@ each_linked() {
     done < "$ride_kit/linked"
 }
 
+need_linked() {
+    [ -e "$1" ] || { echo "rerun.sh: the linked input $1 is gone, and there is no copy of it" >&2; exit 125; }
+}
+
+stamp_linked() {
+    find -H "$1" -type f -printf '%s %T@ %p\0' || true
+}
+
+# Prints the stamps that only the job saw, or that only this run sees.
+changed_stamps() {
+    export LC_ALL=C
+    comm -z3 <(sort -zu "$ride_kit/stamps") <(each_linked stamp_linked | sort -zu)
+}
+
+check_linked() {
+    local changed
+    each_linked need_linked
+    mapfile -d '' changed < <(changed_stamps)
+    if [ ${#changed[@]} -gt 0 ]; then
+        echo "rerun.sh: warning: ${changed[0]#* * } has changed since it was linked; the code gets it as it is now" >&2
+    fi
+}
+
 mount_linked() {
     mount --bind -o ro "$1" "$2"
     [ ! -w "$2" ] || { echo "rerun.sh: cannot mount $1 read-only" >&2; exit 125; }
@@ -54,6 +77,7 @@ fi
 
 cd "$ride_top/$1"
 shift
+[ ! -s "$ride_kit/linked" ] || check_linked
 refresh
 rm -rf "$ride_kit/scratch"
 mkdir "$ride_kit/scratch"

@@ -71,3 +71,21 @@ fn a_function_is_called_again_after_its_inputs_are_freed() {
     let read = |name| fs::read_to_string(folder.join(name)).unwrap();
     assert_eq!([read("Out"), read("Many/k")], ["9000 linked [5]", "linked"]);
 }
+
+#[test]
+fn a_rerun_tells_of_an_original_that_has_changed_or_is_gone() {
+    let bench = Bench::new();
+    write(&bench, &[("a file", "one\n"), ("tree/leaf", "two\n")]);
+    let closure = shell("cat F T/leaf; false").input("F", &link(&bench, "a file"));
+    let folder = keep(&bench, closure.input("T", &link(&bench, "tree")));
+    let (code, output) = rerun(&folder, false);
+    assert!(code == Some(1) && !output.contains("changed"), "{output}");
+    write(&bench, &[("tree/new", "")]);
+    assert_says(&rerun(&folder, false).1, &["one\ntwo\n", "/tree/new has changed since it was linked"]);
+    fs::remove_file(bench.outside.path().join("tree/new")).unwrap();
+    write(&bench, &[("a file", "other\n")]);
+    assert_says(&rerun(&folder, false).1, &["other\ntwo\n", "/a file has changed since it was linked"]);
+    fs::remove_file(bench.outside.path().join("a file")).unwrap();
+    let (code, output) = rerun(&folder, false);
+    assert!(code == Some(125) && output.contains("/a file is gone"), "{output}");
+}

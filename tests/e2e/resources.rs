@@ -62,3 +62,15 @@ fn a_wide_closure_is_not_starved_by_narrow_ones() {
     );
     desk.ride("run main.ride --slots 2").exits(0);
 }
+
+#[test]
+fn the_last_real_try_is_shown_if_no_node_fits_the_next() {
+    for (tolerate, code) in [("", 1), (", tolerate", 0)] {
+        let desk = Desk::with(&format!(
+            "A : 'echo real cause; exit 7' with memory = ('1G', '9000T'), retries = 3{tolerate};"
+        ));
+        let ended = desk.ride("run main.ride").exits(code);
+        ended.says("exit status 7; no node fits its next try").says("| real cause").says("/rerun.sh");
+        desk.shell("$(find .ride -name rerun.sh)").exits(7).prints("real cause");
+    }
+}

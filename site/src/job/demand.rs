@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::lease::stir;
 use super::shortage::Shortage;
 use super::tie::Form;
-use super::work::Work;
+use super::work::{Closure, Work};
 use super::{Env, Job};
 use crate::berths::Order;
 use crate::message::JobMessage;
@@ -262,6 +262,16 @@ impl Job {
             self.hear_of_demand(env, env.me, digest, Demand::new(&form, try_number));
         }
         digest
+    }
+
+    /// What a closure's next try needs, if it is due one after so many `tries`, no node fits that, and none will join.
+    pub(super) fn lack_after(&self, env: &Env<'_>, closure: &Closure, tries: u32) -> Option<String> {
+        let (form, view) = (closure.form(&self.wiring), &env.core.view);
+        let is_other = self.admission.is_alone
+            && (1..=form.rule.options.retries).contains(&tries)
+            && digest(form.rule, tries) != digest(form.rule, tries - 1);
+        let demand = is_other.then(|| Demand::new(&form, tries))?;
+        demand.is_unmet(view).then(|| demand.explain(view))
     }
 
     pub(super) fn hear_of_demand(&mut self, env: &mut Env<'_>, from: NodeId, digest: u64, demand: Demand) {

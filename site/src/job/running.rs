@@ -199,7 +199,8 @@ impl Job {
                     alternative: closure.action.alternative(),
                     inputs,
                     code_files: self.code_files(closure).clone(),
-                    keep_folder: try_number >= options.retries
+                    keep_folder: (try_number >= options.retries
+                        || self.lack_after(env, closure, closure.tries).is_some())
                         && self.tally.failures(options.tolerate) < FOLDERS_KEPT_MAX,
                 })
             }
@@ -256,10 +257,17 @@ impl Job {
                 Err(fault)
             }
         };
-        let verdict =
-            verdict.map_or_else(|fault| Verdict::Failed(Box::new(fault), closure.tries), Verdict::Made);
+        let lack = verdict.is_err().then(|| self.lack_after(env, &closure, closure.tries)).flatten();
+        let failed = |mut fault: Fault| {
+            fault
+                .cause
+                .extend(lack.iter().flat_map(|lack| ["; no node fits its next try, which needs ", lack]));
+            Verdict::Failed(Box::new(fault), closure.tries)
+        };
+        let verdict = verdict.map_or_else(failed, Verdict::Made);
         let Rule { options, code, .. } = closure.form(&self.wiring).rule;
-        let is_last = matches!(verdict, Verdict::Made(_)) || closure.tries > options.retries;
+        let is_last =
+            matches!(verdict, Verdict::Made(_)) || closure.tries > options.retries || lack.is_some();
         if let Some(subject) = subject.filter(|_| is_last) {
             let receipt = Receipt { generation, ..self.receipt(env, subject, elapsed, verdict.clone()) };
             self.recalls.unadopted.extend(is_orphan.then(|| (wherever_written(subject), receipt.clone())));
@@ -286,6 +294,7 @@ impl Job {
                 env.note(self.id, || Step::finished(&closure, &made));
                 self.succeed_with(env, closure, made, published, Credit::ran(elapsed))
             }
+            Verdict::Failed(fault, _) if is_last => self.give_up(env, closure, *fault),
             Verdict::Failed(fault, _) => self.try_again(env, closure, *fault),
             _ => {}
         }

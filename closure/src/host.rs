@@ -41,7 +41,15 @@ pub trait Host {
     fn waits_for_nodes(&self) -> bool {
         false
     }
+
+    /// What tells why a save to a path would harm the original of one of these links. Only the disk knows where
+    /// paths lead.
+    fn guard_links(&self, _links: &[String]) -> Guard {
+        Box::new(|_| None)
+    }
 }
+
+pub type Guard = Box<dyn FnMut(&str) -> Option<String>>;
 
 /// A disk in memory, where the program lies in the terminal's folder. A folder exists if a file is under it.
 #[derive(Clone, Debug, Default)]

@@ -34,7 +34,7 @@ pub use cursor::{Cursor, Step};
 pub use diagnostic::{Diagnostic, Diagnostics, Place, Related, Severity};
 pub use encoding::decode;
 pub use expr::{BinaryOp, EvalError, Expr, Op};
-pub use host::{Host, MemoryHost};
+pub use host::{Guard, Host, MemoryHost};
 pub use limits::{PUBLISHED_BYTES_MAX, SOURCE_BYTES_MAX};
 pub use lower::options::bytes as parse_size;
 pub use name::{Family, Name};

@@ -8,7 +8,7 @@ use ride_closure::{Card, Plan, Search, Values};
 use ride_overlay::{NodeId, View};
 use serde::{Deserialize, Serialize};
 
-use crate::{Backlog, Block, Explanation, Fault};
+use crate::{Backlog, Block, Bytes, Explanation, Fault};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct JobId(pub u64);
@@ -190,6 +190,8 @@ pub struct Seen {
     pub saves: usize,
     /// Loads up to this number were handed out.
     pub loads: u64,
+    /// The originals of the deposits up to this number were told.
+    pub originals: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -201,6 +203,8 @@ pub struct Progress {
     pub loads: Vec<String>,
     /// Those of them that are to be linked.
     pub links: Vec<String>,
+    /// The absolute paths that the job links. Each comes no later than the first save that follows its linking.
+    pub originals: Vec<Bytes>,
     /// To send with the next request.
     pub seen: Seen,
 }

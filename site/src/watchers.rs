@@ -22,7 +22,18 @@ impl Progress {
         if seen.saves < all.len() && status.state.has_ended() {
             status.state = JobState::Running;
         }
-        Self { status, saves, loads: Vec::new(), links: Vec::new(), seen }
+        Self { status, saves, loads: Vec::new(), links: Vec::new(), originals: Vec::new(), seen }
+    }
+
+    /// The reply, with the originals that the terminal must know of to write its saves.
+    fn into_reply(mut self, entry: &Entry) -> Reply {
+        if !self.saves.is_empty() {
+            for (&number, paths) in entry.links.range(self.seen.originals.saturating_add(1)..) {
+                self.originals.extend_from_slice(paths);
+                self.seen.originals = number;
+            }
+        }
+        Reply::Progress(Box::new(self))
     }
 }
 
@@ -59,13 +70,13 @@ impl Site {
                     onward = Some(elsewhere(generation.origin));
                     None
                 }
-                (_, _, Some(generation)) => {
+                (_, Some(entry), Some(generation)) => {
                     let job = self.jobs.get_mut(&id).filter(|job| job.tag().generation == generation.number);
-                    job.and_then(|job| job.progress(now, seen))
-                        .map(|progress| Reply::Progress(Box::new(progress)))
+                    job.and_then(|job| job.progress(now, seen)).map(|progress| progress.into_reply(entry))
                 }
-                (Some(ledger), Some(entry), None) => progress(ledger, id, entry, seen, asker.ask)
-                    .map(|progress| Reply::Progress(Box::new(progress))),
+                (Some(ledger), Some(entry), None) => {
+                    progress(ledger, id, entry, seen, asker.ask).map(|progress| progress.into_reply(entry))
+                }
             };
             match (reply, onward) {
                 (Some(reply), _) => self.reply(asker, Answer::last(reply)),
@@ -93,6 +104,7 @@ fn progress(ledger: &Ledger, job: JobId, entry: &Entry, seen: Seen, turn: u64) -
             saves,
             loads,
             links: Vec::new(),
+            originals: Vec::new(),
             seen: now_seen,
         });
     };

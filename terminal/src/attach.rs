@@ -4,6 +4,8 @@
 //! cannot be written stops nothing else.
 
 use std::collections::{HashSet, VecDeque};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
@@ -12,6 +14,7 @@ use std::time::{Duration, Instant};
 use futures::StreamExt;
 use futures::future::{Fuse, FusedFuture, FutureExt};
 use futures::stream::FuturesUnordered;
+use ride_node::local::original;
 use ride_site::{Control, JobId, JobState, JobStatus, Linked, Progress, Reply, Request, Seen};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::MissedTickBehavior;
@@ -94,6 +97,8 @@ async fn follow(contact: &Contact, attachment: &Attachment, interrupts: &mut Int
     let (mut saves, mut writing) = (Saves::default(), FuturesUnordered::new());
     let (mut loads, mut loading) = (VecDeque::new(), FuturesUnordered::new());
     let (mut seen, mut linked) = (Seen::default(), attachment.linked.clone());
+    // The job does not know that these are links if no node sees them.
+    linked.iter().for_each(|linked| saves.originals.add(original::path(linked)));
     // Set once the final list is whole.
     let mut end = None;
     let (mut pause, mut relist_pauses) = (None, RELIST_PAUSES.into_iter());
@@ -135,6 +140,8 @@ async fn follow(contact: &Contact, attachment: &Attachment, interrupts: &mut Int
                     loads.clear();
                 }
                 seen = progress.seen;
+                progress.originals.iter().for_each(|path| saves.originals.add(OsStr::from_bytes(path)));
+                progress.links.iter().for_each(|path| saves.originals.add(path));
                 let links = HashSet::<_>::from_iter(progress.links);
                 loads.extend(progress.loads.into_iter().map(|path| (path.clone(), links.contains(&path))));
                 if attachment.writes {

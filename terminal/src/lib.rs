@@ -27,6 +27,7 @@ mod listings;
 mod logs;
 mod manual;
 mod network;
+mod originals;
 mod output;
 mod program;
 mod progress;

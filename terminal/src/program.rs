@@ -7,13 +7,14 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ride_closure::{Compiled, Diagnostics, EXECUTORS, Host, SOURCE_BYTES_MAX, decode};
+use ride_closure::{Compiled, Diagnostics, EXECUTORS, Guard, Host, SOURCE_BYTES_MAX, decode};
 use ride_node::equipment::SOME_DEVICES;
 use ride_site::{Reply, Request};
 use walkdir::WalkDir;
 
 use crate::args::{Place, Source};
 use crate::error::{Error, Exit, Result};
+use crate::originals::Originals;
 use crate::{input, output, target, text};
 
 /// A program's errors do not wait long for a node that is stalled.
@@ -211,5 +212,10 @@ impl Host for Disk {
 
     fn may_lack_data(&self) -> bool {
         self.purpose == Purpose::Sketch
+    }
+
+    fn guard_links(&self, links: &[String]) -> Guard {
+        let mut originals = Originals::of(if self.may_lack_data() { &[] } else { links });
+        Box::new(move |save| originals.danger(save.as_ref()))
     }
 }

@@ -14,12 +14,14 @@ use ride_site::{Block, Kind, Save};
 use crate::contact::Contact;
 use crate::disk::{self, Stamp};
 use crate::error::Result;
+use crate::originals::Originals;
 use crate::output;
 
 const ERRORS_SHOWN_MAX: usize = 10;
 
 #[derive(Default)]
 pub struct Saves {
+    pub originals: Originals,
     /// Counts the lists.
     list: u64,
     queue: VecDeque<Save>,
@@ -82,6 +84,10 @@ impl Saves {
     /// Passes over the saves that are already on the disk.
     pub fn next_write(&mut self) -> Option<Write> {
         while let Some(save) = self.queue.pop_front() {
+            if let Some(danger) = self.originals.danger(Path::new(&save.path)) {
+                self.fail(Failure::local(&save, &danger));
+                continue;
+            }
             let place = disk::place_of(Path::new(&save.path));
             let rivals = self.overlapping(&place);
             if rivals.iter().any(|rival| self.places[rival].list == self.list) {
@@ -169,7 +175,7 @@ impl Saves {
 
     fn remove(&mut self, place: &Path) {
         let Some(Place { written: Some((_, stamp)), .. }) = self.places.remove(place) else { return };
-        if Stamp::of(place) != Some(stamp) {
+        if Stamp::of(place) != Some(stamp) || self.originals.danger(place).is_some() {
             return;
         }
         if let Err(error) = ride_node::local::remove(place) {

@@ -259,3 +259,31 @@ fn mistakes_are_refused_before_anything_runs() {
     }
     assert!(!desk.has("runs") && !desk.has(".ride"));
 }
+
+#[test]
+fn output_is_kept_when_a_command_opens_its_streams_again() {
+    let desk = numbers(1);
+    let command =
+        "echo header; echo body > /dev/stdout; echo one >&2; echo two | tee /dev/stderr; echo end >&2";
+    each(&desk, &["--lines", "list", command, "--save", "sv/$line"]).exits(0).says("one\ntwo\nend\n");
+    assert_eq!(desk.read("sv/1"), "header\nbody\ntwo\n");
+}
+
+#[test]
+fn output_may_begin_with_any_byte() {
+    let desk = numbers(256);
+    let command = r#"printf "\\$(printf %o $((line - 1)))\\251\\0""#;
+    each(&desk, &["--lines", "list", command, "--save", "sv/$line"]).exits(0);
+    for byte in 0..=255 {
+        let saved = std::fs::read(desk.path(&format!("sv/{}", u32::from(byte) + 1))).unwrap();
+        assert_eq!(saved, [byte, 0o251, 0]);
+    }
+}
+
+#[test]
+fn a_process_that_is_left_behind_does_not_hold_up_the_output() {
+    let desk = numbers(1);
+    let command = "sleep 1000 & seq 100000; printf end";
+    let ended = each(&desk, &["--lines", "list", command]).exits(0);
+    assert!(ended.stdout == lines(100_000) + "end" && !ended.stderr.contains("ride-end"));
+}

@@ -72,7 +72,57 @@ fn links_pass_through_system_code_saves_and_get() {
     desk.ride("get 1 N.2").exits(1).says("n/2 has changed");
 
     desk.write("self.ride", "N : home.'link n/1'; () = N : home.'save n/1';");
-    desk.ride("run self.ride").exits(1).says("linked from that place");
+    desk.ride("run self.ride").exits(2).says("it would replace n/1, which the job links");
+}
+
+#[test]
+fn a_save_that_is_known_to_touch_a_link_is_refused_before_anything_runs() {
+    let run = |link: &str, save: &str| {
+        format!(
+            "ride run - <<< \"F : home.'link {link}'; A = F : 'note A; mkdir A'; () = A : home.'save {save}';\""
+        )
+    };
+    let commands = [
+        run("data/s/raw", "data"),
+        run("data", "data/s/new"),
+        run("data/s/raw", "alias/s"),
+        "ride each 'data/$s/raw' 'note A; mkdir out' --link --save 'data/$s'".to_owned(),
+        "ride each 'data/s/$f' 'note A; echo > out' --link --save 'alias/s/$f'".to_owned(),
+    ];
+    each(commands, |command| {
+        let desk = Desk::new();
+        desk.write("data/s/raw", "precious");
+        desk.write("script", format!("ln -s data alias; {command}"));
+        desk.shell("bash script").exits(2).says("cannot save to").says("which the job links");
+        assert_eq!((desk.read("data/s/raw").as_str(), desk.has("runs")), ("precious", false));
+    });
+}
+
+#[test]
+fn no_terminal_writes_a_save_over_a_link() {
+    let desk = Desk::with(
+        "In.'first' : home.'link data/first/raw';
+         Name.'late' : system.'calc 1'; In.s = Name.s : home.'link data/$s/raw';
+         Out.s = In.s : 'mkdir Out; wc In > Out/n';
+         () = Out.s : home.'save data/$s'; () = Out.s : home.'save fine/$s';",
+    );
+    desk.write("more.ride", "In.'added' : home.'link data/added/raw';");
+    let names = ["first", "late", "added"];
+    names.iter().for_each(|name| desk.write(&format!("data/{name}/raw"), "precious"));
+    let _node = desk.found("n0", "");
+    desk.ride("submit --open --detach main.ride --dir n0").exits(0);
+    let attached = desk.start("wait 1 --dir n0");
+    desk.await_file("fine/late/n");
+    for command in ["submit --into 1 more.ride", "close 1"] {
+        desk.ride(&format!("{command} --dir n0")).exits(0);
+    }
+    for ended in [attached.end(), desk.ride("wait 1 --dir n0")] {
+        ended.exits(1).says("3 saves could not be written").says("data/added/raw, which the job links");
+        for name in names {
+            assert_eq!(desk.read(&format!("data/{name}/raw")), "precious");
+            assert!(desk.has(&format!("fine/{name}/n")));
+        }
+    }
 }
 
 #[test]

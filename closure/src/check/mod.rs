@@ -18,6 +18,7 @@ mod unlinks;
 
 pub use self::domain::Domains;
 use self::makers::Makers;
+pub use self::saves::spare_links;
 use crate::budget::Budget;
 use crate::diagnostic::Report;
 use crate::lower::Lowered;
@@ -58,7 +59,7 @@ pub fn check(lowered: &mut Lowered, budget: &Budget, report: &mut Report) {
             report.take(locals::check(plan, rule, domains, places, steps));
         }
     }
-    saves::check(plan, places, report);
+    lowered.saves = saves::check(plan, places, report);
     unlinks::check(plan, places, &domains, budget, report);
     claims::decide(plan, places, &domains, budget, report);
 }

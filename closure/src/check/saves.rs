@@ -1,4 +1,4 @@
-//! Save paths: each is sound, no two are one, and none lies inside another.
+//! Save paths: each is sound, no two are one, and none lies inside another or touches a link.
 
 use std::ops::ControlFlow;
 
@@ -7,11 +7,12 @@ use rustc_hash::FxHashMap;
 use super::forgotten;
 use crate::diagnostic::{Problem, Report};
 use crate::limits::{SAVE_PATHS_MAX, STEPS_MAX};
+use crate::lower::Lowered;
 use crate::path::{folders, mentions};
 use crate::places::{Places, stand_ins, with_binding};
 use crate::source::Span;
 use crate::walk::{Walked, walk};
-use crate::{Binding, Code, Plan, Rule, RuleId, Text, check_save, normal_path};
+use crate::{Binding, Code, Host, Plan, Rule, RuleId, Text, check_save, normal_path};
 
 type Closure = (RuleId, Binding);
 
@@ -23,14 +24,18 @@ struct Saves<'a> {
     folders: FxHashMap<String, String>,
 }
 
-pub fn check(plan: &Plan, places: &[Places], report: &mut Report) {
+/// Gives the paths that are known before the job runs, each with its rule, in no order.
+pub fn check(plan: &Plan, places: &[Places], report: &mut Report) -> Vec<(RuleId, String)> {
+    let mut known = Vec::new();
     let mut saves = Saves { plan, places, paths: FxHashMap::default(), folders: FxHashMap::default() };
     let mut budget = STEPS_MAX;
     for (id, rule) in plan.rules.iter().enumerate().filter(|(id, _)| places[*id].sound) {
         let Code::Save(path) = &rule.code else { continue };
         if rule.is_standing() {
             let span = places[id].code;
-            report.take(check_save(path, &stand_ins(rule)).map_err(|why| Problem::new(span, why)));
+            let sound =
+                report.take(check_save(path, &stand_ins(rule)).map_err(|why| Problem::new(span, why)));
+            known.extend(sound.filter(|_| mentions(path).next().is_none()).map(|path| (id, path)));
             if let Some(name) = forgotten(rule, mentions(path)) {
                 let problem = Problem::new(
                     span,
@@ -53,6 +58,22 @@ pub fn check(plan: &Plan, places: &[Places], report: &mut Report) {
         if let Walked::Stopped(problem) = walked {
             report.error(problem);
         }
+    }
+    known.extend(saves.paths.into_iter().map(|(path, (id, _))| (id, path)));
+    known
+}
+
+/// Refuses the first of the known saves that would harm the original of a link.
+pub fn spare_links(lowered: &mut Lowered, host: &mut dyn Host, report: &mut Report) {
+    let Lowered { saves, links, places, .. } = lowered;
+    if links.is_empty() {
+        return;
+    }
+    saves.sort_unstable();
+    let mut danger = host.guard_links(links);
+    if let Some((id, path, why)) = saves.iter().find_map(|(id, path)| Some((*id, path, danger(path)?))) {
+        let problem = Problem::new(places[id].code, format!("cannot save to `{path}`: {why}"));
+        report.error(problem.help("save to another place, or `load` the data instead"));
     }
 }
 

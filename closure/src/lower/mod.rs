@@ -50,6 +50,8 @@ pub struct Lowered<'s> {
     pub places: Vec<Places>,
     pub loads: Vec<String>,
     pub links: Vec<String>,
+    /// The saves whose paths are known, once the rules are checked.
+    pub saves: Vec<(RuleId, String)>,
     /// Words that a refused statement may have defined, and that must not be reported as missing.
     pub excused: FxHashSet<&'s str>,
     /// The families of names that are new after an `unlink`, each with the place of that.
@@ -146,7 +148,7 @@ pub fn lower<'s>(
         plan.params = globals.params.finish();
     }
     let written = if let Origin::Publication(publisher) = origin { publisher.written } else { &[] };
-    Lowered { plan, places, loads, links, excused, renewed, is_publication, written }
+    Lowered { plan, places, loads, links, saves: Vec::new(), excused, renewed, is_publication, written }
 }
 
 impl<'s> Lowering<'_, 's> {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Entry;
 use super::deposit::{Content, Deposit};
+use super::entry::links;
 use crate::{Addition, Block, Reply};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -60,6 +61,8 @@ impl Entry {
         if *is_open && !numbers.get(&addition.token).is_some_and(is_known) {
             numbers.insert(addition.token, version);
             unjudged.insert(version);
+            // It may start, and save, before its verdict is logged.
+            self.links.extend(links(version, addition.blocks()));
             let blocks = addition.blocks().into_iter().filter_map(Block::stored);
             self.deposits.insert(version, Deposit::new(Content::Addition(addition.clone()), blocks));
             self.logged_bytes += bytes;
@@ -70,7 +73,10 @@ impl Entry {
         if self.additions.unjudged.remove(&number) {
             match verdict {
                 Ok(()) => self.additions.accepted.push(number),
-                Err(_) => _ = self.deposits.remove(&number),
+                Err(_) => {
+                    self.deposits.remove(&number);
+                    self.links.remove(&number);
+                }
             }
             self.additions.verdicts.insert(number, verdict);
         }

@@ -13,7 +13,9 @@ use super::additions::Additions;
 use super::deposit::{Content, Deposit, Results, Snapshot};
 use super::{Head, JobNews, Listing};
 use crate::stock::Term;
-use crate::{Block, BlockId, Control, JobId, JobState, JobStatus, Miss, Reuse, Stored, Submission, codec};
+use crate::{
+    Block, BlockId, Bytes, Control, JobId, JobState, JobStatus, Miss, Reuse, Stored, Submission, codec,
+};
 
 /// A job fails if the results of one closure, or one file, cannot be had this often.
 const SETBACKS_MAX: u32 = 5;
@@ -31,6 +33,9 @@ pub(crate) struct Entry {
     pub deposits: BTreeMap<u64, Deposit>,
     /// The deposit of each path that a terminal loaded later.
     pub loads: BTreeMap<String, u64>,
+    /// The paths of the originals that each deposit links. They outlast the job, so that no save is written over one.
+    #[serde(default)]
+    pub links: BTreeMap<u64, Vec<Bytes>>,
     #[serde(default)]
     pub additions: Additions,
     pub generation: Option<Generation>,
@@ -99,6 +104,7 @@ impl Entry {
         additions.is_open = submission.plan.is_open;
         Self {
             additions,
+            links: links(version, submission.blocks()).into_iter().collect(),
             token: submission.token,
             file: submission.plan.file.clone(),
             submitted_at: submission.submitted_at,
@@ -200,6 +206,7 @@ impl Entry {
         let known = self.loads.get(&path).is_some_and(|deposit| self.deposits.contains_key(deposit));
         if self.ending.is_none() && !known {
             self.loads.insert(path, version);
+            self.links.extend(links(version, [&block]));
             self.deposits.insert(version, Deposit::new(Content::Load(block.clone()), block.stored()));
         }
     }
@@ -416,10 +423,23 @@ impl Entry {
         for deposit in self.deposits.values_mut() {
             self.bytes = deposit.blocks.iter().map(|stored| stored.size).fold(0, u64::saturating_add);
         }
-        (self.logged_bytes, self.additions.is_open) = (size(&results), false);
+        if results.saves.is_empty() {
+            self.links.clear();
+        }
+        (self.logged_bytes, self.additions.is_open) = (size(&results) + size(&self.links), false);
         (self.submission, self.generation, self.ending) = (None, None, Some(results));
         (self.loads, self.lost, self.differed, self.setbacks, self.setback_counts) = Default::default();
     }
+}
+
+/// What [`Entry::links`] has of a deposit with these blocks.
+pub(super) fn links<'a>(
+    number: u64,
+    blocks: impl IntoIterator<Item = &'a Block>,
+) -> Option<(u64, Vec<Bytes>)> {
+    let paths =
+        Vec::from_iter(blocks.into_iter().filter_map(Block::linked).map(|linked| linked.path.clone()));
+    (!paths.is_empty()).then_some((number, paths))
 }
 
 pub(super) fn size(value: &impl Serialize) -> u64 {

@@ -12,8 +12,10 @@ use super::args::{Args, Over};
 use super::printer::STREAMS;
 use super::{FILE, lines, template};
 use crate::error::{Error, Result};
+use crate::originals::Originals;
 use crate::program::Program;
 
+/// As `streams.sh` has them.
 const STDOUT: &str = ".ride-stdout";
 const STDERR: &str = ".ride-stderr";
 
@@ -57,7 +59,7 @@ pub fn make(args: &Args) -> Result<(Program, Vec<Values>)> {
         }
     };
     if let Some((path, rule)) = save.zip(plan.rules.last_mut()) {
-        check_saves(&path, &rows)?;
+        check_saves(&path, &rows, &program.compiled.links)?;
         rule.code = Code::Save(path);
     }
     let rule = &mut plan.rules[0];
@@ -165,11 +167,10 @@ fn script(command: &str, args: &Args) -> Result<String> {
         ),
     };
     // In a condition the subshell would ignore `errexit`. Text with `set -` in it would not get a resident shell.
-    Ok(format!(
-        ": >{STDOUT} 2>{STDERR}; set +e; (shopt -so errexit; {setting}eval -- {}) >>{STDOUT} 2>>{STDERR}; \
-         status=$?; if ((status)); then {fail}; exit $status; fi; {settle_out}",
-        shell_words::quote(command)
-    ))
+    let lines = include_str!("streams.sh").lines().map(str::trim).filter(|line| !line.starts_with('#'));
+    let run = format!("{setting}eval -- {}", shell_words::quote(command));
+    let caught = Vec::from_iter(lines).join(" ").replace("COMMAND", &run);
+    Ok(format!("{caught} if ((status)); then {fail}; exit $status; fi; {settle_out}"))
 }
 
 fn code_files(paths: &[String]) -> Result<Vec<CodeFile>> {
@@ -192,12 +193,16 @@ fn code_files(paths: &[String]) -> Result<Vec<CodeFile>> {
 }
 
 /// The job would find these faults only after the commands had run.
-fn check_saves(path: &Text, rows: &[Values]) -> Result<()> {
-    let mut seen = HashMap::new();
+fn check_saves(path: &Text, rows: &[Values], links: &[String]) -> Result<()> {
+    let (mut seen, mut originals) = (HashMap::new(), Originals::of(links));
     for row in rows {
         let binding = Vec::from_iter(row.iter().cloned().map(Some));
         let advice = "give --save every variable of the pattern, or with --lines `$number`, in single quotes";
         let path = check_save(path, &binding).map_err(|why| Error::refused(why).advise(advice))?;
+        if let Some(why) = originals.danger(path.as_ref()) {
+            let error = Error::refused(format!("cannot save to `{path}`: {why}"));
+            return Err(error.advise("give --save another place, or leave out --link"));
+        }
         if let Some(other) = seen.insert(normal_path(&path), row) {
             let (first, second) = (other[0].quoted(), row[0].quoted());
             let message = format!("the commands for {first} and {second} would both save to `{path}`");

@@ -3,6 +3,7 @@
 //!
 //! Every clock is outside the product, every network is started beforehand, and every result is checked.
 
+mod blocks;
 mod growth;
 mod network;
 mod opencl;
@@ -49,6 +50,9 @@ enum Section {
     Stencil,
     Shell,
     System,
+    Large,
+    Matrix,
+    Huge,
     Receipts,
     Recovery,
     Loops,
@@ -68,6 +72,9 @@ fn main() -> Result<()> {
             Section::Stencil => python::stencil(&args)?,
             Section::Shell => shell::shell(&args)?,
             Section::System => shell::system(&args)?,
+            Section::Large => blocks::large(&args)?,
+            Section::Matrix => blocks::matrix(&args)?,
+            Section::Huge => blocks::huge(&args)?,
             Section::Receipts => survival::receipts(&args)?,
             Section::Recovery => survival::recovery(&args)?,
             Section::Loops => growth::loops(&args)?,

@@ -1,5 +1,6 @@
 //! A network of real nodes on loopback, and a terminal's folder beside them.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -17,13 +18,18 @@ pub struct Network {
 impl Network {
     /// Starts one node for each count of slots.
     pub fn start(slots: &[u32], options: &[&str]) -> Result<Self> {
+        Self::start_each(&Vec::from_iter(slots.iter().map(|&slots| (slots, options.to_vec()))), &[])
+    }
+
+    /// Each node has its slots and its options.
+    pub fn start_each(nodes: &[(u32, Vec<&str>)], environment: &[(&str, &OsStr)]) -> Result<Self> {
         let mut network = Self { nodes: Vec::new(), folder: TempDir::new()? };
-        for (number, slots) in slots.iter().enumerate() {
+        for (number, (slots, options)) in nodes.iter().enumerate() {
             let dir = network.path(&format!("node-{number}"));
             let mut command = Command::new(env!("CARGO_BIN_EXE_ride-node"));
             command.arg("join").args(network.nodes.first().map(|(_, first)| first.join("ticket")));
             command.args(["--listen", "127.0.0.1:0", "--slots", &slots.to_string(), "--exit-with-stdin"]);
-            command.args(options).arg("--dir").arg(&dir);
+            command.envs(environment.iter().copied()).args(options).arg("--dir").arg(&dir);
             command.env_remove("RIDE_TICKET").env("HERE", network.folder.path());
             let ticket = dir.join("ticket");
             network.nodes.push((command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn()?, dir));

@@ -18,6 +18,7 @@ pub struct Figure(pub f64, pub Unit);
 #[derive(Clone, Copy, PartialEq)]
 pub enum Unit {
     PerSecond,
+    MegabytesPerSecond,
     Seconds,
     Microseconds,
     Mebibytes,
@@ -98,7 +99,7 @@ pub fn alone(workload: &str, ours: Figure) {
 
 impl Unit {
     fn is_rate(self) -> bool {
-        self == Self::PerSecond
+        matches!(self, Self::PerSecond | Self::MegabytesPerSecond)
     }
 }
 
@@ -106,6 +107,7 @@ impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let unit = match self.1 {
             Unit::PerSecond => "/s",
+            Unit::MegabytesPerSecond => " MB/s",
             Unit::Seconds => " s",
             Unit::Microseconds => " µs",
             Unit::Mebibytes => " MiB",

@@ -10,17 +10,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ride_overlay::NodeId;
-use ride_site::{Block, INLINE_BYTES_MAX, JobId, Linked, Reply, Request, Stored, TypedName};
+use ride_site::{Block, INLINE_BYTES_MAX, JobId, Kind, Linked, Reply, Request, Stored, TypedName};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Semaphore;
 
 use crate::bridge::{blocking, read_blocking, write_blocking};
-use crate::calls::{Call, Found, Reach, Seer};
+use crate::calls::{Call, Found, NEAR_BYTES_MIN, Reach, Seer};
 use crate::local::original::{self, Sight};
 use crate::local::{self, LogReply, LogRequest};
 use crate::log_reader::LogReader;
-use crate::net::{Credentials, HelloError, Mux, MuxStream, frame};
+use crate::net::{CallStream, Credentials, HelloError, Mux, frame};
 use crate::socket;
 use crate::ticket::Ticket;
 
@@ -48,6 +48,8 @@ pub enum ClientError {
 pub struct Client {
     mux: Mux,
     transfers: Arc<Semaphore>,
+    /// Whether the node is known to be on this machine.
+    is_near: bool,
 }
 
 impl Client {
@@ -68,7 +70,7 @@ impl Client {
         let credentials = Credentials::for_terminal(ticket.secret.clone())
             .map_err(|error| ClientError::Failed(format!("cannot make a key for this terminal: {error}")))?;
         match credentials.dial_calls(&ticket.addresses).await {
-            Ok(wire) => Ok(Self::over(wire)),
+            Ok(wire) => Ok(Self { is_near: false, ..Self::over(wire) }),
             Err(misses) if misses.refused() => {
                 Err(ClientError::Refused(format!("the connection was refused: {misses}")))
             }
@@ -77,7 +79,7 @@ impl Client {
     }
 
     pub(crate) fn over(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Self {
-        Self { mux: Mux::caller(stream), transfers: Arc::new(Semaphore::new(TRANSFERS_MAX)) }
+        Self { mux: Mux::caller(stream), transfers: Arc::new(Semaphore::new(TRANSFERS_MAX)), is_near: true }
     }
 
     pub async fn request(&self, request: Request) -> Result<Reply, ClientError> {
@@ -154,6 +156,7 @@ impl Client {
                 let _turn = self.transfers.acquire().await;
                 blocking(move || local::unpack_inline(&bytes, executable, &path)).await.map_err(failed)
             }
+            Block::Stored(stored) if self.save_from_store(&stored, &path).await? => Ok(()),
             Block::Stored(stored) => {
                 self.receive(stored, move |stored, reader| local::unpack(stored, reader, &path)).await
             }
@@ -182,7 +185,7 @@ impl Client {
         answer(&mut self.begin(&Call::Members).await?).await
     }
 
-    async fn begin(&self, call: &Call) -> Result<MuxStream, ClientError> {
+    async fn begin(&self, call: &Call) -> Result<CallStream, ClientError> {
         let call = frame::encode(call).map_err(failed)?;
         let mut stream = self.mux.open().await.map_err(gone)?;
         frame::send_encoded(&mut stream.io, &call).await.map_err(gone)?;
@@ -195,6 +198,18 @@ impl Client {
             true => Ok(seers),
             false => Err(ClientError::Failed("the node's answer does not fit the call".into())),
         }
+    }
+
+    /// Tells whether a file could be copied straight from the node's store. If not, its stream will tell why.
+    async fn save_from_store(&self, stored: &Arc<Stored>, path: &Path) -> Result<bool, ClientError> {
+        if !self.is_near || stored.kind == Kind::Folder || stored.size < NEAR_BYTES_MIN {
+            return Ok(false);
+        }
+        let _turn = self.transfers.acquire().await;
+        let mut stream = self.begin(&Call::Locate { stored: stored.clone(), reach: Reach::Here }).await?;
+        let Ok(source) = answer::<Found<PathBuf>>(&mut stream).await? else { return Ok(false) };
+        let (stored, path) = (stored.clone(), path.to_owned());
+        Ok(blocking(move || local::unpack_file(&stored, &source, &path)).await.is_ok())
     }
 
     /// Reads it on this machine if it is here, and else at a member.
@@ -246,7 +261,7 @@ impl Client {
     }
 }
 
-async fn answer<T: DeserializeOwned>(stream: &mut MuxStream) -> Result<T, ClientError> {
+async fn answer<T: DeserializeOwned>(stream: &mut CallStream) -> Result<T, ClientError> {
     match frame::receive::<Result<T, String>>(&mut stream.io, frame::BYTES_MAX).await {
         Ok(answer) => answer.map_err(ClientError::Failed),
         Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(failed(error)),
@@ -254,7 +269,7 @@ async fn answer<T: DeserializeOwned>(stream: &mut MuxStream) -> Result<T, Client
     }
 }
 
-async fn found<T: DeserializeOwned>(stream: &mut MuxStream) -> Result<T, ClientError> {
+async fn found<T: DeserializeOwned>(stream: &mut CallStream) -> Result<T, ClientError> {
     answer::<Found<T>>(stream).await?.map_err(ClientError::Failed)
 }
 

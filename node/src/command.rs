@@ -97,6 +97,9 @@ struct Join {
     /// anywhere, this splits the network in two
     #[arg(long)]
     take_over: bool,
+    /// Pass blocks through sockets even to nodes and terminals on this machine, which otherwise take them from the disk
+    #[arg(long, env = "RIDE_SOCKETS_ONLY", value_parser = clap::builder::FalseyValueParser::new())]
+    sockets_only: bool,
     /// The folder of an earlier run's node, whose results jobs may reuse; may be repeated
     #[arg(long, hide = true, value_name = "NODE_DIR")]
     inherit: Vec<PathBuf>,
@@ -319,6 +322,7 @@ fn options(join: Join, ticket: Option<Ticket>, ends: Option<Instant>) -> anyhow:
         first_job: JobId(join.first_job),
         inherit: join.inherit,
         take_over: join.take_over,
+        sockets_only: join.sockets_only,
         tuning: Tuning { receipts: !join.no_receipts, ..Tuning::default() },
     })
 }

@@ -18,7 +18,7 @@ use crate::equipment::Equipment;
 use crate::folder::{Folder, Network, ticket_path};
 use crate::mailbox::Mail;
 use crate::net::address::{self, Listen};
-use crate::net::{Contact, Credentials, Door, LinkEvent, Links, Peers, Post, Proven, SeekError};
+use crate::net::{Contact, Credentials, Door, LinkEvent, Links, Peers, Post, SeekError, Visitor};
 use crate::node::{Channels, FIRST_CLUSTER, Node, Opened};
 use crate::seeker::{Seeker, is_member};
 use crate::ticket::{Secret, Ticket};
@@ -43,6 +43,7 @@ pub struct Options {
     pub first_job: JobId,
     pub inherit: Vec<PathBuf>,
     pub take_over: bool,
+    pub sockets_only: bool,
     pub tuning: Tuning,
 }
 
@@ -68,7 +69,7 @@ pub enum Entry {
 struct Port {
     peers: Arc<Peers>,
     links: Links,
-    callers: mpsc::UnboundedReceiver<Proven>,
+    callers: mpsc::UnboundedReceiver<Visitor>,
     tasks: JoinSet<()>,
 }
 
@@ -101,7 +102,7 @@ impl Daemon {
         let mut contact = None;
         let (port, opened, network) = match ticket.filter(|ticket| !ticket.addresses.is_empty()) {
             Some(ticket) => {
-                let port = Port::open(listener, &folder, &ticket.secret, &channels)?;
+                let port = Port::open(listener, &folder, &ticket.secret, &options, &channels)?;
                 let seek = || port.peers.seek(&ticket.addresses, &addresses);
                 let network = match known {
                     None => {
@@ -128,7 +129,7 @@ impl Daemon {
                 let cluster = cluster.map_or(FIRST_CLUSTER, String::as_str);
                 let opened = open(&folder, &options, &addresses, cluster, false).await?;
                 let network = choose_own_network(known, &opened, &folder)?;
-                (Port::open(listener, &folder, &network.ticket.secret, &channels)?, opened, network)
+                (Port::open(listener, &folder, &network.ticket.secret, &options, &channels)?, opened, network)
             }
         };
 
@@ -216,9 +217,12 @@ impl Port {
         listener: TcpListener,
         folder: &Folder,
         secret: &Secret,
+        options: &Options,
         channels: &Channels,
     ) -> anyhow::Result<Self> {
-        let peers = Arc::new(Peers::new(Credentials::new(&folder.key()?, secret.clone())?));
+        let mut peers = Peers::new(Credentials::new(&folder.key()?, secret.clone())?);
+        peers.uses_only_sockets = options.sockets_only;
+        let peers = Arc::new(peers);
         let mailbox = channels.mailbox.clone();
         let post: Post = Arc::new(move |event| match event {
             LinkEvent::Frame { .. } => mailbox.hand_in(Mail::Link(event)),

@@ -1,6 +1,7 @@
 //! Whole nodes in this process, on loopback, driven as terminals drive them.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -77,6 +78,7 @@ impl Lab {
             first_job: JobId(1),
             inherit: Vec::new(),
             take_over: false,
+            sockets_only: true,
             tuning: Tuning::default(),
         }
     }
@@ -111,7 +113,16 @@ impl Lab {
 
     /// A file that spans many frames and Yamux windows.
     fn large_file(&self) -> PathBuf {
-        let mut bytes = vec![0; 1_000_000];
+        self.file_of(1_000_000)
+    }
+
+    /// A file that gets a connection of its own, or is shared between stores.
+    fn huge_file(&self) -> PathBuf {
+        self.file_of(9_000_001)
+    }
+
+    fn file_of(&self, size: usize) -> PathBuf {
+        let mut bytes = vec![0; size];
         blake3::Hasher::new().finalize_xof().fill(&mut bytes);
         fs::write(self.path("large"), bytes).unwrap();
         self.path("large")
@@ -249,6 +260,50 @@ async fn a_block_travels_through_any_member_and_goes_with_the_connection_that_up
 }
 
 #[tokio::test]
+async fn more_huge_blocks_than_get_connections_of_their_own_all_arrive() {
+    let lab = Lab::new();
+    let a = lab.start("a", None).await;
+    let _b = lab.start("b", Some(&a.ticket)).await;
+    let (uploader, file) = (lab.client("a").await, lab.huge_file());
+    let block = uploader.upload(&file).await.unwrap();
+    let save = async |number: usize| {
+        let path = lab.path(&format!("saved-{number}"));
+        lab.client("b").await.save(&block, &path).await.unwrap();
+        assert!(same_bytes(&file, &path));
+    };
+    patiently(futures::future::join_all((0..10).map(save))).await;
+}
+
+#[tokio::test]
+async fn nodes_on_one_machine_share_a_sound_file_until_it_is_synced_unless_told_not_to() {
+    let lab = Lab::new();
+    let near = |name, ticket| Options { sockets_only: false, ..lab.options(name, ticket) };
+    let a = Running::start(near("a", None)).await;
+    let (b, c) = (Running::start(near("b", Some(&a.ticket))).await, lab.start("c", Some(&a.ticket)).await);
+    let (uploader, file) = (lab.client("a").await, lab.huge_file());
+    let block = uploader.upload(&file).await.unwrap();
+    let inode = |path: &Path| path.metadata().unwrap().ino();
+    let (held, store) = (lab.blocks("a").remove(0), &b.daemon.node.services.store);
+
+    b.copy(&block).await.unwrap();
+    c.copy(&block).await.unwrap();
+    uploader.save(&block, &lab.path("saved")).await.unwrap();
+    let copies = [lab.blocks("b").remove(0), lab.blocks("c").remove(0), lab.path("saved")];
+    assert_eq!(copies.each_ref().map(|copy| inode(copy) == inode(&held)), [true, false, false]);
+    store.sync(&[stored(&block).id]).unwrap();
+    assert!(copies.iter().all(|copy| inode(copy) != inode(&held) && same_bytes(&file, copy)));
+
+    store.free(stored(&block).id);
+    store.await_removals();
+    fs::remove_file(&held).unwrap();
+    fs::write(&held, vec![0; block.size() as usize]).unwrap();
+    uploader.save(&block, &lab.path("saved")).await.unwrap_err();
+    let error = b.copy(&block).await.unwrap_err();
+    assert!(matches!(&error, Miss::Spoilt(_, cause) if cause.contains("digest")), "{error:?}");
+    assert!(lab.blocks("b").is_empty() && same_bytes(&file, &lab.path("saved")));
+}
+
+#[tokio::test]
 async fn a_corrupted_transfer_is_an_error_and_leaves_nothing() {
     let lab = Lab::new();
     let a = lab.start("a", None).await;
@@ -307,7 +362,7 @@ async fn a_failed_upload_names_its_cause_on_either_side() {
 async fn a_holder_that_cannot_be_dialled_is_reached_through_another_member() {
     let lab = Lab::new();
     let [a, b, c] = lab.three().await;
-    let (uploader, file) = (lab.client("c").await, lab.large_file());
+    let (uploader, file) = (lab.client("c").await, lab.huge_file());
     let block = uploader.upload(&file).await.unwrap();
 
     b.lose_the_way_to(&c);
@@ -342,7 +397,7 @@ async fn a_node_that_only_dials_out_is_reached_through_a_voter_until_a_join_show
     assert_eq!((hidden.daemon.me.dials_only, &hidden.ticket), (true, &a.ticket));
     let client = lab.client("reader").await;
     eventually(async || members(&client).await.contains(&(hidden.id, 3))).await;
-    let (uploader, file) = (lab.client("hidden").await, lab.large_file());
+    let (uploader, file) = (lab.client("hidden").await, lab.huge_file());
     reader.copy(&uploader.upload(&file).await.unwrap()).await.unwrap();
     assert!(same_bytes(&file, &lab.blocks("reader")[0]));
     assert_eq!(reader.daemon.node.services.peers.as_ref().unwrap().relay_to(hidden.id), Some(a.id));

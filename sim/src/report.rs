@@ -53,6 +53,8 @@ pub struct NodeReport {
     /// Each hop of a message counts.
     pub messages_sent: u64,
     pub messages_received: u64,
+    /// How many stored blocks others have fetched from it.
+    pub blocks_sent: u64,
     /// How often its process started.
     pub boots: u64,
     /// If it is a member in the end: the version of the view that last let it in.
@@ -81,6 +83,7 @@ pub fn simulate(scenario: &Scenario) -> Report {
         links: node.traffic.peers.len(),
         messages_sent: node.traffic.sent,
         messages_received: node.traffic.received,
+        blocks_sent: node.traffic.blocks_sent,
         boots: node.member.boot,
         joined: world.life(position).map(|(_, joined)| joined),
         left_at: node.left_at,

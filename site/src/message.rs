@@ -15,7 +15,7 @@ use crate::council::Ballot;
 use crate::desk::{Answer, Ask, Asker};
 use crate::job::{
     Ack, BoardMessage, Call, Claim, Closure, CommonsErrand, Demand, Hold, News, Range, Recollection, Report,
-    Restored, Rival, ScopeId, Shortage, Sum, Tiding, Topic, Weight, Work,
+    Restored, Rival, ScopeId, Shortage, Spread, Sum, Tiding, Topic, Weight, Work,
 };
 use crate::keeper::{Errand, Keeping, Lack};
 use crate::ledger::{Docket, Setback};
@@ -190,6 +190,7 @@ pub(crate) enum JobMessage {
     },
     /// From a block's holder: no closure will read it again.
     Freed(BlockId),
+    Spread(Spread),
     /// To their home, which answers [`JobMessage::Filed`]: receipts, and blocks that the sender has.
     File {
         from: NodeId,

@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -16,6 +17,9 @@ use crate::{BlockId, Book, Config, Disk, Effect, JobId, Stored};
 
 /// The cache takes at most this part of the room that the disk would have without it.
 const ROOM_DIVISOR: u64 = 4;
+/// From this size on, writing a quick block back to the disk costs about what making it again would.
+pub(crate) const BULKY_BYTES_MIN: u64 = 128 << 20;
+pub(crate) const QUICK_TIME_MAX: Duration = Duration::from_secs(5);
 const CACHED_BLOCKS_MAX: usize = 100_000;
 /// The book is written anew when it has this many more records than twice the blocks.
 const BOOK_SLACK: usize = 4096;
@@ -51,6 +55,8 @@ pub(crate) struct Stock {
 pub(crate) enum Worth {
     /// It is a copy, or came from a terminal.
     Nothing,
+    /// It is cheap, and could be made again in a few seconds.
+    Quick,
     Cheap,
     Costly,
 }
@@ -93,6 +99,12 @@ struct Shelf {
 enum Page {
     Has(Arc<Stored>, JobId, Worth),
     Pin(BlockId, JobId, Term),
+}
+
+impl Worth {
+    fn is_cheap(self) -> bool {
+        matches!(self, Self::Quick | Self::Cheap)
+    }
 }
 
 impl Stock {
@@ -292,6 +304,19 @@ impl Stock {
         !blocks.is_empty()
     }
 
+    /// A job begins that reuses nothing. It gets the memory and the disk's time that ended jobs' bulky, quick blocks take.
+    pub fn make_way(&mut self, docket: &Docket) {
+        if self.cached_bytes < BULKY_BYTES_MIN {
+            return;
+        }
+        let is_in_the_way = |item: &&Item| {
+            item.worth == Worth::Quick && item.stored.size >= BULKY_BYTES_MIN && !docket.is_open(item.job)
+        };
+        let cached = self.cache.values().map(|block| &self.items[block]);
+        let blocks = Vec::from_iter(cached.filter(is_in_the_way).map(|item| item.stored.id));
+        blocks.into_iter().for_each(|block| self.discard(block));
+    }
+
     pub fn set_room(&mut self, free_bytes: u64) {
         self.cache_bytes_max = Some(free_bytes.saturating_add(self.cached_bytes) / ROOM_DIVISOR);
     }
@@ -357,8 +382,7 @@ impl Stock {
         let Some(item) = self.items.get_mut(&block) else { return };
         let size = item.stored.size;
         let mut none = Shelf::default();
-        let shelf =
-            self.shelves.get_mut(&item.job).filter(|_| item.worth == Worth::Cheap).unwrap_or(&mut none);
+        let shelf = self.shelves.get_mut(&item.job).filter(|_| item.worth.is_cheap()).unwrap_or(&mut none);
         match item.cached.take() {
             Some(place) => {
                 self.cache.remove(&place);
@@ -369,8 +393,7 @@ impl Stock {
             None => shelf.live_bytes = shelf.live_bytes.saturating_sub(size),
         }
         change(item);
-        let shelf =
-            if item.worth == Worth::Cheap { self.shelves.entry(item.job).or_default() } else { &mut none };
+        let shelf = if item.worth.is_cheap() { self.shelves.entry(item.job).or_default() } else { &mut none };
         if !item.users.is_empty() || !item.pins.is_empty() || item.lent > 0 {
             shelf.live_bytes = shelf.live_bytes.saturating_add(size);
             shelf.peak_bytes = shelf.peak_bytes.max(shelf.live_bytes);

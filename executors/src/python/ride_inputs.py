@@ -7,6 +7,7 @@ import importlib
 import io
 import mmap
 import os
+import sys
 from binascii import a2b_base64
 from collections.abc import Callable
 from typing import Any
@@ -16,9 +17,16 @@ from ride_results import scratch_path
 
 # A smaller file is quicker to read than to map, and then holds no descriptor.
 MAPPED_BYTES_MIN = 64 << 10
+# A larger file may be wanted only in part. A smaller one is mapped quicker at once than fault by fault.
+POPULATED_BYTES_MAX = 1 << 20
+POPULATE = getattr(mmap, "MAP_POPULATE", 0)
 # A gather with more entries could use up the usual limit on descriptors.
 FEW_ENTRIES = 256
 BOM = b"\xef\xbb\xbf"
+LAYOUTS_MAX = 1000
+
+# The shape, type and order that each .npy header has stood for. Parsing one takes longer than most uses of a small array.
+layouts: dict[bytes, tuple[Any, Any, str]] = {}
 
 
 def to_bytes(block: Any) -> bytes:
@@ -31,8 +39,12 @@ def to_bytes(block: Any) -> bytes:
 def to_memoryview(block: Any) -> memoryview:
     if type(block) is str or block["size"] < MAPPED_BYTES_MIN:
         return memoryview(to_bytes(block))
-    with open(path_of_file(block), "rb") as file:
-        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    flags = mmap.MAP_SHARED | (POPULATE if block["size"] <= POPULATED_BYTES_MAX else 0)
+    descriptor = os.open(path_of_file(block), os.O_RDONLY)
+    try:
+        return memoryview(mmap.mmap(descriptor, 0, flags, mmap.PROT_READ))
+    finally:
+        os.close(descriptor)
 
 
 def to_default(block: Any) -> Any:
@@ -75,18 +87,24 @@ def to_path(block: Any) -> Any:
 
 
 def to_array(block: Any) -> Any:
-    numpy = importlib.import_module("numpy")
-    if type(block) is str:
-        source: Any = io.BytesIO(a2b_base64(block))
-        magic = source.getvalue()[:6]
-    else:
-        source = path_of_file(block)
-        with open(source, "rb") as file:
-            magic = file.read(6)
-    if magic != b"\x93NUMPY":
+    numpy = sys.modules.get("numpy") or importlib.import_module("numpy")
+    data = to_memoryview(block)
+    if len(data) < 10 or data[:6] != b"\x93NUMPY":
         raise ValueError("it is not in the .npy format")
-    array = numpy.asarray(numpy.load(source, mmap_mode=None if type(block) is str else "r"))
+    # Later versions of the format are for rare types. No header of theirs is remembered.
+    header = bytes(data[: 10 + data[8] + 256 * data[9]]) if data[6] == 1 else b""
+    layout = layouts.get(header)
+    if layout:
+        # If the block is too short, numpy.load says so.
+        with contextlib.suppress(TypeError):
+            return numpy.ndarray(layout[0], layout[1], data, len(header), None, layout[2])
+    is_mapped = len(data) >= MAPPED_BYTES_MIN
+    array = numpy.asarray(numpy.load(block["path"], "r") if is_mapped else numpy.load(io.BytesIO(data)))
     array.flags.writeable = False
+    if header and array.size and not array.dtype.names:
+        if len(layouts) >= LAYOUTS_MAX:
+            layouts.clear()
+        layouts[header] = array.shape, array.dtype, "C" if array.flags.c_contiguous else "F"
     return array
 
 

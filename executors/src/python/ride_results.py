@@ -18,7 +18,12 @@ from ride_annotations import Misuse
 SCRATCH = os.environ.get("RIDE_SCRATCH", "")
 # A result in a file ends its batch, which costs more than base64 does up to about this size.
 INLINE_BYTES_MAX = 32 << 10
+# numpy writes a larger array best, since it first reserves the room.
+JOINED_BYTES_MAX = 16 << 20
+HEADERS_MAX = 1000
 
+# The .npy header of each type and shape of plain array. Making one takes longer than writing a small array.
+headers: dict[tuple[str, tuple[int, ...]], bytes] = {}
 numbers = itertools.count()
 
 
@@ -111,15 +116,31 @@ def block(value: Any, local: str) -> bytes:
 def of_bytes(data: bytes | memoryview) -> bytes:
     if len(data) <= INLINE_BYTES_MAX:
         return b'"%b"' % b2a_base64(data, newline=False)
+    return of_parts(data)
+
+
+def of_parts(*parts: bytes | memoryview) -> bytes:
     path = scratch_path()
-    with open(path, "wb") as file:
-        file.write(data)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+    try:
+        # One write lets the page cache take large pages.
+        written = os.writev(descriptor, parts)
+        for part in parts:
+            while written < len(part):
+                written += os.write(descriptor, memoryview(part)[written:])
+            written -= len(part)
+    finally:
+        os.close(descriptor)
     return of_path(path)
 
 
 def of_array(numpy: Any, array: Any, local: str) -> bytes:
     if array.dtype.hasobject or hasattr(array, "mask"):
         raise Misuse(f"cannot encode the result {local}: the .npy format holds no Python objects or masks")
+    is_plain = type(array) is numpy.ndarray and array.dtype.kind in "biufc" and array.flags.c_contiguous
+    if is_plain and 0 < array.nbytes <= JOINED_BYTES_MAX:
+        header, data = header_of(numpy, array), array.reshape(-1).view("B").data
+        return of_bytes(header + data) if len(data) <= INLINE_BYTES_MAX else of_parts(header, data)
     if array.nbytes <= INLINE_BYTES_MAX:
         buffer = io.BytesIO()
         numpy.save(buffer, array)
@@ -128,6 +149,17 @@ def of_array(numpy: Any, array: Any, local: str) -> bytes:
     with open(path, "wb") as file:
         numpy.save(file, array)
     return of_path(path)
+
+
+def header_of(numpy: Any, array: Any) -> bytes:
+    key = array.dtype.str, array.shape
+    if key not in headers:
+        if len(headers) >= HEADERS_MAX:
+            headers.clear()
+        buffer, npy = io.BytesIO(), numpy.lib.format
+        npy.write_array_header_1_0(buffer, npy.header_data_from_array_1_0(array))
+        headers[key] = buffer.getvalue()
+    return headers[key]
 
 
 def of_path(path: str) -> bytes:

@@ -14,14 +14,14 @@ use tokio::time::timeout;
 use super::{Call, Found, Reach, Services, reply};
 use crate::bridge::{BUFFER_BYTES, blocking, write_blocking};
 use crate::mailbox::Mail;
-use crate::net::{MuxStream, StreamIo};
+use crate::net::{CallStream, StreamIo};
 
 /// Longer than the stall of a disk that is to be borne. A holder that is frozen or cut off is noticed sooner.
 const STALL_TIME_MAX: Duration = Duration::from_secs(40);
 
 /// A block's bytes as they come from another node.
 pub(super) struct Incoming {
-    stream: MuxStream,
+    stream: CallStream,
     holder_lost: Pin<Box<dyn Future<Output = io::Error> + Send>>,
     /// Why the stream ended, once it has.
     pub end: Option<(ErrorKind, String)>,
@@ -47,6 +47,9 @@ impl Services {
         match self.check(stored).await {
             Err(_) if stored.holder != self.me => {}
             checked => return checked,
+        }
+        if self.copy_from_near(stored).await.map_err(|error| Miss::Unreachable(say(&error)))? {
+            return Ok(());
         }
         // A stream that is cut or wrong does not tell whose fault that is. Asking again does, or gets past it.
         let mut may_retry = true;
@@ -134,7 +137,7 @@ impl Services {
         Ok(found.map(|()| Incoming { stream, holder_lost: Box::pin(self.loss_of(holder)), end: None }))
     }
 
-    async fn check(&self, stored: &Arc<Stored>) -> Result<(), Miss> {
+    pub(super) async fn check(&self, stored: &Arc<Stored>) -> Result<(), Miss> {
         let (store, stored) = (self.store.clone(), stored.clone());
         let checked = blocking(move || Ok(store.check(&stored))).await;
         checked.unwrap_or_else(|error| Err(Miss::Local(error.to_string())))

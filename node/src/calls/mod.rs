@@ -6,6 +6,7 @@
 mod blocks;
 mod copies;
 mod linked;
+mod near;
 mod reach;
 
 use std::collections::HashSet;
@@ -21,18 +22,21 @@ use tokio::task::JoinSet;
 
 pub use self::copies::Copies;
 pub use self::linked::Seer;
+pub use self::near::NEAR_BYTES_MIN;
 pub use self::reach::Reach;
 use crate::bridge::{blocking, read_blocking};
 use crate::local::original::Lookout;
 use crate::local::{LogReply, LogRequest, Logs, Store, lock};
 use crate::mailbox::{Mail, Mailbox};
-use crate::net::{Mux, Peers, Proven, StreamIo, frame};
+use crate::net::{Mux, Peers, StreamIo, Visitor, frame, transfer};
 use crate::ticket::Ticket;
 
 /// Further fetches wait their turn.
 const FETCHES_MAX: usize = 8;
 /// Further readers wait their turn. Each reader already has its own, so the waits form no cycle.
 const SENDS_MAX: usize = 64;
+/// From this size on, a connection of its own saves a block more than the hello costs.
+const LARGE_BYTES_MIN: u64 = 8 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub enum Call {
@@ -59,6 +63,19 @@ pub enum Call {
     Look { member: NodeId, links: Vec<Arc<Linked>>, reach: Reach },
     /// Gets a `Found<()>`, and then the block as the member reads it at its path.
     Original { member: NodeId, linked: Arc<Linked>, reach: Reach },
+    /// Gets a `Found<PathBuf>`: where the block lies in the store of the first node on the way that has it.
+    Locate { stored: Arc<Stored>, reach: Reach },
+}
+
+impl Call {
+    /// Whether a large block follows its answer.
+    fn is_large(&self) -> bool {
+        match self {
+            Self::Block { stored, .. } => stored.size >= LARGE_BYTES_MIN,
+            Self::Original { linked, .. } => linked.size >= LARGE_BYTES_MIN,
+            _ => false,
+        }
+    }
 }
 
 /// The answer of the member that a call names. Unlike the failure to reach it, its error is final.
@@ -73,6 +90,8 @@ pub struct Services {
     pub view: watch::Receiver<Option<Arc<View>>>,
     /// An embedded node has none.
     pub peers: Option<Arc<Peers>>,
+    /// If so, no block passes straight between its store and another on this machine.
+    uses_only_sockets: bool,
     lookout: Arc<Lookout>,
     fetches: Semaphore,
     sends: Semaphore,
@@ -95,13 +114,25 @@ impl Services {
         peers: Option<Arc<Peers>>,
     ) -> Self {
         let (fetches, sends) = (Semaphore::new(FETCHES_MAX), Semaphore::new(SENDS_MAX));
-        Self { me, mailbox, store, logs, view, peers, lookout: Arc::default(), fetches, sends }
+        let uses_only_sockets = peers.as_ref().is_some_and(|peers| peers.uses_only_sockets);
+        Self {
+            me,
+            mailbox,
+            store,
+            logs,
+            view,
+            peers,
+            uses_only_sockets,
+            lookout: Arc::default(),
+            fetches,
+            sends,
+        }
     }
 
     /// Answers those who call at the port.
-    pub async fn serve_all(self: Arc<Self>, mut callers: mpsc::UnboundedReceiver<Proven>) {
+    pub async fn serve_all(self: Arc<Self>, mut callers: mpsc::UnboundedReceiver<Visitor>) {
         let mut sessions = JoinSet::new();
-        while let Some(Proven { peer, wire }) = callers.recv().await {
+        while let Some(Visitor { peer, wire, is_transfer }) = callers.recv().await {
             while sessions.try_join_next().is_some() {}
             let services = self.clone();
             sessions.spawn(async move {
@@ -110,23 +141,25 @@ impl Services {
                     services.view_with(peer).await;
                     services.loss_of(peer).await
                 };
-                tokio::select! { () = services.clone().serve(wire) => {}, _ = evicted => {} }
+                let serve = async {
+                    if !is_transfer {
+                        services.clone().serve(wire).await;
+                    } else if let Ok((stream, _cutter)) = transfer::answer(wire) {
+                        Session::new(services.clone()).attend(stream).await;
+                    }
+                };
+                tokio::select! { () = serve => {}, _ = evicted => {} }
             });
         }
     }
 
     /// Answers a connection's calls until it ends.
     pub async fn serve(self: Arc<Self>, connection: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
-        let session = Arc::new(Session { services: self, uploads: Mutex::default() });
+        let session = Session::new(self);
         let mut calls = JoinSet::new();
         Mux::answer(connection, |stream| {
             while calls.try_join_next().is_some() {}
-            let session = session.clone();
-            calls.spawn(async move {
-                if let Err(error) = session.answer(stream).await {
-                    tracing::debug!("a call broke off: {error}");
-                }
-            });
+            calls.spawn(session.clone().attend(stream));
         })
         .await;
     }
@@ -158,6 +191,16 @@ impl Services {
 }
 
 impl Session {
+    fn new(services: Arc<Services>) -> Arc<Self> {
+        Arc::new(Self { services, uploads: Mutex::default() })
+    }
+
+    async fn attend(self: Arc<Self>, stream: StreamIo) {
+        if let Err(error) = self.answer(stream).await {
+            tracing::debug!("a call broke off: {error}");
+        }
+    }
+
     async fn answer(self: Arc<Self>, mut stream: StreamIo) -> io::Result<()> {
         match frame::receive(&mut stream, frame::BYTES_MAX).await {
             Ok(Call::Ping) => reply(&mut stream, Ok(())).await,
@@ -179,6 +222,9 @@ impl Session {
             }
             Ok(Call::Original { member, linked, reach }) => {
                 self.services.send_original(member, linked, reach, stream).await
+            }
+            Ok(Call::Locate { stored, reach }) => {
+                reply(&mut stream, self.services.locate(&stored, reach).await).await
             }
             Err(error) => reply::<()>(&mut stream, Err(error)).await,
         }

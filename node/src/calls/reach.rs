@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::{Call, Found, Services};
-use crate::net::{MuxStream, Peers, frame};
+use crate::net::{CallStream, Peers, frame};
 
 /// A joiner's block can be announced here before the view that has the joiner.
 const VIEW_LAG_MAX: Duration = Duration::from_secs(2);
@@ -36,7 +36,7 @@ impl Services {
         id: NodeId,
         reach: Reach,
         call: impl Fn(Reach) -> Call,
-    ) -> io::Result<(Found<T>, MuxStream)> {
+    ) -> io::Result<(Found<T>, CallStream)> {
         let peers = self.peers.as_ref().filter(|_| reach != Reach::Here).ok_or_else(|| no_member(id))?;
         let try_routes = async {
             let view = self.view_with(id).await;
@@ -130,9 +130,9 @@ async fn ask<T: DeserializeOwned>(
     id: NodeId,
     as_voter: bool,
     call: &Call,
-) -> io::Result<(T, MuxStream)> {
+) -> io::Result<(T, CallStream)> {
     let attempt = async || {
-        let mut stream = peers.open(id, as_voter).await?;
+        let mut stream = peers.open(id, as_voter, call.is_large()).await?;
         let answer = async {
             frame::send(&mut stream.io, call).await?;
             frame::receive::<Result<T, String>>(&mut stream.io, frame::BYTES_MAX).await

@@ -10,12 +10,14 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use ride_site::{Kind, Linked, Stored};
-use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::fs::{CWD, FallocateFlags, RenameFlags, fallocate, renameat_with};
 use tar::{EntryType, Header};
 
 use super::digest::{BUFFER_BYTES, Digest, Summary, kind_of};
 use super::files::{Content, Context, Entry, Scratch, inner_link, invalid, is_executable, walk};
 use super::frames::{FrameReader, FrameWriter};
+
+const LARGE_BYTES_MIN: u64 = 8 << 20;
 
 /// Writes the file or folder at `path` as a block stream.
 pub fn pack(path: &Path, writer: impl Write) -> io::Result<()> {
@@ -27,6 +29,14 @@ pub fn pack(path: &Path, writer: impl Write) -> io::Result<()> {
 /// It makes the parent folders, and replaces the file, folder or link at `path`. After an error that is untouched.
 pub fn unpack(stored: &Stored, reader: impl Read, path: &Path) -> io::Result<()> {
     replace(path, |scratch| extract_checked(stored, reader, scratch, Access::Writable))
+}
+
+/// Like [`unpack`], for a block that is no folder, and lies at `source`.
+pub fn unpack_file(stored: &Stored, source: &Path, path: &Path) -> io::Result<()> {
+    let file = File::open(source)?;
+    replace(path, |scratch| {
+        check(&extract(stored.kind, file, scratch, Access::Writable, stored.size)?, stored)
+    })
 }
 
 /// Like [`unpack`], for an inline block.
@@ -132,6 +142,7 @@ fn append(archive: &mut tar::Builder<impl Write>, entry: &Entry) -> io::Result<(
 }
 
 /// Writes the block in a stream to `path`, where nothing is yet. After an error, part of it may lie there.
+/// `size_max` is the size that it should have, or `u64::MAX` if that is not known.
 pub(super) fn extract(
     kind: Kind,
     frames: impl Read,
@@ -144,8 +155,15 @@ pub(super) fn extract(
         fs::create_dir(path)?;
         read_archive(frames, &mut digest, Some((path, access)), size_max)?;
     } else {
-        digest
-            .pour(frames.take(size_max.saturating_add(1)), create(path, kind == Kind::Executable, access)?)?;
+        let (bytes, file) =
+            (frames.take(size_max.saturating_add(1)), create(path, kind == Kind::Executable, access)?);
+        if (LARGE_BYTES_MIN..u64::MAX).contains(&size_max) {
+            // It spares the file system its reckoning for each page. Where it fails, the writes tell if that matters.
+            fallocate(&file, FallocateFlags::KEEP_SIZE, 0, size_max).ok();
+            digest.pour_on_two_threads(bytes, file)?;
+        } else {
+            digest.pour(bytes, file)?;
+        }
     }
     Ok(digest.finish())
 }
@@ -160,7 +178,7 @@ pub(super) fn extract_checked(
     check(&extract(kind, frames, path, access, stored.size)?, stored)
 }
 
-fn check(summary: &Summary, stored: &Stored) -> io::Result<()> {
+pub(super) fn check(summary: &Summary, stored: &Stored) -> io::Result<()> {
     if summary.describes(stored) { Ok(()) } else { Err(mismatch()) }
 }
 

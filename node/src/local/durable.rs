@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use super::files::{Content, walk};
 
 /// More files and folders than this share one sync of the whole file system. Fewer get one each, since that of the
 /// whole also waits for all that closures and other programs have written.
-const FSYNCS_MAX: usize = 32;
+const FSYNCS_MAX: usize = 256;
 
 /// Syncs the files and folders at `paths`, all that is in them, and their names in `folder`. What is not there is
 /// passed over.
@@ -18,6 +19,8 @@ pub fn sync(folder: &Path, paths: impl ExactSizeIterator<Item = PathBuf>) -> io:
     }
     let folder = File::open(folder)?;
     let Some(entries) = few_entries(paths) else { return Ok(rustix::fs::syncfs(&folder)?) };
+    // With all of them on their way, the first sync commits for the others too.
+    entries.iter().filter(|_| entries.len() > 1).flat_map(File::open).for_each(|file| begin_writing(&file));
     for path in entries {
         match File::open(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -25,6 +28,11 @@ pub fn sync(folder: &Path, paths: impl ExactSizeIterator<Item = PathBuf>) -> io:
         }
     }
     folder.sync_all()
+}
+
+fn begin_writing(file: &File) {
+    // SAFETY: the call takes only integers. It does not wait, so it leaves any error for the sync to report.
+    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
 }
 
 /// `None` if there are many, or they cannot be listed.

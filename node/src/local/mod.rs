@@ -27,13 +27,16 @@ mod side_file;
 mod stand_ins;
 mod store;
 mod system;
+mod tree_hash;
 mod turn;
 mod via;
 mod workspace;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use archive::{pack, unpack, unpack_inline, unpack_linked, unpack_linked_to_writer, unpack_to_writer};
+pub use archive::{
+    pack, unpack, unpack_file, unpack_inline, unpack_linked, unpack_linked_to_writer, unpack_to_writer,
+};
 pub use batch::Finished;
 pub use c::HEADER as C_HEADER;
 pub(crate) use files::is_disk_full;

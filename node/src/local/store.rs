@@ -1,7 +1,7 @@
 //! The block store: one read-only file or folder for each stored block, under `DIR/blocks`.
 //!
 //! A block gets its name by a rename once it is whole, so no partial block is ever seen. Its files never change,
-//! and may be hard links to those of other blocks.
+//! and may be hard links to those of other blocks, or until they are synced to those of another store.
 //!
 //! A crash may have torn the blocks that were there at the start. They are in doubt until their first use has
 //! checked them against their digests.
@@ -9,6 +9,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{self, Sender};
@@ -27,6 +28,8 @@ use super::{durable, lock};
 /// A block's number is the node's boot number, followed by this many bits of a counter.
 const COUNTER_BITS: u32 = 40;
 const UNREMOVED_MAX: usize = 2;
+/// A smaller file of another store is copied in a moment, and then cannot be damaged together with it.
+const SHARED_BYTES_MIN: u64 = 8 << 20;
 const FOLDER: &str = "blocks";
 
 /// Dropping it waits until the freed blocks are removed.
@@ -38,6 +41,8 @@ pub struct Store {
     next_number: AtomicU64,
     /// Whether each block in doubt has proved sound. Never locked across a disk operation.
     doubted: Mutex<HashMap<BlockId, Arc<OnceLock<bool>>>>,
+    /// The blocks that may be one file with another store's. Never locked across a disk operation.
+    shared: Mutex<HashSet<BlockId>>,
     was_full: AtomicBool,
     sweeper: Option<(Sender<Sweep>, JoinHandle<()>)>,
 }
@@ -84,6 +89,7 @@ impl Store {
             node: me.to_string(),
             next_number: (me.boot << COUNTER_BITS).into(),
             doubted: Mutex::new(blocks.iter().map(|&id| (id, Arc::default())).collect()),
+            shared: Mutex::default(),
             was_full: AtomicBool::new(false),
             sweeper: Some((sender, thread)),
         };
@@ -98,10 +104,31 @@ impl Store {
 
     /// Stores a copy of a block from a stream that [`Store::send`] wrote, in place of one that is in doubt.
     pub fn receive(&self, stored: &Stored, reader: impl Read) -> io::Result<()> {
+        self.install(stored, |copy| archive::extract_checked(stored, reader, copy, Access::ReadOnly))
+    }
+
+    /// Like [`Store::receive`], from the block's path in another store on this machine.
+    pub fn take_from(&self, stored: &Stored, source: &Path) -> io::Result<()> {
+        let me = rustix::process::geteuid().as_raw();
+        self.install(stored, |copy| {
+            files::replicate(source, copy, |file, metadata, to| {
+                let may_link = file.is_root() && metadata.len() >= SHARED_BYTES_MIN && metadata.uid() == me;
+                if may_link && fs::hard_link(file.source, to).is_ok() {
+                    lock(&self.shared).insert(stored.id);
+                    return Ok(());
+                }
+                files::copy(file.source, to)
+            })?;
+            archive::check(&summarise(copy)?, stored)
+        })
+    }
+
+    /// Has `write` make a sound copy at a scratch path, and gives that the block's name.
+    fn install(&self, stored: &Stored, write: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
         let attempt = || {
             self.make_room();
             let (copy, rubbish) = (self.scratch(), self.scratch());
-            archive::extract_checked(stored, reader, copy.path(), Access::ReadOnly)?;
+            write(copy.path())?;
             let _naming = lock(&self.shelf.naming);
             if self.seems_whole(stored) && !lock(&self.doubted).contains_key(&stored.id) {
                 return Ok(());
@@ -164,14 +191,31 @@ impl Store {
 
     /// Makes those of the blocks that are here durable, with their names.
     pub fn sync(&self, blocks: &[BlockId]) -> io::Result<()> {
-        durable::sync(&self.shelf.folder, blocks.iter().map(|&id| self.path(id)))
+        let own = blocks.iter().try_for_each(|&id| self.unshare(id));
+        own.and_then(|()| durable::sync(&self.shelf.folder, blocks.iter().map(|&id| self.path(id))))
             .context(|| self.cannot_store())
+    }
+
+    /// Two keepers must not have one file between them.
+    fn unshare(&self, id: BlockId) -> io::Result<()> {
+        if !lock(&self.shared).contains(&id) {
+            return Ok(());
+        }
+        let copy = self.scratch();
+        let copied = files::copy(&self.path(id), copy.path());
+        let _naming = lock(&self.shelf.naming);
+        if self.contains(id) {
+            copied.and_then(|()| fs::rename(copy.path(), self.path(id)))?;
+        }
+        lock(&self.shared).remove(&id);
+        Ok(())
     }
 
     /// Removes a block or a copy, if it is here. Returns at once.
     pub fn free(&self, id: BlockId) {
         lock(&self.shelf.freed).insert(id);
         lock(&self.doubted).remove(&id);
+        lock(&self.shared).remove(&id);
         self.sweep(Sweep::Block(id));
     }
 
@@ -199,7 +243,7 @@ impl Store {
         &self.shelf.folder
     }
 
-    pub(super) fn path(&self, id: BlockId) -> PathBuf {
+    pub(crate) fn path(&self, id: BlockId) -> PathBuf {
         self.shelf.folder.join(file_name(id))
     }
 

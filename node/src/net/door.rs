@@ -11,7 +11,7 @@ use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::hello::{HelloError, Proven, in_time};
+use super::hello::{HelloError, Proven, Wire, in_time};
 use super::lane::{Lane, OPENING_BYTES_MAX, Verdict};
 use super::links::{LinkEvent, Post};
 use super::{Peers, frame};
@@ -28,7 +28,15 @@ pub struct Door {
     peers: Arc<Peers>,
     post: Post,
     view: watch::Receiver<Option<Arc<View>>>,
-    calls: mpsc::UnboundedSender<Proven>,
+    calls: mpsc::UnboundedSender<Visitor>,
+}
+
+/// A proven connection for calls.
+pub struct Visitor {
+    pub peer: NodeId,
+    pub wire: Wire,
+    /// Whether it is for one [`transfer`](super::transfer).
+    pub is_transfer: bool,
 }
 
 impl Door {
@@ -37,7 +45,7 @@ impl Door {
         peers: Arc<Peers>,
         view: watch::Receiver<Option<Arc<View>>>,
         post: Post,
-    ) -> (Arc<Self>, mpsc::UnboundedReceiver<Proven>) {
+    ) -> (Arc<Self>, mpsc::UnboundedReceiver<Visitor>) {
         let (calls, callers) = mpsc::unbounded_channel();
         (Arc::new(Self { peers, post, view, calls }), callers)
     }
@@ -90,7 +98,8 @@ impl Door {
         match lane {
             Lane::Join { .. } => {}
             Lane::Packets => (self.post)(LinkEvent::Accepted { peer, wire: Box::new(wire) }),
-            Lane::Calls => drop(self.calls.send(Proven { peer, wire })),
+            Lane::Calls => drop(self.calls.send(Visitor { peer, wire, is_transfer: false })),
+            Lane::Transfer => drop(self.calls.send(Visitor { peer, wire, is_transfer: true })),
             Lane::Standby => self.peers.adopt_standby(peer, wire),
         }
         Ok(())

@@ -3,6 +3,9 @@
 //! A proof is a keyed hash of the prover's role and of both identities, which Noise has authenticated. So it
 //! is of no use to whoever receives it, on this connection or another. The hello's layout is the same in
 //! every protocol version, so that two versions can name each other.
+//!
+//! With its hello each end sends a random share, and the keys of the records that follow come from both. An end that
+//! has sent its share says no more until it is spoken to, so Noise never reads ahead into a record.
 
 use std::io;
 use std::net::SocketAddr;
@@ -19,6 +22,8 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
 
+use super::loan::Loan;
+use super::records::{Cipher, Key, Records};
 use crate::ticket::Secret;
 
 /// Sent in the clear before Noise, so that a stranger is turned away at its first bytes.
@@ -30,7 +35,8 @@ const CONNECT_TIME_MAX: Duration = Duration::from_secs(3);
 const UNACKNOWLEDGED_TIME_MAX: Duration = Duration::from_secs(8);
 const NOISE: &str = "/noise";
 
-pub type Wire = Compat<noise::Output<Compat<TcpStream>>>;
+pub type Wire = Records<TcpStream>;
+type Noise = Compat<noise::Output<Compat<Loan>>>;
 
 /// What one end needs to prove that it belongs to a network.
 pub struct Credentials {
@@ -77,6 +83,12 @@ struct Hello {
     proof: [u8; 32],
 }
 
+/// One end's part in the keys, and the cipher that it sends in.
+struct Share {
+    cipher: Cipher,
+    random: [u8; 32],
+}
+
 /// The first 48 bits of the identity's hash.
 pub fn node_id(identity: PeerId) -> NodeId {
     let hash = blake3::hash(&identity.to_bytes());
@@ -111,9 +123,10 @@ impl Credentials {
         in_time(async {
             tune(&tcp)?;
             tcp.write_all(&MAGIC).await?;
-            let handshake = self.noise.clone().upgrade_outbound(tcp.compat(), NOISE);
+            let tcp = Loan::new(tcp);
+            let handshake = self.noise.clone().upgrade_outbound(tcp.clone().compat(), NOISE);
             let (listener, output) = handshake.await.map_err(|_| HelloError::Stranger)?;
-            let (peer, mut wire) = (node_id(listener), output.compat());
+            let (peer, mut noise, ours) = (node_id(listener), output.compat(), Share::new()?);
             if listener == self.identity {
                 return Err(HelloError::Myself);
             }
@@ -121,9 +134,10 @@ impl Credentials {
                 return Err(HelloError::OtherNode(peer));
             }
             let proof = self.proof(Role::Dialler, self.identity, listener).into();
-            Hello { version: self.version, proof }.write(&mut wire).await?;
-            self.check(&Hello::read(&mut wire).await?, self.proof(Role::Listener, self.identity, listener))?;
-            Ok(Proven { peer, wire })
+            Hello { version: self.version, proof }.write(&mut noise, Some(&ours)).await?;
+            self.check(&Hello::read(&mut noise).await?, self.proof(Role::Listener, self.identity, listener))?;
+            let [sealer, opener] = self.keys(&ours, &Share::read(&mut noise).await?);
+            Ok(Proven { peer, wire: Records::new(tcp.end(noise), sealer, opener) })
         })
         .await
     }
@@ -136,20 +150,36 @@ impl Credentials {
             if magic != MAGIC {
                 return Err(HelloError::Stranger);
             }
-            let handshake = self.noise.clone().upgrade_inbound(tcp.compat(), NOISE);
+            let tcp = Loan::new(tcp);
+            let handshake = self.noise.clone().upgrade_inbound(tcp.clone().compat(), NOISE);
             let (dialler, output) = handshake.await.map_err(|_| HelloError::Stranger)?;
-            let mut wire = output.compat();
-            let hello = Hello::read(&mut wire).await?;
-            let verdict = self.check(&hello, self.proof(Role::Dialler, dialler, self.identity));
-            // A refused dialler still gets a hello, with no proof, from which it can tell what is wrong.
-            let proof = match verdict {
-                Ok(()) => self.proof(Role::Listener, dialler, self.identity).into(),
-                Err(_) => [0; 32],
-            };
-            Hello { version: self.version, proof }.write(&mut wire).await?;
-            verdict.map(|()| Proven { peer: node_id(dialler), wire })
+            let mut noise = output.compat();
+            let hello = Hello::read(&mut noise).await?;
+            if let Err(refusal) = self.check(&hello, self.proof(Role::Dialler, dialler, self.identity)) {
+                // It still gets a hello, with no proof, from which it can tell what is wrong.
+                Hello { version: self.version, proof: [0; 32] }.write(&mut noise, None).await?;
+                return Err(refusal);
+            }
+            let (theirs, ours) = (Share::read(&mut noise).await?, Share::new()?);
+            let proof = self.proof(Role::Listener, dialler, self.identity).into();
+            Hello { version: self.version, proof }.write(&mut noise, Some(&ours)).await?;
+            let [opener, sealer] = self.keys(&theirs, &ours);
+            Ok(Proven { peer: node_id(dialler), wire: Records::new(tcp.end(noise), sealer, opener) })
         })
         .await
+    }
+
+    /// Those of what the dialler sends, and of what the listener does.
+    fn keys(&self, dialler: &Share, listener: &Share) -> [Key; 2] {
+        [(Role::Dialler, dialler.cipher), (Role::Listener, listener.cipher)].map(|(sender, cipher)| {
+            let mut hasher = blake3::Hasher::new_keyed(&self.secret.0);
+            hasher
+                .update(b"RiDE records")
+                .update(&[sender as u8])
+                .update(&dialler.random)
+                .update(&listener.random);
+            Key::new(cipher, hasher.finalize().into())
+        })
     }
 
     fn proof(&self, prover: Role, dialler: PeerId, listener: PeerId) -> blake3::Hash {
@@ -172,16 +202,45 @@ impl Credentials {
 }
 
 impl Hello {
-    async fn read(wire: &mut Wire) -> io::Result<Self> {
-        let mut hello = Self { version: wire.read_u32().await?, proof: [0; 32] };
-        wire.read_exact(&mut hello.proof).await?;
+    async fn read(noise: &mut Noise) -> io::Result<Self> {
+        let mut hello = Self { version: noise.read_u32().await?, proof: [0; 32] };
+        noise.read_exact(&mut hello.proof).await?;
         Ok(hello)
     }
 
-    async fn write(&self, wire: &mut Wire) -> io::Result<()> {
-        wire.write_u32(self.version).await?;
-        wire.write_all(&self.proof).await?;
-        wire.flush().await
+    async fn write(&self, noise: &mut Noise, share: Option<&Share>) -> io::Result<()> {
+        noise.write_u32(self.version).await?;
+        noise.write_all(&self.proof).await?;
+        if let Some(share) = share {
+            noise
+                .write_u8(match share.cipher {
+                    Cipher::Aes => b'a',
+                    Cipher::ChaCha => b'c',
+                })
+                .await?;
+            noise.write_all(&share.random).await?;
+        }
+        noise.flush().await
+    }
+}
+
+impl Share {
+    fn new() -> io::Result<Self> {
+        let mut random = [0; 32];
+        getrandom::fill(&mut random)
+            .map_err(|error| io::Error::other(format!("cannot make a key: {error}")))?;
+        Ok(Self { cipher: Cipher::fastest(), random })
+    }
+
+    async fn read(noise: &mut Noise) -> Result<Self, HelloError> {
+        let cipher = match noise.read_u8().await? {
+            b'a' => Cipher::Aes,
+            b'c' => Cipher::ChaCha,
+            _ => return Err(HelloError::Stranger),
+        };
+        let mut random = [0; 32];
+        noise.read_exact(&mut random).await?;
+        Ok(Self { cipher, random })
     }
 }
 

@@ -30,6 +30,8 @@ pub(super) enum Lane {
     Calls,
     /// Calls the other way, to a node that cannot be dialled.
     Standby,
+    /// One call, which a large block follows.
+    Transfer,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

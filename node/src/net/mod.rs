@@ -1,7 +1,7 @@
-//! The network: one TCP port, with libp2p's Noise on every connection and its Yamux where calls share one.
+//! The network: one TCP port, where libp2p's Noise opens every connection, and Yamux lets calls share one.
 //!
-//! A connection proves the ticket ([`hello`]) and then names its lane ([`lane`]). Packets and calls never
-//! share a connection, so a block's bytes cannot delay a heartbeat. Nothing here knows what a packet holds.
+//! A connection proves the ticket ([`hello`]), turns to encrypted [`records`] and names its [`lane`]. Packets and calls
+//! never share a connection, so a block's bytes cannot delay a heartbeat. Nothing here knows what a packet holds.
 
 pub mod address;
 mod directory;
@@ -10,16 +10,19 @@ pub mod frame;
 mod hello;
 mod lane;
 mod links;
+mod loan;
 mod mux;
 mod outlet;
 mod peers;
+mod records;
 mod seek;
 #[cfg(test)]
 mod tests;
+pub mod transfer;
 
-pub use door::Door;
-pub use hello::{Credentials, HelloError, Proven, node_id};
+pub use door::{Door, Visitor};
+pub use hello::{Credentials, HelloError, node_id};
 pub use links::{LinkEvent, LinkNews, Links, Post};
-pub use mux::{Mux, MuxStream, StreamIo};
+pub use mux::{CallStream, Mux, StreamIo};
 pub use peers::Peers;
 pub use seek::{Contact, SeekError};

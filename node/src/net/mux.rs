@@ -9,15 +9,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use libp2p::core::muxing::StreamMuxerExt;
-use libp2p::core::upgrade::{InboundConnectionUpgrade, OutboundConnectionUpgrade};
-use libp2p::yamux;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::sleep;
-use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
+use tokio_util::compat::{FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
 use tokio_util::io::InspectReader;
 use tokio_util::task::AbortOnDropHandle;
+use yamux::{Connection, ConnectionError, Mode};
 
 /// Further calls wait their turn.
 const CALLS_MAX: usize = 256;
@@ -26,9 +24,15 @@ const STREAMS_MAX: usize = 8 * CALLS_MAX;
 const PULSE_PAUSE: Duration = Duration::from_secs(2);
 /// Counted in ticks of the caller's own, so that it does not blame the other end for having been stopped itself.
 const SILENT_SECONDS_MAX: u32 = 12;
-const YAMUX: &str = "/yamux/1.0.0";
+/// Each frame costs an allocation and a system call.
+const FRAME_BYTES_MAX: usize = 128 << 10;
 
-pub type StreamIo = Compat<yamux::Stream>;
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+/// What a call and its answer travel on.
+pub type StreamIo = Box<dyn Duplex>;
 
 /// The calling end. The connection lasts as long as a clone or a stream does.
 #[derive(Clone)]
@@ -40,10 +44,16 @@ struct Shared {
     task: AbortOnDropHandle<()>,
 }
 
-pub struct MuxStream {
+pub struct CallStream {
     pub io: StreamIo,
-    _turn: OwnedSemaphorePermit,
-    _mux: Mux,
+    _held: Box<dyn Send>,
+}
+
+impl CallStream {
+    /// `held` lasts as long as the stream.
+    pub(super) fn new(io: impl Duplex + 'static, held: impl Send + 'static) -> Self {
+        Self { io: Box::new(io), _held: Box::new(held) }
+    }
 }
 
 impl Mux {
@@ -72,20 +82,20 @@ impl Mux {
         connection: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
         mut on_stream: impl FnMut(StreamIo),
     ) {
-        let Ok(mut muxer) = config().upgrade_inbound(connection.compat(), YAMUX).await else { return };
-        let Ok(pulse) = poll_fn(|cx| muxer.poll_outbound_unpin(cx)).await else { return };
+        let mut muxer = Connection::new(connection.compat(), config(), Mode::Server);
+        let Ok(pulse) = poll_fn(|cx| muxer.poll_new_outbound(cx)).await else { return };
         let _pulse = AbortOnDropHandle::new(tokio::spawn(beat(pulse.compat())));
-        while let Ok(stream) = poll_fn(|cx| muxer.poll_inbound_unpin(cx)).await {
-            on_stream(stream.compat());
+        while let Some(Ok(stream)) = poll_fn(|cx| muxer.poll_next_inbound(cx)).await {
+            on_stream(Box::new(stream.compat()));
         }
     }
 
-    pub async fn open(&self) -> io::Result<MuxStream> {
+    pub async fn open(&self) -> io::Result<CallStream> {
         let closed = || io::Error::new(io::ErrorKind::ConnectionAborted, "the connection has closed");
         let turn = self.0.turns.clone().acquire_owned().await.map_err(|_| closed())?;
         let (sender, stream) = oneshot::channel();
         self.0.wanted.send(sender).map_err(|_| closed())?;
-        Ok(MuxStream { io: stream.await.map_err(|_| closed())?.compat(), _turn: turn, _mux: self.clone() })
+        Ok(CallStream::new(stream.await.map_err(|_| closed())?.compat(), (turn, self.clone())))
     }
 
     /// Ends the connection, and with it every call.
@@ -104,11 +114,11 @@ impl Mux {
 
 fn config() -> yamux::Config {
     let mut config = yamux::Config::default();
-    config.set_max_num_streams(STREAMS_MAX);
+    config.set_max_num_streams(STREAMS_MAX).set_split_send_size(FRAME_BYTES_MAX);
     config
 }
 
-async fn beat(mut pulse: StreamIo) -> io::Result<()> {
+async fn beat(mut pulse: impl Duplex) -> io::Result<()> {
     loop {
         sleep(PULSE_PAUSE).await;
         pulse.write_u8(0).await?;
@@ -119,10 +129,10 @@ async fn beat(mut pulse: StreamIo) -> io::Result<()> {
 async fn open_streams(
     connection: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     mut queue: mpsc::UnboundedReceiver<oneshot::Sender<yamux::Stream>>,
-) -> io::Result<()> {
+) -> Result<(), ConnectionError> {
     use std::task::Poll::{Pending, Ready};
 
-    let mut muxer = config().upgrade_outbound(connection.compat(), YAMUX).await?;
+    let mut muxer = Connection::new(connection.compat(), config(), Mode::Client);
     let mut next = None;
     poll_fn(|cx| {
         loop {
@@ -130,11 +140,12 @@ async fn open_streams(
                 let Ready(Some(wanted)) = queue.poll_recv(cx) else { break };
                 next = Some(wanted);
             }
-            let Ready(stream) = muxer.poll_outbound_unpin(cx)? else { break };
+            let Ready(stream) = muxer.poll_new_outbound(cx)? else { break };
             next.take().map(|wanted| wanted.send(stream));
         }
         // Yamux moves bytes only while it is asked for inbound streams.
-        while let Ready(pulse) = muxer.poll_inbound_unpin(cx)? {
+        while let Ready(pulse) = muxer.poll_next_inbound(cx) {
+            let pulse = pulse.ok_or(ConnectionError::Closed)??;
             tokio::spawn(async { tokio::io::copy(&mut pulse.compat(), &mut tokio::io::sink()).await });
         }
         Pending

@@ -29,6 +29,7 @@ struct Station {
     links: Links,
     events: mpsc::UnboundedReceiver<LinkEvent>,
     view: watch::Sender<Option<Arc<View>>>,
+    visitors: mpsc::UnboundedReceiver<Visitor>,
     _port: AbortOnDropHandle<()>,
 }
 
@@ -50,10 +51,10 @@ impl Station {
         let (sender, events) = mpsc::unbounded_channel();
         let post: Post = Arc::new(move |event| drop(sender.send(event)));
         let view = watch::Sender::new(None);
-        let (door, _) = Door::new(peers.clone(), view.subscribe(), post.clone());
+        let (door, visitors) = Door::new(peers.clone(), view.subscribe(), post.clone());
         let _port = AbortOnDropHandle::new(tokio::spawn(door.serve(listener)));
         let links = Links::new(peers.clone(), post);
-        Self { me, address, peers, links, events, view, _port }
+        Self { me, address, peers, links, events, view, visitors, _port }
     }
 
     async fn pair() -> (Self, Self) {
@@ -225,6 +226,35 @@ async fn oversized_frames_are_refused_and_the_node_carries_on() {
     assert_eq!(a.news().await, down(b.me.id, false));
     assert!(is_closed_in_silence(link).await);
     b.reaches(&mut a).await;
+}
+
+#[tokio::test]
+async fn a_record_from_one_connection_is_of_no_use_on_another() {
+    let (mut a, b) = Station::pair().await;
+    let mut dial =
+        async || (b.peers.dial(a.me.id, Lane::Calls).await.unwrap(), a.visitors.recv().await.unwrap().wire);
+    let ((mut first, mut first_end), (second, mut second_end)) = (dial().await, dial().await);
+    frame::send(&mut first, &"secret").await.unwrap();
+    let mut record = [0; 100];
+    let length = patiently(first_end.stream().peek(&mut record)).await.unwrap();
+    assert!(!record.windows(6).any(|bytes| bytes == b"secret"));
+    assert_eq!(second.stream().try_write(&record[..length]).unwrap(), length);
+
+    let error = patiently(frame::receive::<String>(&mut second_end, 100)).await.unwrap_err();
+    assert!(error.to_string().contains("changed on the way"), "{error}");
+    assert_eq!(frame::receive::<String>(&mut first_end, 100).await.unwrap(), "secret");
+}
+
+#[tokio::test]
+async fn a_transfer_has_a_connection_of_its_own_which_ends_when_its_node_falls_silent() {
+    let (mut a, b) = Station::pair().await;
+    let mut stream = b.peers.open(a.me.id, false, true).await.unwrap();
+    // Nothing answers the calls, so they have no pulse.
+    let (calls, mut transfer) = (a.visitors.recv().await.unwrap(), a.visitors.recv().await.unwrap());
+    assert_eq!((calls.is_transfer, transfer.is_transfer), (false, true));
+    frame::send(&mut transfer.wire, &"begun").await.unwrap();
+    assert_eq!(frame::receive::<String>(&mut stream.io, 100).await.unwrap(), "begun");
+    assert!(is_closed_in_silence(&mut stream.io).await);
 }
 
 #[tokio::test]

@@ -272,6 +272,7 @@ impl World<'_> {
             return self.plan(stalled_until, node, Act::Arrive { fetch });
         } else if self.nodes[holder].disk.sound(id).is_some_and(|held| held.digest == block.digest) {
             self.put(node, block.clone());
+            self.nodes[holder].traffic.blocks_sent += 1;
             Ok(())
         } else {
             Err(Miss::Spoilt(

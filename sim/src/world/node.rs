@@ -83,6 +83,7 @@ pub struct Traffic {
     pub peers: BTreeSet<usize>,
     pub sent: u64,
     pub received: u64,
+    pub blocks_sent: u64,
 }
 
 impl Node {

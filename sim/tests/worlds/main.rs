@@ -11,6 +11,7 @@ mod planted;
 mod recovery;
 mod reductions;
 mod soak;
+mod spreading;
 
 use std::time::Duration;
 

@@ -12,7 +12,7 @@ use super::tie::{Form, Tie};
 use super::work::{Action, Closure, Range, WHOLE, Work};
 use super::{Env, Job};
 use crate::message::JobMessage;
-use crate::stock::Worth;
+use crate::stock::{BULKY_BYTES_MIN, QUICK_TIME_MAX, Worth};
 use crate::{Block, BlockId, Fault, Made};
 
 /// Results that came faster than this are as quickly made again as copied, however long their closure ran.
@@ -40,7 +40,11 @@ impl Credit {
         let bytes = || made.iter().flat_map(Made::blocks).map(|block| block.size() as f64).sum::<f64>();
         let costly = env.core.config.tuning.costly;
         let bytes_max = self.elapsed.div_duration_f64(costly) * COSTLY_BYTES_PER_SECOND_MAX;
-        if self.elapsed >= costly && bytes() <= bytes_max { Worth::Costly } else { Worth::Cheap }
+        match bytes() {
+            bytes if self.elapsed >= costly && bytes <= bytes_max => Worth::Costly,
+            bytes if self.elapsed < QUICK_TIME_MAX && bytes >= BULKY_BYTES_MIN as f64 => Worth::Quick,
+            _ => Worth::Cheap,
+        }
     }
 }
 

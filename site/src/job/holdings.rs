@@ -9,6 +9,7 @@ use ride_closure::{Name, RuleId};
 use ride_overlay::{NodeId, Time};
 use serde::{Deserialize, Serialize};
 
+use super::spreading::Spreading;
 use super::work::{WHOLE, Weight};
 use super::{Env, Job};
 use crate::block::Custody;
@@ -27,6 +28,7 @@ pub(super) struct Holdings {
     pub copies: BTreeMap<BlockId, Option<Fetch>>,
     /// When to try the fetches again whose holders could not be reached.
     pub next_fetch: Option<Time>,
+    pub spreading: Spreading,
 }
 
 struct Held {
@@ -188,8 +190,14 @@ impl Job {
             _ if is_here => self.keep_copy(env, stored),
             Some(Some(fetch)) if fetch.stored.holder == stored.holder => {}
             _ => {
-                self.holdings.copies.insert(stored.id, Some(Fetch { stored: stored.clone(), trouble: None }));
-                env.core.stock.fetch(stored, env.out);
+                match self
+                    .holdings
+                    .copies
+                    .insert(stored.id, Some(Fetch { stored: stored.clone(), trouble: None }))
+                {
+                    None => self.wish(env, stored),
+                    Some(_) => env.core.stock.fetch(stored, env.out),
+                }
             }
         }
         is_here
@@ -198,6 +206,7 @@ impl Job {
     pub(super) fn keep_copy(&mut self, env: &mut Env<'_>, stored: &Stored) {
         self.holdings.copies.insert(stored.id, None);
         env.core.stock.take_up(stored.id, self.id.job, Worth::Nothing);
+        self.answer_referred(env, stored.id);
         if stored.custody == Custody::Counted {
             env.route(self.id, stored.holder, JobMessage::Copied { block: stored.id, at: env.me });
         }

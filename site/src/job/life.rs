@@ -22,7 +22,7 @@ use crate::block::Custody;
 use crate::ledger::{JobNews, Listing, Results};
 use crate::memory::Memory;
 use crate::message::{Admission, JobMessage, Message};
-use crate::{Block, JobState, JobStatus, Step, codec};
+use crate::{Block, JobState, JobStatus, Reuse, Step, codec};
 
 /// A job's saves and kept results, without their stored bytes, must fit in the voters' log.
 const RESULTS_BYTES_MAX: usize = 256 << 20;
@@ -57,6 +57,9 @@ impl Job {
         spoilt.for_each(|setback| env.core.stock.discard(setback.block.id));
         if admission.base.is_some() {
             env.core.stock.take_up_checkpoints(id.job);
+        }
+        if admission.reuse == Reuse::Nothing {
+            env.core.stock.make_way(&env.core.docket);
         }
         let plan = admission.plan.clone();
         let span = tracing::info_span!("job", id = %id.job, generation = id.generation);

@@ -46,6 +46,7 @@ mod rounds;
 mod running;
 mod scope;
 mod shortage;
+mod spreading;
 mod status;
 mod stealing;
 mod supply;
@@ -77,6 +78,7 @@ pub(crate) use self::queue::Lane;
 pub(crate) use self::rounds::{Call, Sum};
 pub(crate) use self::scope::Tiding;
 pub(crate) use self::shortage::Shortage;
+pub(crate) use self::spreading::Spread;
 pub(crate) use self::stealing::Topic;
 pub(crate) use self::tally::{News, Report};
 pub(crate) use self::tie::ScopeId;
@@ -253,6 +255,7 @@ impl Job {
             JobMessage::Copy(stored) => _ = self.obtain(env, &stored),
             JobMessage::Copied { block, at } => self.copied(env, block, at),
             JobMessage::Freed(block) => self.drop_copy(env, block),
+            JobMessage::Spread(message) => self.take_spread(env, message),
             JobMessage::File { from, receipts, offers } => self.take_file(env, from, receipts, offers),
             JobMessage::Restore(restored) => self.take_restored(env, *restored),
             JobMessage::Filed => self.recalls.filed(),

@@ -16,8 +16,8 @@ use crate::berths::Room;
 use crate::message::JobMessage;
 use crate::system;
 
-/// What a move is taken to cost. An encrypted link between nearby nodes carries about this much.
-pub(super) const TRANSFER_BYTES_PER_SECOND: f64 = 200e6;
+/// What a move is taken to cost: about what 10 Gbit/s carry into a store. Nodes themselves could do twice that.
+pub(super) const TRANSFER_BYTES_PER_SECOND: f64 = 1e9;
 
 /// A shorter range of closures that need no slot is done before it could be moved.
 const INSTANT_RANGE_MIN: u64 = 1024;

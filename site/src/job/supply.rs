@@ -34,7 +34,7 @@ impl Job {
             }
             // It was only a spare copy.
             Err(_) if waiting.is_empty() => _ = self.holdings.copies.remove(&block),
-            // That was another's fetch, from another holder.
+            // That was from an earlier reader, or another's fetch from another holder.
             Err(_) if wanted.holder != fetched.holder => env.core.stock.fetch(&wanted, env.out),
             Err(Miss::Local(_)) if env.core.stock.empty_cache() => env.core.stock.fetch(&wanted, env.out),
             Err(Miss::Local(cause)) => {
@@ -51,6 +51,11 @@ impl Job {
                 self.holdings.next_fetch.get_or_insert(env.now + BEAT);
             }
             Err(miss) => self.suffer(env, &wanted, miss.clone()),
+        }
+        // Unless it goes on from the holder, those who wait for this copy had better not.
+        if result.is_err() && (wanted.holder == fetched.holder || !self.holdings.copies.contains_key(&block))
+        {
+            self.give_up_spreading(env, block);
         }
     }
 

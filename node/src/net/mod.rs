@@ -19,6 +19,7 @@ mod seek;
 #[cfg(test)]
 mod tests;
 pub mod transfer;
+mod unwatched;
 
 pub use door::{Door, Visitor};
 pub use hello::{Credentials, HelloError, node_id};

@@ -99,6 +99,12 @@ impl<S> Records<S> {
         &self.stream
     }
 
+    /// The same records, on what `change` makes of their stream.
+    pub fn try_map<T>(self, change: impl FnOnce(S) -> io::Result<T>) -> io::Result<Records<T>> {
+        let Self { stream, sealer, outgoing, sent, opener, incoming, plain, sealed } = self;
+        Ok(Records { stream: change(stream)?, sealer, outgoing, sent, opener, incoming, plain, sealed })
+    }
+
     /// Opens the next record if it has come. If not, tells how many bytes it is known to have.
     fn open(&mut self) -> io::Result<Option<usize>> {
         let sealed = &mut self.incoming[self.sealed.clone()];

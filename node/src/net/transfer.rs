@@ -14,6 +14,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::hello::Wire;
+use super::unwatched::Unwatched;
 use super::{CallStream, StreamIo};
 
 /// A reader takes nothing while its disk stalls, so its sender bears that for longer than other connections do.
@@ -45,7 +46,7 @@ pub(super) fn call(
         witness.io.read_u8().await.ok();
         drop((witness, cutter));
     });
-    Ok(CallStream::new(wire, (turn, AbortOnDropHandle::new(watch))))
+    Ok(CallStream::new(wire.try_map(Unwatched::new)?, (turn, AbortOnDropHandle::new(watch))))
 }
 
 /// The answering end.

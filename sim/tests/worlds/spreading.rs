@@ -8,7 +8,7 @@ use crate::{ms, node, program, starts_at, survive, with_job};
 fn broadcast(seed: u64, nodes: usize, clusters: usize) -> Scenario {
     let text = format!(
         "Model : 'sim ms=1 large=100 bytes=50000000';
-         Score.i = Model : 'sim ms=20000' for i in 0..{};",
+         Score.i = Model : 'sim ms=6000' for i in 0..{};",
         2 * nodes
     );
     with_job(Scenario::new(seed, nodes, clusters, 1), program(&text), 0)

@@ -157,9 +157,9 @@ impl<B> Shard<B> {
                         match state.entries.get(&binding).and_then(|entry| entry.slots.get(port.input)) {
                             Some(Slot::There(Input::One(block))) => Some(block),
                             slot => slot
-                                .map(Slot::entries)
+                                .and_then(Slot::entries)
                                 .and_then(|all| all.iter().find(|e| e.0 == *name))
-                                .map(|e| &e.1),
+                                .map(|e| e.1),
                         };
                     (Some(binding), block)
                 }
@@ -183,12 +183,13 @@ fn describe<B>(query: &Query, state: &Waiting<B>, binding: &Binding, entry: &Ent
             let (reader, slot) = (&query.readers[input], &entry.slots[input]);
             let example = match slot {
                 Slot::There(Input::One(_)) => reader.template.name(binding).ok(),
-                _ => slot.entries().first().map(|entry| entry.0.clone()),
+                _ => slot.entries().and_then(|entries| Some(entries.iter().next()?.0)),
             };
             wait.has.extend(example.map(|name| (input, name)));
             if !entry.is_filled(query, input) {
+                let entries = slot.entries().filter(|_| !reader.star).into_iter();
                 let here: FxHashSet<_> =
-                    slot.entries().iter().filter(|_| !reader.star).map(|e| &e.0).collect();
+                    entries.flat_map(|entries| entries.iter().map(|(name, _)| name)).collect();
                 let table = state.tables.get(&input);
                 let there =
                     |name: &Name| here.contains(name) || table.is_some_and(|t| t.blocks.contains_key(name));

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use ride_closure::Name;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::{Input, Query};
+use crate::{Entries, Input, Query};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Entry<B> {
@@ -20,7 +19,7 @@ pub(crate) struct Entry<B> {
 pub(crate) enum Slot<B> {
     Missing,
     /// A direct gather's entries so far, and how many of those that it could have are still to come.
-    Gathering(Box<(Vec<(Name, B)>, u64)>),
+    Gathering(Box<(Entries<B>, u64)>),
     /// A shared range, of which all but so many first names are known to be there.
     Awaiting(u64),
     /// An index is negative, so the binding does not have this alternative.
@@ -40,23 +39,23 @@ pub(crate) enum Standing {
 }
 
 impl<B> Slot<B> {
-    pub fn gathered(mut entries: Vec<(Name, B)>) -> Self {
-        entries.sort_by(|a, b| a.0.segments.cmp(&b.0.segments));
+    pub fn gathered(mut entries: Entries<B>) -> Self {
+        entries.sort();
         Self::There(Input::Many(Arc::new(entries)))
     }
 
     /// What a gather has so far.
-    pub fn entries(&self) -> &[(Name, B)] {
+    pub fn entries(&self) -> Option<&Entries<B>> {
         match self {
-            Self::Gathering(gathering) => &gathering.0,
-            Self::There(Input::Many(entries)) => entries,
-            _ => &[],
+            Self::Gathering(gathering) => Some(&gathering.0),
+            Self::There(Input::Many(entries)) => Some(entries),
+            _ => None,
         }
     }
 
     pub fn blocks(&self) -> impl Iterator<Item = &B> {
         let one = if let Self::There(Input::One(block)) = self { Some(block) } else { None };
-        self.entries().iter().map(|(_, block)| block).chain(one)
+        self.entries().into_iter().flat_map(Entries::blocks).chain(one)
     }
 }
 

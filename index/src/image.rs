@@ -58,7 +58,7 @@ impl<B: Clone> Image<B> {
         self.shared.iter_mut().filter_map(|(_, _, block)| block.as_mut()).for_each(&mut visit);
         for slot in self.entries.iter_mut().flat_map(|(_, _, entry)| &mut entry.slots) {
             match slot {
-                Slot::Gathering(gathering) => gathering.0.iter_mut().for_each(|(_, block)| visit(block)),
+                Slot::Gathering(gathering) => gathering.0.blocks_mut().iter_mut().for_each(&mut visit),
                 Slot::There(input) => input.blocks_mut().for_each(&mut visit),
                 _ => {}
             }

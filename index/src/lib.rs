@@ -9,6 +9,7 @@
 
 pub mod catalog;
 mod census;
+mod entries;
 mod entry;
 mod holes;
 mod image;
@@ -22,6 +23,7 @@ mod versions;
 mod wiring;
 
 pub use census::{Census, Wait};
+pub use entries::Entries;
 pub use holes::{Cause, HOLES_PER_SHAPE_MAX, Hole, Holes};
 pub use image::Image;
 pub use input::Input;

@@ -8,7 +8,7 @@ use std::mem;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use ride_closure::{Binding, Cursor, EvalError, Name, PatternIndex, Rule, RuleId, Values};
+use ride_closure::{Binder, Binding, Cursor, EvalError, Name, PatternIndex, Rule, RuleId, Values};
 use roaring::RoaringTreemap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::{SmallVec, smallvec};
@@ -17,7 +17,7 @@ use crate::entry::{Entry, Slot, Standing};
 use crate::query::{Reader, project};
 use crate::solve::Span;
 use crate::table::{Join, Table};
-use crate::{Cause, Hole, Input, Port, Query, Wiring};
+use crate::{Cause, Entries, Hole, Input, Port, Query, Wiring};
 
 #[derive(Debug)]
 pub struct Shard<B> {
@@ -190,15 +190,21 @@ impl<B: Clone> Matcher<'_, B> {
             let fire = |block| Decision::Fire { alternative: 0, inputs: smallvec![Input::One(block)] };
             return self.announce(binding, block.map_or(Decision::Skip, fire));
         }
+        let known = self.state.entries.len();
         let Some(at) = self.enter(binding) else { return self.out.unread.extend(block) };
         let entry = &mut self.state.entries[at];
         entry.expected = entry.expected.saturating_sub((!reader.star).into());
+        // A review passes over all inputs, which may be very many. While more must come, a block decides nothing.
+        let must_wait = at < known
+            && block.is_some()
+            && self.query.readers.len() == self.query.width
+            && entry.expected > u64::from(self.query.is_seeded());
         match (entry.slots.get_mut(input), name, block) {
             (Some(slot @ Slot::Missing), _, Some(block)) if !reader.many => {
                 *slot = Slot::There(Input::One(block))
             }
             (Some(Slot::Gathering(gathering)), Some(name), Some(block)) => {
-                gathering.0.push((name, block));
+                gathering.0.push(name, block);
                 gathering.1 -= 1;
                 if gathering.1 == 0 {
                     entry.slots[input] = Slot::gathered(mem::take(&mut gathering.0));
@@ -212,7 +218,9 @@ impl<B: Clone> Matcher<'_, B> {
             }
             (_, _, block) => self.out.unread.extend(block),
         }
-        self.review(at);
+        if !must_wait {
+            self.review(at);
+        }
     }
 
     fn share(&mut self, input: usize, name: Name, block: Option<B>) {
@@ -278,8 +286,8 @@ impl<B: Clone> Matcher<'_, B> {
             entry.slots.push(match (reader.direct && reader.many, count) {
                 _ if void => Slot::Void,
                 (false, _) => Slot::Missing,
-                (true, 0) => Slot::gathered(Vec::new()),
-                (true, _) => Slot::Gathering(Box::new((Vec::new(), count))),
+                (true, 0) => Slot::gathered(Entries::default()),
+                (true, _) => Slot::Gathering(Box::new((Entries::default(), count))),
             });
         }
         if let Some(fault) = fault {
@@ -305,7 +313,8 @@ impl<B: Clone> Matcher<'_, B> {
 
     /// Only a `for` whose bounds read a standing variable can be at fault, since the compiler checks the rest.
     fn fault_in_binders(&self, binding: &Binding) -> Option<EvalError> {
-        if !self.query.is_standing() || self.query.join_binders.is_empty() {
+        let is_sound = |&binder: &usize| matches!(self.rule.binders[binder], Binder::Rows { .. });
+        if !self.query.is_standing() || self.query.join_binders.iter().all(is_sound) {
             return None;
         }
         let cursor = Cursor::new(binding.clone(), self.query.join_binders.iter().copied());
@@ -341,7 +350,10 @@ impl<B: Clone> Matcher<'_, B> {
         let mut short = false;
         holes.overlapping(&pattern, |hole| {
             // Holes are estimates: a name may have been made after all, through another alternative.
-            let there = |name: Name| slot.entries().binary_search_by(|entry| entry.0.cmp(&name)).is_ok();
+            let there = |name: Name| {
+                slot.entries()
+                    .is_some_and(|all| all.find(&name.segments).is_some_and(|at| all.name(at) == name))
+            };
             short |= hole.cause == Cause::Clash || !hole.pattern.as_name().is_some_and(there);
         });
         if short {

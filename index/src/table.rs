@@ -86,7 +86,11 @@ impl<B: Clone> Table<B> {
                 span.names().filter_map(|name| self.blocks.get(&name)?.clone().map(|block| (name, block))),
             );
         }
-        let slot = if entries.is_empty() && skipped { Slot::AllSkipped } else { Slot::gathered(entries) };
+        let slot = if entries.is_empty() && skipped {
+            Slot::AllSkipped
+        } else {
+            Slot::gathered(entries.into_iter().collect())
+        };
         if !reader.has_moving_range() {
             self.gathered.insert(group.segments, slot.clone());
         }

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ride_closure::{Code, Name, Piece, Role, Segment, Template, Text, Value, local_path, normal_path};
+use ride_index::Entries;
 use ride_site::{Block, Input, Linked, Task};
 
 use super::archive::{Access, create};
@@ -76,6 +77,10 @@ impl<'a> Layout<'a> {
         }
         layout.add_code_files(task, store)?;
         Ok(layout)
+    }
+
+    pub fn item_count(&self) -> usize {
+        self.items.len()
     }
 
     /// Whether something lies at this path, or is to be written there.
@@ -159,7 +164,7 @@ impl<'a> Layout<'a> {
         task: &Task,
         template: &Template,
         local: &Text,
-        entries: &'a [(Name, Block)],
+        entries: &'a Entries<Block>,
     ) -> Result<(), String> {
         let path = local_path(local, &task.binding)?;
         let show = |name: &Name| task.plan.show_entry(template, name);
@@ -176,8 +181,8 @@ impl<'a> Layout<'a> {
 
         // Only a `*` that the program spells stands for the entry, not one in a variable's text.
         if local.0.iter().any(|piece| matches!(piece, Piece::Literal(text) if text.contains('*'))) {
-            for (name, block) in entries {
-                let entry = entry_name(name, &[])?;
+            for (name, block) in entries.iter() {
+                let entry = entry_name(&name, &[])?;
                 let fill = |piece: &Piece| match piece {
                     Piece::Literal(text) => Piece::Literal(text.replace('*', &entry)),
                     Piece::Variable(_) => piece.clone(),
@@ -197,11 +202,11 @@ impl<'a> Layout<'a> {
             _ => widths(template, entries),
         };
         let mut list = String::new();
-        for (name, block) in entries {
-            let entry = format!("{path}/{}", entry_name(name, &widths)?);
+        for (name, block) in entries.iter() {
+            let entry = format!("{path}/{}", entry_name(&name, &widths)?);
             list.extend([&entry, "\n"]);
             self.add(entry, Item::Input(block))
-                .map_err(|why| format!("{why}, one of them {}", show(name)))?;
+                .map_err(|why| format!("{why}, one of them {}", show(&name)))?;
         }
         self.add(format!("{path}.list"), Item::List(list))?;
         self.add_argument(path, Item::Folder)
@@ -269,11 +274,13 @@ pub fn gathered<'a>(template: &'a Template, entry: &'a Name) -> impl Iterator<It
 }
 
 /// The most digits in each gathered segment.
-fn widths(template: &Template, entries: &[(Name, Block)]) -> Vec<usize> {
+fn widths(template: &Template, entries: &Entries<Block>) -> Vec<usize> {
     let mut widths = Vec::new();
-    for (at, segment) in entries.iter().flat_map(|(name, _)| gathered(template, name).enumerate()) {
-        widths.resize(widths.len().max(at + 1), 0);
-        widths[at] = widths[at].max(digit_count(segment).unwrap_or(0));
+    for (name, _) in entries.iter() {
+        for (at, segment) in gathered(template, &name).enumerate() {
+            widths.resize(widths.len().max(at + 1), 0);
+            widths[at] = widths[at].max(digit_count(segment).unwrap_or(0));
+        }
     }
     widths
 }

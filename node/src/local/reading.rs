@@ -107,9 +107,9 @@ fn replace(task: &mut Task, copies: &HashMap<[u8; 32], Block>) {
     for input in &mut task.inputs {
         *input = match &*input {
             Input::One(block) => Input::One(local(block)),
-            Input::Many(entries) => Input::Many(Arc::new(
-                entries.iter().map(|(name, block)| (name.clone(), local(block))).collect(),
-            )),
+            Input::Many(entries) => {
+                Input::Many(Arc::new(entries.iter().map(|(name, block)| (name, local(block))).collect()))
+            }
         };
     }
 }

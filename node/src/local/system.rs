@@ -93,7 +93,7 @@ impl<'a> System<'a> {
         let Task { plan, rule, binding, alternative, inputs, .. } = self.task;
         let template = &plan.rules[*rule].alternatives[*alternative][position];
         match &inputs[position] {
-            Input::Many(entries) => plan.show_entry(template, &entries[entry].0),
+            Input::Many(entries) => plan.show_entry(template, &entries.name(entry)),
             Input::One(_) => {
                 let name = template.name(binding);
                 name.map_or_else(|_| "an input".to_owned(), |name| plan.show(&name))

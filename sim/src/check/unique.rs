@@ -145,7 +145,7 @@ impl<'a> Replay<'a> {
         match input {
             _ if matches!(self.plan.role(template.family), Role::Find(_) | Role::Hidden) => true,
             Input::One(block) => template.name(&closure.binding).is_ok_and(|name| was_made(&name, block)),
-            Input::Many(entries) => entries.iter().all(|(name, block)| was_made(name, block)),
+            Input::Many(entries) => entries.iter().all(|(name, block)| was_made(&name, block)),
         }
     }
 }

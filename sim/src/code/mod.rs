@@ -7,15 +7,21 @@
 mod content;
 mod script;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use ride_closure::{Code, Rule, Value};
+use ride_closure::{Code, Name, Rule, Value};
 use ride_site::{Block, Made};
 
 pub use content::Content;
 
-pub type Input = ride_index::Input<Content>;
+#[derive(Clone, Debug, PartialEq)]
+pub enum Input {
+    One(Content),
+    /// A gather, in name order.
+    Many(Arc<Vec<(Name, Content)>>),
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Written {
@@ -104,11 +110,21 @@ pub fn fingerprint(inputs: &[Input]) -> u64 {
 pub fn contents(rule: &Rule, inputs: &[ride_site::Input], read: impl Fn(&Block) -> Content) -> Vec<Input> {
     let convert = |input: &ride_site::Input| match input {
         ride_site::Input::One(block) => Input::One(read(block)),
-        ride_site::Input::Many(entries) => Input::Many(
-            entries.iter().map(|(name, block)| (name.clone(), read(block))).collect::<Vec<_>>().into(),
-        ),
+        ride_site::Input::Many(entries) => {
+            Input::Many(entries.iter().map(|(name, block)| (name, read(block))).collect::<Vec<_>>().into())
+        }
     };
     inputs.iter().take(rule.input_locals.len()).map(convert).collect()
+}
+
+impl Input {
+    pub fn blocks(&self) -> impl Iterator<Item = &Content> {
+        let (one, many) = match self {
+            Self::One(content) => (Some(content), &[][..]),
+            Self::Many(entries) => (None, &entries[..]),
+        };
+        one.into_iter().chain(many.iter().map(|(_, content)| content))
+    }
 }
 
 impl Output {

@@ -69,9 +69,7 @@ impl Job {
             templates.zip(action.inputs()).filter(|(t, _)| form.plan.families[t.family.0 as usize] == family);
         inputs.any(|(template, input)| match input {
             Input::One(_) => named(template).is_some_and(|name| name.segments[..] == *segments),
-            Input::Many(entries) => {
-                entries.binary_search_by(|(entry, _)| entry.segments[..].cmp(segments)).is_ok()
-            }
+            Input::Many(entries) => entries.find(segments).is_some(),
         })
     }
 }

@@ -64,7 +64,7 @@ impl Job {
         let name = |position: usize, entry: usize| {
             let template = &rule.alternatives[closure.action.alternative()][position];
             match &inputs[position] {
-                Input::Many(entries) => plan.show_entry(template, &entries[entry].0),
+                Input::Many(entries) => plan.show_entry(template, &entries.name(entry)),
                 Input::One(_) => plan.show_template(template, &closure.binding),
             }
         };

@@ -128,7 +128,7 @@ impl Job {
                     {
                         Some((Input::One(block), _)) => Fruit::One(lease(block)),
                         Some((Input::Many(entries), template)) => Fruit::Many(
-                            entries.iter().map(|(name, b)| (gathered(template, name), lease(b))).collect(),
+                            entries.iter().map(|(name, b)| (gathered(template, &name), lease(b))).collect(),
                         ),
                         None => continue,
                     }
@@ -207,7 +207,7 @@ impl Job {
             let names = match &closure.action.inputs()[position] {
                 Input::One(_) => Vec::from_iter(template.name(&closure.binding)),
                 Input::Many(entries) => {
-                    entries.iter().map(|(name, _)| Name { family: template.family, ..name.clone() }).collect()
+                    entries.iter().map(|(name, _)| Name { family: template.family, ..name }).collect()
                 }
             };
             for name in names {

@@ -118,8 +118,8 @@ pub fn closure(
         Input::One(one) => block(one).map(protocol::Input::One),
         Input::Many(entries) => {
             let template = &rule.alternatives[task.alternative][position];
-            let entry = |(name, one): &_| {
-                let segments = gathered(template, name).map(value).collect();
+            let entry = |(name, one): (_, &Block)| {
+                let segments = gathered(template, &name).map(value).collect();
                 Ok(protocol::Entry { segments, block: block(one)? })
             };
             entries.iter().map(entry).collect::<io::Result<_>>().map(protocol::Input::Gather)

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ride_closure::{Binding, Name, Plan, RuleId};
-use ride_index::{Cause, Shard};
+use ride_index::{Cause, Entries, Shard};
 use serde::{Deserialize, Serialize};
 
 use super::state::State;
@@ -43,7 +43,8 @@ pub(super) struct Tree {
 /// All that a tree starts with.
 pub(in crate::job) struct Sapling {
     tree: Tree,
-    entries: Vec<(Name, Lease)>,
+    /// For each call of the lowest level.
+    entries: Vec<Entries<Lease>>,
     heir: Heir,
     setting: Option<Arc<Setting>>,
     depth: u32,
@@ -122,28 +123,38 @@ impl Job {
             gate,
             lineage: self.lineage_below(&closure),
             given: Given::of(closure.form(&self.wiring).rule, closure.action.inputs()).into(),
-            firsts: entries.iter().step_by(fanin).map(|(name, _)| name.clone()).collect(),
+            firsts: (0..entries.len()).step_by(fanin).map(|at| entries.name(at)).collect(),
             waiting: BTreeMap::new(),
         };
         let (ack, mut awaited) = (self.next_ack(env), 0);
-        let lease =
-            |(name, block): &(Name, Block)| (name.clone(), self.lease_held(env, block, ack, &mut awaited));
-        let entries = entries.iter().map(lease).collect();
+        let mut leases =
+            entries.iter().map(|(name, block)| (name, self.lease_held(env, block, ack, &mut awaited)));
+        let leased = tree.firsts.iter().map(|_| leases.by_ref().take(fanin).collect()).collect();
+        drop(leases);
+        drop(entries);
         let marks = self.marks(&closure, &[]);
         let heir = self.heir(&mut closure, 0, marks);
         let (setting, depth) = (closure.setting().cloned(), closure.tie.as_ref().map_or(0, |tie| tie.depth));
-        self.hand_to_tree(env, ack, awaited, closure, Sapling { tree, entries, heir, setting, depth });
+        self.hand_to_tree(
+            env,
+            ack,
+            awaited,
+            closure,
+            Sapling { tree, entries: leased, heir, setting, depth },
+        );
         None
     }
 
     /// Hosts a tree here, and opens its lowest calls.
     pub(in crate::job) fn plant(&mut self, env: &mut Env<'_>, sapling: Sapling) {
         let Sapling { tree, entries, heir, setting, depth } = sapling;
-        let (fanin, calls, mut entries) = (tree.fanin, tree.firsts.len(), entries.into_iter());
         let state = State { setting, depth, heirs: vec![heir], tree: Some(tree), ..State::default() };
         let (id, unit) = (ScopeId::Tree(self.draw(env) as u64), Unit::own(self.wiring.clone()));
         self.take_turn(env, Box::new(Scope { id, unit, shard: Shard::default(), state }), |turn| {
-            (0..calls).for_each(|call| turn.open_call(call, entries.by_ref().take(fanin).collect()))
+            entries
+                .into_iter()
+                .enumerate()
+                .for_each(|(call, entries)| turn.open_call(call, entries.into_pairs()))
         });
     }
 }
@@ -170,7 +181,7 @@ impl Turn<'_, '_> {
                 }
             }
             if lost.is_none() && !entries.is_empty() {
-                return self.open_call(above, entries);
+                return self.open_call(above, entries.into_iter());
             }
             entries.into_iter().for_each(|(_, lease)| self.job.give_back(self.env, Some(lease)));
             (call, fruit) = (above, lost.map_or(Fruit::Skipped, Fruit::Lost));
@@ -182,14 +193,14 @@ impl Turn<'_, '_> {
         self.job.inherit(self.env, heir, fruit);
     }
 
-    fn open_call(&mut self, call: usize, entries: Vec<(Name, Lease)>) {
+    fn open_call(&mut self, call: usize, entries: impl Iterator<Item = (Name, Lease)>) {
         let State { tree: Some(tree), setting, depth, .. } = &self.scope.state else { return };
         let read = |(name, mut lease): (Name, Lease)| {
             let block = lease.read();
             self.job.give_back(self.env, Some(lease));
             (name, block)
         };
-        let gather = Input::Many(Arc::new(entries.into_iter().map(read).collect()));
+        let gather = Input::Many(Arc::new(entries.map(read).collect()));
         let inputs = std::iter::once(gather).chain(tree.gate.iter().cloned()).collect();
         let tier = tree.tier_of(call);
         // More entries at the end of the gather leave the calls before them their lineages, and so their receipts.

@@ -6,12 +6,14 @@
 //! plans or the store, and uses neither tokio nor libp2p.
 
 mod guard;
+mod heap;
 mod launch;
 mod lease;
 mod memory;
 mod mount;
 pub mod opencl;
 mod pin;
+mod plain;
 pub mod protocol;
 pub mod python;
 mod server;
@@ -24,6 +26,7 @@ mod wire;
 mod worker;
 
 pub use guard::supervise_if_asked;
+pub use heap::HeapTrimmer;
 pub use launch::{End, Launch, MemoryLimit, Mount, Overlay, Program};
 pub use lease::may_be_open_for_writing;
 pub use supervisor::{Stopper, Supervisor};

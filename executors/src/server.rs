@@ -13,7 +13,7 @@ use rustix::process::{Pid, WaitStatus};
 
 use crate::memory::Gauge;
 use crate::pin::Pinning;
-use crate::shell::{self, Resident};
+use crate::shell::{self, Request, Resident};
 use crate::spawn::{spawn, spawn_with};
 use crate::tree::Tree;
 use crate::wire::{self, Order, Report};
@@ -71,9 +71,14 @@ impl Server {
 
     /// How the launch ended, and whether another may follow.
     fn run(&mut self, launch: &Launch) -> io::Result<(End, bool)> {
-        if let Some(resident) = self.send_to_resident(launch) {
-            let (end, answered) =
+        if let Some(request) = shell::request(launch).filter(|_| self.allows_residents)
+            && let Some(resident) = self.send_to_resident(launch, &request)
+        {
+            let (mut end, answered) =
                 self.attend(launch, resident.pid, Some(&resident.output), Some(&resident))?;
+            if matches!(end, End::Exited(status) if !answered && (status == 0 || !request.is_plain)) {
+                end = End::Lost("the shell that ran the code died".to_owned());
+            }
             let tidy = answered && self.has_no_strays(1);
             let all_gone = tidy || self.kill_all();
             self.drain(&resident.output)?;
@@ -120,8 +125,7 @@ impl Server {
     }
 
     /// If that cannot be done, the launch gets a shell of its own, whose start also tells what is wrong.
-    fn send_to_resident(&mut self, launch: &Launch) -> Option<Resident> {
-        let command = shell::resident_command(launch).filter(|_| self.allows_residents)?;
+    fn send_to_resident(&mut self, launch: &Launch, request: &Request) -> Option<Resident> {
         let mut resident =
             match self.idle.iter().position(|resident| resident.environment == launch.environment) {
                 Some(found) => self.idle.swap_remove(found),
@@ -136,7 +140,7 @@ impl Server {
             self.pinning.pin(Some(resident.pid), &launch.cpus);
             resident.cpus.clone_from(&launch.cpus);
         }
-        resident.send(&command).ok().map(|()| resident)
+        resident.send(request).ok().map(|()| resident)
     }
 
     /// Relays output until `process` ends, the resident shell answers, the memory limit is passed, or the node closes
@@ -148,7 +152,6 @@ impl Server {
         mut output: Option<&PipeReader>,
         mut resident: Option<&Resident>,
     ) -> io::Result<(End, bool)> {
-        let in_resident = resident.is_some();
         let mut gauge = launch.memory.map(Gauge::new);
         loop {
             if let Some(end) =
@@ -183,7 +186,6 @@ impl Server {
             if child_ended && let Some(status) = self.reap(process) {
                 let end = match status.terminating_signal() {
                     Some(signal) => End::Signalled(signal),
-                    None if in_resident => End::Lost("the shell that ran the code died".to_owned()),
                     None => End::Exited(status.exit_status().unwrap_or(-1)),
                 };
                 return Ok((end, false));

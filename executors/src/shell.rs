@@ -1,8 +1,8 @@
 //! Resident shells. Starting bash costs several times as much as a fork, so a waiting bash runs shell text in a
-//! subshell, unless the text could tell the difference.
+//! subshell, unless the text could tell the difference. [Plain](crate::plain) text is spared that fork too.
 //!
-//! A subshell cannot change its parent, so nothing passes from one closure to the next. A resident shell starts
-//! with its launches' [`Launch::environment`], since bash reads some variables only then.
+//! Neither a subshell nor plain text can change the shell, so nothing passes from one closure to the next. A resident
+//! shell starts with its launches' [`Launch::environment`], since bash reads some variables only then.
 
 use std::ffi::OsString;
 use std::fmt::Write as _;
@@ -15,14 +15,17 @@ use std::process::{Command, Stdio};
 
 use rustix::process::Pid;
 
+use crate::plain::is_plain;
 use crate::{Launch, Program};
 
 /// Reads a length and a command from the socket, runs the command, and answers with its status. It is one line,
 /// so that messages give the line numbers of the code.
 const LOOP: &str = concat!(
-    "exec 3>&1 >&0 2>/dev/null; while builtin read -rN8 && builtin read -rN $REPLY; ",
-    r#"do (eval "$REPLY") </dev/null >&3 2>&3 3>&-; builtin echo $?; done"#,
+    "exec 3>&1 >&0 2>/dev/null; set -uo pipefail; while builtin read -rN8 && builtin read -rN $REPLY; ",
+    r#"do eval "$REPLY"; builtin echo $?; done"#,
 );
+/// The code's standard streams.
+const STREAMS: &str = "</dev/null >&3 2>&3 3>&-";
 
 /// Text that holds one of these may look at its shell's process, signals, clock or depth.
 const TELLTALES: [&str; 9] = ["$$", "${$", "PPID", "BASH", "SECONDS", "kill", "trap", "set -", "source"];
@@ -44,8 +47,15 @@ pub fn node_allows_residents() -> bool {
     DISTURBING.iter().all(|name| std::env::var_os(name).is_none())
 }
 
-/// What to send a resident shell, if one may run the launch.
-pub fn resident_command(launch: &Launch) -> Option<String> {
+/// What a resident shell is sent.
+pub struct Request {
+    line: String,
+    /// If so it has no subshell, and its failure ends the resident shell with its status.
+    pub is_plain: bool,
+}
+
+/// `None` if no resident shell may run the launch.
+pub fn request(launch: &Launch) -> Option<Request> {
     let (Program::Shell(text), None, []) = (&launch.program, &launch.via, &launch.mounts[..]) else {
         return None;
     };
@@ -54,17 +64,23 @@ pub fn resident_command(launch: &Launch) -> Option<String> {
     {
         return None;
     }
-    let mut command =
-        format!("set -euo pipefail;builtin cd {};unset REPLY OLDPWD;", quote(launch.folder.as_bytes())?);
+    let mut variables = String::new();
     for (name, value) in &launch.variables {
-        let plain = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
-        if !plain || SPECIAL.contains(&name.as_str()) {
+        let is_lower = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
+        if !(is_lower || name.starts_with("RIDE_")) || SPECIAL.contains(&name.as_str()) {
             return None;
         }
-        write!(command, "export {name}={};", quote(value.as_bytes())?).ok()?;
+        write!(variables, "{name}={} ", quote(value.as_bytes())?).ok()?;
     }
-    write!(command, "eval -- {}", quote(text.as_bytes())?).ok()?;
-    (command.len() <= COMMAND_BYTES_MAX).then(|| format!("{:<8}{command}", command.len()))
+    let enter = format!("builtin cd {};unset REPLY OLDPWD", quote(launch.folder.as_bytes())?);
+    let (is_plain, text) = (is_plain(text, launch), quote(text.as_bytes())?);
+    let command = match is_plain {
+        // These variables last for the one command, and with `+h` the shell remembers no program's path.
+        true => format!("set -e +h;{{ {enter};{variables}eval -- {text};}} {STREAMS}"),
+        false => format!("set +e -h;(set -e;{enter};export {variables}PWD;eval -- {text}) {STREAMS}"),
+    };
+    (command.len() <= COMMAND_BYTES_MAX)
+        .then(|| Request { line: format!("{:<8}{command}", command.len()), is_plain })
 }
 
 /// One word of plain ASCII that stands for exactly these bytes in any locale. No word can hold a NUL.
@@ -108,10 +124,10 @@ impl Resident {
         Ok(Self { pid: Pid::from_child(&child), environment, cpus, output, writer, socket })
     }
 
-    pub fn send(&self, command: &str) -> io::Result<()> {
+    pub fn send(&self, request: &Request) -> io::Result<()> {
         // Some programs leave their standard output non-blocking.
         rustix::io::ioctl_fionbio(&self.writer, false)?;
-        (&self.socket).write_all(command.as_bytes())
+        (&self.socket).write_all(request.line.as_bytes())
     }
 
     /// Becomes readable when [`Resident::status`] will not block.

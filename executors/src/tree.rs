@@ -76,7 +76,8 @@ impl Tree {
             if Instant::now() > deadline {
                 return false;
             }
-            for child in scan_for_children(process::getpid()) {
+            let children = if self.can_count() { listed_children } else { scan_for_children };
+            for child in children(process::getpid()) {
                 // Killing the group as well catches a process that forks and exits faster than the scan.
                 if let Ok(group) = process::getpgid(Some(child))
                     && group != process::getpgrp()

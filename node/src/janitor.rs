@@ -1,4 +1,5 @@
-//! The thread that looks after the node's folder: it removes old jobs' logs, and watches the free room.
+//! The thread that looks after the node's folder: it removes old jobs' logs, and watches the free room. It also
+//! gives freed memory back.
 
 use std::io;
 use std::path::Path;
@@ -7,6 +8,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use ride_executors::HeapTrimmer;
 use ride_site::{Event, JobId};
 
 use crate::ballast::Ballast;
@@ -36,11 +38,12 @@ impl Janitor {
         look();
         let (sender, jobs) = mpsc::channel();
         let thread = thread::Builder::new().name("janitor".into()).spawn(move || {
+            let mut heap = HeapTrimmer::default();
             loop {
                 ballast.restore(look().unwrap_or(0));
                 match jobs.recv_timeout(ROOM_PAUSE) {
                     Ok(job) => logs.forget(job),
-                    Err(RecvTimeoutError::Timeout) => {}
+                    Err(RecvTimeoutError::Timeout) => heap.look(),
                     Err(RecvTimeoutError::Disconnected) => return ballast.release(),
                 }
             }

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::io;
 use std::path::Path;
 use std::sync::Once;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use ride_closure::Code;
@@ -14,7 +15,7 @@ use ride_site::{Fault, Outcome, Task};
 use super::brake::{Brake, Handle};
 use super::c::{self, Executable};
 use super::collect::collect;
-use super::files::Context;
+use super::files::{Context, Scratch};
 use super::layout::{Layout, Sharing};
 use super::logs::Log;
 use super::machine::Machine;
@@ -22,17 +23,37 @@ use super::stand_ins::StandIns;
 use super::workspace::Workspace;
 use super::{original, rerun, via};
 
+/// A folder with more entries than this is removed beside the next closure, so that its own outcome need not wait.
+const CLEARED_ITEMS_MAX: usize = 256;
+const JOB: &str = "RIDE_JOB";
+
 /// Its folders and its supervisor are made when the first code needs them.
 pub struct Launcher<'a> {
     machine: &'a Machine,
     supervisor: Option<Supervisor>,
     workspace: Option<Workspace>,
     header_path: OnceCell<OsString>,
+    sweeper: Sweeper,
 }
+
+/// Removes one folder at a time, on a thread of its own. Dropping it waits for that.
+#[derive(Default)]
+struct Sweeper(Option<JoinHandle<()>>);
 
 impl<'a> Launcher<'a> {
     pub fn new(machine: &'a Machine) -> Self {
-        Self { machine, supervisor: None, workspace: None, header_path: OnceCell::new() }
+        Self {
+            machine,
+            supervisor: None,
+            workspace: None,
+            header_path: OnceCell::new(),
+            sweeper: Sweeper::default(),
+        }
+    }
+
+    /// Ends its processes, which take more memory than an idle node does.
+    pub fn rest(&mut self) {
+        self.supervisor = None;
     }
 
     /// Also tells how long it took, without compiling.
@@ -81,6 +102,9 @@ impl<'a> Launcher<'a> {
         };
         let failure = |error| machine.failure_of_code(&error, log.end_of_output(), brake.is_pulled(), keep);
         let outcome = made.map_or_else(failure, Outcome::Made);
+        if layout.item_count() > CLEARED_ITEMS_MAX {
+            workspace.set_aside(&machine.work).into_iter().for_each(|folder| self.sweeper.remove(folder));
+        }
         match workspace.clear() {
             Ok(()) => self.workspace = Some(workspace),
             Err(error) => tracing::warn!("cannot clear {}: {error}", workspace.folder().display()),
@@ -165,8 +189,12 @@ impl<'a> Launcher<'a> {
         workspace: &Workspace,
     ) -> Launch {
         let (machine, rule) = (self.machine, &task.plan.rules[task.rule]);
-        // These stay the same for many closures in a row, so resident shells have them from their start.
+        // These stay the same for many closures in a row, so resident shells have them from their start. One shell
+        // serves job after job.
         let mut environment = machine.environment(task);
+        environment.retain(|(name, _)| name != JOB);
+        let job =
+            rule.params.iter().all(|(name, _)| name != JOB).then(|| (JOB.to_owned(), task.job.to_string()));
         environment.push(("CPATH".to_owned(), self.header_path.get_or_init(|| header_path(machine)).clone()));
         environment.extend(rule.params.iter().map(|(name, value)| (name.clone(), value.into())));
         environment.extend([workspace.publish.setting(), workspace.labels.setting()]);
@@ -175,11 +203,24 @@ impl<'a> Launcher<'a> {
             via: via::of(task, workspace.folder()),
             folder: workspace.folder().into(),
             environment,
-            variables: variables(task).collect(),
+            variables: variables(task).chain(job).collect(),
             mounts: Vec::new(),
             cpus: machine.cpus(&task.berth).to_vec(),
             memory: machine.memory(&task.berth),
         }
+    }
+}
+
+impl Sweeper {
+    fn remove(&mut self, folder: Scratch) {
+        self.0.take().map(JoinHandle::join);
+        self.0 = thread::Builder::new().name("sweeper".into()).spawn(move || drop(folder)).ok();
+    }
+}
+
+impl Drop for Sweeper {
+    fn drop(&mut self) {
+        self.0.take().map(JoinHandle::join);
     }
 }
 

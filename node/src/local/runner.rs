@@ -29,6 +29,8 @@ use crate::mailbox::STACK_BYTES;
 
 /// Threads beyond the node's slots, so that `system` closures need not wait for code. Further tasks queue.
 const SPARE_THREADS: usize = 8;
+/// After this long without work a thread ends its supervisor. Starting another takes a few milliseconds.
+const REST_TIME: Duration = Duration::from_millis(500);
 const IDLE_LIMIT: Duration = Duration::from_secs(30);
 
 /// Dropping it stops all closures and waits until their processes are gone.
@@ -157,7 +159,7 @@ impl Shared {
     fn work(&self) {
         let (mut launcher, mut caller) =
             (Launcher::new(&self.machine), Caller::new(&self.machine, &self.pool));
-        while let Some(start) = self.next_start() {
+        while let Some(start) = self.next_start(&mut launcher) {
             let mut batch = Batch::new(&start.tasks, &self.finished);
             let run = || match reading::is_needed(&start.tasks[0]) {
                 true => self.run_on_linked(&mut batch, &start.brake, &mut launcher, &mut caller),
@@ -219,10 +221,19 @@ impl Shared {
         batch.finish(outcome, ran);
     }
 
-    fn next_start(&self) -> Option<Arc<Start>> {
+    fn next_start(&self, launcher: &mut Launcher) -> Option<Arc<Start>> {
         let idle = |state: &mut State| state.queue.is_empty() && !state.closing;
-        let waited = self.work_came.wait_timeout_while(lock(&self.state), IDLE_LIMIT, idle);
-        let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let wait = |time| {
+            self.work_came
+                .wait_timeout_while(lock(&self.state), time, idle)
+                .unwrap_or_else(PoisonError::into_inner)
+        };
+        let (mut state, waited) = wait(REST_TIME);
+        if waited.timed_out() {
+            drop(state);
+            launcher.rest();
+            (state, _) = wait(IDLE_LIMIT);
+        }
         let next = state.queue.pop_front();
         state.takers -= usize::from(next.is_none());
         next

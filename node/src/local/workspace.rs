@@ -55,6 +55,12 @@ impl Workspace {
         merge(&self.root.path().join(INPUTS), &self.run)
     }
 
+    /// Moves the code's folder into `work`, if it can. [`Workspace::clear`] makes another.
+    pub fn set_aside(&self, work: &Path) -> Option<Scratch> {
+        let aside = Scratch::within(work);
+        fs::rename(&self.run, aside.path()).ok().map(|()| aside)
+    }
+
     /// Leaves an empty folder and empty side files for the next closure, whatever the last one did to them.
     pub fn clear(&mut self) -> io::Result<()> {
         self.publish.clear()?;

@@ -293,6 +293,45 @@ fn text_behaves_alike_in_a_resident_shell_and_in_its_own() {
 }
 
 #[test]
+fn plain_text_behaves_as_in_a_shell_of_its_own() {
+    let bench = Bench::new();
+    let awkward: String = (1..=255u8).map(char::from).collect();
+    for text in [
+        "env | grep -v '^OLDPWD=' | grep -v '^_=' | sort",
+        r#"printf %s "$v" | od -An -tx1; printenv v | cksum; echo $((n * (2 + $n)))"#,
+        "sh -c 'ls /proc/self/fd; readlink /proc/self/fd/0; grep -E Sig.[lg][kn] /proc/self/status'",
+        "echo one\nno-such-command\necho two",
+        "echo a > no/folder; echo b",
+        "cat < missing || echo on; false && true; echo on; false | true; echo off",
+        "echo $((1 / (n - 3))); echo next\necho line",
+        "echo lost 2> /dev/null > /dev/full || echo on >&2; echo clean",
+        "sh -c 'exit 9'",
+    ] {
+        // The name is split, since text that holds it is not plain.
+        let text = text.replace("/proc", "/pro''c");
+        let run = |text: &str| bench.fault(shell(text).variable("v", &awkward).variable("n", "3"));
+        assert_eq!(run(&text), run(&format!("{text}\n# $$\n:")), "{text}");
+    }
+}
+
+#[test]
+fn plain_text_leaves_no_variable_process_or_remembered_program() {
+    let bench = Bench::new();
+    assert_eq!(bench.text(shell("printenv v > Out").variable("v", "1")), "1\n");
+    assert_eq!(bench.text(shell("printenv v > Out || echo none > Out")), "none\n");
+
+    let pid = bench.text(shell("sh -c 'setsid sleep 600 > /dev/null & echo $!' > Out"));
+    assert!(!Path::new("/proc").join(pid.trim()).exists());
+
+    let outside = bench.outside.path();
+    let mut closure = shell("basename real > Out");
+    closure.rule().params.push(("PATH".into(), format!("{}:/usr/bin:/bin", outside.display())));
+    assert_eq!(bench.text(closure.clone()), "real\n");
+    std::os::unix::fs::symlink("/bin/false", outside.join("basename")).unwrap();
+    assert!(matches!(bench.run(closure), ride_site::Outcome::Failed(_)));
+}
+
+#[test]
 fn rules_that_take_turns_each_see_their_own_params() {
     let bench = Bench::new();
     for n in (0..12).chain(0..12) {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ride_site::codec::PROTOCOL_VERSION;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufStream};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 
@@ -44,7 +44,7 @@ pub async fn serve(listener: UnixListener, services: Arc<Services>) {
                 let services = services.clone();
                 sessions.spawn(async move {
                     match greet(&mut stream).await {
-                        Ok(()) => services.serve(stream).await,
+                        Ok(()) => services.serve(BufStream::new(stream)).await,
                         Err(error) => tracing::info!("refused a terminal: {error}"),
                     }
                 });
@@ -57,7 +57,8 @@ pub async fn serve(listener: UnixListener, services: Arc<Services>) {
     }
 }
 
-pub async fn connect(dir: &Path) -> Result<UnixStream, HelloError> {
+/// Both ends have buffers, since a call is several small pieces and each write would wake the other end.
+pub async fn connect(dir: &Path) -> Result<BufStream<UnixStream>, HelloError> {
     let opened = File::open(dir)?;
     let mut stream =
         UnixStream::connect(short_path(dir, &opened)).await.map_err(|error| match error.kind() {
@@ -67,7 +68,7 @@ pub async fn connect(dir: &Path) -> Result<UnixStream, HelloError> {
             _ => error,
         })?;
     greet(&mut stream).await?;
-    Ok(stream)
+    Ok(BufStream::new(stream))
 }
 
 /// Both ends do the same.

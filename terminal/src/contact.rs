@@ -138,8 +138,8 @@ impl Contact {
     /// The same contact, for calls that outlast their node. From now on it keeps up with the members' addresses.
     pub async fn with(&self, patience: Patience) -> Self {
         if !std::mem::replace(&mut self.shared.state().refreshing, true) {
-            self.shared.refresh_ticket().await;
-            tokio::spawn(keep_fresh(Arc::downgrade(&self.shared)));
+            let ticket = self.shared.refresh_ticket().await;
+            tokio::spawn(keep_fresh(Arc::downgrade(&self.shared), ticket));
         }
         Self { shared: self.shared.clone(), patience }
     }
@@ -276,11 +276,11 @@ pub async fn ask(client: &Client, request: Request) -> Result<Reply> {
     }
 }
 
-async fn keep_fresh(shared: Weak<Shared>) {
+async fn keep_fresh(shared: Weak<Shared>, mut first: Option<Ticket>) {
     // The ticket as of which the members were counted. A view is too large to ask for each time.
     let mut counted = None;
     while let Some(shared) = shared.upgrade() {
-        let ticket = shared.refresh_ticket().await;
+        let ticket = if first.is_some() { first.take() } else { shared.refresh_ticket().await };
         let client = shared.state().client.clone();
         if ticket.is_some()
             && ticket != counted

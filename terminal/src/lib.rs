@@ -44,6 +44,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use ride_site::Control;
+use tokio::runtime::{Builder, Runtime};
 use tracing_subscriber::EnvFilter;
 
 use args::{Cli, Command};
@@ -61,13 +62,21 @@ pub fn main(siblings: Siblings) -> ExitCode {
         .with_writer(std::io::stderr)
         .log_internal_errors(false)
         .init();
-    let outcome = tokio::runtime::Runtime::new().map_err(Error::failed).and_then(|runtime| {
+    let outcome = runtime_for(&cli.command).map_err(Error::failed).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(cli, siblings));
         // Dropping it would wait for a transfer that was abandoned while it blocked on a disk.
         runtime.shutdown_background();
         outcome
     });
     outcome.map_or_else(Error::report, |()| ExitCode::SUCCESS)
+}
+
+/// `submit` mostly waits for its node, and handing each answer to another thread would take longer than the answer.
+fn runtime_for(command: &Command) -> std::io::Result<Runtime> {
+    match command {
+        Command::Submit { into: None, .. } => Builder::new_current_thread().enable_all().build(),
+        _ => Runtime::new(),
+    }
 }
 
 async fn dispatch(Cli { command, place, json }: Cli, siblings: Siblings) -> Result<()> {

@@ -17,6 +17,9 @@ use crate::{Fault, Input, Made, Progress, Save, Seen};
 
 /// A terminal hears of mere counts no more often than this.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
+/// Each answer carries a whole status. So only this many first saves are told one by one, and later ones once there
+/// are so many, or with the next counts.
+const SAVES_TOLD_TOGETHER: usize = 32;
 
 impl Job {
     /// Gives the closure back, unless it loads a path that a terminal has yet to send.
@@ -123,11 +126,12 @@ impl Job {
     pub fn progress_due(&self, seen: Seen) -> Option<Time> {
         let (origin, seen) = (self.origin.as_ref().filter(|_| self.is_live())?, seen.of(self.id.generation));
         let loads = origin.loading.keys().next_back().is_some_and(|&load| load > seen.loads);
+        let saves = self.memory.saves.len().saturating_sub(seen.saves);
+        let is_urgent =
+            loads || saves >= if seen.saves < SAVES_TOLD_TOGETHER { 1 } else { SAVES_TOLD_TOGETHER };
         match &origin.shown {
-            Some((_, version, at))
-                if !loads && self.memory.saves.len() <= seen.saves && *version <= seen.version =>
-            {
-                (origin.version > *version).then_some(*at + PROGRESS_INTERVAL)
+            Some((_, version, at)) if !is_urgent && *version <= seen.version => {
+                (origin.version > *version || saves > 0).then_some(*at + PROGRESS_INTERVAL)
             }
             _ => Some(Time::ZERO),
         }

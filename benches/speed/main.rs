@@ -11,6 +11,8 @@ mod peers;
 mod python;
 mod search;
 mod shell;
+mod sizes;
+mod startup;
 mod survival;
 
 use std::path::PathBuf;
@@ -53,6 +55,9 @@ enum Section {
     Large,
     Matrix,
     Huge,
+    Startup,
+    Millions,
+    Sizes,
     Receipts,
     Recovery,
     Loops,
@@ -75,6 +80,9 @@ fn main() -> Result<()> {
             Section::Large => blocks::large(&args)?,
             Section::Matrix => blocks::matrix(&args)?,
             Section::Huge => blocks::huge(&args)?,
+            Section::Startup => startup::startup(&args)?,
+            Section::Millions => sizes::closures(&args)?,
+            Section::Sizes => sizes::growth(&args)?,
             Section::Receipts => survival::receipts(&args)?,
             Section::Recovery => survival::recovery(&args)?,
             Section::Loops => growth::loops(&args)?,

@@ -47,6 +47,10 @@ impl Network {
         &self.nodes[node].1
     }
 
+    pub fn pid(&self, node: usize) -> u32 {
+        self.nodes[node].0.id()
+    }
+
     /// The bytes in the live nodes' folders.
     pub fn disk(&self) -> u64 {
         self.nodes.iter().map(|(_, dir)| bytes_under(dir)).sum()

@@ -16,6 +16,11 @@ pub fn shell(args: &Args) -> Result<()> {
     let seconds = args.median(|| echoes(&network, SHELL_CLOSURES))?;
     let peers = args.ask(&["make", "hyperqueue"], "shell-fanout", "seconds", &[])?;
     args.compare("2,000 shell closures", Figure(seconds, Unit::Seconds), &peers, [1.0, 1.5])?;
+    for (what, code) in [("runs a program", "seq $i $i > Part"), ("needs a subshell", "x=$i; echo $x > Part")]
+    {
+        let seconds = args.median(|| lines(&network, code, SHELL_CLOSURES))?;
+        alone(&format!("The same, where each {what}"), Figure(seconds, Unit::Seconds));
+    }
 
     let seconds = args.median(|| first_of_ten_million(&network))?;
     alone("First closure of a map over ten million", Figure(seconds, Unit::Seconds));
@@ -40,9 +45,13 @@ pub fn system(args: &Args) -> Result<()> {
 }
 
 pub fn echoes(network: &Network, count: u64) -> Result<Duration> {
+    lines(network, "echo $i > Part", count)
+}
+
+fn lines(network: &Network, code: &str, count: u64) -> Result<Duration> {
     let expected: String = (0..count).map(|i| format!("{i}\n")).collect();
     let program = format!(
-        "Part.i : 'echo $i > Part' for i in 0..{count};
+        "Part.i : '{code}' for i in 0..{count};
          All = Part.* : 'cat Part/* > All';
          () = All : home.'save out';"
     );

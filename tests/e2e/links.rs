@@ -162,7 +162,7 @@ fn a_node_that_does_not_see_a_link_gets_one_copy_for_the_job() {
     let desk = Desk::with(
         "File : home.'link data/file'; Tree : home.'link data/tree';
          Out.i = File Tree : 'test ! -e $HERE/data/file; cat File Tree/f | wc -l > Out
-                              ls $HERE/blind/blocks | tr -d \"\\n\" >> $HERE/stored; echo >> $HERE/stored' for i in 0..4;
+                              echo $(ls $HERE/blind/blocks) >> $HERE/stored' for i in 0..4;
          All = Out.* : system.sum; () = All : home.'save all';",
     );
     desk.write("data/file", lines(700_000));

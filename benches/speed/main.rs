@@ -6,6 +6,7 @@
 mod blocks;
 mod growth;
 mod network;
+mod nodes;
 mod opencl;
 mod peers;
 mod python;
@@ -64,6 +65,7 @@ enum Section {
     Publishing,
     Find,
     Opencl,
+    Nodes,
 }
 
 fn main() -> Result<()> {
@@ -89,6 +91,7 @@ fn main() -> Result<()> {
             Section::Publishing => growth::publishing(&args)?,
             Section::Find => search::find(&args)?,
             Section::Opencl => opencl::closures(&args)?,
+            Section::Nodes => nodes::nodes(&args)?,
         }
     }
     Ok(())

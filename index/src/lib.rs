@@ -19,6 +19,7 @@ mod query;
 mod shard;
 mod solve;
 mod table;
+mod tiling;
 mod versions;
 mod wiring;
 

@@ -8,8 +8,13 @@ use ride_closure::{Binding, Family, Name, Pattern, PatternIndex, Plan, RuleId, V
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use crate::solve::Span;
+use crate::tiling::Tiling;
 use crate::versions::{Makers, Results, loop_around};
 use crate::{Level, Query, Source};
+
+/// A gather of more names than this is wide.
+const NARROW_MAX: u64 = 32;
 
 /// A plan's rules as searches.
 #[derive(Debug)]
@@ -22,6 +27,9 @@ pub struct Wiring {
     /// The rules of each level.
     levels: BTreeMap<Option<RuleId>, Vec<RuleId>>,
     results: OnceLock<Results>,
+    /// How many tiles each stencil is cut into, and the rules that are one.
+    tiles: Option<u64>,
+    tilings: BTreeMap<RuleId, Tiling>,
 }
 
 /// One input of one rule. `input` counts through all alternatives.
@@ -59,7 +67,27 @@ impl Wiring {
             }
         }
         let queries = plan.rules.iter().map(Query::new).collect();
-        Self { queries, plan, ports, looped_ports, levels, results: OnceLock::new() }
+        Self {
+            queries,
+            plan,
+            ports,
+            looped_ports,
+            levels,
+            results: OnceLock::new(),
+            tiles: None,
+            tilings: BTreeMap::new(),
+        }
+    }
+
+    /// Makes the key of a stencil's cell the number of its tile, if it has at least as many cells as there are tiles.
+    pub fn with_tiles(self, tiles: Option<u64>) -> Self {
+        let tiling = |(id, rule)| Some((id, Tiling::of(rule, &self.queries[id], tiles?)?));
+        let tilings = self.plan.rules.iter().enumerate().filter_map(tiling).collect();
+        Self { tiles, tilings, ..self }
+    }
+
+    pub fn tiles(&self) -> Option<u64> {
+        self.tiles
     }
 
     /// In the order of the text.
@@ -198,6 +226,9 @@ impl Wiring {
     pub fn key(&self, rule: RuleId, binding: &[Option<Value>]) -> u64 {
         const STRIDES: [u64; 4] = [1_000_003, 3_141_601, 5_772_167, 9_159_659];
         const NEIGHBOURS: i64 = 8;
+        if let Some(tile) = self.tilings.get(&rule).and_then(|tiling| tiling.tile(binding)) {
+            return tile;
+        }
         let rule_number = Value::Int(rule as i64);
         let values = self.queries[rule].key.iter().filter_map(|&v| binding[v].as_ref());
         let (mut hash, mut offset) = (0, 0);
@@ -220,6 +251,13 @@ impl Wiring {
 
     pub fn is_only_input(&self, port: Port) -> bool {
         self.queries[port.rule].readers.len() == 1
+    }
+
+    /// Whether the input is a gather that may have many entries under this binding.
+    pub fn is_wide(&self, port: Port, binding: &Binding) -> bool {
+        let reader = &self.queries[port.rule].readers[port.input];
+        reader.star
+            || (reader.many && Span::new(&reader.template, binding).is_ok_and(|span| span.len() > NARROW_MAX))
     }
 
     /// Whether a closure needs the names of the blocks at this input, and not just the blocks.

@@ -2,6 +2,8 @@
 //!
 //! Nothing here does I/O or reads a clock.
 
+mod change;
+mod convoy;
 mod gear;
 pub mod green;
 pub mod links;
@@ -10,8 +12,10 @@ mod outbox;
 mod tree;
 mod view;
 
+pub use change::Change;
+pub use convoy::Convoys;
 pub use gear::{Device, DeviceKind, Domain, Gear};
 pub use member::{Life, Member, NodeId, Time};
 pub use outbox::{Batch, Outbox};
 pub use tree::Tree;
-pub use view::{Roll, View};
+pub use view::{LINKS_MAX, Roll, View};

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{NodeId, View};
+use crate::{Convoys, NodeId, Time, View};
 
 /// A fuller batch is split, so that the receiver can begin on the first part.
 const BATCH_MESSAGES_MAX: usize = 4096;
@@ -13,20 +14,26 @@ const BATCH_MESSAGES_MAX: usize = 4096;
 /// Messages for one link, grouped by their final addressee.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Batch<M> {
-    parcels: Vec<(NodeId, Vec<M>)>,
+    parcels: Vec<Parcel<M>>,
 }
+
+/// Sites in one process pass it on without a copy, though each keeps it until it is acknowledged.
+type Parcel<M> = (NodeId, Arc<Vec<M>>);
 
 #[derive(Debug)]
 pub struct Outbox<M> {
     me: NodeId,
     local: VecDeque<M>,
+    passing: Vec<Parcel<M>>,
+    /// Those that are passing too, and wait for company.
+    resting: Convoys<(), Parcel<M>>,
     routed: BTreeMap<NodeId, Vec<M>>,
     direct: BTreeMap<NodeId, Vec<M>>,
 }
 
 impl<M> Batch<M> {
     pub fn of(to: NodeId, message: M) -> Self {
-        Self { parcels: vec![(to, vec![message])] }
+        Self { parcels: vec![(to, Arc::new(vec![message]))] }
     }
 
     pub fn message_count(&self) -> usize {
@@ -34,9 +41,16 @@ impl<M> Batch<M> {
     }
 }
 
-impl<M> Outbox<M> {
+impl<M: Clone> Outbox<M> {
     pub fn new(me: NodeId) -> Self {
-        Self { me, local: VecDeque::new(), routed: BTreeMap::new(), direct: BTreeMap::new() }
+        Self {
+            me,
+            local: VecDeque::new(),
+            passing: Vec::new(),
+            resting: Convoys::default(),
+            routed: BTreeMap::new(),
+            direct: BTreeMap::new(),
+        }
     }
 
     /// Sends along the cubes' edges. Messages may overtake each other when the view changes.
@@ -44,22 +58,32 @@ impl<M> Outbox<M> {
         if to == self.me {
             self.local.push_back(message);
         } else {
-            self.routed.entry(to).or_default().push(message);
+            self.routed.entry(to).or_insert_with(|| Vec::with_capacity(1)).push(message);
         }
     }
 
     /// Sends over the link with `to` itself, so that messages keep their order and tell their sender.
     pub fn send(&mut self, to: NodeId, message: M) {
-        self.direct.entry(to).or_default().push(message);
+        self.direct.entry(to).or_insert_with(|| Vec::with_capacity(1)).push(message);
     }
 
     /// Gives the messages of a batch that are for this node, and passes the rest on.
     pub fn open(&mut self, batch: Batch<M>) -> impl Iterator<Item = M> + use<M> {
-        let (mine, others): (Vec<_>, Vec<_>) = batch.parcels.into_iter().partition(|(to, _)| *to == self.me);
-        for (to, mut messages) in others {
-            self.routed.entry(to).or_default().append(&mut messages);
+        let (mut parcels, me) = (batch.parcels, self.me);
+        self.passing.extend(parcels.extract_if(.., |(to, _)| *to != me));
+        parcels.into_iter().flat_map(|(_, messages)| Arc::unwrap_or_clone(messages))
+    }
+
+    /// Holds back passing messages that `can_wait` while many such pass, so that they leave in fuller batches. Gives the
+    /// time at which to call it again.
+    pub fn pace(&mut self, now: Time, can_wait: impl Fn(&M) -> bool) -> Option<Time> {
+        let patient =
+            Vec::from_iter(self.passing.extract_if(.., |(_, messages)| messages.iter().all(&can_wait)));
+        if !patient.is_empty() {
+            self.resting.add((), patient);
         }
-        mine.into_iter().flat_map(|(_, messages)| messages)
+        self.passing.extend(self.resting.take_due(now).into_values().flatten());
+        self.resting.next_deadline()
     }
 
     /// The next message that this node routed to itself.
@@ -73,29 +97,43 @@ impl<M> Outbox<M> {
 
     /// Gives out everything by the neighbour that it goes to, and drops what is routed to no member.
     pub fn drain(&mut self, view: &View, mut send: impl FnMut(NodeId, Batch<M>)) {
-        let mut links: BTreeMap<NodeId, Vec<(NodeId, Vec<M>)>> = BTreeMap::new();
+        let mut links = Vec::<(NodeId, Vec<Parcel<M>>, usize)>::new();
+        let mut add = |hop: NodeId, parcel: Parcel<M>| {
+            let at = links.iter().position(|link| link.0 == hop).unwrap_or(links.len());
+            links.extend((at == links.len()).then(|| (hop, Vec::with_capacity(1), 0)));
+            let (_, parcels, count) = &mut links[at];
+            if *count > 0 && *count + parcel.1.len() > BATCH_MESSAGES_MAX {
+                send(hop, Batch { parcels: mem::take(parcels) });
+                *count = 0;
+            }
+            *count += parcel.1.len();
+            parcels.push(parcel);
+        };
         for (to, messages) in mem::take(&mut self.direct) {
-            links.entry(to).or_default().push((to, messages));
+            pack(messages, |messages| add(to, (to, messages)));
+        }
+        for parcel in mem::take(&mut self.passing) {
+            if let Some(hop) = view.next_hop(self.me, parcel.0) {
+                add(hop, parcel);
+            }
         }
         for (to, messages) in mem::take(&mut self.routed) {
             if let Some(hop) = view.next_hop(self.me, to) {
-                links.entry(hop).or_default().push((to, messages));
+                pack(messages, |messages| add(hop, (to, messages)));
             }
         }
-        for (hop, parcels) in links {
-            let (mut batch, mut room) = (Vec::new(), BATCH_MESSAGES_MAX);
-            for (to, messages) in parcels {
-                let mut messages = messages.into_iter();
-                while messages.len() > room {
-                    batch.push((to, messages.by_ref().take(room).collect()));
-                    send(hop, Batch { parcels: mem::take(&mut batch) });
-                    room = BATCH_MESSAGES_MAX;
-                }
-                room -= messages.len();
-                batch.push((to, messages.collect()));
-            }
-            send(hop, Batch { parcels: batch });
-        }
+        links.into_iter().for_each(|(hop, parcels, _)| send(hop, Batch { parcels }));
+    }
+}
+
+/// Cuts messages into parcels that fit a batch.
+fn pack<M>(messages: Vec<M>, mut take: impl FnMut(Arc<Vec<M>>)) {
+    if messages.len() <= BATCH_MESSAGES_MAX {
+        return take(Arc::new(messages));
+    }
+    let mut messages = messages.into_iter();
+    while messages.len() > 0 {
+        take(Arc::new(messages.by_ref().take(BATCH_MESSAGES_MAX).collect()));
     }
 }
 
@@ -116,18 +154,18 @@ mod tests {
 
     #[test]
     fn messages_for_one_neighbour_share_a_batch_and_are_regrouped_there() {
-        let (mut first, mut second) = (Outbox::new(NodeId(0)), Outbox::new(NodeId(1)));
-        first.route(NodeId(1), 10);
+        let (mut first, mut second) = (Outbox::new(NodeId(0)), Outbox::new(NodeId(2)));
+        first.route(NodeId(2), 10);
         first.route(NodeId(3), 30);
-        let [(NodeId(1), batch)] = &drain(&mut first, &view(4))[..] else {
-            panic!("not one batch for node 1")
+        let [(NodeId(2), batch)] = &drain(&mut first, &view(4))[..] else {
+            panic!("not one batch for node 2")
         };
         assert_eq!(Vec::from_iter(second.open(batch.clone())), [10]);
         second.route(NodeId(3), 31);
         let [(NodeId(3), batch)] = &drain(&mut second, &view(4))[..] else {
             panic!("not one batch for node 3")
         };
-        assert_eq!(batch.parcels, [(NodeId(3), vec![30, 31])]);
+        assert!(Outbox::new(NodeId(3)).open(batch.clone()).eq([30, 31]));
     }
 
     #[test]

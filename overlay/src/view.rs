@@ -1,15 +1,19 @@
 //! Views: the members of a network, placed on a hierarchy of hypercubes.
 //!
 //! A cluster's nodes take the corners `0..n` of a cube in the order of their joining, and the clusters take
-//! the corners of a cube one level up. A route clears bits before it sets any, so every corner on it is no
-//! higher than one of its ends, and exists.
+//! the corners of a cube one level up. Two clusters that are neighbours there have a link for each corner that both have.
+
+use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Member, NodeId};
+use crate::{Change, Member, NodeId};
 
 const VOTERS_MAX: usize = 5;
+
+/// The links that a node should make do with. A network with more members than this is *large*.
+pub const LINKS_MAX: usize = 48;
 
 /// One version of the membership, as the voters agreed on it.
 ///
@@ -20,6 +24,15 @@ pub struct View {
     roll: Roll,
     places: FxHashMap<NodeId, Place>,
     clusters: Vec<Vec<NodeId>>,
+    /// Cluster by cluster in a large view, so that neighbouring keys have near homes.
+    homes: Vec<NodeId>,
+    /// The ranks of [`View::candidates`].
+    candidates: Vec<usize>,
+    slots: u64,
+    /// The latest of those that led to it, if it is large.
+    pub(crate) changes: Vec<Arc<Change>>,
+    /// The first answer of [`View::first`], since all that share a view mostly want the same.
+    earlier: OnceLock<Arc<View>>,
 }
 
 /// What a view says, without the cubes that follow from it.
@@ -29,7 +42,7 @@ pub struct Roll {
     pub version: u64,
     /// The version that last lost a member.
     pub era: u64,
-    /// In the order of their joining.
+    /// In the order of their joining, until a large network loses one.
     pub members: Vec<Member>,
     /// The name of cluster-0.
     pub first_cluster: String,
@@ -67,10 +80,34 @@ impl View {
     }
 
     /// The view as it was when it had `count` members, as far as routes and homes go.
-    pub fn first(&self, count: usize) -> Self {
-        let mut roll = self.roll.clone();
-        roll.members.truncate(count);
-        roll.into()
+    pub fn first(&self, count: usize) -> Arc<Self> {
+        let count = count.min(self.members().len());
+        let cut = || Arc::new(Self::from(self.with_members(self.members()[..count].to_vec())));
+        Some(self.earlier.get_or_init(cut))
+            .filter(|view| view.members().len() == count)
+            .cloned()
+            .unwrap_or_else(cut)
+    }
+
+    pub(crate) fn with_members(&self, members: Vec<Member>) -> Roll {
+        let Roll { version, era, leader, .. } = self.roll;
+        let (first_cluster, voters) = (self.roll.first_cluster.clone(), self.roll.voters.clone());
+        let (learners, leaving) = (self.roll.learners.clone(), self.roll.leaving.clone());
+        Roll { version, era, members, first_cluster, voters, learners, leader, leaving }
+    }
+
+    pub(crate) fn clusters(&self) -> &[Vec<NodeId>] {
+        &self.clusters
+    }
+
+    /// Whether no node can afford a link with every other, or a message from each.
+    pub fn is_large(&self) -> bool {
+        self.members().len() > LINKS_MAX
+    }
+
+    /// Those of all members.
+    pub fn slots(&self) -> u64 {
+        self.slots
     }
 
     /// Grows when members are lost.
@@ -83,7 +120,6 @@ impl View {
         self.roll.version
     }
 
-    /// In the order of their joining.
     pub fn members(&self) -> &[Member] {
         &self.roll.members
     }
@@ -116,9 +152,22 @@ impl View {
 
     /// The members of cluster-0 that may vote, and keep what must not be lost.
     pub fn candidates(&self) -> impl Iterator<Item = &Member> {
-        let fit =
-            |m: &&Member| m.cluster == self.roll.first_cluster && !m.dials_only && !self.is_leaving(m.id);
-        self.members().iter().filter(fit)
+        self.candidates.iter().map(|&rank| &self.members()[rank])
+    }
+
+    pub fn is_candidate(&self, id: NodeId) -> bool {
+        self.rank(id).is_some_and(|rank| self.candidates.binary_search(&rank).is_ok())
+    }
+
+    /// A candidate that all the members at one corner share, whichever their clusters.
+    pub fn candidate_for(&self, id: NodeId) -> Option<NodeId> {
+        let turn = self.places.get(&id)?.corner.checked_rem(self.candidates.len())?;
+        Some(self.members()[self.candidates[turn]].id)
+    }
+
+    /// The members of a node's cluster.
+    pub fn cluster_of(&self, id: NodeId) -> &[NodeId] {
+        self.places.get(&id).map_or(&[], |place| &self.clusters[place.cluster])
     }
 
     /// The candidates that get the seats. Transient ones do only while there is no other, since a batch system may end
@@ -149,7 +198,7 @@ impl View {
 
     /// The member that a hash belongs to.
     pub fn home(&self, hash: u64) -> NodeId {
-        self.members()[pick(hash, self.members().len())].id
+        self.homes[pick(hash, self.homes.len())]
     }
 
     /// The member of `near`'s own cluster that a hash belongs to.
@@ -158,28 +207,42 @@ impl View {
         Some(cluster[pick(hash, cluster.len())])
     }
 
-    /// The neighbour of `from` on the route to `to`, if both are members and they differ.
+    /// The neighbour of `from` on the route to `to`, if both are members and they differ. A route first goes to the
+    /// addressee's corner in its own cluster, so that a tree crosses to each other cluster once.
     pub fn next_hop(&self, from: NodeId, to: NodeId) -> Option<NodeId> {
         let (from, to) = (self.places.get(&from)?, self.places.get(&to)?);
         let cluster = &self.clusters[from.cluster];
-        let Some(edge) = first_edge(from.cluster, to.cluster) else {
-            return Some(cluster[from.corner ^ (1 << first_edge(from.corner, to.corner)?)]);
+        let Some(next) = step(from.cluster, to.cluster, self.clusters.len()) else {
+            return Some(cluster[step(from.corner, to.corner, cluster.len())?]);
         };
-        Some(match first_edge(from.corner, self.gateway(from.cluster, edge)) {
-            Some(step) => cluster[from.corner ^ (1 << step)],
-            None => self.gateway_across(from.cluster, edge),
-        })
+        let (next, mut gateway) = (&self.clusters[next], to.corner);
+        while gateway >= cluster.len().min(next.len()) {
+            gateway ^= 1 << gateway.ilog2();
+        }
+        Some(step(from.corner, gateway, cluster.len()).map_or(next[gateway], |corner| cluster[corner]))
     }
 
     /// The members that `id` keeps standing links with: at most one for each edge of the two cubes.
     pub fn neighbours(&self, id: NodeId) -> Vec<NodeId> {
-        let Some(place) = self.places.get(&id) else { return Vec::new() };
+        self.places.get(&id).map_or(Vec::new(), |place| self.across(place, usize::MAX, usize::MAX))
+    }
+
+    /// The neighbours of `from` that are fewer edges away from `to`.
+    pub fn nearer(&self, from: NodeId, to: NodeId) -> Vec<NodeId> {
+        let ends = self.places.get(&from).zip(self.places.get(&to));
+        ends.map_or(Vec::new(), |(from, to)| {
+            self.across(from, from.corner ^ to.corner, from.cluster ^ to.cluster)
+        })
+    }
+
+    /// The neighbours over these dimensions of the cluster's cube, and of the upper one.
+    fn across(&self, place: &Place, near: usize, far: usize) -> Vec<NodeId> {
         let cluster = &self.clusters[place.cluster];
-        let near = edges(place.corner, cluster.len()).map(|edge| cluster[place.corner ^ (1 << edge)]);
-        let far = edges(place.cluster, self.clusters.len())
-            .filter(|&edge| self.gateway(place.cluster, edge) == place.corner)
-            .map(|edge| self.gateway_across(place.cluster, edge));
-        near.chain(far).collect()
+        let near = edges(place.corner, cluster.len()).filter(|edge| (near >> edge) & 1 == 1);
+        let far = edges(place.cluster, self.clusters.len()).filter(|edge| (far >> edge) & 1 == 1);
+        let far =
+            far.filter_map(|edge| self.clusters[place.cluster ^ (1 << edge)].get(place.corner).copied());
+        near.map(|edge| cluster[place.corner ^ (1 << edge)]).chain(far).collect()
     }
 
     /// The members below `id` in the tree that the routes to `root` form. Its parent is its next hop.
@@ -204,16 +267,6 @@ impl View {
         }
         sponsored
     }
-
-    /// Each edge of the upper cube has its own gateway where the cluster is large enough.
-    fn gateway(&self, cluster: usize, edge: usize) -> usize {
-        edge % self.clusters[cluster].len()
-    }
-
-    fn gateway_across(&self, cluster: usize, edge: usize) -> NodeId {
-        let other = cluster ^ (1 << edge);
-        self.clusters[other][self.gateway(other, edge)]
-    }
 }
 
 impl From<Roll> for View {
@@ -229,7 +282,24 @@ impl From<Roll> for View {
             places.insert(member.id, Place { rank, cluster, corner: clusters[cluster].len() });
             clusters[cluster].push(member.id);
         }
-        Self { roll, places, clusters }
+        let is_fit =
+            |m: &Member| m.cluster == roll.first_cluster && !m.dials_only && !roll.leaving.contains(&m.id);
+        let candidates = (0..roll.members.len()).filter(|&rank| is_fit(&roll.members[rank])).collect();
+        let slots = roll.members.iter().map(|member| u64::from(member.slots)).sum();
+        let homes = match roll.members.len() > LINKS_MAX {
+            true => clusters.concat(),
+            false => roll.members.iter().map(|member| member.id).collect(),
+        };
+        Self {
+            roll,
+            places,
+            clusters,
+            homes,
+            candidates,
+            slots,
+            changes: Vec::new(),
+            earlier: OnceLock::new(),
+        }
     }
 }
 
@@ -243,11 +313,18 @@ fn pick(hash: u64, count: usize) -> usize {
     (hash % count as u64) as usize
 }
 
-/// The first dimension that the route from one corner to another crosses.
-fn first_edge(from: usize, to: usize) -> Option<usize> {
-    let to_clear = from & !to;
-    let bit = if to_clear != 0 { to_clear.ilog2() } else { (to ^ from).trailing_zeros() };
-    (from != to).then_some(bit as usize)
+/// The next corner on the route, in a cube of `count`: over the highest dimension in which the two differ and that leads
+/// to a corner. That loads all corners of a whole cube alike. There always is one, since clearing a bit leads lower, and
+/// with none to clear, setting one leads no higher than `to`.
+fn step(from: usize, to: usize, count: usize) -> Option<usize> {
+    let mut differences = from ^ to;
+    loop {
+        let bit = 1 << differences.checked_ilog2()?;
+        if from ^ bit < count {
+            return Some(from ^ bit);
+        }
+        differences ^= bit;
+    }
 }
 
 /// The dimensions in which `corner` has a neighbour, in a cube of `count` corners.
@@ -336,6 +413,22 @@ mod tests {
     #[test]
     fn links_grow_with_the_logarithm_of_the_members() {
         let view = View::new((0..1024).map(|n| Member::example(n, &format!("c{}", n % 8))).collect());
-        assert_eq!(ids(&view).into_iter().map(|id| view.neighbours(id).len()).max(), Some(7 + 1));
+        assert_eq!(ids(&view).into_iter().map(|id| view.neighbours(id).len()).max(), Some(7 + 3));
+    }
+
+    #[test]
+    fn no_member_carries_much_more_than_its_share_of_the_routes() {
+        for (nodes, clusters) in [(128, 1), (128, 4), (128, 128), (100, 3)] {
+            let view =
+                View::new((0..nodes).map(|n| Member::example(n, &format!("c{}", n % clusters))).collect());
+            let mut loads = vec![0; nodes as usize];
+            for (from, to) in (0..nodes).flat_map(|from| (0..nodes).map(move |to| (NodeId(from), NodeId(to))))
+            {
+                std::iter::successors(Some(from), |&at| view.next_hop(at, to))
+                    .for_each(|at| loads[at.0 as usize] += 1);
+            }
+            let (most, all) = (loads.iter().max().unwrap(), loads.iter().sum::<u64>());
+            assert!(most * nodes <= 2 * all, "{most} of {all} on {nodes} nodes in {clusters} clusters");
+        }
     }
 }

@@ -56,6 +56,9 @@ struct Run {
     /// Print the figures as one line of JSON.
     #[arg(long)]
     json: bool,
+    /// Also count what a distributed hash table would have sent for the same run, with one message for each name.
+    #[arg(long)]
+    per_name: bool,
     /// Print what happens: faults, views and requests; twice for closures and blocks; thrice for packets.
     #[arg(long, short, action = ArgAction::Count)]
     trace: u8,
@@ -176,7 +179,8 @@ impl Run {
     fn scenario(&self) -> Result<Scenario, String> {
         let program = self.file.as_ref().map(|file| read(file, &self.set)).transpose()?;
         let choices = Choices { program, ..self.world.choices()? };
-        Scenario::of_seed(self.seed, choices).map_err(|error| error.to_string())
+        let scenario = Scenario::of_seed(self.seed, choices).map_err(|error| error.to_string())?;
+        Ok(Scenario { counts_per_name: self.per_name, ..scenario })
     }
 }
 
@@ -299,7 +303,7 @@ fn clusters(scenario: &Scenario) -> usize {
 fn figures(scenario: &Scenario, report: &Report) -> serde_json::Value {
     let states: Vec<_> =
         report.jobs.iter().map(|job| job.status.as_ref().map(|status| status.state)).collect();
-    json!({
+    let mut figures = json!({
         "seed": scenario.seed,
         "nodes": scenario.nodes.len(),
         "clusters": clusters(scenario),
@@ -307,6 +311,7 @@ fn figures(scenario: &Scenario, report: &Report) -> serde_json::Value {
         "closures": report.closures(),
         "simulated_seconds": report.simulated().as_secs_f64(),
         "messages": report.messages(),
+        "packets": report.packets(),
         "max_links": report.max_links(),
         "busiest_node_messages": report.busiest_node_messages(),
         "peak_stored_bytes": report.stored_bytes_peak,
@@ -314,7 +319,12 @@ fn figures(scenario: &Scenario, report: &Report) -> serde_json::Value {
         "reruns": report.jobs.iter().map(|job| job.reruns).sum::<usize>(),
         "violations": report.violations,
         "trace_digest": report.trace_digest,
-    })
+    });
+    if let Some(per_name) = report.per_name {
+        figures["per_name_direct_messages"] = per_name.direct.into();
+        figures["per_name_messages"] = per_name.routed.into();
+    }
+    figures
 }
 
 fn summary(scenario: &Scenario, report: &Report) -> String {

@@ -9,7 +9,13 @@ use std::time::Duration;
 use clap::ValueEnum;
 use fastrand::Rng;
 
-use crate::scenario::pick;
+use crate::scenario::{VAST_WORLD_NODES_MIN, pick};
+
+/// Each fault makes every node of a vast world go through a recovery. Its nodes times its faults stay within this.
+const RECOVERIES_MAX: usize = 4096;
+/// There a fault strikes at most so many nodes, or a cluster of at most so many.
+const VICTIMS_MAX: usize = 3;
+const CLUSTER_NODES_MAX: usize = 256;
 
 /// Which faults a seed may pick.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -103,9 +109,14 @@ impl Faults {
     /// A chain of faults for a world whose programs have about so many closures.
     pub(crate) fn draw(self, rng: &mut Rng, nodes: usize, clusters: usize, closures: u64) -> Vec<Fault> {
         let count = if self == Self::None { 0 } else { pick(rng, &[1, 1, 2, 2, 3, 3, 4, 6]) };
+        let is_vast = nodes >= VAST_WORLD_NODES_MIN;
+        let count = if is_vast { count.min(RECOVERIES_MAX.div_ceil(nodes)) } else { count };
         let fault = |position| {
             let harm = self.harm(rng, nodes);
-            let cue = Cue::draw(rng, position == 0, closures.max(1));
+            let cue = match is_vast && position == 0 {
+                true => Cue::Starts(rng.u64(1..=closures.max(1))),
+                false => Cue::draw(rng, position == 0, closures.max(1)),
+            };
             let most = if cue == Cue::Now { [0, 3000, 500_000, 12_000_000] } else { [0, 100, 2000, 30_000] };
             let most = pick(rng, &most);
             let delay = Duration::from_micros(rng.u64(0..=most));
@@ -154,11 +165,17 @@ impl Cue {
 impl Harm {
     fn target(self, rng: &mut Rng, nodes: usize, clusters: usize) -> Target {
         let single = matches!(self, Self::Partition { from: Some(_), .. });
+        let is_vast = nodes >= VAST_WORLD_NODES_MIN;
+        let spares_clusters = is_vast && (self == Self::Leave || nodes > clusters * CLUSTER_NODES_MAX);
         match rng.u32(0..if single { 70 } else { 100 }) {
             0..35 => Target::Nodes(vec![rng.usize(0..nodes)]),
             35..55 => Target::Leader,
             55..70 => Target::Cued,
-            70..80 if clusters > 1 => Target::Cluster(rng.usize(0..clusters)),
+            70..80 if clusters > 1 && !spares_clusters => Target::Cluster(rng.usize(0..clusters)),
+            _ if is_vast => {
+                let first = rng.usize(0..=nodes - VICTIMS_MAX);
+                Target::Nodes((first..first + VICTIMS_MAX).collect())
+            }
             80..92 if !matches!(self, Self::Partition { .. }) => Target::All,
             _ => {
                 let mut some = Vec::from_iter(0..nodes);

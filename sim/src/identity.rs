@@ -10,7 +10,10 @@ use std::sync::Arc;
 
 use ride_closure::{Binding, Code, Family, Name, Pattern, Plan, Role, Rule, RuleId, Value};
 use ride_site::{Lineage, Task, TypedName};
-use rustc_hash::FxHasher;
+use rustc_hash::{FxBuildHasher, FxHasher};
+
+/// In the order of insertion. With millions of closures, a tree's comparisons would take most of a run's time.
+pub type Table<K, V> = indexmap::IndexMap<K, V, FxBuildHasher>;
 
 #[derive(Clone)]
 pub struct Statement {
@@ -22,7 +25,7 @@ pub struct Statement {
 /// All that the evaluator knows of a closure's identity. Closures of different rounds or publications may share it.
 pub type Likeness = (Statement, Binding);
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Closure {
     pub statement: Statement,
     pub binding: Binding,
@@ -87,6 +90,12 @@ impl PartialEq for Statement {
 }
 
 impl Eq for Statement {}
+
+impl Hash for Statement {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.signature.hash(hasher);
+    }
+}
 
 impl Closure {
     /// The closure that a site's note tells of, in a job with this plan.

@@ -7,8 +7,11 @@ use ride_site::TypedName;
 
 use crate::evaluate::{TooLarge, evaluate};
 
-/// The checkers keep every closure's history in memory.
-pub const CLOSURES_MAX: usize = 2_000_000;
+/// The checkers keep every closure's history, so memory runs out before this. It stops a program that never ends.
+pub const CLOSURES_MAX: usize = 32_000_000;
+
+/// The same for a program in memory, which is generated or a test's.
+const SMALL_CLOSURES_MAX: usize = 4_000_000;
 
 const FILE: &str = "main.ride";
 
@@ -52,12 +55,12 @@ impl Program {
     }
 
     pub fn in_memory(text: &str, mut disk: MemoryHost) -> Result<Self, ProgramError> {
-        Self::new(text, compile(FILE, text, &[], &mut disk), Some(disk), CLOSURES_MAX)
+        Self::new(text, compile(FILE, text, &[], &mut disk), Some(disk), SMALL_CLOSURES_MAX)
     }
 
     /// The program of an open job, or one to add to it.
     pub fn open(file: &str, text: &str, mut disk: MemoryHost) -> Result<Self, ProgramError> {
-        Self::new(text, compile_open(file, text, &[], &mut disk), Some(disk), CLOSURES_MAX)
+        Self::new(text, compile_open(file, text, &[], &mut disk), Some(disk), SMALL_CLOSURES_MAX)
     }
 
     /// The same program with another text, unless that is refused or far larger, as a loop without its step is.

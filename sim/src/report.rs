@@ -1,16 +1,17 @@
 //! Running a scenario, and what came of it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use ride_overlay::NodeId;
 use ride_site::{JobStatus, Step};
+use rustc_hash::FxHashSet;
 
-use crate::Scenario;
 use crate::check::{self, Checker, Violation, Violations};
 use crate::identity::Closure;
 use crate::world::{Terminal, Verdict, World};
+use crate::{PerName, Scenario};
 
 #[derive(Clone, Debug)]
 pub struct Report {
@@ -26,6 +27,8 @@ pub struct Report {
     pub stored_bytes_peak: u64,
     /// About the most bytes that the voters' logs held at once. A checkpoint there has all of a job's live state.
     pub log_bytes_peak: usize,
+    /// If the scenario asks for it.
+    pub per_name: Option<PerName>,
     /// A hash of the time, place and size of every flush and packet, and of every closure that started.
     pub trace_digest: String,
 }
@@ -50,6 +53,8 @@ pub struct NodeReport {
     pub id: NodeId,
     /// How many peers it exchanged packets with.
     pub links: usize,
+    /// A packet has one batch, or a ping or a pong.
+    pub packets_sent: u64,
     /// Each hop of a message counts.
     pub messages_sent: u64,
     pub messages_received: u64,
@@ -81,6 +86,7 @@ pub fn simulate(scenario: &Scenario) -> Report {
     let nodes = world.nodes.iter().enumerate().map(|(position, node)| NodeReport {
         id: node.member.id,
         links: node.traffic.peers.len(),
+        packets_sent: node.traffic.packets,
         messages_sent: node.traffic.sent,
         messages_received: node.traffic.received,
         blocks_sent: node.traffic.blocks_sent,
@@ -96,6 +102,7 @@ pub fn simulate(scenario: &Scenario) -> Report {
         branches: world.history.branches.clone(),
         stored_bytes_peak: world.stored_bytes_peak,
         log_bytes_peak: world.log_bytes_peak,
+        per_name: scenario.counts_per_name.then(|| PerName::count(&world)),
         trace_digest: world.digest.finalize().to_hex()[..32].to_owned(),
     }
 }
@@ -108,18 +115,19 @@ impl JobReport {
             Self { status, ended_at, starts: Vec::new(), replayed: 0, reruns: 0, taken: taken.collect() };
         let plan = &world.scenario.jobs[terminal.spec].program.plan;
         let Some(history) = terminal.job.map(|job| world.history.job(job)) else { return report };
-        let mut earlier = BTreeSet::new();
-        for generation in history.generations.values() {
+        let (mut earlier, last) = (FxHashSet::default(), history.generations.keys().next_back());
+        for (number, generation) in &history.generations {
             let mut closures = Vec::new();
             for (at, node, step) in &generation.steps {
                 if let Step::Started { rule, lineage, binding, .. }
                 | Step::Recalled { rule, lineage, binding, .. } = step
                 {
-                    closures.push(Closure::noted(plan, *rule, lineage.as_ref(), binding));
+                    let closure = Closure::noted(plan, *rule, lineage.as_ref(), binding);
+                    report.replayed += usize::from(earlier.contains(&closure));
+                    closures.extend((Some(number) != last).then_some(closure));
                     report.starts.extend(matches!(step, Step::Started { .. }).then_some((*at, *node)));
                 }
             }
-            report.replayed += closures.iter().filter(|closure| earlier.contains(*closure)).count();
             earlier.extend(closures);
         }
         report.starts.sort();
@@ -143,6 +151,10 @@ impl Report {
 
     pub fn messages(&self) -> u64 {
         self.nodes.iter().map(|node| node.messages_sent).sum()
+    }
+
+    pub fn packets(&self) -> u64 {
+        self.nodes.iter().map(|node| node.packets_sent).sum()
     }
 
     pub fn max_links(&self) -> usize {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use ride_overlay::Gear;
+use ride_overlay::{Gear, LINKS_MAX};
 use ride_site::{PlantedBug, Tuning};
 
 use crate::faults::{Cue, Fault, Faults, Harm, Target};
@@ -13,6 +13,9 @@ use crate::program::{Addition, Program};
 
 /// Larger worlds begin as one view, and measure their packets without really encoding them.
 pub const SMALL_WORLD_NODES_MAX: usize = 16;
+
+/// From this size on, a seed picks fewer and smaller faults.
+pub(crate) const VAST_WORLD_NODES_MIN: usize = 256;
 
 #[derive(Clone, Debug)]
 pub struct Scenario {
@@ -29,6 +32,8 @@ pub struct Scenario {
     pub disks: Disks,
     pub tuning: Tuning,
     pub planted_bug: Option<PlantedBug>,
+    /// Whether to count [`Report::per_name`](crate::Report::per_name).
+    pub counts_per_name: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -90,6 +95,8 @@ pub struct Wires {
     pub stall: Duration,
     /// The least time that a flush takes.
     pub flush: Duration,
+    /// The most that it takes to start a closure's code.
+    pub launch: Duration,
 }
 
 /// What disks are like.
@@ -121,6 +128,7 @@ impl Scenario {
             stalls: 0,
             stall: Duration::ZERO,
             flush: Duration::from_micros(5),
+            launch: Duration::from_micros(20),
         };
         let spec = |node| NodeSpec {
             cluster: node % clusters,
@@ -147,6 +155,7 @@ impl Scenario {
             },
             tuning: Tuning::default(),
             planted_bug: None,
+            counts_per_name: false,
         }
     }
 
@@ -181,8 +190,13 @@ impl Scenario {
         let drawn = pick(&mut rng, &[1, 1, 1, 2, 2, 3, 5]);
         let clusters = choices.clusters.unwrap_or(drawn).clamp(1, count);
         let mut scenario = Self::new(seed, count, clusters, 1);
-        scenario.vary_nodes(&mut rng, clusters);
-        scenario.wires = Wires::draw(&mut rng);
+        if count > LINKS_MAX {
+            // A seed then has the same wires and disks at any size, so that sizes can be compared.
+            scenario.vary_nodes(&mut rng.fork(), clusters);
+        } else {
+            scenario.vary_nodes(&mut rng, clusters);
+        }
+        scenario.wires = Wires::draw(&mut rng, count);
         scenario.disks = Disks::draw(&mut rng);
         if let Some(program) = choices.program {
             // A user's program shows the real figures, but for checkpoints that faults can meet.
@@ -313,15 +327,15 @@ impl Disks {
 }
 
 impl Wires {
-    fn draw(rng: &mut Rng) -> Self {
-        Self {
-            near: Duration::from_micros(pick(rng, &[10, 50, 50, 400])),
-            far: Duration::from_micros(pick(rng, &[500, 2000, 20_000])),
-            bytes_per_second: pick(rng, &[2_000_000, 100_000_000, 1_000_000_000]),
-            stalls: pick(rng, &[0, 0, 10, 100]),
-            stall: Duration::from_millis(pick(rng, &[2, 20, 150])),
-            flush: Duration::from_micros(pick(rng, &[2, 10, 100])),
-        }
+    /// Nobody joins hundreds of nodes by the slowest links.
+    fn draw(rng: &mut Rng, nodes: usize) -> Self {
+        let near = Duration::from_micros(pick(rng, &[10, 50, 50, 400]));
+        let far = Duration::from_micros(pick(rng, &[500, 2000, 20_000]));
+        let slowest = if nodes >= VAST_WORLD_NODES_MIN { 100_000_000 } else { 2_000_000 };
+        let bytes_per_second = pick(rng, &[slowest, 100_000_000, 1_000_000_000]);
+        let (stalls, stall) = (pick(rng, &[0, 0, 10, 100]), Duration::from_millis(pick(rng, &[2, 20, 150])));
+        let flush = Duration::from_micros(pick(rng, &[2, 10, 100]));
+        Self { near, far, bytes_per_second, stalls, stall, flush, launch: flush * 4 }
     }
 }
 

@@ -8,16 +8,23 @@ use ride_overlay::{Batch, Life, Member, NodeId, Time, View};
 
 use crate::council::{Ballot, Council, reign};
 use crate::ledger::Ledger;
-use crate::message::{Charter, Loose, Message};
+use crate::message::{Amendment, Charter, Loose, Message};
 use crate::{Book, Effect, Site, Standing};
 
 /// A joiner asks this often at first, and then ever less often, up to the second.
 const ASK_INTERVALS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(1));
 
+/// In a large network a joiner asks so many of its former neighbours at a time. It turns to the voters themselves only
+/// after asking so often: without any answer, and without being let in.
+const NEIGHBOURS_ASKED: usize = 3;
+const PATIENCES: (u32, u32) = (8, 36);
+
 pub(crate) struct Membership {
     state: State,
     /// Nodes outside the view that may know the way in.
     contacts: Vec<NodeId>,
+    /// Those that it last had as a member of a large network.
+    neighbours: Vec<NodeId>,
     standing: Option<Standing>,
     /// Whether an earlier start of this node was a member.
     pub restarted: bool,
@@ -44,9 +51,27 @@ enum State {
 const JOINING: State = State::Joining { next: Time::ZERO, asked: 0 };
 
 impl Membership {
-    pub fn new(restarted: bool) -> Self {
+    pub fn new(restarted: bool, view: &View, me: NodeId) -> Self {
         let state = if restarted { JOINING } else { State::Outside };
-        Self { state, contacts: Vec::new(), standing: None, restarted, followed: 0, stirred: false }
+        let known = view.members().iter().map(|member| member.id).filter(|_| view.is_excerpt());
+        let neighbours = known.filter(|&id| id != me && !view.is_voter(id)).collect();
+        Self {
+            state,
+            contacts: Vec::new(),
+            neighbours,
+            standing: None,
+            restarted,
+            followed: 0,
+            stirred: false,
+        }
+    }
+
+    /// Whether it is joining a large network through other members, and leaves the voters alone.
+    pub fn spares_voters(&self, view: &View) -> bool {
+        let State::Joining { asked, .. } = self.state else { return false };
+        let is_patient =
+            (view.is_excerpt() && asked <= PATIENCES.0) || (view.is_large() && asked <= PATIENCES.1);
+        is_patient && !(self.contacts.is_empty() && self.neighbours.is_empty())
     }
 
     pub fn is_member(&self) -> bool {
@@ -101,22 +126,31 @@ impl Site {
         *asked = asked.saturating_add(1);
         *next = now + (ASK_INTERVALS.0 * asked.div_ceil(4)).min(ASK_INTERVALS.1);
         let (view, me) = (self.core.view.clone(), self.core.config.me.clone());
-        let other = view.members().get(*asked as usize % view.members().len().max(1)).filter(|_| *asked > 1);
-        let mut asked = Vec::from_iter(view.voters().iter().chain(other).map(|member| member.id));
+        let turn = *asked as usize;
+        let mut asked = if self.membership.spares_voters(&view) {
+            let neighbours = self.membership.neighbours.iter().copied().cycle();
+            neighbours.skip(turn * NEIGHBOURS_ASKED).take(NEIGHBOURS_ASKED).collect()
+        } else {
+            let other = view.members().get(turn % view.members().len().max(1)).filter(|_| turn > 1);
+            Vec::from_iter(view.voters().iter().chain(other).map(|member| member.id))
+        };
         asked.extend(&self.membership.contacts);
         asked.sort();
         asked.dedup();
         asked.into_iter().for_each(|id| self.links.tell(id, Loose::Join(Box::new(me.clone()))));
         if let Some(steward) = &mut self.steward {
-            steward.welcome(me);
+            steward.welcome(now, me);
         }
     }
 
-    pub(crate) fn take_joiner(&mut self, from: NodeId, joiner: Member) {
+    pub(crate) fn take_joiner(&mut self, now: Time, from: NodeId, joiner: Member) {
+        let view = &self.core.view;
+        let passes_on =
+            view.version() > 0 && (!view.is_large() || self.membership.is_member() || self.council.is_some());
         match &mut self.steward {
-            Some(steward) => steward.welcome(joiner),
-            None if joiner.id == from && self.core.view.version() > 0 => {
-                self.links.tell(self.leader(), Loose::Join(Box::new(joiner)))
+            Some(steward) => steward.welcome(now, joiner),
+            None if joiner.id == from && passes_on => {
+                self.links.tell_afar(now, view, self.leader(), Loose::Join(Box::new(joiner)))
             }
             None => {}
         }
@@ -190,6 +224,18 @@ impl Site {
         self.adopt(now, charter, out);
     }
 
+    pub(crate) fn take_amendment(
+        &mut self,
+        now: Time,
+        from: NodeId,
+        amendment: Amendment,
+        out: &mut Vec<Effect>,
+    ) {
+        let Amendment { changes, view, docket } = amendment;
+        let view = view.or_else(|| self.core.view.catch_up(&changes).map(Arc::new));
+        self.take_charter(now, from, Charter { view, docket }, out);
+    }
+
     /// Answers a node that has shown an older view.
     pub(crate) fn bring_up_to_date(&mut self, now: Time, id: NodeId, life: Life) {
         let view = self.core.view.clone();
@@ -208,7 +254,12 @@ impl Site {
         if before != *told {
             let view = (before[0] < view.version()).then(|| view.clone());
             let docket = (before[1] < docket.version).then(|| docket.clone());
-            self.links.send(now, to, Batch::of(to.id, Message::Charter(Charter { view, docket })));
+            let message =
+                match view.as_ref().and_then(|view| view.changes_since(before[0])).map(<[_]>::to_vec) {
+                    Some(changes) => Message::Amendment(Amendment { changes, view, docket }),
+                    None => Message::Charter(Charter { view, docket }),
+                };
+            self.links.send(now, to, Batch::of(to.id, message));
         }
     }
 
@@ -261,17 +312,16 @@ impl Site {
         let before = mem::replace(&mut self.core.view, view.clone());
         tracing::info!(version = view.version(), members = view.members().len(), leader = %view.leader(), "new view");
         out.push(Effect::View(view.clone()));
-        // Twice, since a node that loses it cannot find its network.
-        out.push(Effect::Replace { book: Book::View, bytes: Book::View.page(&view).repeat(2) });
+        self.remember_view(&view, out);
         self.links.follow(&view);
         let me = self.core.me();
         if self.council.as_ref().is_some_and(|council| council.reign < reign(view.version())) {
             self.give_up_seat(out);
         }
         // A leaver has no neighbour left to tell it that it may go.
-        for &leaver in
-            before.roll().leaving.iter().filter(|&&id| view.rank(id).is_none() && view.leader() == me)
-        {
+        let tells =
+            |id| if before.is_large() { before.neighbours(me).contains(&id) } else { view.leader() == me };
+        for &leaver in before.roll().leaving.iter().filter(|&&id| view.rank(id).is_none() && tells(id)) {
             self.links.tell(leaver, Loose::Charter(self.charter()));
         }
 
@@ -303,6 +353,21 @@ impl Site {
             self.leave.iter_mut().for_each(|leave| leave.begin_again());
         }
         self.choose_whom_to_watch(now);
+    }
+
+    /// Of a large view, a node that holds no log writes down only what it needs to come back.
+    fn remember_view(&mut self, view: &View, out: &mut Vec<Effect>) {
+        let me = self.core.me();
+        if view.is_large() && view.rank(me).is_some() {
+            self.membership.neighbours = view.neighbours(me);
+        }
+        let page = match view.is_large() && self.council.is_none() && !view.holds_log(me) {
+            true if view.rank(me).is_none() && !self.membership.neighbours.is_empty() => return,
+            true => Book::View.page(&view.excerpt(me)),
+            false => Book::View.page(view),
+        };
+        // Twice, since a node that loses it cannot find its network.
+        out.push(Effect::Replace { book: Book::View, bytes: page.repeat(2) });
     }
 
     fn give_up_seat(&mut self, out: &mut Vec<Effect>) {

@@ -1,12 +1,12 @@
 //! What sites say to each other.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use ride_closure::{Binding, Name, Pattern, Plan, RuleId};
 use ride_index::{Port, Wiring};
 use ride_overlay::green::Colour;
-use ride_overlay::{Member, NodeId, View, links};
+use ride_overlay::{Change, LINKS_MAX, Member, NodeId, View, links};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -14,8 +14,8 @@ use crate::catalog::{Question, Returns, Ticket};
 use crate::council::Ballot;
 use crate::desk::{Answer, Ask, Asker};
 use crate::job::{
-    Ack, BoardMessage, Call, Claim, Closure, CommonsErrand, Demand, Hold, News, Range, Recollection, Report,
-    Restored, Rival, ScopeId, Shortage, Spread, Sum, Tiding, Topic, Weight, Work,
+    Ack, BoardMessage, Call, Claim, Closure, CommonsErrand, Demand, Gather, Hold, News, Range, Recollection,
+    Report, Restored, Rival, ScopeId, Shortage, Spread, Sum, Tiding, Topic, Weight, Work,
 };
 use crate::keeper::{Errand, Keeping, Lack};
 use crate::ledger::{Docket, Setback};
@@ -50,15 +50,33 @@ pub(crate) struct Charter {
     pub docket: Option<Arc<Docket>>,
 }
 
+/// Stands for the view in a [`Charter`], where that is large and the addressee has an earlier one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Amendment {
+    pub changes: Vec<Arc<Change>>,
+    /// What they lead to. Sites in one process share it, and any other works it out.
+    #[serde(skip)]
+    pub view: Option<Arc<View>>,
+    pub docket: Option<Arc<Docket>>,
+}
+
 /// What passes between members. It is lost only with a member, which opens a new era.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Message {
     Charter(Charter),
+    Amendment(Amendment),
     /// Goes down the job's tree. It is the claim to its plan's patterns.
     Admit(Arc<Admission>),
     Job(Tag, JobMessage),
     /// Records for a book of receipts.
     Receipts {
+        job: JobId,
+        epoch: u64,
+        bytes: ByteBuf,
+    },
+    /// The same from many nodes, on its way to one of cluster-0. Each hop adds its own.
+    Tribute {
+        to: NodeId,
         job: JobId,
         epoch: u64,
         bytes: ByteBuf,
@@ -115,6 +133,9 @@ pub(crate) struct Admission {
     /// generation goes on, and a joiner gets the latest.
     pub epoch: u64,
     pub recalled: Vec<RuleId>,
+    /// Sites in one process share it.
+    #[serde(skip)]
+    pub wiring: OnceLock<Arc<Wiring>>,
 }
 
 /// A block of `None` is a skipped one. `maker` is the row that the message counts as work of: a rule, or one past
@@ -128,6 +149,8 @@ pub(crate) enum JobMessage {
         name: Option<Name>,
         block: Option<Block>,
     },
+    /// Entries of one wide gather, on their way to its decider. Each hop adds its own.
+    Entries(Box<Gather>, Vec<(Name, Option<Block>)>),
     Share {
         maker: RuleId,
         port: Port,
@@ -191,23 +214,27 @@ pub(crate) enum JobMessage {
     /// From a block's holder: no closure will read it again.
     Freed(BlockId),
     Spread(Spread),
-    /// To their home, which answers [`JobMessage::Filed`]: receipts, and blocks that the sender has.
+    /// To their home: receipts, and blocks that the sender has.
     File {
-        from: NodeId,
         receipts: Vec<Receipt>,
         offers: Vec<Arc<Stored>>,
     },
-    /// From the origin, which gets [`JobMessage::Filed`]: a home's part of a checkpoint.
+    /// From the origin: a home's part of a checkpoint.
     Restore(Box<Restored>),
-    Filed,
     /// To the home of a closure's receipts. With `whole`, one counts only if all its bytes are held.
     Recall {
         asker: NodeId,
         number: u64,
         subject: Subject,
         whole: bool,
+        /// Whether the asker has many more to ask about.
+        can_wait: bool,
     },
-    Recalled(u64, Box<Recollection>),
+    Recalled {
+        number: u64,
+        found: Box<Recollection>,
+        can_wait: bool,
+    },
     /// To the site where an earlier generation started this closure.
     Adopt(Box<Closure>),
     /// To the holder of an absent block: a closure of `reader` needs its bytes.
@@ -238,6 +265,17 @@ pub(crate) enum JobMessage {
     Ended(Vec<(Name, Block)>),
 }
 
+impl Message {
+    /// Whether it is part of a recovery's bulk, where each site has a little for very many others.
+    pub fn can_wait(&self) -> bool {
+        use JobMessage::{File, Recall, Recalled};
+        matches!(
+            self,
+            Self::Job(_, File { .. } | Recall { can_wait: true, .. } | Recalled { can_wait: true, .. })
+        )
+    }
+}
+
 impl JobMessage {
     /// Whether a checkpoint must wait for it to arrive.
     pub fn is_traffic(&self) -> bool {
@@ -260,6 +298,11 @@ impl JobMessage {
             Self::Deliver { maker, port, binding, .. } => {
                 *maker <= rules.len() && reads(port, true) && binds(port.rule, binding)
             }
+            Self::Entries(gather, _) => {
+                gather.maker <= rules.len()
+                    && reads(&gather.port, true)
+                    && binds(gather.port.rule, &gather.binding)
+            }
             Self::Share { maker, port, .. } => *maker <= rules.len() && reads(port, false),
             Self::Seed { rule, binding } => binds(*rule, binding),
             Self::Give { work, .. } => work.iter().all(|work| work.fits(wiring, code_files)),
@@ -280,6 +323,15 @@ impl JobMessage {
 }
 
 impl Admission {
+    /// `before` is that of the job's last generation at a site.
+    pub fn wiring(&self, before: Option<Arc<Wiring>>) -> Arc<Wiring> {
+        let tiles = (self.homes > LINKS_MAX).then_some(self.homes as u64);
+        let wiring = || Arc::new(Wiring::new(self.plan.clone()).with_tiles(tiles));
+        self.wiring
+            .get_or_init(|| before.filter(|before| before.tiles() == tiles).unwrap_or_else(wiring))
+            .clone()
+    }
+
     pub fn validate(&self) -> Result<(), String> {
         if self.code_files.len() != self.plan.code_files.len() || self.homes == 0 {
             return Err("it lacks code files or nodes".to_owned());

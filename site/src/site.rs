@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ride_overlay::links::Links;
-use ride_overlay::{NodeId, Outbox, Roll, Time, View};
+use ride_overlay::{Convoys, NodeId, Outbox, Roll, Time, View};
 
 use crate::berths::Berths;
 use crate::catalog::{Catalog, Inquiries, Relays, Returns};
@@ -66,6 +66,8 @@ pub(crate) struct Core {
     /// How many attempts it has begun.
     pub attempts: u64,
     pub journal: Journal,
+    /// In a large network: records of costly receipts, by the node of cluster-0 that is to store them, job and epoch.
+    pub tribute: Convoys<(NodeId, JobId, u64), u8>,
     pub catalog: Catalog,
     pub chores: Chores,
     /// What jobs have for the voters' log.
@@ -130,8 +132,8 @@ impl Site {
         let after = books.filter_map(Book::job).map(|job| JobId(job.0.saturating_add(1)));
         let next_job = after.fold(config.first_job, Ord::max);
         let remembered: Option<Arc<View>> = last_value(Book::View, bytes(Book::View), &mut out)?;
-        let council =
-            Council::restart(&config, bytes(Book::Council), remembered.as_ref(), next_job, &mut out)?;
+        let whole = remembered.as_ref().filter(|view| !view.is_excerpt());
+        let council = Council::restart(&config, bytes(Book::Council), whole, next_job, &mut out)?;
         let logged = council.as_ref().and_then(Council::ledger).map(|ledger| ledger.view());
         // A new reign is told of only once it is on the disk.
         let logged =
@@ -156,10 +158,10 @@ impl Site {
         }
         let mut links = Links::new(&config.me);
         links.follow(&view);
-        let restarted = view.version() > 0 || council.is_some();
+        let restarted = view.version() > 0 || view.is_excerpt() || council.is_some();
         Ok(Self {
             links,
-            membership: Membership::new(restarted),
+            membership: Membership::new(restarted, &view, config.me.id),
             watch: Watch::default(),
             council,
             steward: None,
@@ -181,6 +183,7 @@ impl Site {
                 berths: Berths::new(&config.me),
                 attempts: 0,
                 journal: Journal::open(&disk.receipts),
+                tribute: Convoys::default(),
                 catalog,
                 chores: Chores::default(),
                 proposals: Vec::new(),
@@ -198,7 +201,7 @@ impl Site {
 
     /// Whether it has been a member before. It then finds its way back by itself, and must not found a network.
     pub fn remembers_a_network(&self) -> bool {
-        self.core.view.version() > 0 || self.council.is_some()
+        self.core.view.version() > 0 || self.core.view.is_excerpt() || self.council.is_some()
     }
 
     /// Takes one event. Call [`Site::flush`] after the last event at hand.
@@ -279,6 +282,9 @@ impl Site {
             out,
         );
         stock.flush(out);
+        self.pass_tribute(now);
+        let is_large = self.core.view.is_large();
+        let pace = self.core.outbox.pace(now, |message| is_large && message.can_wait());
         self.send(now, out);
 
         let pending = self.core.outbox.has_local() || mem::take(&mut self.membership.stirred);
@@ -286,6 +292,8 @@ impl Site {
             pending.then_some(now),
             jobs_deadline,
             self.core.journal.due,
+            pace,
+            self.core.tribute.next_deadline(),
             self.core.catalog.due,
             self.links.next_deadline(),
             self.membership.next_deadline(),
@@ -323,8 +331,9 @@ impl Site {
         if self.membership.is_gone() {
             return;
         }
+        let Some(packet) = self.links.pass_on(now, &self.core.view, link, packet) else { return };
         self.links.expect(&self.core.view, &packet);
-        let Some(arrival) = self.links.receive(now, link, packet) else { return };
+        let arrival = self.links.receive(now, link, packet);
         let (from, stamp) = (arrival.from, arrival.stamp);
         let mut asks = arrival.pinged;
         for loose in arrival.loose {
@@ -334,7 +343,7 @@ impl Site {
                 Loose::Silent(members) => self.take_suspicion(now, from, stamp.life, &members),
                 Loose::Join(joiner) => {
                     asks |= joiner.id == from;
-                    self.take_joiner(from, *joiner);
+                    self.take_joiner(now, from, *joiner);
                 }
             }
         }
@@ -357,7 +366,11 @@ impl Site {
             }
             Message::Charter(charter) => self.take_charter(now, from, charter, out),
             Message::Admit(admission) => self.admit(now, from, admission, out),
-            Message::Receipts { job, epoch, bytes } => {
+            Message::Amendment(amendment) => self.take_amendment(now, from, amendment, out),
+            Message::Tribute { to, job, epoch, bytes } if to != self.core.me() => {
+                self.core.tribute.add((to, job, epoch), bytes.into_vec())
+            }
+            Message::Receipts { job, epoch, bytes } | Message::Tribute { job, epoch, bytes, .. } => {
                 if !self.core.docket.is_forgotten(job) {
                     self.core.journal.append(job, epoch, bytes.into_vec(), out);
                 }
@@ -393,6 +406,15 @@ impl Site {
             // A disk that cannot take the note must not hold the closure up.
             Some(Wait::Start(attempt)) => self.each_job(now, out, |job, env| job.witnessed(env, attempt)),
             _ => {}
+        }
+    }
+
+    fn pass_tribute(&mut self, now: Time) {
+        let (me, Core { tribute, view, outbox, is_leaving, .. }) = (self.core.me(), &mut self.core);
+        for ((to, job, epoch), bytes) in if *is_leaving { tribute.take_all() } else { tribute.take_due(now) }
+        {
+            let hop = view.next_hop(me, to).unwrap_or(to);
+            outbox.route(hop, Message::Tribute { to, job, epoch, bytes: bytes.into() });
         }
     }
 

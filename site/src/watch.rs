@@ -104,6 +104,9 @@ impl Site {
         let missing =
             Vec::from_iter(voters.iter().filter(|v| !self.hears(now, v.id)).map(ToString::to_string));
         match &missing[..] {
+            _ if self.membership.spares_voters(&self.core.view) => {
+                "this node waits for the voters to let it in".to_owned()
+            }
             _ if 2 * missing.len() < voters.len() || voters.is_empty() => match self.membership.is_member() {
                 true => "this node has no word of a majority of the voters".to_owned(),
                 false => "this node waits for the voters to let it in".to_owned(),
@@ -126,10 +129,17 @@ impl Site {
         if self.membership.is_member() {
             wanted.extend(view.neighbours(me));
         }
-        let in_doubt = !self.watch.reported.is_empty() || now > self.watch.assured + DOUBT;
-        if in_doubt || self.seat().is_some() || self.core.config.me.dials_only || !self.membership.is_member()
-        {
-            wanted.extend(view.voters().iter().map(|voter| voter.id));
+        let is_unassured = now > self.watch.assured + DOUBT;
+        let in_doubt = is_unassured || !self.watch.reported.is_empty();
+        let is_outside = !self.membership.is_member() && !self.membership.spares_voters(view);
+        let voters = view.voters().iter().map(|voter| voter.id);
+        if is_outside || self.seat().is_some() || self.core.config.me.dials_only {
+            wanted.extend(voters);
+        } else if in_doubt && self.membership.is_member() {
+            // In a large network that is left to those who have no sound neighbour nearer to a voter.
+            wanted.extend(
+                voters.filter(|&id| !view.is_large() || (is_unassured && !self.links.has_way(now, view, id))),
+            );
         }
         wanted.extend(self.seat().and_then(Council::leader));
         if let Some(steward) = &self.steward {
@@ -191,7 +201,7 @@ impl Site {
             self.watch.reported.clone_from(&silent);
             if !silent.is_empty() {
                 self.take_suspicion(now, self.core.me(), self.core.config.me.life(), &silent);
-                self.links.tell(self.leader(), Loose::Silent(silent));
+                self.links.tell_afar(now, &self.core.view, self.leader(), Loose::Silent(silent));
                 self.choose_whom_to_watch(now);
             }
         }

@@ -7,6 +7,7 @@ mod architecture;
 mod c;
 mod cases;
 mod commands;
+mod crowd;
 mod damage;
 mod debugging;
 mod each;

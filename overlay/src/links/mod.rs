@@ -4,6 +4,8 @@
 //! third nodes, and the first path that answers carries its packets. So a broken connection costs nothing but time,
 //! and a peer is silent only if those third nodes cannot reach it either.
 
+mod ways;
+
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
 use std::sync::Arc;
@@ -18,6 +20,8 @@ const SEEK_AFTER: Duration = Duration::from_millis(2500);
 /// A link that has just broken is tried this often, for so long. After that the pings do it.
 const SEEK_INTERVAL: Duration = Duration::from_millis(200);
 const SEEK_TIME: Duration = Duration::from_secs(1);
+/// In a large network, a peer that has shown so recently that the link works both ways is not pinged.
+const FRESH: Duration = Duration::from_millis(500);
 /// A receiver with nothing to send acknowledges this many batches at once.
 const ACK_BATCHES: u64 = 8;
 /// With more batches than this unacknowledged on one link, the sources of messages should rest.
@@ -28,6 +32,8 @@ const UNACKED_MAX: usize = 512;
 pub struct Packet<M, L> {
     from: NodeId,
     to: NodeId,
+    /// How many nodes have passed it along the cubes' edges.
+    hops: u8,
     stamp: Stamp,
     channel: Option<Head>,
     batch: Option<(u64, Arc<Batch<M>>)>,
@@ -56,6 +62,8 @@ struct Head {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Probe {
     is_pong: bool,
+    /// Whether the last ping before this one had its pong.
+    is_answered: bool,
     sent: u64,
     repeats: u64,
 }
@@ -84,6 +92,8 @@ pub struct Links<M, L> {
 struct Peer<M> {
     /// As of the last change of the view.
     life: Option<Life>,
+    /// As of its last packet.
+    claims: Option<Life>,
     /// The third node that carries its packets.
     via: Option<NodeId>,
     /// Since when it has been pinged, if it is.
@@ -91,6 +101,8 @@ struct Peer<M> {
     /// Whether the caller wants it watched, even with nothing to acknowledge.
     wanted: bool,
     answered: Option<Time>,
+    /// Whether it has been pinged since its last pong.
+    owes_pong: bool,
     /// When its path broke, and when to look for another next.
     broken: Option<(Time, Time)>,
     refused: Option<Time>,
@@ -119,10 +131,12 @@ impl<M> Default for Peer<M> {
     fn default() -> Self {
         Self {
             life: None,
+            claims: None,
             via: None,
             watched: None,
             wanted: false,
             answered: None,
+            owes_pong: false,
             broken: None,
             refused: None,
             channel: None,
@@ -138,6 +152,11 @@ impl<M> Peer<M> {
 
     fn is_sought(&self, now: Time) -> bool {
         self.broken.is_some() || self.silence(now) > SEEK_AFTER
+    }
+
+    /// Whether its own link works, for all that is known.
+    fn is_sound(&self, now: Time) -> bool {
+        self.via.is_none() && self.refused.is_none() && !self.is_sought(now)
     }
 
     fn channel_with(&mut self, life: Life) -> Option<&mut Channel<M>> {
@@ -177,7 +196,7 @@ impl<M: Clone, L> Links<M, L> {
             }
             // What was found of one stay of a node says nothing of the next.
             if mem::replace(&mut peer.life, life) != life && life.is_some() {
-                (peer.refused, peer.broken) = (None, None);
+                (peer.refused, peer.broken, peer.claims) = (None, None, None);
             }
             peer.wanted || life.is_some()
         });
@@ -186,14 +205,15 @@ impl<M: Clone, L> Links<M, L> {
     /// Sets the peers that are pinged even when they owe nothing, and pings those that are new.
     pub fn watch(&mut self, now: Time, view: &View, wanted: &BTreeSet<NodeId>) {
         self.peers.iter_mut().for_each(|(id, peer)| peer.wanted &= wanted.contains(id));
-        let me = self.me;
+        let (me, mut fresh) = (self.me, Vec::new());
         for &id in wanted.iter().filter(|&&id| id != me) {
             let peer = self.peers.entry(id).or_default();
             if !mem::replace(&mut peer.wanted, true) || peer.watched.is_none() {
                 peer.watched.get_or_insert(now);
-                self.ping(now, view, id);
+                fresh.push(id);
             }
         }
+        fresh.into_iter().for_each(|id| self.ping(now, view, id));
     }
 
     pub fn is_watching(&self) -> bool {
@@ -254,12 +274,8 @@ impl<M: Clone, L> Links<M, L> {
         }
     }
 
-    /// `link` is the other end of the connection that it came over.
-    pub fn receive(&mut self, now: Time, link: NodeId, packet: Packet<M, L>) -> Option<Arrival<M, L>> {
-        if packet.to != self.me {
-            self.outgoing.extend((packet.from == link && packet.to != link).then_some((packet.to, packet)));
-            return None;
-        }
+    /// Takes what [`Links::pass_on`] has given back. `link` is the other end of the connection that it came over.
+    pub fn receive(&mut self, now: Time, link: NodeId, packet: Packet<M, L>) -> Arrival<M, L> {
         let Packet { from, stamp, channel: head, batch, probe, loose, .. } = packet;
         let path = (link != from).then_some(link);
         // A joiner learns of its admission from the first batch of a channel.
@@ -272,6 +288,7 @@ impl<M: Clone, L> Links<M, L> {
             self.backed_up.clear();
         }
         let peer = self.peers.entry(from).or_default();
+        peer.claims = Some(stamp.life);
         if peer.watched.is_none() {
             peer.via = path;
         }
@@ -303,6 +320,9 @@ impl<M: Clone, L> Links<M, L> {
         }
         match probe {
             Some(probe @ Probe { is_pong: false, .. }) => {
+                if probe.is_answered && path.is_none() && peer.watched.is_some() && peer.is_sound(now) {
+                    peer.answered = Some(now);
+                }
                 self.emit(from, path, |packet| packet.probe = Some(Probe { is_pong: true, ..probe }))
             }
             Some(_) => {
@@ -310,7 +330,7 @@ impl<M: Clone, L> Links<M, L> {
                     lost |= peer.broken.is_some() || peer.via != path;
                     peer.via = path;
                 }
-                (peer.answered, peer.broken) = (Some(now), None);
+                (peer.answered, peer.broken, peer.owes_pong) = (Some(now), None, false);
                 if lost {
                     self.repeat(from);
                 }
@@ -318,12 +338,12 @@ impl<M: Clone, L> Links<M, L> {
             None => {}
         }
         let pinged = probe.is_some_and(|probe| !probe.is_pong);
-        Some(Arrival { from, stamp, pinged, batch: fresh.map(Arc::unwrap_or_clone), loose })
+        Arrival { from, stamp, pinged, batch: fresh.map(Arc::unwrap_or_clone), loose }
     }
 
     /// Makes sure of a channel with a member, so that its batches are taken. Call it before [`Links::receive`].
     pub fn expect(&mut self, view: &View, packet: &Packet<M, L>) {
-        if let Some(member) = view.member(packet.from).filter(|_| packet.to == self.me)
+        if let Some(member) = view.member(packet.from)
             && view.member(self.me).is_some_and(|me| me.life() == self.stamp.life)
         {
             self.told(member);
@@ -342,7 +362,7 @@ impl<M: Clone, L> Links<M, L> {
         }
     }
 
-    /// Pings every watched peer.
+    /// Pings the watched peers. In a large network one end of a link mostly does that for both.
     pub fn beat(&mut self, now: Time, view: &View) {
         for peer in self.peers.values_mut() {
             if !peer.wanted && peer.channel.as_ref().is_none_or(|channel| channel.unacked.is_empty()) {
@@ -350,34 +370,27 @@ impl<M: Clone, L> Links<M, L> {
             }
         }
         self.rounds += 1;
-        Vec::from_iter(self.silences(now)).into_iter().for_each(|(id, _)| self.ping(now, view, id));
+        let is_fresh = |peer: &Peer<M>| {
+            view.is_large()
+                && peer.answered.is_some_and(|at| now < at + FRESH)
+                && peer.is_sound(now)
+                && peer.channel.as_ref().is_none_or(|channel| channel.unacked.is_empty())
+        };
+        let due = self.peers.iter().filter(|(_, peer)| peer.watched.is_some() && !is_fresh(peer));
+        Vec::from_iter(due.map(|(&id, _)| id)).into_iter().for_each(|id| self.ping(now, view, id));
     }
 
     /// Pings on the peer's path and directly, and if it is sought, through others.
     pub fn ping(&mut self, now: Time, view: &View, id: NodeId) {
         let Some(peer) = self.peers.get(&id) else { return };
-        let (via, mut paths) = (peer.via, BTreeSet::from([None, peer.via]));
+        let (via, paths) = (peer.via, self.paths(now, view, id, peer));
         let (sent, repeats) = peer.channel.as_ref().map_or((0, 0), |channel| (channel.sent, channel.repeats));
-        if peer.is_sought(now) {
-            let voters = Vec::from_iter(view.voters().iter().map(|voter| voter.id));
-            // All the others may be out of reach for a node that can only dial.
-            let only_dials = [id, self.me].iter().any(|&end| view.member(end).is_some_and(|m| m.dials_only));
-            let listeners = view.members().iter().filter(|m| only_dials && !m.dials_only).map(|m| m.id);
-            let groups = [
-                vec![view.leader()],
-                voters,
-                view.neighbours(id),
-                view.neighbours(self.me),
-                listeners.collect(),
-            ];
-            for mut group in groups {
-                group.retain(|&third| third != id && third != self.me);
-                paths.extend(group.get(self.rounds % group.len().max(1)).map(|&third| Some(third)));
-            }
-        }
+        let is_answered = view.is_large() && !peer.owes_pong && peer.answered.is_some() && peer.is_sound(now);
+        self.peers.entry(id).and_modify(|peer| peer.owes_pong = true);
         for path in paths {
             // Only a ping that follows the batches can tell that they were lost.
-            let probe = Probe { is_pong: false, sent: if path == via { sent } else { 0 }, repeats };
+            let probe =
+                Probe { is_pong: false, is_answered, sent: if path == via { sent } else { 0 }, repeats };
             self.emit(id, path, |packet| packet.probe = Some(probe));
         }
     }
@@ -426,7 +439,8 @@ impl<M: Clone, L> Links<M, L> {
             Head { to_life: channel.life, received: channel.received }
         });
         let (from, stamp) = (self.me, self.stamp);
-        let mut packet = Packet { from, to, stamp, channel, batch: None, probe: None, loose: Vec::new() };
+        let mut packet =
+            Packet { from, to, hops: 0, stamp, channel, batch: None, probe: None, loose: Vec::new() };
         fill(&mut packet);
         self.outgoing.push((via.unwrap_or(to), packet));
     }

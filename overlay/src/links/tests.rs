@@ -35,9 +35,11 @@ impl Net {
             for (to, packet) in Vec::from_iter(self.nodes[from as usize].flush(self.now, &self.view)) {
                 if !self.cut.contains(&[from, to.0]) {
                     let links = &mut self.nodes[to.0 as usize];
+                    let Some(packet) = links.pass_on(self.now, &self.view, NodeId(from), packet) else {
+                        continue;
+                    };
                     links.expect(&self.view, &packet);
-                    let batch =
-                        links.receive(self.now, NodeId(from), packet).and_then(|arrival| arrival.batch);
+                    let batch = links.receive(self.now, NodeId(from), packet).batch;
                     self.got.extend(batch.into_iter().flat_map(|batch| crate::Outbox::new(to).open(batch)));
                 }
             }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use ride_closure::{Family, Pattern, Value};
+use ride_site::Step;
 
 use super::{Checker, Violations};
 use crate::code::{self, Content};
@@ -49,7 +50,8 @@ fn claims_of(closure: &Closure) -> impl Iterator<Item = (Pattern, Option<String>
     open.map(|names| spell_pattern(plan, &names)).chain(path).map(|names| (names, equality(closure)))
 }
 
-/// Whether the standing queries of a job's programs would turn the names that all of them list into a clash.
+/// Whether the standing queries of a job's programs would turn the names that all of them list, and those that were
+/// published, into a clash.
 fn leads_to_a_clash(world: &World, job: usize) -> bool {
     let (own, additions) =
         (&world.scenario.jobs[job].program, || world.visitors(job).map(|(addition, _)| addition));
@@ -58,8 +60,17 @@ fn leads_to_a_clash(world: &World, job: usize) -> bool {
     let programs = Vec::from_iter(added.chain([own]));
     let mut claims = Claims::of_program(own);
     claims.0.extend(additions().flat_map(|addition| Claims::of(addition).0));
+    let steps = world.terminals[job].job.iter().flat_map(|&job| world.history.job(job).steps());
+    let published = steps.filter_map(|(.., step)| match step {
+        Step::Started { rule, lineage: lineage @ Some(_), binding, .. } => {
+            Some(Closure::noted(&own.plan, *rule, lineage.as_ref(), binding))
+        }
+        _ => None,
+    });
+    let mut queue = Vec::from_iter(claims.0.iter().map(|(names, _)| names.clone()));
+    published.for_each(|closure| queue.extend(claims_of(&closure).map(|(names, _)| names)));
     let (mut next, mut followed) = (0, BTreeSet::new());
-    while let Some((names, _)) = claims.0.get(next).cloned().filter(|_| next < FOLLOWED_MAX) {
+    while let Some(names) = queue.get(next).cloned().filter(|_| next < FOLLOWED_MAX) {
         next += 1;
         let is_new = names.as_name().is_some() && followed.insert(names.clone());
         for closure in programs.iter().filter(|_| is_new).flat_map(|program| answers(&program.plan, &names)) {
@@ -67,6 +78,7 @@ fn leads_to_a_clash(world: &World, job: usize) -> bool {
             if new.clash(&claims) {
                 return true;
             }
+            queue.extend(new.0.iter().map(|(names, _)| names.clone()));
             claims.0.extend(new.0);
         }
     }

@@ -1,17 +1,18 @@
 //! The record of what sites noted and drivers ran, in the world's order.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use ride_closure::{Binding, Family, Name, Pattern, Plan, RuleId};
 use ride_overlay::{Life, View};
 use ride_site::{BlockId, JobId, Made, Step, Stored};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::durable::Ending;
 use crate::code::{self, Content};
 use crate::evaluate::Start;
-use crate::identity::{Closure, canonical, canonical_pattern};
+use crate::identity::{Closure, Likeness, Table, canonical, canonical_pattern};
 
 #[derive(Default)]
 pub struct History {
@@ -30,7 +31,9 @@ pub struct JobHistory {
     pub generations: BTreeMap<u64, Generation>,
     pub ending: Option<Ending>,
     /// What drivers ran, in any generation.
-    pub runs: BTreeMap<Closure, Vec<Run>>,
+    pub runs: Table<Closure, Vec<Run>>,
+    /// Those of `runs`, but for the lineage 0.
+    lineages: FxHashMap<Likeness, BTreeSet<u64>>,
     /// How often a closure's start cost it no try: an input was spoilt, or its node was leaving.
     pub false_starts: BTreeMap<Closure, u32>,
 }
@@ -60,11 +63,11 @@ pub struct Run {
 /// What a generation says that its job did, with what it took over from a checkpoint.
 #[derive(Default)]
 pub struct Record {
-    pub starts: BTreeMap<Closure, Start>,
+    pub starts: Table<Closure, Start>,
     /// Each with the loop whose last value it is.
-    pub made: BTreeMap<(Name, Option<RuleId>), Content>,
+    pub made: Table<(Name, Option<RuleId>), Content>,
     /// A claim to an open name has no rule, since it may have come from any of several equal closures.
-    pub claims: BTreeSet<(Pattern, Option<RuleId>, Binding)>,
+    pub claims: FxHashSet<(Pattern, Option<RuleId>, Binding)>,
 }
 
 impl History {
@@ -105,12 +108,7 @@ impl History {
     }
 
     pub fn job(&self, job: JobId) -> &JobHistory {
-        static NOTHING: JobHistory = JobHistory {
-            generations: BTreeMap::new(),
-            ending: None,
-            runs: BTreeMap::new(),
-            false_starts: BTreeMap::new(),
-        };
+        static NOTHING: LazyLock<JobHistory> = LazyLock::new(JobHistory::default);
         self.jobs.get(&job).unwrap_or(&NOTHING)
     }
 
@@ -132,6 +130,22 @@ impl Run {
 }
 
 impl JobHistory {
+    /// Gives its place among the closure's runs.
+    pub fn add_run(&mut self, closure: Closure, run: Run) -> usize {
+        if closure.lineage != 0 {
+            self.lineages.entry(closure.likeness()).or_default().insert(closure.lineage);
+        }
+        let runs = self.runs.entry(closure).or_insert_with(|| Vec::with_capacity(1));
+        runs.push(run);
+        runs.len() - 1
+    }
+
+    /// The closures of the same likeness that have run, by their lineages.
+    pub fn alike<'a>(&'a self, closure: &'a Closure) -> impl Iterator<Item = (&'a Closure, &'a Vec<Run>)> {
+        let lineages = [&0].into_iter().chain(self.lineages.get(&closure.likeness()).into_iter().flatten());
+        lineages.filter_map(move |&lineage| self.runs.get_key_value(&Closure { lineage, ..closure.clone() }))
+    }
+
     pub fn has_before(&self, generation: u64) -> bool {
         self.generations.range(..generation).next().is_some()
     }

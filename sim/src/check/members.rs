@@ -18,6 +18,8 @@ const LEASE_MAX: Duration = Duration::from_secs(12);
 
 pub struct Members {
     views: BTreeMap<u64, Arc<View>>,
+    /// Each voter makes its own, and those are shared by all who hear of them from it.
+    agreed: Vec<Arc<View>>,
     /// The stays that may rightly end in an eviction: by any leader, or by the one at this position.
     excused: BTreeSet<(usize, Life, Option<usize>)>,
     /// The nodes that are in a pause which may cost them their membership.
@@ -30,6 +32,7 @@ impl Members {
     pub fn new(first: Arc<View>, nodes: usize) -> Self {
         Self {
             views: [(first.version(), first)].into(),
+            agreed: Vec::new(),
             excused: BTreeSet::new(),
             sleepers: BTreeSet::new(),
             cut_off_since: vec![None; nodes],
@@ -70,8 +73,20 @@ impl World<'_> {
     }
 
     pub fn check_view(&mut self, node: usize, view: Arc<View>) {
+        if view.is_excerpt() {
+            return;
+        }
         if let Some(known) = self.members.views.get(&view.version()) {
-            if !Arc::ptr_eq(known, &view) && !agree(known, &view) {
+            if [known]
+                .into_iter()
+                .chain(self.members.agreed.iter().rev())
+                .any(|other| Arc::ptr_eq(other, &view))
+            {
+                return;
+            }
+            if agree(known, &view) {
+                self.members.agreed.extend(view.is_large().then_some(view));
+            } else {
                 let what = format!("has {:?}, where another node had {:?}", view.roll(), known.roll());
                 self.complain(Checker::Views, node, &what);
             }

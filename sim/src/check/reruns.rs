@@ -22,16 +22,16 @@ impl World<'_> {
         let closure = Closure::of(task);
         let jobs = self.reusable_by(task.job).into_iter().chain([task.job]);
         // Closures that are alike and have the same inputs may swap their receipts.
-        let alike =
-            Closure { lineage: 0, ..closure.clone() }..=Closure { lineage: u64::MAX, ..closure.clone() };
-        let alike = jobs.flat_map(|job| self.history.job(job).runs.range(alike.clone()).take(ALIKE_MAX));
+        let alike = jobs.flat_map(|job| self.history.job(job).alike(&closure).take(ALIKE_MAX));
         let earlier = alike.flat_map(|(other, runs)| {
             let is_same = other.lineage == closure.lineage;
             runs.iter().filter(move |run| is_same || run.inputs == inputs).map(move |run| (is_same, run))
         });
         let mut hopeful = earlier.filter(|(_, run)| run.made.is_some() || run.ended_at.is_none());
+        let first_two = (hopeful.next(), hopeful.next());
+        drop(hopeful);
         // Of several runs, the checker cannot tell which one's receipt has superseded the others.
-        if let (Some((true, run)), None) = (hopeful.next(), hopeful.next())
+        if let (Some((true, run)), None) = first_two
             && run.inputs == inputs
             && task.plan.rules[task.rule].alternatives.len() < 2
             // Copies of one block may swap places, and then the closure of the one that is freed runs again.
@@ -44,18 +44,15 @@ impl World<'_> {
             let what = format!("starts {closure} of job {job} again, though node-{} {fate}", run.node);
             self.complain(Checker::Reruns, node, &what);
         }
-        let is_steady = self.storm.blows.is_empty()
-            && self.scenario.nodes.iter().all(|node| node.joins_at.is_none())
-            && self.scenario.jobs.iter().all(|job| job.resumes.is_none());
+        let is_steady = self.storm.blows.is_empty() && self.is_settled;
         let mut own = self.history.job(task.job).runs.get(&closure).into_iter().flatten();
         // A publisher whose text is refused may be tried again.
         if is_steady && task.try_number == 0 && own.any(|run| run.made.is_some()) {
             self.complain(Checker::Reruns, node, &format!("starts {closure} again, though nothing was lost"));
         }
         let life = self.life(node).filter(|_| self.is_current(node));
-        let runs = self.history.job_mut(task.job).runs.entry(closure).or_default();
-        runs.push(Run { node, life, inputs, choice, deadly, stopped: false, ended_at: None, made: None });
-        runs.len() - 1
+        let run = Run { node, life, inputs, choice, deadly, stopped: false, ended_at: None, made: None };
+        self.history.job_mut(task.job).add_run(closure, run)
     }
 
     /// Whether the node is a member that has heard of every loss. Otherwise it may work for an old generation.

@@ -6,15 +6,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
+use std::hash::Hash;
 
 use ride_closure::{Family, Name, Plan, Role, RuleId};
 use ride_site::{JobState, JobStatus};
+use rustc_hash::FxHashMap;
 
 use super::history::{Record, Run};
 use super::{Checker, Violations, additions};
 use crate::code::{Content, Input};
 use crate::evaluate::{Evaluation, Fate, TooLarge, Witness, evaluate};
-use crate::identity::Likeness;
+use crate::identity::{Closure, Likeness, Table};
 use crate::world::World;
 use crate::{CLOSURES_MAX, JobSpec};
 
@@ -26,7 +28,7 @@ pub struct Trial<'a> {
     /// Whether it was ended while closures could still run.
     pub cut_short: bool,
     pub witness: Witness,
-    made: BTreeMap<(Name, Option<RuleId>), Content>,
+    made: Table<(Name, Option<RuleId>), Content>,
 }
 
 impl World<'_> {
@@ -96,7 +98,13 @@ pub fn compare(world: &World, position: usize, trial: &Trial, found: &mut Violat
         saves.retain(|path, _| !expected.disputed.contains(path));
         saves
     });
-    differences(&saved, &to_save, |_| !cut_short, |path| format!("the file {path}"), &mut differs);
+    differences(
+        &saved.into_iter().collect(),
+        &to_save,
+        |_| !cut_short,
+        |path| format!("the file {path}"),
+        &mut differs,
+    );
     if let Some(what) = wrong_status(trial) {
         complain(Checker::Results, what);
     }
@@ -114,12 +122,12 @@ fn compare_closures(world: &World, trial: &Trial, complain: &mut impl FnMut(Chec
         Fate::Ran { tries, .. } | Fate::Tolerated { tries } => Some((closure, *tries)),
         _ => None,
     });
-    let ran: BTreeMap<_, _> = ran.collect();
+    let ran: FxHashMap<_, _> = ran.collect();
     let mut starts = Vec::from_iter(witness.starts.iter().filter(|(closure, _)| !closure.rule().hidden));
     starts.sort_by_key(|(_, start)| start.order);
     for (closure, start) in starts {
         let (started, had) = (start.tries, || list(&start.inputs));
-        let is_alike = |other: &crate::identity::Closure| other.likeness() == closure.likeness();
+        let is_alike = |other: &Closure| other.likeness() == closure.likeness();
         match ran.get(closure) {
             Some(&Some(tries)) if undisturbed && (started > tries || started < tries && !cut_short) => {
                 complain(Checker::Results, format!("{closure} had {started} tries, not {tries}"));
@@ -153,14 +161,14 @@ fn compare_closures(world: &World, trial: &Trial, complain: &mut impl FnMut(Chec
 }
 
 /// The runs that succeeded, in this job or the one that it resumes.
-fn choices(world: &World, spec: &JobSpec, status: &JobStatus) -> BTreeMap<Likeness, Vec<(u64, u64)>> {
+fn choices(world: &World, spec: &JobSpec, status: &JobStatus) -> FxHashMap<Likeness, Vec<(u64, u64)>> {
     let resumed = spec.resumes.and_then(|earlier| world.terminals[earlier].job);
-    let mut choices: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    let mut choices = FxHashMap::<_, Vec<_>>::default();
     for (closure, runs) in
         resumed.into_iter().chain([status.job]).flat_map(|job| &world.history.job(job).runs)
     {
         let succeeded = runs.iter().filter(|run| run.made.is_some()).map(|run| (run.inputs, run.choice));
-        choices.entry(closure.likeness()).or_default().extend(succeeded);
+        choices.entry(closure.likeness()).or_insert_with(|| Vec::with_capacity(1)).extend(succeeded);
     }
     choices
 }
@@ -215,22 +223,25 @@ fn wrong_status(Trial { spec, status, expected, cut_short, .. }: &Trial) -> Opti
     }
 }
 
-fn differences<K: Ord>(
-    found: &BTreeMap<K, Content>,
+fn differences<K: Ord + Hash>(
+    found: &Table<K, Content>,
     expected: &BTreeMap<K, Content>,
     is_due: impl Fn(&K) -> bool,
     show: impl Fn(&K) -> String,
     complain: &mut impl FnMut(String),
 ) {
-    for (key, content) in found {
-        match expected.get(key) {
-            Some(right) if right == content => {}
-            Some(right) => complain(format!("{} is {content}, not {right}", show(key))),
-            None => complain(format!("{} should not exist", show(key))),
+    let mut matched = 0;
+    for (key, right) in expected {
+        let content = found.get(key);
+        matched += usize::from(content.is_some());
+        match content {
+            Some(content) if content != right => complain(format!("{} is {content}, not {right}", show(key))),
+            None if is_due(key) => complain(format!("{} is missing", show(key))),
+            _ => {}
         }
     }
-    for key in expected.keys().filter(|key| is_due(key) && !found.contains_key(key)) {
-        complain(format!("{} is missing", show(key)));
+    for key in found.keys().filter(|key| matched < found.len() && !expected.contains_key(key)) {
+        complain(format!("{} should not exist", show(key)));
     }
 }
 

@@ -3,12 +3,13 @@
 //! Equal closures have one identity, so they too start once for each try. Private names and those of a round are
 //! left to the evaluator.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ride_closure::{Claim, Family, Name, Pattern, PatternIndex, Plan, Role, Template};
+use ride_closure::{Claim, Family, Name, Pattern, PatternIndex, Plan, Role, RuleId, Template};
 use ride_overlay::Member;
 use ride_site::{Block, Input, JobId, Step};
+use rustc_hash::FxHashSet;
 
 use super::history::{Generation, JobHistory, Record};
 use super::{Checker, Violations};
@@ -25,14 +26,15 @@ pub fn check(world: &World, job: JobId, plan: &Arc<Plan>, found: &mut Violations
         let mut replay = Replay::new(plan, history, history.base_record(plan, number), homes.collect());
         replay.run(generation, |checker, what| found.add(checker, format!("{what} in job {job}/{number}")));
     }
-    let mut noted: BTreeMap<Closure, usize> = BTreeMap::new();
+    let mut noted = vec![0; history.runs.len()];
     for (_, _, step) in history.steps() {
         if let Step::Started { rule, lineage, binding, .. } = step {
-            *noted.entry(Closure::noted(plan, *rule, lineage.as_ref(), binding)).or_default() += 1;
+            let closure = Closure::noted(plan, *rule, lineage.as_ref(), binding);
+            history.runs.get_index_of(&closure).into_iter().for_each(|at| noted[at] += 1);
         }
     }
-    for (closure, runs) in &history.runs {
-        let (noted, runs) = (noted.get(closure).copied().unwrap_or(0), runs.len());
+    for ((closure, runs), noted) in history.runs.iter().zip(noted) {
+        let runs = runs.len();
         if runs > noted {
             found
                 .add(Checker::Unique, format!("{closure} in job {job} ran {runs} times, with {noted} noted"));
@@ -43,26 +45,29 @@ pub fn check(world: &World, job: JobId, plan: &Arc<Plan>, found: &mut Violations
 struct Replay<'a> {
     plan: &'a Arc<Plan>,
     history: &'a JobHistory,
+    loops: Vec<RuleId>,
     record: Record,
     /// The homes that do not have the pattern claims yet.
     unaware: BTreeSet<usize>,
-    makers: PatternIndex<Closure>,
+    /// Closures go by their positions in the record.
+    makers: PatternIndex<usize>,
     /// In this generation: how often each closure was started or recalled.
-    tries: BTreeMap<Closure, u32>,
+    tries: Vec<u32>,
 }
 
 impl<'a> Replay<'a> {
     fn new(plan: &'a Arc<Plan>, history: &'a JobHistory, record: Record, unaware: BTreeSet<usize>) -> Self {
         let mut makers = PatternIndex::default();
-        for closure in record.starts.keys() {
-            shared_results(plan, closure).for_each(|names| makers.insert(&names, closure.clone()));
+        for (position, closure) in record.starts.keys().enumerate() {
+            shared_results(plan, closure).for_each(|names| makers.insert(&names, position));
         }
-        Self { plan, history, record, unaware, makers, tries: BTreeMap::new() }
+        let loops = (0..plan.rules.len()).filter(|&id| plan.rules[id].is_loop()).collect();
+        Self { plan, history, loops, record, unaware, makers, tries: Vec::new() }
     }
 
     /// Checks each step against those before it.
     fn run(&mut self, generation: &Generation, mut report: impl FnMut(Checker, String)) {
-        let (plan, mut made) = (self.plan, BTreeSet::new());
+        let (plan, mut made) = (self.plan, FxHashSet::default());
         for (at, node, step) in &generation.steps {
             let mut complain =
                 |checker, what: String| report(checker, format!("at {at:?}, node-{node} {what}"));
@@ -98,13 +103,16 @@ impl<'a> Replay<'a> {
         if let Some(home) = self.unaware.first() {
             complain(Checker::Green, format!("before node-{home} has the pattern claims"));
         }
-        let tries = self.tries.entry(closure.clone()).or_default();
+        let known = self.record.starts.get_index_of(closure);
+        let position = known.unwrap_or(self.record.starts.len());
+        self.tries.resize(self.tries.len().max(position + 1), 0);
+        let tries = &mut self.tries[position];
         *tries += 1;
         let false_starts = self.history.false_starts.get(closure).copied().unwrap_or(0);
         if *tries - 1 > rule.options.retries.saturating_add(false_starts) {
             complain(Checker::Unique, format!("for try {tries}, with {} retries", rule.options.retries));
         }
-        if self.record.starts.contains_key(closure) {
+        if known.is_some() {
             return;
         }
         for names in shared_results(plan, closure) {
@@ -115,13 +123,14 @@ impl<'a> Replay<'a> {
             {
                 complain(Checker::Green, format!("before a home has its claim to {}", shown()));
             }
-            self.makers.overlapping(&names, |rival| {
+            self.makers.overlapping(&names, |&rival| {
+                let rival = self.record.starts.get_index(rival).map_or(closure, |(rival, _)| rival);
                 // The calls of a tree make one name together.
                 if rule.options.fanin.is_none() || rival.likeness() != closure.likeness() {
                     complain(Checker::Unique, format!("after {rival}, and both make {}", shown()));
                 }
             });
-            self.makers.insert(&names, closure.clone());
+            self.makers.insert(&names, position);
         }
     }
 
@@ -139,8 +148,10 @@ impl<'a> Replay<'a> {
         let was_made = |name: &Name, block: &Block| {
             let name =
                 canonical(self.plan, &Name { family: template.family, segments: name.segments.clone() });
-            let mut values = self.record.made.range((name.clone(), None)..=(name, Some(usize::MAX)));
-            values.any(|(_, content)| *content == block.into())
+            let loops = self.loops.iter().copied().map(Some);
+            let mut values =
+                [None].into_iter().chain(loops).filter_map(|by| self.record.made.get(&(name.clone(), by)));
+            values.any(|content| *content == block.into())
         };
         match input {
             _ if matches!(self.plan.role(template.family), Role::Find(_) | Role::Hidden) => true,

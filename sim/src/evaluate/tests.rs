@@ -124,7 +124,8 @@ fn two_closures_with_one_name_fail_the_job() {
 #[test]
 fn a_ready_closure_that_a_run_never_started_needs_an_excuse() {
     let plan = plan("A : system.'calc 1'; B : system.'calc 2';");
-    let starts = [(Statement::new(&plan, 0).with(&Default::default(), 0), Start::default())].into();
+    let starts =
+        [(Statement::new(&plan, 0).with(&Default::default(), 0), Start::default())].into_iter().collect();
     let witness = Witness { starts, ..Witness::default() };
     let passed_over = evaluate(&plan, &[], Some(&witness), 10).unwrap().passed_over;
     assert_eq!(

@@ -1,15 +1,17 @@
 //! What a run says that it did, and finding a closure of the evaluation in that.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
 
 use crate::code::{self, Input, Output};
-use crate::identity::{Closure, Likeness};
+use crate::identity::{Closure, Likeness, Table};
 
 #[derive(Default)]
 pub struct Witness {
-    pub starts: BTreeMap<Closure, Start>,
+    pub starts: Table<Closure, Start>,
     /// For each try of code that a driver saw succeed: the fingerprint of its inputs, and its choice.
-    pub choices: BTreeMap<Likeness, Vec<(u64, u64)>>,
+    pub choices: FxHashMap<Likeness, Vec<(u64, u64)>>,
     /// The closures that failed for the loss of their nodes.
     pub condemned: BTreeSet<Likeness>,
     /// Those that did so before their code ever started, as they are shown.
@@ -37,31 +39,47 @@ pub struct Start {
 
 /// The starts that no closure of the evaluation has accounted for yet. Of those that are alike and have the same
 /// inputs, the earliest goes first, as the rounds of a loop do.
-pub struct Unexplained<'a>(BTreeMap<(Likeness, u64), VecDeque<(&'a Closure, &'a Start)>>);
+#[derive(Default)]
+pub struct Unexplained<'a> {
+    /// Each with the position of the next that is alike and has the same inputs.
+    starts: Vec<(&'a Closure, &'a Start, Option<usize>)>,
+    /// By likeness and the fingerprint of the inputs.
+    firsts: FxHashMap<(Likeness, u64), usize>,
+    /// How many are left, for rules with alternatives.
+    counts: FxHashMap<Likeness, usize>,
+}
 
 impl<'a> Unexplained<'a> {
     pub fn new(witness: Option<&'a Witness>) -> Self {
-        let mut starts = Vec::from_iter(witness.iter().flat_map(|witness| &witness.starts));
-        starts.sort_by_key(|(_, start)| start.order);
-        let mut queues: BTreeMap<_, VecDeque<_>> = BTreeMap::new();
-        for (closure, start) in starts {
-            let key = (closure.likeness(), code::fingerprint(&start.inputs));
-            queues.entry(key).or_default().push_back((closure, start));
+        let all = witness.iter().flat_map(|witness| &witness.starts);
+        let mut this =
+            Self { starts: all.map(|(closure, start)| (closure, start, None)).collect(), ..Self::default() };
+        this.starts.sort_by_key(|(_, start, _)| start.order);
+        this.firsts.reserve(this.starts.len());
+        for (position, (closure, start, next)) in this.starts.iter_mut().enumerate().rev() {
+            *next = this.firsts.insert((closure.likeness(), code::fingerprint(&start.inputs)), position);
+            if closure.rule().alternatives.len() > 1 {
+                *this.counts.entry(closure.likeness()).or_default() += 1;
+            }
         }
-        Self(queues)
+        this
     }
 
+    /// Only for a rule with alternatives.
     pub fn has(&self, likeness: &Likeness) -> bool {
-        let mut alike = self.0.range((likeness.clone(), 0)..=(likeness.clone(), u64::MAX));
-        alike.any(|(_, queue)| !queue.is_empty())
+        self.counts.get(likeness).is_some_and(|count| *count > 0)
     }
 
     /// When the next closure of this likeness with these inputs started.
     pub fn order(&self, likeness: &Likeness, inputs: &[Input]) -> Option<usize> {
-        Some(self.0.get(&(likeness.clone(), code::fingerprint(inputs)))?.front()?.1.order)
+        Some(self.starts[*self.firsts.get(&(likeness.clone(), code::fingerprint(inputs)))?].1.order)
     }
 
     pub fn take(&mut self, likeness: &Likeness, inputs: &[Input]) -> Option<(&'a Closure, &'a Start)> {
-        self.0.get_mut(&(likeness.clone(), code::fingerprint(inputs)))?.pop_front()
+        let (key, position) = self.firsts.remove_entry(&(likeness.clone(), code::fingerprint(inputs)))?;
+        let (closure, start, next) = self.starts[position];
+        self.firsts.extend(next.map(|next| (key, next)));
+        self.counts.get_mut(likeness).into_iter().for_each(|count| *count -= 1);
+        Some((closure, start))
     }
 }

@@ -84,7 +84,7 @@ impl World<'_> {
         debug!("runs {} of job {} as {:?}, try {}", closure(), task.job, task.attempt, task.try_number);
         // With a time limit, that would decide whether it fails.
         let is_faster = task.code().executor() == Some("opencl") && rule.options.time.is_empty();
-        let launch = self.within(self.scenario.wires.flush * 4) - self.now;
+        let launch = self.within(self.scenario.wires.launch) - self.now;
         let takes = launch + tried.duration / if is_faster { DEVICE_SPEED } else { 1 };
         let cut_at = (!rest.tasks.is_empty()).then_some(rest.since + BATCH_TIME_MAX);
         let running = Running {

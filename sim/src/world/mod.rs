@@ -4,6 +4,7 @@
 //! so a scenario has exactly one history. A node is busy for a moment after each flush, and then takes all the
 //! events that came meanwhile, as a real driver does.
 
+mod agenda;
 mod closures;
 mod disk;
 mod driver;
@@ -28,6 +29,7 @@ use rustc_hash::FxHashMap;
 
 use crate::check::{Checker, History, Members, Violations};
 use crate::{Scenario, trace};
+use agenda::Agenda;
 use links::Links;
 pub use node::Node;
 pub use phases::Phase;
@@ -46,14 +48,16 @@ pub struct World<'a> {
     pub storm: Storm,
     pub history: History,
     pub members: Members,
+    /// Whether no node joins late, and no job resumes another.
+    pub is_settled: bool,
     pub violations: Violations,
     pub stored_bytes_peak: u64,
     pub log_bytes_peak: usize,
     pub digest: blake3::Hasher,
     pub positions: FxHashMap<NodeId, usize>,
     stored_bytes: u64,
-    agenda: BTreeMap<(Duration, u64), Action>,
-    /// Numbers actions, requests, connections and fetches.
+    agenda: Agenda<Action>,
+    /// Numbers requests, connections and fetches.
     serial: u64,
     links: Links,
     rng: Rng,
@@ -84,7 +88,7 @@ enum Action {
     },
     Terminal {
         terminal: usize,
-        act: terminal::Act,
+        act: Box<terminal::Act>,
     },
     Strike {
         cued: Option<usize>,
@@ -144,6 +148,8 @@ impl<'a> World<'a> {
             phase: Phase::Storm,
             positions: nodes.iter().enumerate().map(|(position, node)| (node.member.id, position)).collect(),
             members: Members::new(view.clone(), nodes.len()),
+            is_settled: scenario.nodes.iter().all(|node| node.joins_at.is_none())
+                && scenario.jobs.iter().all(|job| job.resumes.is_none()),
             nodes,
             terminals: Terminal::all(scenario, &mut rng),
             storm: Storm::default(),
@@ -153,7 +159,7 @@ impl<'a> World<'a> {
             log_bytes_peak: 0,
             digest: blake3::Hasher::new(),
             stored_bytes: 0,
-            agenda: BTreeMap::new(),
+            agenda: Agenda::default(),
             serial: 0,
             links: Links::new(scenario.wires.clone(), clusters, rng.fork()),
             rng,
@@ -168,7 +174,7 @@ impl<'a> World<'a> {
             }
         }
         for (terminal, job) in scenario.jobs.iter().enumerate().filter(|(_, job)| job.resumes.is_none()) {
-            world.expect(job.submit_at, Action::Terminal { terminal, act: terminal::Act::Begin });
+            world.expect(job.submit_at, Action::Terminal { terminal, act: terminal::Act::Begin.into() });
         }
         world.arm();
         world.schedule(Duration::ZERO, Action::Review);
@@ -181,7 +187,7 @@ impl<'a> World<'a> {
     }
 
     fn step(&mut self) -> bool {
-        let Some(((at, _), action)) = self.agenda.pop_first() else { return false };
+        let Some((at, action)) = self.agenda.pop() else { return false };
         self.now = at;
         trace::enter(at, None);
         match action {
@@ -197,7 +203,7 @@ impl<'a> World<'a> {
                     self.open(node, None);
                 }
             }
-            Action::Terminal { terminal, act } => self.terminal_acts(terminal, act),
+            Action::Terminal { terminal, act } => self.terminal_acts(terminal, *act),
             Action::Strike { cued } => self.strike(cued),
             Action::Mend => self.mend(),
             Action::Review => self.review(),
@@ -232,8 +238,7 @@ impl<'a> World<'a> {
     }
 
     fn schedule(&mut self, at: Duration, action: Action) {
-        let serial = self.next_serial();
-        self.agenda.insert((at, serial), action);
+        self.agenda.push(at, action);
     }
 
     /// Schedules something for the node's present process.

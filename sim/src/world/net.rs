@@ -29,6 +29,8 @@ const FETCH_MAX: Duration = Duration::from_secs(10);
 pub struct End {
     connection: u64,
     dialling: bool,
+    /// Whether its peer is among the node's links in the figures.
+    is_counted: bool,
     /// What waits for the dial, or behind a partition.
     held: Vec<Parcel>,
 }
@@ -93,7 +95,10 @@ impl World<'_> {
             return self.plan(self.now + self.scenario.wires.near, from, Act::Post(event));
         }
         let connection = self.next_serial();
-        self.nodes[from].process.links.insert(to, End { connection, dialling: true, held: vec![parcel] });
+        self.nodes[from]
+            .process
+            .links
+            .insert(to, End { connection, dialling: true, is_counted: false, held: vec![parcel] });
         let (at, until) = (self.now + self.links.round_trip(from, to), self.within(DIAL_MAX));
         self.plan(at, from, Act::Dial { peer: to, connection, until });
     }
@@ -126,7 +131,7 @@ impl World<'_> {
         }
         let connection = self.next_serial();
         for (node, peer) in [(a, b), (b, a)] {
-            let fresh = End { connection, dialling: false, held: Vec::new() };
+            let fresh = End { connection, dialling: false, is_counted: false, held: Vec::new() };
             match self.nodes[node].process.links.insert(peer, fresh) {
                 Some(old) if old.dialling => {
                     old.held.into_iter().for_each(|parcel| self.transmit(node, peer, parcel));
@@ -152,11 +157,15 @@ impl World<'_> {
             return;
         }
         if self.phase.counts_traffic() {
+            let is_counted = std::mem::replace(&mut end.is_counted, true);
             let messages = parcel.packet.message_count() as u64;
+            self.nodes[from].traffic.packets += 1;
             self.nodes[from].traffic.sent += messages;
             self.nodes[to].traffic.received += messages;
-            self.nodes[from].traffic.peers.insert(to);
-            self.nodes[to].traffic.peers.insert(from);
+            if !is_counted {
+                self.nodes[from].traffic.peers.insert(to);
+                self.nodes[to].traffic.peers.insert(from);
+            }
         }
         let passage = self.links.carry_packet(self.now, from, to, parcel.bytes);
         self.schedule(passage.arrives, Action::Packet { from, to, connection, packet: parcel.packet.into() });

@@ -81,6 +81,7 @@ pub struct Process {
 #[derive(Default)]
 pub struct Traffic {
     pub peers: BTreeSet<usize>,
+    pub packets: u64,
     pub sent: u64,
     pub received: u64,
     pub blocks_sent: u64,

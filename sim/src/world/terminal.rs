@@ -163,7 +163,7 @@ impl World<'_> {
     }
 
     fn later(&mut self, at: Duration, terminal: usize, act: Act) {
-        self.schedule(at, Action::Terminal { terminal, act });
+        self.schedule(at, Action::Terminal { terminal, act: act.into() });
     }
 
     pub(super) fn ask(&mut self, terminal: usize, errand: Errand) {
@@ -314,7 +314,10 @@ impl World<'_> {
             (Errand::Suspend, Reply::Done) => {
                 let lasts =
                     self.scenario.jobs[terminal].suspension.map(|(_, lasts)| lasts).unwrap_or_default();
-                self.expect(self.now + lasts, Action::Terminal { terminal, act: Act::Ask(Errand::Resume) });
+                self.expect(
+                    self.now + lasts,
+                    Action::Terminal { terminal, act: Act::Ask(Errand::Resume).into() },
+                );
             }
             (Errand::Add, Reply::Done) => self.taken(terminal, node),
             (Errand::Add, Reply::Refused(why)) => self.refused(terminal, why),
@@ -366,7 +369,7 @@ impl World<'_> {
         let controls = [(spec.cancel_after, Errand::Cancel), (suspend_after, Errand::Suspend)];
         for (after, errand) in controls.into_iter().chain(searches) {
             if let Some(after) = after {
-                self.expect(self.now + after, Action::Terminal { terminal, act: Act::Ask(errand) });
+                self.expect(self.now + after, Action::Terminal { terminal, act: Act::Ask(errand).into() });
             }
         }
     }
@@ -407,7 +410,10 @@ impl World<'_> {
         self.ask(terminal, Errand::Collect);
         for (next, spec) in self.scenario.jobs.iter().enumerate() {
             if spec.resumes == Some(terminal) {
-                self.expect(self.now + spec.submit_at, Action::Terminal { terminal: next, act: Act::Begin });
+                self.expect(
+                    self.now + spec.submit_at,
+                    Action::Terminal { terminal: next, act: Act::Begin.into() },
+                );
             }
         }
         true
@@ -430,7 +436,10 @@ impl World<'_> {
         }
         let is_done =
             self.terminals[terminal].status.as_ref().is_some_and(|status| status.state == JobState::Done);
-        let Some(Ok(trial)) = is_done.then(|| self.trial(terminal)).flatten() else { return };
+        // An evaluation is costly. Only these texts can keep anything: the program, and what it publishes or is given.
+        let spec = &self.scenario.jobs[terminal];
+        let may_keep = spec.program.text.contains("keep") || !spec.visits.is_empty();
+        let Some(Ok(trial)) = (is_done && may_keep).then(|| self.trial(terminal)).flatten() else { return };
         let mut names = Vec::from_iter(trial.expected.kept.into_keys());
         self.rng.shuffle(&mut names);
         names.into_iter().take(AUDITED_MAX).for_each(|name| self.ask(terminal, Errand::Get(name)));

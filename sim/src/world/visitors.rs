@@ -37,12 +37,15 @@ impl World<'_> {
                 self.terminals[terminal].job = self.terminals[job].job;
                 self.expect(
                     self.now + spec.visits[visit].after,
-                    Action::Terminal { terminal, act: Act::Begin },
+                    Action::Terminal { terminal, act: Act::Begin.into() },
                 );
             }
         }
         if let Some(after) = spec.close_after {
-            self.expect(self.now + after, Action::Terminal { terminal: job, act: Act::Ask(Errand::Close) });
+            self.expect(
+                self.now + after,
+                Action::Terminal { terminal: job, act: Act::Ask(Errand::Close).into() },
+            );
         }
         self.close_if_served(job);
     }

@@ -11,8 +11,8 @@ fn a_thousand_nodes_finish_a_job_over_few_links() {
         Total = Twice.* : system.sum; () = Total : home.'save total';";
     let report = run(&with_job(Scenario::new(1, 1024, 8, 1), program(text), 0));
     assert_eq!((status(&report, 0).state, report.closures()), (JobState::Done, 6002));
-    // Seven edges of a cluster's cube, one of the three between clusters for a gateway, and four for a voter.
-    assert!(report.max_links() <= 12, "{} links", report.max_links());
+    // Seven edges of a cluster's cube, three between clusters, and up to four more for a voter.
+    assert!(report.max_links() <= 14, "{} links", report.max_links());
     let workers = status(&report, 0).nodes.iter().filter(|(_, ran)| *ran > 0).count();
     assert!(workers > 900, "{workers} nodes worked");
 }

@@ -155,3 +155,13 @@ fn an_equal_addition_does_not_make_a_query_answer_twice() {
     scenario.jobs[0].visits = vec![visit(0), visit(1)];
     assert_eq!(survive(&scenario).jobs[0].taken, [true, true]);
 }
+
+#[test]
+fn an_addition_is_refused_if_a_query_would_make_it_clash_with_what_a_published_block_led_to() {
+    let text = "Out.i = Brought.i : 'sim' where i < 2; Out.i = Table.i : 'sim ms=1' where i % 2 == 1;
+        Ask : '''sim publish Table.1 : 'sim' ''';";
+    let mut scenario = trio(1, open(text));
+    let addition = Addition::Program(open("Brought.i : 'sim' for i in 0..3;"));
+    scenario.jobs[0].visits = vec![Visit { addition, node: 1, after: ms(500) }];
+    assert_eq!(survive(&scenario).jobs[0].taken, [false]);
+}

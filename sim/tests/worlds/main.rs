@@ -10,6 +10,7 @@ mod lifetimes;
 mod planted;
 mod recovery;
 mod reductions;
+mod scale;
 mod soak;
 mod spreading;
 

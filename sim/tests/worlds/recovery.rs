@@ -217,3 +217,14 @@ fn the_replay_after_ten_times_the_history_is_at_most_twice_as_long() {
     let (short, long) = (replay(100), replay(1000));
     assert!(short > 0 && long <= 2 * short, "{short} closures, then {long}");
 }
+
+#[test]
+fn a_leader_whose_usual_relays_are_all_dead_asks_the_peers_that_answer() {
+    // Every other neighbour of the leader and of node 1 dies, which leaves the nodes 6 and 7.
+    let mut scenario = with_job(Scenario::new(1, 8, 8, 1), naps(2000), 0);
+    let cut = Harm::Partition { ways: Ways::Both, from: Some(0) };
+    scenario.strike(Cue::Starts(10), cut, node(1)).lasts = Some(ms(40_000));
+    scenario.strike(Cue::Now, Harm::Crash, Target::Nodes(vec![2, 3, 4, 5]));
+    scenario.strike(Cue::Now, Harm::Crash, node(0)).lasts = Some(ms(13_000));
+    assert_eq!(survive(&scenario).nodes[1].joined, Some(0));
+}

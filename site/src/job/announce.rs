@@ -12,7 +12,7 @@ use super::lexicon::spell;
 use super::scope::Tiding;
 use super::tie::ScopeId;
 use super::work::Weight;
-use super::{Env, Job};
+use super::{Env, Gather, Job};
 use crate::catalog::{Listed, Maker};
 use crate::memory::{Fate, Stage};
 use crate::message::JobMessage;
@@ -205,6 +205,9 @@ impl Job {
                     let (name, block) = (wiring.is_gather(port).then(|| entry.clone()), block.clone());
                     if home == env.me {
                         return self.deliver(env, port, binding, name, block);
+                    }
+                    if self.roster.is_large() && wiring.is_wide(port, &binding) {
+                        return self.send_entry(Gather { home, maker, port, binding }, entry.clone(), block);
                     }
                     (home, JobMessage::Deliver { maker, port, binding, name, block })
                 }

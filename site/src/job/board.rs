@@ -18,6 +18,8 @@ pub(crate) enum BoardMessage {
     Up(NodeId),
     /// To a child that has spare work: this site wants some.
     Down(NodeId),
+    /// The same, and no other will follow until the child tells of spare work again.
+    Last(NodeId),
     /// To a child: its want has moved on, so it may send another.
     Next,
 }
@@ -41,6 +43,10 @@ impl Board {
             BoardMessage::Spare(false) => self.forget(from),
             BoardMessage::Up(wanter) => self.wants.push_back((wanter, Some(from))),
             BoardMessage::Down(wanter) => self.wants.push_back((wanter, None)),
+            BoardMessage::Last(wanter) => {
+                self.told_spare = false;
+                self.wants.push_back((wanter, None));
+            }
             BoardMessage::Next => self.want_is_up = false,
         }
     }
@@ -70,6 +76,23 @@ impl Board {
         Some(wanter)
     }
 
+    /// Sends one want to each child that has spare work. A large network does this before it passes anything up, so
+    /// that wants and spare work cancel out where they meet, and the top of the tree hears only of what is left.
+    pub fn pair_off(&mut self, send: &mut impl FnMut(NodeId, BoardMessage)) {
+        while self.has_wants()
+            && let Some(child) = self.next_child()
+        {
+            self.forget(child);
+            self.take(send).into_iter().for_each(|wanter| send(child, BoardMessage::Last(wanter)));
+        }
+    }
+
+    /// The children that have spare work take turns.
+    fn next_child(&mut self) -> Option<NodeId> {
+        let after_last = self.spare_below.iter().find(|&&child| Some(child) > self.last_down);
+        Some(*self.last_down.insert(*after_last.or(self.spare_below.first())?))
+    }
+
     /// Passes on the wants that this site cannot serve.
     pub fn pass_on(
         &mut self,
@@ -83,9 +106,8 @@ impl Board {
             send(parent, BoardMessage::Spare(spare));
         }
         while self.has_wants() {
-            let after_last = self.spare_below.iter().find(|&&child| Some(child) > self.last_down);
-            let (to, message): (_, fn(_) -> _) = match (after_last.or(self.spare_below.first()), parent) {
-                (Some(&child), _) => (*self.last_down.insert(child), BoardMessage::Down),
+            let (to, message): (_, fn(_) -> _) = match (self.next_child(), parent) {
+                (Some(child), _) => (child, BoardMessage::Down),
                 (None, Some(parent)) if !std::mem::replace(&mut self.want_is_up, true) => {
                     (parent, BoardMessage::Up)
                 }

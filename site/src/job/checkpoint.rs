@@ -337,7 +337,7 @@ impl Job {
         work
     }
 
-    pub(super) fn take_restored(&mut self, env: &mut Env<'_>, restored: Restored) {
+    pub(super) fn take_restored(&mut self, restored: Restored) {
         let Restored { image, claims, commons, scopes, complete } = restored;
         self.shard.restore(&self.wiring, image);
         self.claims.register = claims.into();
@@ -346,7 +346,7 @@ impl Job {
         complete.into_iter().for_each(|rule| self.complete[rule] = true);
         let waiting = (0..self.wiring.queries.len()).filter(|&rule| self.shard.waiting(rule) > 0);
         Vec::from_iter(waiting).into_iter().for_each(|rule| _ = self.tally.of(rule));
-        env.route(self.id, self.admission.origin, JobMessage::Filed);
+        self.recalls.unfiled = self.recalls.unfiled.wrapping_sub(1);
     }
 
     fn snapshot(&mut self, epoch: u64, mut part: Part) -> Option<Snapshot> {

@@ -171,6 +171,17 @@ impl Job {
         }
     }
 
+    /// Has the deciders of a range of bindings told of them. In a large network all sites share that.
+    pub(super) fn sow(&mut self, env: &mut Env<'_>, seeds: Box<Range>) {
+        if !self.roster.is_large() {
+            return self.queue.ranges.push_back(seeds);
+        }
+        // The first step finds the bounds.
+        if let (_, Some(rest)) = self.expand(env, seeds) {
+            self.deal(env, rest, env.me);
+        }
+    }
+
     /// Fails a binding that never became a closure.
     pub(super) fn refuse(&mut self, env: &mut Env<'_>, place: Place, binding: Binding, fault: Fault) {
         self.tally.of(place.0).opened += 1;

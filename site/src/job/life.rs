@@ -9,7 +9,7 @@ use std::mem;
 use std::sync::Arc;
 
 use ride_closure::{Cursor, Name};
-use ride_index::{Matches, Shard, Wiring};
+use ride_index::{Matches, Shard};
 use ride_overlay::{NodeId, Tree};
 
 use super::demand::Demands;
@@ -41,11 +41,8 @@ impl Job {
     /// Records the job's claims, and passes them down the tree. `before` is its last generation here.
     pub fn admit(env: &mut Env<'_>, admission: Arc<Admission>, from: NodeId, before: Option<Self>) -> Self {
         let (id, view) = (admission.tag, &env.core.view);
-        let roster = if admission.homes == view.members().len() {
-            view.clone()
-        } else {
-            Arc::new(view.first(admission.homes))
-        };
+        let roster =
+            if admission.homes == view.members().len() { view.clone() } else { view.first(admission.homes) };
         let is_home = roster.rank(env.me).is_some();
         let mut tree = if is_home { Tree::new(&roster, env.me, admission.origin) } else { Tree::leaf(from) };
         for &child in tree.ask() {
@@ -66,16 +63,12 @@ impl Job {
         tracing::info!(parent: &span, file = plan.file, "admitted");
         let memory = Memory::new(&admission, env.core.config.me.to_string(), &roster);
         let (wiring, signatures, running, dispatch, began, slot_time) = match before {
-            Some(job) => (job.wiring, job.signatures, job.running, job.dispatch, job.began, job.slot_time),
-            None => (
-                Arc::new(Wiring::new(plan.clone())),
-                OnceCell::new(),
-                BTreeMap::new(),
-                Default::default(),
-                env.now,
-                Default::default(),
-            ),
+            Some(job) => {
+                (Some(job.wiring), job.signatures, job.running, job.dispatch, job.began, job.slot_time)
+            }
+            None => (None, OnceCell::new(), BTreeMap::new(), Default::default(), env.now, Default::default()),
         };
+        let wiring = admission.wiring(wiring);
         let mut job = Self {
             id,
             wiring,
@@ -93,6 +86,7 @@ impl Job {
             matches: Matches::default(),
             complete: vec![false; plan.rules.len()],
             lexicon: Arc::new(Lexicon::new(&plan)),
+            convoys: Default::default(),
             commons: Default::default(),
             scopes: Default::default(),
             pending: Default::default(),
@@ -182,12 +176,7 @@ impl Job {
                 );
             } else if let Some(cursor) = query.seeds(rule, 0) {
                 self.tally.of(id).opened += 1;
-                self.queue.ranges.push_back(Box::new(Range {
-                    rule: id,
-                    tie: None,
-                    cursor,
-                    action: Action::Seed,
-                }));
+                self.sow(env, Box::new(Range { rule: id, tie: None, cursor, action: Action::Seed }));
             } else if rule.alternatives.is_empty() {
                 let cursor = query.fans_out().then(|| Cursor::over(rule));
                 self.open(env, (id, None), rule.unbound(), cursor, Action::without_inputs());
@@ -271,7 +260,7 @@ impl Job {
             tracing::info!(parent: &self.span, "stopping");
             (0..self.wiring.plan.rules.len()).for_each(|rule| self.remember_waits(rule));
             (self.queue, self.recalls, self.absences, self.round) = Default::default();
-            (self.scopes, self.commons, self.pending) = Default::default();
+            (self.scopes, self.commons, self.pending, self.convoys) = Default::default();
             self.frozen = false;
             self.orphan_attempts(env);
         }

@@ -23,6 +23,7 @@ mod checkpoint;
 mod claims;
 mod commons;
 mod conductor;
+mod convoy;
 mod demand;
 mod dispatch;
 mod echo;
@@ -71,6 +72,7 @@ pub(crate) use self::board::BoardMessage;
 pub(crate) use self::checkpoint::Restored;
 pub(crate) use self::claims::{Claim, Rival};
 pub(crate) use self::commons::Errand as CommonsErrand;
+pub(crate) use self::convoy::Gather;
 pub use self::demand::Demand;
 pub(crate) use self::holdings::Hold;
 pub(crate) use self::publishing::Ack;
@@ -115,6 +117,7 @@ pub(crate) struct Job {
     /// For each rule, whether the origin has said that it is complete.
     complete: Vec<bool>,
     lexicon: Arc<lexicon::Lexicon>,
+    convoys: convoy::Entries,
     commons: commons::Commons,
     scopes: scope::Scopes,
     pending: publishing::Pending,
@@ -215,6 +218,7 @@ impl Job {
                 self.deliver(env, port, binding, name, block);
                 self.tally.of(maker).closed += 1;
             }
+            JobMessage::Entries(gather, entries) => self.take_entries(env, *gather, entries),
             JobMessage::Share { maker, port, name, block, flood } => {
                 self.share(env, maker, port, name, block, flood.then_some(from));
                 self.tally.of(maker).closed += 1;
@@ -256,13 +260,13 @@ impl Job {
             JobMessage::Copied { block, at } => self.copied(env, block, at),
             JobMessage::Freed(block) => self.drop_copy(env, block),
             JobMessage::Spread(message) => self.take_spread(env, message),
-            JobMessage::File { from, receipts, offers } => self.take_file(env, from, receipts, offers),
-            JobMessage::Restore(restored) => self.take_restored(env, *restored),
-            JobMessage::Filed => self.recalls.filed(),
-            JobMessage::Recall { asker, number, subject, whole } => {
-                self.answer_recall(env, asker, number, subject, whole)
+            JobMessage::File { receipts, offers } => self.take_file(receipts, offers),
+            JobMessage::Restore(restored) => self.take_restored(*restored),
+            JobMessage::Recall { asker, number, subject, whole, can_wait } => {
+                let found = Box::new(self.recalls.archive.recall(self.id.job, subject, whole));
+                env.route(self.id, asker, JobMessage::Recalled { number, found, can_wait });
             }
-            JobMessage::Recalled(number, found) => self.take_recollection(env, number, *found),
+            JobMessage::Recalled { number, found, .. } => self.take_recollection(env, number, *found),
             JobMessage::Adopt(closure) => self.adopt(env, *closure),
             JobMessage::Need { reader, asker, block } => {
                 self.take_need(env, reader, asker, block);
@@ -297,6 +301,7 @@ impl Job {
     pub fn converse(&mut self, env: &mut Env<'_>, load: Load) {
         if self.is_live() {
             self.trade(env, load);
+            self.pass_entries(env);
             self.pass_rounds(env);
             self.pass_waves(env);
         }
@@ -321,7 +326,7 @@ impl Job {
         }
         let deadlines =
             [self.time_limit(), self.trade_deadline(env), self.wave_deadline(env), self.holdings.next_fetch];
-        deadlines.into_iter().flatten().min()
+        deadlines.into_iter().flatten().chain(self.convoys.next_deadline()).min()
     }
 
     /// Whether it is to begin no closure now.

@@ -105,6 +105,7 @@ impl Job {
             setbacks: entry.setbacks.clone(),
             epoch: entry.checkpoint().map_or(0, |(_, snapshot)| snapshot.epoch),
             recalled: Vec::new(),
+            wiring: Default::default(),
         };
         if !admission.strict.is_empty() {
             env.branch("a generation is strict");
@@ -199,7 +200,11 @@ impl Job {
     pub(super) fn recalled_all(&mut self, env: &mut Env<'_>, call: Call, sum: Sum) {
         let Some(origin) = &mut self.origin else { return };
         match (call, &mut origin.stage) {
-            (Call::Gather, _) => self.take_call(env, Call::Recall(sum.recalled.into_iter().collect())),
+            (call @ (Call::Gather | Call::Settle(_)), _) => {
+                let rules =
+                    if let Call::Settle(rules) = call { rules } else { sum.recalled.into_iter().collect() };
+                self.take_call(env, if sum.unfiled == 0 { Call::Recall(rules) } else { Call::Settle(rules) })
+            }
             (_, Stage::Recalling(work)) => {
                 origin.stage = Stage::Beginning { work: work.take(), logged: false };
                 env.propose(self.id, JobNews::Begun);

@@ -169,8 +169,11 @@ impl Job {
             // Each such node gets its part, and they steal from each other.
             (false, _) if digest != PLAIN && self.demands.ways(digest).is_empty() => {
                 self.queue.placed += 1;
-                let able =
-                    self.roster.members().iter().map(|member| member.id).filter(|&node| has_slots(node));
+                let members = self.roster.members();
+                let (before, after) =
+                    members.split_at(stir(env.me.0 ^ self.queue.placed) as usize % members.len());
+                let able = after.iter().chain(before).map(|member| member.id).filter(|&node| has_slots(node));
+                let able = able.take(if self.roster.is_large() { 1 } else { usize::MAX });
                 able.min_by_key(|node| stir(node.0 ^ self.queue.placed)).unwrap_or(env.me)
             }
             (false, _) => env.me,

@@ -25,6 +25,9 @@ use crate::message::JobMessage;
 use crate::receipt::{PUBLISHED, Receipt, Signatures, Subject, Verdict};
 use crate::{BlockId, Book, Fault, Foreseen, Input, Made, PlantedBug, Reuse, Step, Stored, system};
 
+/// With more closures than this waiting for their receipts, a site has enough to go on with when the first answers come.
+const URGENT_ASKS_MAX: usize = 8;
+
 #[derive(Default)]
 pub(super) struct Recalls {
     /// For each rule, whether its closures ask. It is empty if none does.
@@ -32,13 +35,15 @@ pub(super) struct Recalls {
     /// The closures that wait for an answer.
     asked: FxHashMap<u64, Closure>,
     asks: u64,
-    archive: Archive,
+    pub archive: Archive,
     /// The receipts of earlier generations' attempts that have finished here since the gathering.
     pub unadopted: BTreeMap<Subject, Receipt>,
     /// What the plan's rules are known by.
     known: FxHashSet<u64>,
-    /// How many reads and messages of the gathering are not yet answered.
-    unfiled: usize,
+    /// Whether the gathering waits for this site's books.
+    pub is_reading: bool,
+    /// The messages of the gathering that it has sent, less those that it has had. All have arrived when the sum is 0.
+    pub unfiled: u64,
     /// The rules that this site has found receipts for.
     found: BTreeSet<RuleId>,
 }
@@ -50,14 +55,6 @@ impl Recalls {
 
     pub fn pending(&self) -> usize {
         self.asked.len()
-    }
-
-    pub fn is_filed(&self) -> bool {
-        self.unfiled == 0
-    }
-
-    pub fn filed(&mut self) {
-        self.unfiled = self.unfiled.saturating_sub(1);
     }
 
     pub fn take_found(&mut self) -> BTreeSet<RuleId> {
@@ -130,11 +127,16 @@ impl Job {
     pub(super) fn write_receipt_within(&self, env: &mut Env<'_>, receipt: Receipt, delay: Duration) {
         let (view, mut nodes) = (&env.core.view, smallvec::SmallVec::<[_; 3]>::from_elem(env.me, 1));
         nodes.extend(self.buddy(env));
-        if receipt.elapsed >= env.core.config.tuning.costly
-            && !view.candidates().any(|m| nodes.contains(&m.id))
-        {
-            let turn = receipt.subject.lineage() as usize % view.candidates().count().max(1);
-            nodes.extend(view.candidates().nth(turn).map(|member| member.id));
+        let is_costly = receipt.elapsed >= env.core.config.tuning.costly;
+        if is_costly && !nodes.iter().any(|&node| view.is_candidate(node)) {
+            if let Some(to) = view.candidate_for(env.me).filter(|_| view.is_large()) {
+                let record =
+                    journal::encode(Book::Receipts(receipt.job, self.epoch), std::slice::from_ref(&receipt));
+                env.core.tribute.add((to, receipt.job, self.epoch), record);
+            } else {
+                let turn = receipt.subject.lineage() as usize % view.candidates().count().max(1);
+                nodes.extend(view.candidates().nth(turn).map(|member| member.id));
+            }
         }
         nodes
             .into_iter()
@@ -176,12 +178,12 @@ impl Job {
         env.core.journal.flush(env.me, &mut env.core.outbox, env.out);
         let since = self.admission.base.map_or(0, |(_, epoch)| epoch);
         let books = env.core.journal.books(|of, epoch| if of == job { epoch >= since } else { resumes });
-        self.recalls.unfiled += 1;
+        self.recalls.is_reading = true;
         env.core.chores.read(Wait::Receipts(self.id), books, resumes, env.out);
     }
 
     pub fn file_receipts(&mut self, env: &mut Env<'_>, books: Vec<(Book, Vec<u8>)>) {
-        self.recalls.filed();
+        self.recalls.is_reading = false;
         for (book, bytes) in books {
             if self.is_live() && !env.has_bug(PlantedBug::IgnoreReceipts) {
                 let mut receipts = journal::decode(book, &bytes, env.out);
@@ -190,23 +192,31 @@ impl Job {
                     Verdict::Failed(..) if self.is_dry() => true,
                     _ => receipt.job == self.id.job,
                 });
+                receipts.retain(|receipt| receipt.node == env.me || !self.is_with_its_maker(receipt));
                 self.file(env, receipts, Vec::new());
             }
         }
     }
 
+    /// In a large network, where sending its copies too would double the cost of a recovery: whether the node that wrote a
+    /// receipt is sure to send it.
+    fn is_with_its_maker(&self, receipt: &Receipt) -> bool {
+        let since = self.admission.base.map_or(0, |(generation, _)| generation);
+        self.roster.is_large()
+            && receipt.job == self.id.job
+            && !receipt.reused
+            && self
+                .roster
+                .member(receipt.node)
+                .is_some_and(|maker| maker.joined.max(since) <= receipt.generation)
+    }
+
     pub(super) fn file_at(&mut self, env: &mut Env<'_>, home: NodeId, message: JobMessage) {
-        self.recalls.unfiled += 1;
+        self.recalls.unfiled = self.recalls.unfiled.wrapping_add(1);
         env.route(self.id, home, message);
     }
 
-    pub(super) fn take_file(
-        &mut self,
-        env: &mut Env<'_>,
-        from: NodeId,
-        receipts: Vec<Receipt>,
-        offers: Vec<Arc<Stored>>,
-    ) {
+    pub(super) fn take_file(&mut self, receipts: Vec<Receipt>, offers: Vec<Arc<Stored>>) {
         let is_dry = self.is_dry();
         if self.recalls.known.is_empty() {
             self.recalls.known = self.signatures().rules().map(|(rule, _)| rule).collect();
@@ -216,7 +226,7 @@ impl Job {
             self.recalls.archive.file(self.id.job, receipt, is_known, is_dry);
         }
         offers.iter().for_each(|stored| self.recalls.archive.offer(stored));
-        env.route(self.id, from, JobMessage::Filed);
+        self.recalls.unfiled = self.recalls.unfiled.wrapping_sub(1);
     }
 
     pub(super) fn recall_for(&mut self, rules: &[RuleId]) {
@@ -250,20 +260,10 @@ impl Job {
             || self.admission.strict.contains(&closure.rule);
         self.recalls.asks += 1;
         self.recalls.asked.insert(self.recalls.asks, closure);
-        let recall = JobMessage::Recall { asker: env.me, number: self.recalls.asks, subject, whole };
+        let can_wait = self.recalls.pending() > URGENT_ASKS_MAX;
+        let recall =
+            JobMessage::Recall { asker: env.me, number: self.recalls.asks, subject, whole, can_wait };
         env.route(self.id, self.home_of(subject.lineage()), recall);
-    }
-
-    pub(super) fn answer_recall(
-        &mut self,
-        env: &mut Env<'_>,
-        asker: NodeId,
-        number: u64,
-        subject: Subject,
-        whole: bool,
-    ) {
-        let found = self.recalls.archive.recall(self.id.job, subject, whole);
-        env.route(self.id, asker, JobMessage::Recalled(number, Box::new(found)));
     }
 
     pub(super) fn take_recollection(&mut self, env: &mut Env<'_>, number: u64, found: Recollection) {
@@ -308,6 +308,7 @@ impl Job {
             let subject = self.subject(env, &closure);
             receipt = Receipt { subject, job: self.id.job, generation: 0, reused: true, ..receipt };
         }
+        let is_lone = is_lone && !self.is_with_its_maker(&receipt);
         if is_lone && !self.is_dry() && (receipt.generation == 0 || self.buddy(env).is_some()) {
             self.write_receipt(env, receipt.clone());
         }
@@ -383,12 +384,9 @@ impl Job {
             .for_each(|stored| parcels.entry(self.home_of(stored.lineage)).or_default().1.push(stored));
         for (home, (mut receipts, mut offers)) in parcels {
             while !receipts.is_empty() || !offers.is_empty() {
-                let receipts = receipts.split_off(receipts.len().saturating_sub(RECEIPTS_PER_MESSAGE));
-                self.file_at(
-                    env,
-                    home,
-                    JobMessage::File { from: env.me, receipts, offers: mem::take(&mut offers) },
-                );
+                let receipts =
+                    Vec::from_iter(receipts.drain(receipts.len().saturating_sub(RECEIPTS_PER_MESSAGE)..));
+                self.file_at(env, home, JobMessage::File { receipts, offers: mem::take(&mut offers) });
             }
         }
     }

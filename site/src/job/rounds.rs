@@ -15,6 +15,8 @@ use crate::message::JobMessage;
 pub(crate) enum Call {
     /// Send receipts, running attempts and blocks to their homes.
     Gather,
+    /// Say whether those have arrived. These rules have receipts.
+    Settle(Vec<RuleId>),
     /// These rules' closures are to look for a receipt.
     Recall(Vec<RuleId>),
     /// Say how large a checkpoint would be.
@@ -36,6 +38,7 @@ pub(crate) struct Sum {
     pub(super) stored_bytes: u64,
     pub(super) sent: u64,
     pub(super) received: u64,
+    pub(super) unfiled: u64,
     pub(super) part: Part,
 }
 
@@ -50,6 +53,7 @@ impl Sum {
         self.stored_bytes = self.stored_bytes.saturating_add(other.stored_bytes);
         self.sent = self.sent.wrapping_add(other.sent);
         self.received = self.received.wrapping_add(other.received);
+        self.unfiled = self.unfiled.wrapping_add(other.unfiled);
         self.part.merge(other.part);
     }
 }
@@ -62,6 +66,7 @@ impl Job {
         let mut sum = Sum::default();
         match &call {
             Call::Gather => self.gather(env),
+            Call::Settle(_) => {}
             Call::Recall(rules) => self.recall_for(rules),
             Call::Weigh => (sum.weight, sum.stored_bytes) = (self.weight(), self.holdings.live_bytes()),
             Call::Freeze => self.frozen = true,
@@ -85,17 +90,17 @@ impl Job {
     }
 
     pub(super) fn round_is_done(&self) -> bool {
-        self.round.is_some() && self.tree.all_answered() && self.recalls.is_filed()
+        self.round.is_some() && self.tree.all_answered() && !self.recalls.is_reading
     }
 
     pub(super) fn pass_rounds(&mut self, env: &mut Env<'_>) {
         let done = self.round_is_done();
         let Some((call, mut sum)) = self.round.take_if(|_| done).map(|round| *round) else { return };
         let (recalled, sent, received) = (self.recalls.take_found(), env.sent, self.received);
-        sum.merge(Sum { recalled, sent, received, ..Sum::default() });
+        sum.merge(Sum { recalled, sent, received, unfiled: self.recalls.unfiled, ..Sum::default() });
         match (self.tree.parent(), &call) {
             (Some(parent), _) => env.send(self.id, parent, JobMessage::Sum(Box::new(sum))),
-            (None, Call::Gather | Call::Recall(_)) => self.recalled_all(env, call, sum),
+            (None, Call::Gather | Call::Settle(_) | Call::Recall(_)) => self.recalled_all(env, call, sum),
             (None, _) => self.go_on_checkpointing(env, call, sum),
         }
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::demand::{PLAIN, Way};
 use super::queue::{Lane, Queued};
-use super::work::{CARRIED_BYTES_MAX, Course, Range, Work};
+use super::work::{Action, CARRIED_BYTES_MAX, Course, Range, Work};
 use super::{Env, Job, Load};
 use crate::berths::Room;
 use crate::message::JobMessage;
@@ -72,6 +72,9 @@ impl Job {
                 }
             }
             let spare = open && self.can_spare(env, topic);
+            if self.roster.is_large() {
+                board.pair_off(&mut |to, message| env.send(id, to, JobMessage::Board(topic, message)));
+            }
             board.pass_on(spare, parent, &mut |to, message| {
                 env.send(id, to, JobMessage::Board(topic, message))
             });
@@ -90,16 +93,19 @@ impl Job {
             return self.place(env, Work::Range(range));
         }
         let below = self.subtree_slots(env);
-        let all: u64 = self.roster.members().iter().map(|member| u64::from(member.slots)).sum();
+        let all = self.roster.slots();
         let above =
             self.tree.parent().filter(|_| self.is_home).map(|parent| (parent, all.saturating_sub(below)));
         let sides = self.slots_below.iter().map(|(&child, &slots)| (child, slots)).chain(above);
         let sides: Vec<_> = sides.filter(|&(side, _)| side != from).collect();
         let mut left = sides.iter().map(|(_, slots)| slots).sum::<u64>() + env.slots() as u64;
-        let instant = system::fits(&range.form(&self.wiring).rule.code, range.action.inputs());
+        // In a large network even quick closures are dealt to all, or a few sites would send all their announcements.
+        let instant = !self.roster.is_large()
+            && system::fits(&range.form(&self.wiring).rule.code, range.action.inputs());
         for (side, slots) in sides {
             let light = range.action.carried_bytes(|_| true) < GIVEN_BYTES_MAX;
             let worth_it = if instant { self.is_worth_splitting(&range) } else { light && range.can_split() };
+            let worth_it = worth_it || (matches!(range.action, Action::Seed) && slots > 0);
             if let Some(part) = worth_it.then(|| range.split(slots, left)).flatten() {
                 self.tally.of(part.rule).opened += 1;
                 env.send(self.id, side, JobMessage::Deal(part));

@@ -23,6 +23,8 @@ const PAUSE_DIVISOR: u32 = 64;
 const QUICK_WAVES: u32 = 8;
 const PAUSE_MIN: Duration = Duration::from_millis(2);
 const PAUSE_MAX: Duration = Duration::from_millis(100);
+/// A wave costs each member a few messages, so among thousands the pause may be this long for each.
+const PAUSE_PER_MEMBER: Duration = Duration::from_micros(100);
 
 /// A wave that takes longer than this is worth a remark.
 const WAVE_PATIENCE: Duration = Duration::from_secs(5);
@@ -186,8 +188,9 @@ impl Job {
         self.memory.skipped.append(&mut conductor.skipped);
         let pace = &mut origin.pace;
         let least = if pace.waves_since_seal > QUICK_WAVES { PAUSE_MIN } else { Duration::ZERO };
+        let longest = PAUSE_MAX.max(PAUSE_PER_MEMBER * self.roster.members().len() as u32);
         let pause =
-            ((env.now - pace.last_seal) / PAUSE_DIVISOR).clamp(least, PAUSE_MAX).max(env.now - pace.began);
+            ((env.now - pace.last_seal) / PAUSE_DIVISOR).clamp(least, longest).max(env.now - pace.began);
         pace.next = if self.tree.children().is_empty() { env.now } else { env.now + pause };
 
         conductor

@@ -250,7 +250,11 @@ impl Range {
 
     /// Gives away the later `part / whole`.
     pub fn split(&mut self, part: u64, whole: u64) -> Option<Box<Self>> {
-        let Action::Run { weight, .. } = self.action else { return None };
+        let weight = match self.action {
+            Action::Run { weight, .. } => weight,
+            Action::Seed => 0,
+            Action::Skip | Action::Fail(_) => return None,
+        };
         let cursor = self.cursor.split(part, whole)?;
         let action = self.action.share(weight / Weight::from(whole) * Weight::from(part.min(whole)));
         let (rule, tie) = self.place();

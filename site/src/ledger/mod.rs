@@ -174,7 +174,9 @@ impl Ledger {
             Command::Elected(leader) => self.amend(|roll| roll.leader = (leader, version)),
             Command::Join(joiners) => self.admit(joiners),
             Command::Evict(stays) => {
-                self.remove(|member| stays.contains(&(member.id, member.joined)));
+                let is_there =
+                    |(id, joined): &(_, _)| self.view().member(*id).is_some_and(|m| m.joined == *joined);
+                self.replace(stays.into_iter().filter(is_there).map(|(id, _)| id).collect(), Vec::new());
             }
             Command::Leaving(id) => {
                 let view = self.view();
@@ -183,18 +185,18 @@ impl Ledger {
                     self.amend(|roll| roll.leaving.push(id));
                 }
             }
-            Command::Seat(member, seat) => self.amend(|roll| {
-                roll.voters.retain(|voter| voter.id != member.id);
-                roll.learners.retain(|&learner| learner != member.id);
-                match seat {
-                    Seat::Voter => {
-                        let latest = roll.members.iter().find(|known| known.id == member.id).cloned();
-                        roll.voters.push(latest.unwrap_or(*member))
+            Command::Seat(member, seat) => {
+                let member = self.view().member(member.id).cloned().unwrap_or(*member);
+                self.amend(|roll| {
+                    roll.voters.retain(|voter| voter.id != member.id);
+                    roll.learners.retain(|&learner| learner != member.id);
+                    match seat {
+                        Seat::Voter => roll.voters.push(member),
+                        Seat::Learner => roll.learners.push(member.id),
+                        Seat::None => {}
                     }
-                    Seat::Learner => roll.learners.push(member.id),
-                    Seat::None => {}
-                }
-            }),
+                })
+            }
             // The node that has the upload was lost meanwhile, so the terminal must send it again.
             Command::Submit(_, submission) if submission.blocks().any(|block| self.has_lost(block)) => {}
             Command::Load { block, .. } if self.has_lost(&block) => {}
@@ -238,12 +240,14 @@ impl Ledger {
         self.head.version = version;
         let deposed =
             Vec::from_iter(self.view().voters().iter().map(|voter| voter.id).filter(|&id| id != me.id));
-        self.remove(|member| deposed.contains(&member.id));
+        self.replace(deposed, Vec::new());
         self.amend(|roll| {
             (roll.voters, roll.leader) = (vec![me.clone()], (me.id, version));
             roll.learners.clear();
         });
         self.admit(vec![me.clone()]);
+        // Members may hold another view of a version that this log has had, so they get this one whole.
+        self.head.view = Arc::new(self.view().roll().clone().into());
         let old = &self.head.docket;
         let (next_job, spared_below) = (next_job.max(old.next_job), spared_below.max(old.spared_below));
         // Members may hold a docket of any version before this one.
@@ -261,46 +265,43 @@ impl Ledger {
         }
     }
 
-    fn amend(&mut self, change: impl FnOnce(&mut Roll)) {
-        let mut roll = Roll { version: self.head.version, ..self.view().roll().clone() };
-        change(&mut roll);
-        self.head.view = Arc::new(roll.into());
+    /// The roll has no members, since those stay as they are.
+    fn amend(&mut self, amend: impl FnOnce(&mut Roll)) {
+        let mut change = self.view().change_to(self.head.version);
+        amend(&mut change.next);
+        self.head.view = Arc::new(self.view().after(change.into()));
     }
 
     fn admit(&mut self, mut joiners: Vec<Member>) {
-        let view = self.view().clone();
-        joiners.retain(|joiner| view.member(joiner.id).is_none_or(|known| known.boot < joiner.boot));
-        if joiners.is_empty() {
-            return;
-        }
-        self.remove(|member| joiners.iter().any(|joiner| joiner.id == member.id));
-        let joined = self.head.version;
-        self.jobs.values_mut().for_each(|entry| entry.welcome(&joiners));
-        self.amend(|roll| {
-            for joiner in joiners.into_iter().map(|joiner| Member { joined, ..joiner }) {
-                roll.voters
-                    .iter_mut()
-                    .filter(|voter| voter.id == joiner.id)
-                    .for_each(|v| *v = joiner.clone());
-                roll.members.push(joiner);
-            }
-        });
+        joiners.retain(|joiner| self.view().member(joiner.id).is_none_or(|known| known.boot < joiner.boot));
+        joiners.iter_mut().for_each(|joiner| joiner.joined = self.head.version);
+        self.replace(joiners.iter().map(|joiner| joiner.id).collect(), joiners);
     }
 
-    fn remove(&mut self, gone: impl Fn(&Member) -> bool) {
+    /// Removes those of the `lost` that are members, and then adds the joiners.
+    fn replace(&mut self, mut lost: Vec<NodeId>, joiners: Vec<Member>) {
         let view = self.view().clone();
-        let lost =
-            Vec::from_iter(view.members().iter().filter(|member| gone(member)).map(|member| member.id));
-        if lost.is_empty() {
+        lost.retain(|&id| view.rank(id).is_some());
+        if lost.is_empty() && joiners.is_empty() {
             return;
         }
-        let by_surprise = lost.iter().any(|&id| !view.is_leaving(id));
-        self.jobs.values_mut().for_each(|entry| entry.lose(&lost, by_surprise));
-        self.amend(|roll| {
-            roll.era = roll.version;
-            roll.members.retain(|member| !gone(member));
-            roll.leaving.retain(|id| !lost.contains(id));
-        });
+        let mut change = view.change_to(self.head.version);
+        let next = &mut change.next;
+        if !lost.is_empty() {
+            let by_surprise = lost.iter().any(|&id| !view.is_leaving(id));
+            self.jobs.values_mut().for_each(|entry| entry.lose(&lost, by_surprise));
+            next.era = next.version;
+            next.leaving.retain(|id| !lost.contains(id));
+        }
+        self.jobs.values_mut().for_each(|entry| entry.welcome(&joiners));
+        for joiner in &joiners {
+            next.voters
+                .iter_mut()
+                .filter(|voter| voter.id == joiner.id)
+                .for_each(|voter| *voter = joiner.clone());
+        }
+        (next.members, change.gone) = (joiners, lost);
+        self.head.view = Arc::new(view.after(change.into()));
     }
 
     /// Opens the generations that are due, forgets spent jobs, and brings the docket up to date.

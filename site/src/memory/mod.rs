@@ -33,6 +33,9 @@ pub(crate) struct Memory {
     pub node: String,
     /// The job's homes, each of which remembers its own closures.
     homes: Vec<NodeId>,
+    /// Stands for those in a large network, where any later loss is taken to be one of them.
+    #[serde(default)]
+    era: Option<u64>,
     /// Results made here `with keep`, until the job's end takes them to the voters.
     #[serde(skip)]
     pub kept: Vec<(Name, Block)>,
@@ -126,7 +129,13 @@ impl Memory {
         Self {
             plan: admission.plan.clone(),
             node,
-            homes: roster.members().iter().map(|member| member.id).collect(),
+            homes: roster
+                .members()
+                .iter()
+                .take_while(|_| !roster.is_large())
+                .map(|member| member.id)
+                .collect(),
+            era: roster.is_large().then(|| roster.era()),
             kept,
             saves,
             skipped,
@@ -199,7 +208,8 @@ impl Memory {
         if typed.is_pattern() {
             return self.why_not_all(typed, &live);
         }
-        let gone = self.homes.iter().any(|&home| view.rank(home).is_none());
+        let gone = self.homes.iter().any(|&home| view.rank(home).is_none())
+            || self.era.is_some_and(|era| era != view.era());
         let mut explanation = Explanation::new(typed, BlockState::Unknown);
         let names = self.names(typed);
         let skipped =

@@ -17,6 +17,9 @@ const QUARREL_MAX: Duration = Duration::from_secs(20);
 /// When a whole network starts again, its nodes have this long to come back.
 const RESTART_GRACE: Duration = Duration::from_secs(10);
 
+/// In a large network, a cluster is suspected as a whole once so many of its members are.
+const SUSPECTS_PER_CLUSTER_MAX: usize = 4;
+
 pub(super) struct Suspicion {
     life: Life,
     since: Time,
@@ -43,7 +46,11 @@ impl Site {
         for suspect in silent.iter().filter_map(|&id| view.member(id)).filter(|suspect| suspect.id != me) {
             // Behind a lost gateway a whole cluster may be gone, with no neighbour left to say so.
             let beyond = suspect.cluster != reporter.cluster && !steward.suspicions.contains_key(&suspect.id);
-            let cluster = view.members().iter().filter(|member| beyond && member.cluster == suspect.cluster);
+            let cluster = if beyond { view.cluster_of(suspect.id) } else { &[] };
+            let suspects = cluster.iter().filter(|id| steward.suspicions.contains_key(id)).count() + 1;
+            let is_gone =
+                !view.is_large() || suspects >= view.cluster_of(from).len().min(SUSPECTS_PER_CLUSTER_MAX);
+            let cluster = cluster.iter().filter(|_| is_gone).filter_map(|&id| view.member(id));
             for member in cluster.chain([suspect]).filter(|member| member.id != me) {
                 steward.suspicions.entry(member.id).or_insert_with(|| {
                     fresh.push(member.id);

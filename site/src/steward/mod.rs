@@ -7,6 +7,7 @@ mod seats;
 
 use std::collections::BTreeMap;
 use std::mem;
+use std::time::Duration;
 
 use ride_overlay::{Member, NodeId, Time};
 
@@ -14,9 +15,17 @@ use crate::council::Council;
 use crate::ledger::Command;
 use crate::{Effect, Site};
 
+/// Each change to the members of a large network costs every node a new view, and every job perhaps a generation. So
+/// changes are this far apart for each member. Joiners wait until none has come for as long, or for so many such pauses.
+const PAUSE_PER_MEMBER: Duration = Duration::from_micros(40);
+const PAUSES_MAX: u32 = 12;
+
 #[derive(Default)]
 pub(crate) struct Steward {
     joiners: BTreeMap<NodeId, Member>,
+    /// When the first and the last of those asked.
+    arrivals: Option<(Time, Time)>,
+    evicted_at: Option<Time>,
     /// The index of the last change to the members. Those that come meanwhile share the next.
     changed_at: u64,
     suspicions: BTreeMap<NodeId, evictions::Suspicion>,
@@ -32,14 +41,15 @@ pub(crate) struct Steward {
     lagging: Vec<NodeId>,
     /// The version of the ledger whose deposits were last looked at, unless there has been news of one since.
     reviewed: Option<u64>,
-    /// When a deposit is to be tried again, and when a suspect's time is up.
-    deadlines: [Option<Time>; 2],
+    /// When a deposit is to be tried again, when a suspect's time is up, and when joiners have waited enough.
+    deadlines: [Option<Time>; 3],
 }
 
 impl Steward {
-    pub fn welcome(&mut self, joiner: Member) {
+    pub fn welcome(&mut self, now: Time, joiner: Member) {
         if self.joiners.get(&joiner.id).is_none_or(|known| known.boot < joiner.boot) {
             self.joiners.insert(joiner.id, joiner);
+            self.arrivals = Some((self.arrivals.map_or(now, |(first, _)| first), now));
         }
     }
 
@@ -59,13 +69,13 @@ impl Site {
         };
         let (version, view) = (ledger.head.version, ledger.view().clone());
         if self.steward.is_none() {
-            self.steward.insert(Steward::default()).welcome(self.core.config.me.clone());
+            self.steward.insert(Steward::default()).welcome(now, self.core.config.me.clone());
             self.watch.report_again();
             self.membership.stirred = true;
         }
         let hears_majority = self.hears_majority(now);
         if let Some(steward) = &mut self.steward {
-            steward.deadlines[1] = None;
+            steward.deadlines[1..].fill(None);
             if steward.deadlines[0].take_if(|at| *at <= now).is_some() {
                 steward.reviewed = None;
             }
@@ -75,9 +85,22 @@ impl Site {
             }
         }
         if self.steward.as_ref().is_some_and(|steward| steward.changed_at <= version) {
-            let lost = self.find_the_lost(now, out);
+            let pause = PAUSE_PER_MEMBER * if view.is_large() { view.members().len() as u32 } else { 0 };
+            let rests = self
+                .steward
+                .as_ref()
+                .and_then(|steward| Some(steward.evicted_at? + pause))
+                .filter(|&end| now < end);
+            let lost = if rests.is_none() { self.find_the_lost(now, out) } else { Vec::new() };
             let Some((steward, council)) = self.steward.as_mut().zip(self.council.as_mut()) else { return };
-            let mut joiners = Vec::from_iter(mem::take(&mut steward.joiners).into_values());
+            steward.deadlines[1] = rests.or(steward.deadlines[1]);
+            steward.evicted_at = if lost.is_empty() { steward.evicted_at } else { Some(now) };
+            let due = steward.arrivals.map(|(first, last)| (last + pause).min(first + pause * PAUSES_MAX));
+            steward.deadlines[2] = due.filter(|&due| now < due);
+            let mut joiners = Vec::new();
+            if steward.arrivals.take_if(|_| steward.deadlines[2].is_none()).is_some() {
+                joiners.extend(mem::take(&mut steward.joiners).into_values());
+            }
             joiners.retain(|joiner| view.member(joiner.id).is_none_or(|known| known.boot < joiner.boot));
             let evict = (!lost.is_empty()).then_some(Command::Evict(lost));
             for command in evict.into_iter().chain((!joiners.is_empty()).then_some(Command::Join(joiners))) {

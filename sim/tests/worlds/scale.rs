@@ -1,0 +1,85 @@
+//! Large worlds: what a node carries must not grow with the network, whatever is lost.
+
+use ride_overlay::LINKS_MAX;
+use ride_sim::{Cue, Harm, Report, Scenario, Target, Ways};
+
+use crate::{ms, node, program, run, status, survive, with_job};
+
+/// Each has `K` closures or more for a node.
+const MAP: &str = "Part.i : 'sim' for i in 0..K*N; Sum = Part.* : system.sum;";
+const COSTLY: &str = "Part.i : 'sim ms=2100' for i in 0..N;";
+const ROWS: &str =
+    "Part.j.i : 'sim' for j in 0..2*N, i in 0..K/2; Row.j = Part.j.* : system.sum for j in 0..2*N;";
+const STENCIL: &str = "U.0.i : system.'calc i' for i in 0..2*N;
+    U.(t+1).i = U.t.i U.t.((i+1) % (2*N)) : r = 'sim' a b for t in 0..K/2, i in 0..2*N;";
+
+fn world(text: &str, nodes: usize, clusters: usize) -> Scenario {
+    let program = program(&format!("param N = {nodes}; param K = 8; {text}"));
+    with_job(Scenario::new(1, nodes, clusters, 1), program, nodes / 2)
+}
+
+#[track_caller]
+fn keeps_few_links(scenario: &Scenario) -> Report {
+    let report = survive(scenario);
+    assert!(report.max_links() <= LINKS_MAX * 2 / 3, "{} links", report.max_links());
+    report
+}
+
+#[test]
+fn eight_times_the_nodes_do_not_give_the_busiest_three_times_the_messages() {
+    for (text, clusters) in [(MAP, 4), (COSTLY, 64), (ROWS, 1), (STENCIL, 4)] {
+        let [few, many] =
+            [64, 512].map(|nodes| keeps_few_links(&world(text, nodes, clusters)).busiest_node_messages());
+        assert!(2 * many <= 5 * few, "{few} and {many} messages for {text}");
+    }
+}
+
+#[test]
+fn a_loss_or_a_restart_gives_no_node_many_links() {
+    let faults = [
+        (Harm::Crash, node(77), None),
+        (Harm::Crash, Target::Leader, Some(ms(3000))),
+        (Harm::PowerCut, node(9), Some(ms(300))),
+        (Harm::Leave, node(1), None),
+        (Harm::Crash, Target::Cluster(2), Some(ms(8000))),
+    ];
+    for (harm, target, lasts) in faults {
+        let mut scenario = world(MAP, 128, 4);
+        scenario.strike(Cue::Starts(600), harm, target.clone()).lasts = lasts;
+        let lost = if matches!(target, Target::Cluster(_)) { 32 } else { 1 };
+        assert!(keeps_few_links(&scenario).jobs[0].reruns <= 8 * lost, "{harm:?} of {target:?}");
+    }
+}
+
+#[test]
+fn a_cut_link_of_a_large_network_is_relayed_and_costs_no_member() {
+    let mut scenario = world(MAP, 64, 2);
+    let cut = Harm::Partition { ways: Ways::Both, from: Some(23) };
+    scenario.strike(Cue::Starts(100), cut, node(22)).lasts = Some(ms(25_000));
+    assert_eq!(status(&keeps_few_links(&scenario), 0).recoveries, 0);
+}
+
+#[test]
+fn a_large_network_comes_back_after_a_power_cut_of_all() {
+    let mut scenario = world(MAP, 56, 3);
+    scenario.strike(Cue::Starts(200), Harm::PowerCut, Target::All).lasts = Some(ms(1000));
+    assert!(survive(&scenario).nodes.iter().all(|node| node.boots == 2 && node.joined.is_some()));
+}
+
+#[test]
+fn costly_receipts_reach_cluster_0_and_outlast_their_own_cluster() {
+    let mut scenario = world(&format!("{COSTLY} Wait = Part.* : 'sim ms=4000';"), 64, 2);
+    scenario.tuning.costly = ms(100);
+    scenario.strike(Cue::Starts(65), Harm::Crash, Target::Cluster(1)).delay = ms(500);
+    assert_eq!(survive(&scenario).jobs[0].reruns, 0);
+}
+
+#[test]
+fn echo_sends_fewer_packets_than_a_table_would_send_messages() {
+    let report = run(&Scenario { counts_per_name: true, ..world(&STENCIL.replace("K/2", "32"), 64, 1) });
+    let per_name = report.per_name.unwrap();
+    // 4,224 names are put, and 8,192 are fetched. One in 64 has its home where it is, and any other is three hops away.
+    assert!((20_000..=4224 + 2 * 8192).contains(&per_name.direct), "{per_name:?}");
+    assert!((2 * per_name.direct..4 * per_name.direct).contains(&per_name.routed), "{per_name:?}");
+    assert!(report.packets() < per_name.routed, "{} packets", report.packets());
+}

@@ -261,7 +261,10 @@ impl Site {
                     true => ranked(1, Reply::Refused(format!("no node remembers the closures of job {job}"))),
                     false => ranked(
                         1,
-                        Reply::Why(Explanation { held_by, ..Explanation::new(&name, BlockState::Made) }),
+                        Reply::Why(Box::new(Explanation {
+                            held_by,
+                            ..Explanation::new(&name, BlockState::Made)
+                        })),
                     ),
                 })
             }

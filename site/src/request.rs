@@ -98,7 +98,7 @@ pub enum Reply {
     Jobs(Vec<JobStatus>),
     Progress(Box<Progress>),
     Block(Block),
-    Why(Explanation),
+    Why(Box<Explanation>),
     Found(Found),
     Cleaned {
         removed: Vec<JobId>,

@@ -96,7 +96,7 @@ impl Wanted<'_> {
             }
             let status = self.target.known(self.contact, job).await?;
             let explanation = match self.ask(Request::Why { job, name: self.name.clone() }).await? {
-                Reply::Why(explanation) => Some(explanation),
+                Reply::Why(explanation) => Some(*explanation),
                 _ => None,
             };
             let state = explanation.as_ref().map(|explanation| explanation.state);

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ride_site::{JobId, Outcome};
+use ride_site::{Berth, JobId, Outcome};
 
 use crate::bench::{Bench, assert_says, eventually, list, python, shell};
 
@@ -34,8 +34,21 @@ fn two_code_files_of_one_name_get_a_worker_each() {
 #[test]
 fn an_idle_worker_ends_and_leaves_no_folder() {
     let bench = Bench::new();
-    let pid = bench.text(python(PID));
+    // One with a memory limit leaves no spare, which would keep the folder for a minute.
+    let berth = Berth { cores: 1, memory: Some(1 << 30), ..Berth::default() };
+    let pid = bench.text(python(PID).berth(berth));
     eventually("the worker is gone", || !is_alive(&pid) && list(&bench.dir.join("work")).is_empty());
+}
+
+#[test]
+fn an_idle_worker_leaves_a_spare_that_has_none_of_its_state() {
+    const TELLER: &str =
+        "calls = []\ndef f(): calls.append(0); return f'{os.getpid()} {os.getppid()} {len(calls)}'";
+    let bench = Bench::new();
+    let tell = || Vec::from_iter(bench.text(python(TELLER)).split(' ').map(str::to_owned));
+    let first = tell();
+    eventually("the worker is gone", || !is_alive(&first[0]));
+    assert_eq!(tell()[1..], first[1..]);
 }
 
 #[test]

@@ -34,7 +34,7 @@ impl Given {
                 for (name, block) in all.iter().take(if is_hashed { usize::MAX } else { ENTRIES_MAX }) {
                     let digest = if is_hashed { digest(block) } else { 0 };
                     sum = name.segments.iter().fold(sum ^ digest, |sum, segment| segment.mix_into(sum));
-                    entries.extend((entries.len() < ENTRIES_MAX).then(|| (name.segments, digest)));
+                    entries.extend((entries.len() < ENTRIES_MAX).then_some((name.segments, digest)));
                 }
                 Self { digest: is_hashed.then_some(sum), gathered: Some(all.len() as u64), entries }
             }

@@ -238,7 +238,7 @@ impl Memory {
                 if skipped { 5 } else { 2 + u8::from(self.forgot) }
             }
         };
-        Answer { rank, reply: Reply::Why(explanation) }
+        Answer { rank, reply: Reply::Why(Box::new(explanation)) }
     }
 
     /// Tells of a closure that keeps the blocks of a pattern from being all there.
@@ -259,12 +259,12 @@ impl Memory {
             if explanation.state == BlockState::Ready {
                 explanation.state = BlockState::Waiting;
             }
-            return Answer { rank: 2, reply: Reply::Why(explanation) };
+            return Answer { rank: 2, reply: Reply::Why(Box::new(explanation)) };
         };
         let plan = self.plan_of(fate);
         explanation.name = plan.show_template(&plan.rules[fate.rule].results[result].template, &fate.binding);
         self.explain(&mut explanation, typed, fate, result);
-        Answer { rank, reply: Reply::Why(explanation) }
+        Answer { rank, reply: Reply::Why(Box::new(explanation)) }
     }
 
     /// The closures that were left waiting, each with some of the names that it lacks.

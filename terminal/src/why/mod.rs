@@ -63,7 +63,7 @@ pub async fn why(place: &Place, job: JobId, name: TypedName, json: bool) -> Resu
 
 pub async fn explain(contact: &Contact, job: JobId, name: TypedName) -> Result<Explanation> {
     match slowly(contact.request(Request::Why { job, name })).await? {
-        Reply::Why(explanation) => Ok(explanation),
+        Reply::Why(explanation) => Ok(*explanation),
         other => Err(Error::from_reply(other)),
     }
 }

@@ -30,6 +30,8 @@ impl Network {
             command.arg("join").args(network.nodes.first().map(|(_, first)| first.join("ticket")));
             command.args(["--listen", "127.0.0.1:0", "--slots", &slots.to_string(), "--exit-with-stdin"]);
             command.envs(environment.iter().copied()).args(options).arg("--dir").arg(&dir);
+            // The peers' harness leaves numpy to choose its kernels too.
+            command.env_remove("OPENBLAS_CORETYPE");
             command.env_remove("RIDE_TICKET").env("HERE", network.folder.path());
             let ticket = dir.join("ticket");
             network.nodes.push((command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn()?, dir));

@@ -74,15 +74,15 @@ fn arrays_with_a_header_that_was_seen_before_are_read_and_written_as_numpy_does(
     if Desk::new().shell("${RIDE_PYTHON:-python3} -c 'import numpy'").code != Some(0) {
         return skip("Python has no numpy");
     }
-    let program = "A.* : python.'tasks.py:make'; Out = A.* A.* : python.'tasks.py:check';";
+    let program = "A.* : python.'tasks.py:make'; Out = A.* A.* A.* A.* : python.'tasks.py:check';";
     let tasks = "
 import io, numpy as np
 def make():
     grids = [(np.arange(side * 50) + n).reshape(side, 50) for side in (0, 2, 30, 900) for n in (0, 1)]
     odd = [np.array(n, kind) for kind in ('f4', '?', 'U3', 'M8[s]', 'i2,f4') for n in (0, 1)]
     return [form for grid in grids for form in (grid, grid.T, grid[:, ::2], grid.astype('>c8'))] + odd
-def check(arrays: 'list[np.ndarray]', files: 'list[bytes]'):
-    for made, array, file in zip(make(), arrays, files):
+def check(arrays: 'list[np.ndarray]', again: 'list[np.ndarray]', kept: 'list[np.ndarray]', files: 'list[bytes]'):
+    for made, array, file in zip(make() * 3, arrays + again + kept, files * 3):
         np.save(saved := io.BytesIO(), made)
         assert file == saved.getvalue() and np.array_equal(array, made)
         assert array.dtype == made.dtype and not array.flags.writeable

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import io
 import mmap
@@ -23,8 +24,13 @@ POPULATE = getattr(mmap, "MAP_POPULATE", 0)
 # A gather with more entries could use up the usual limit on descriptors.
 FEW_ENTRIES = 256
 BOM = b"\xef\xbb\xbf"
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 LAYOUTS_MAX = 1000
+# Each holds a descriptor.
+MAPPINGS_MAX = 128
 
+# By digest, the least recently read first.
+mappings: dict[str, mmap.mmap | None] = {}
 # The shape, type and order that each .npy header has stood for. Parsing one takes longer than most uses of a small array.
 layouts: dict[bytes, tuple[Any, Any, str]] = {}
 
@@ -39,10 +45,24 @@ def to_bytes(block: Any) -> bytes:
 def to_memoryview(block: Any) -> memoryview:
     if type(block) is str or block["size"] < MAPPED_BYTES_MIN:
         return memoryview(to_bytes(block))
-    flags = mmap.MAP_SHARED | (POPULATE if block["size"] <= POPULATED_BYTES_MAX else 0)
+    if block["size"] > POPULATED_BYTES_MAX:
+        return memoryview(map_file(block, 0))
+    digest = block["digest"]
+    is_wanted_again = digest in mappings
+    mapping = mappings.pop(digest, None)
+    if mapping is None or mapping.closed:
+        mapping = map_file(block, POPULATE)
+    if len(mappings) >= MAPPINGS_MAX:
+        del mappings[next(iter(mappings))]
+    # A mapping keeps a freed block on the disk, so none is kept of a block that is read once.
+    mappings[digest] = mapping if is_wanted_again else None
+    return memoryview(mapping)
+
+
+def map_file(block: dict[str, Any], flags: int) -> mmap.mmap:
     descriptor = os.open(path_of_file(block), os.O_RDONLY)
     try:
-        return memoryview(mmap.mmap(descriptor, 0, flags, mmap.PROT_READ))
+        return mmap.mmap(descriptor, 0, mmap.MAP_SHARED | flags, mmap.PROT_READ)
     finally:
         os.close(descriptor)
 
@@ -99,6 +119,8 @@ def to_array(block: Any) -> Any:
         with contextlib.suppress(TypeError):
             return numpy.ndarray(layout[0], layout[1], data, len(header), None, layout[2])
     is_mapped = len(data) >= MAPPED_BYTES_MIN
+    if is_mapped:
+        keep_freed_memory()
     array = numpy.asarray(numpy.load(block["path"], "r") if is_mapped else numpy.load(io.BytesIO(data)))
     array.flags.writeable = False
     if header and array.size and not array.dtype.names:
@@ -106,6 +128,22 @@ def to_array(block: Any) -> Any:
             layouts.clear()
         layouts[header] = array.shape, array.dtype, "C" if array.flags.c_contiguous else "F"
     return array
+
+
+@functools.lru_cache(maxsize=None)
+def keep_freed_memory() -> None:
+    """Otherwise glibc hands each closure's temporary arrays back to the kernel, and the next one faults them in again.
+
+    These are the thresholds that it reaches by itself once it has freed a block of 32 MiB.
+    """
+    if any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ):
+        return
+    with contextlib.suppress(ImportError, OSError, AttributeError):
+        import ctypes
+
+        set_option = ctypes.CDLL(None).mallopt
+        set_option(M_MMAP_THRESHOLD, 32 << 20)
+        set_option(M_TRIM_THRESHOLD, 64 << 20)
 
 
 def path_of_file(block: dict[str, Any]) -> str:

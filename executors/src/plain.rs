@@ -25,6 +25,8 @@ pub fn is_plain(text: &str, launch: &Launch) -> bool {
     // Other bytes may swallow a quote in some locales.
     text.is_ascii()
         && !OWN_PATHS.iter().any(|path| text.contains(path))
+        // After an error in arithmetic only a subshell exits. Any other goes on with the next line.
+        && !(text.contains("$((") && text.trim().contains('\n'))
         && value("POSIXLY_CORRECT", launch).is_none()
         && Scanner { rest: text, launch }.list().is_some()
 }
@@ -180,7 +182,9 @@ fn is_harmless_format(word: &str) -> bool {
         let conversion = rest.trim_start_matches(|c: char| c.is_ascii_digit() || "-+ #.".contains(c));
         conversion.starts_with(|c| "bcdeEfgGiosuxX".contains(c))
     };
-    !format.contains('$')
+    // Digits may begin a redirection, after which the real format comes.
+    !is_digits(word)
+        && !format.contains('$')
         && !format.trim_start_matches('\\').starts_with('-')
         && format.split('%').skip(1).all(converts)
 }
@@ -266,6 +270,8 @@ mod tests {
             "printf -v x 1",
             "printf \\-v x 1",
             "printf >f -v x 1",
+            "printf 2>f -v x 1",
+            "echo $((1 / i))\necho after",
             "printf %n x",
             "printf '%5'\\n x",
             "printf $s x",

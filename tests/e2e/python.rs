@@ -1,6 +1,6 @@
 //! `python` code as users write it. `RIDE_PYTHON` chooses the interpreter.
 
-use crate::support::{Desk, Ended, skip};
+use crate::support::{Desk, Ended, Process, skip};
 
 /// Runs a program beside a `tasks.py`, and saves its block `Out`.
 fn run(desk: &Desk, program: &str, tasks: &str) -> Ended {
@@ -221,6 +221,27 @@ fn jobs_draw_different_numbers_from_the_numpy_of_a_spare() {
         desk.read("out")
     };
     assert_eq!(std::collections::BTreeSet::from_iter((0..4).map(draw)).len(), 4);
+
+    desk.write("own/numpy.py", "WHOSE = 'own'");
+    let tasks = "import os, sys\nsys.path.insert(0, os.environ['HERE'] + '/own')\nimport numpy\ndef f(): return numpy.WHOSE";
+    desk.write("tasks.py", tasks);
+    assert_eq!(draw(4), "own");
+}
+
+#[test]
+fn a_package_that_is_installed_between_two_jobs_is_found() {
+    let desk = Desk::with("Out : python.'tasks.py:f'; () = Out : home.'save out';");
+    desk.shell("python3 -m venv --without-pip venv").exits(0);
+    desk.write("tasks.py", "def f():\n    import late\n    return late.WORD");
+    desk.write("checkout/late.py", "WORD = 'found'");
+    let join =
+        "RIDE_PYTHON=$HERE/venv/bin/python exec ride-node join --dir node --listen 127.0.0.1 --slots 1";
+    let _node = Process::spawn(desk.command("bash").args(["-c", join]));
+    desk.await_file("node/ticket");
+    desk.ride("submit main.ride --dir node").exits(1).says("ModuleNotFoundError");
+    desk.shell("cd venv/lib/*/site-packages && echo $HERE/checkout > late.pth").exits(0);
+    desk.ride("submit main.ride --dir node").exits(0);
+    assert_eq!(desk.read("out"), "found");
 }
 
 #[test]

@@ -138,7 +138,7 @@ def of_array(numpy: Any, array: Any, local: str) -> bytes:
     if array.dtype.hasobject or hasattr(array, "mask"):
         raise Misuse(f"cannot encode the result {local}: the .npy format holds no Python objects or masks")
     is_plain = type(array) is numpy.ndarray and array.dtype.kind in "biufc" and array.flags.c_contiguous
-    if is_plain and 0 < array.nbytes <= JOINED_BYTES_MAX:
+    if is_plain and array.dtype.names is None and 0 < array.nbytes <= JOINED_BYTES_MAX:
         header, data = header_of(numpy, array), array.reshape(-1).view("B").data
         return of_bytes(header + data) if len(data) <= INLINE_BYTES_MAX else of_parts(header, data)
     if array.nbytes <= INLINE_BYTES_MAX:

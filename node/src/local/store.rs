@@ -73,6 +73,14 @@ impl Store {
         files::make_private(&folder)?;
         inherit.iter().for_each(|other| link_in(&other.join(FOLDER), &folder));
         let blocks = list(&folder).context(|| format!("cannot list {}", folder.display()))?;
+        // Links to the blocks of earlier runs are meant to last.
+        let is_shared = |id: &BlockId| {
+            let has_twin = |file: fs::Metadata| file.is_file() && file.nlink() > 1;
+            inherit.is_empty()
+                && id.maker != me.id
+                && fs::metadata(folder.join(file_name(*id))).is_ok_and(has_twin)
+        };
+        let shared = blocks.iter().copied().filter(is_shared).collect();
         let shelf = Arc::new(Shelf { folder, freed: Mutex::default(), naming: Mutex::default() });
         let (sender, sweeps) = mpsc::channel();
         let theirs = shelf.clone();
@@ -89,7 +97,7 @@ impl Store {
             node: me.to_string(),
             next_number: (me.boot << COUNTER_BITS).into(),
             doubted: Mutex::new(blocks.iter().map(|&id| (id, Arc::default())).collect()),
-            shared: Mutex::default(),
+            shared: Mutex::new(shared),
             was_full: AtomicBool::new(false),
             sweeper: Some((sender, thread)),
         };

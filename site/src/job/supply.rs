@@ -32,10 +32,10 @@ impl Job {
                     self.start_if_ready(env, id);
                 }
             }
-            // It was only a spare copy.
-            Err(_) if waiting.is_empty() => _ = self.holdings.copies.remove(&block),
             // That was from an earlier reader, or another's fetch from another holder.
             Err(_) if wanted.holder != fetched.holder => env.core.stock.fetch(&wanted, env.out),
+            // It was only a spare copy.
+            Err(_) if waiting.is_empty() => _ = self.holdings.copies.remove(&block),
             Err(Miss::Local(_)) if env.core.stock.empty_cache() => env.core.stock.fetch(&wanted, env.out),
             Err(Miss::Local(cause)) => {
                 self.holdings.copies.remove(&block);

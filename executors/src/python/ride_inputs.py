@@ -109,7 +109,7 @@ def to_path(block: Any) -> Any:
 def to_array(block: Any) -> Any:
     numpy = sys.modules.get("numpy") or importlib.import_module("numpy")
     data = to_memoryview(block)
-    if len(data) < 10 or data[:6] != b"\x93NUMPY":
+    if len(data) < 10 or bytes(data[:6]) != b"\x93NUMPY":
         raise ValueError("it is not in the .npy format")
     # Later versions of the format are for rare types. No header of theirs is remembered.
     header = bytes(data[: 10 + data[8] + 256 * data[9]]) if data[6] == 1 else b""

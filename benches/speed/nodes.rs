@@ -54,7 +54,7 @@ pub fn nodes(args: &Args) -> Result<()> {
     println!("\nA real closure costs {:.0?} beyond its code, and a hop {:.0?}.\n", costs.closure, costs.hop);
     println!(
         "| Job | Nodes | Real closures/s | Simulated closures/s | Busiest node's messages | Links \
-         | Echo's packets per closure | Its messages | A DHT's | Without hops |\n{}|",
+         | Echo's batches per closure | A DHT's messages | Without hops | All of RiDE's packets |\n{}|",
         "|---".repeat(10)
     );
     for nodes in SIMULATED_NODES.into_iter().filter(|nodes| nodes * args.shrink <= 16_384) {
@@ -68,7 +68,7 @@ pub fn nodes(args: &Args) -> Result<()> {
             let report = costs.simulate(shape, nodes)?;
             let simulated = closures / (report.simulated() - SUBMISSION).as_secs_f64();
             let table = report.per_name.unwrap_or_default();
-            let counts = [report.packets(), report.messages(), table.routed, table.direct];
+            let counts = [table.echo_batches, table.routed, table.direct, report.packets()];
             println!(
                 "| {shape:?} | {nodes} | {} | {simulated:.0} | {} | {} | {} |",
                 real.map_or(String::new(), |rate| format!("{rate:.0}")),

@@ -10,8 +10,10 @@ use std::time::Duration;
 
 use crate::Time;
 
-const PAUSE_DIVISOR: u32 = 8;
-const PAUSES: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(100));
+/// A pause is the least of these: each a part of the stream's age, but no less than a time. The last item of a stream may
+/// wait at every hop, so past the first few milliseconds the part is small.
+const PAUSES: [(u32, Duration); 2] = [(8, Duration::from_millis(1)), (64, Duration::from_millis(6))];
+const PAUSE_MAX: Duration = Duration::from_millis(100);
 /// A stream has ended if nothing comes for this long after a pause.
 const LULL: Duration = Duration::from_millis(50);
 
@@ -45,7 +47,8 @@ impl<K: Ord, T> Convoys<K, T> {
             return BTreeMap::new();
         }
         let began = self.stream.filter(|&(_, next)| now < next + LULL).map_or(now, |(began, _)| began);
-        self.stream = Some((began, now + ((now - began) / PAUSE_DIVISOR).clamp(PAUSES.0, PAUSES.1)));
+        let pauses = PAUSES.map(|(divisor, least)| ((now - began) / divisor).max(least));
+        self.stream = Some((began, now + pauses.into_iter().fold(PAUSE_MAX, Duration::min)));
         self.take_all()
     }
 
@@ -71,7 +74,7 @@ mod tests {
     #[test]
     fn a_dense_stream_is_joined_and_a_sparse_one_never_waits() {
         let (dense, carried) = messages(Duration::from_micros(100));
-        assert!(dense < 60 && carried > 8500, "{dense} messages with {carried} items");
+        assert!(dense < 160 && carried > 9800, "{dense} messages with {carried} items");
         assert_eq!(messages(Duration::from_millis(60)), (10_000, 10_000));
     }
 }

@@ -36,6 +36,10 @@ impl<M> Batch<M> {
         Self { parcels: vec![(to, Arc::new(vec![message]))] }
     }
 
+    pub fn messages(&self) -> impl Iterator<Item = &M> {
+        self.parcels.iter().flat_map(|(_, messages)| messages.iter())
+    }
+
     pub fn message_count(&self) -> usize {
         self.parcels.iter().map(|(_, messages)| messages.len()).sum()
     }

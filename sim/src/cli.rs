@@ -321,6 +321,7 @@ fn figures(scenario: &Scenario, report: &Report) -> serde_json::Value {
         "trace_digest": report.trace_digest,
     });
     if let Some(per_name) = report.per_name {
+        figures["echo_batches"] = per_name.echo_batches.into();
         figures["per_name_direct_messages"] = per_name.direct.into();
         figures["per_name_messages"] = per_name.routed.into();
     }

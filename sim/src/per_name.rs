@@ -18,12 +18,15 @@ pub struct PerName {
     pub direct: u64,
     /// Counted at each hop, on the routes that the sites have.
     pub routed: u64,
+    /// What the sites sent instead: the batches that had names or closures in them, counted at each hop.
+    pub echo_batches: u64,
 }
 
 impl PerName {
     /// Covers the names of the jobs' own levels, and not those within loops and publications.
     pub(crate) fn count(world: &World) -> Self {
-        let mut count = Self::default();
+        let echo_batches = world.nodes.iter().map(|node| node.traffic.echo_packets).sum();
+        let mut count = Self { echo_batches, ..Self::default() };
         for (spec, terminal) in world.scenario.jobs.iter().zip(&world.terminals) {
             let generations =
                 terminal.job.iter().flat_map(|&job| world.history.job(job).generations.values());

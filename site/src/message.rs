@@ -30,6 +30,21 @@ impl Packet {
     pub fn message_count(&self) -> usize {
         self.0.message_count()
     }
+
+    /// How many of them bring names to the closures that read them, or closures to a node with their inputs.
+    pub fn echo_count(&self) -> usize {
+        use JobMessage::{Deal, Deliver, Entries, Give, Seed, Share};
+        let is_echo = |message: &&Message| {
+            matches!(
+                message,
+                Message::Job(
+                    _,
+                    Deliver { .. } | Entries(..) | Share { .. } | Seed { .. } | Give { .. } | Deal(_)
+                )
+            )
+        };
+        self.0.batch().map_or(0, |batch| batch.messages().filter(is_echo).count())
+    }
 }
 
 /// What may be lost, and may pass between nodes that are not members.

@@ -121,6 +121,10 @@ struct Channel<M> {
 }
 
 impl<M, L> Packet<M, L> {
+    pub fn batch(&self) -> Option<&Batch<M>> {
+        self.batch.as_ref().map(|(_, batch)| &**batch)
+    }
+
     pub fn message_count(&self) -> usize {
         let batch = self.batch.as_ref().map_or(0, |(_, batch)| batch.message_count());
         batch + self.loose.len() + usize::from(self.probe.is_some())

@@ -159,6 +159,8 @@ impl World<'_> {
         if self.phase.counts_traffic() {
             let is_counted = std::mem::replace(&mut end.is_counted, true);
             let messages = parcel.packet.message_count() as u64;
+            let is_echo = self.scenario.counts_per_name && parcel.packet.echo_count() > 0;
+            self.nodes[from].traffic.echo_packets += u64::from(is_echo);
             self.nodes[from].traffic.packets += 1;
             self.nodes[from].traffic.sent += messages;
             self.nodes[to].traffic.received += messages;

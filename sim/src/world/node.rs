@@ -82,6 +82,8 @@ pub struct Process {
 pub struct Traffic {
     pub peers: BTreeSet<usize>,
     pub packets: u64,
+    /// Those with a message of Echo, if the scenario compares them with a table's.
+    pub echo_packets: u64,
     pub sent: u64,
     pub received: u64,
     pub blocks_sent: u64,

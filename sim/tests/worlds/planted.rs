@@ -135,8 +135,10 @@ fn a_lease_that_the_holder_never_hears_of_is_caught() {
 #[test]
 fn blocks_that_a_loop_or_a_publication_never_lets_go_are_caught() {
     let lingering = program(&format!("{} () : 'sim ms=20000';", recursion(2).text));
-    for program in [relaxation(300), lingering] {
-        catch(PlantedBug::NeverRelease, Checker::Freed, [with_job(uncached(3, 2), program, 0)].into_iter());
+    // A checkpoint excuses a block, so the loop must last until they are seconds apart.
+    for program in [relaxation(1500), lingering] {
+        let world = |seed| with_job(Scenario { seed, ..uncached(3, 2) }, program.clone(), 0);
+        catch(PlantedBug::NeverRelease, Checker::Freed, (1..4).map(world));
     }
 }
 

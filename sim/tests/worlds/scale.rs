@@ -81,5 +81,10 @@ fn echo_sends_fewer_packets_than_a_table_would_send_messages() {
     // 4,224 names are put, and 8,192 are fetched. One in 64 has its home where it is, and any other is three hops away.
     assert!((20_000..=4224 + 2 * 8192).contains(&per_name.direct), "{per_name:?}");
     assert!((2 * per_name.direct..4 * per_name.direct).contains(&per_name.routed), "{per_name:?}");
-    assert!(report.packets() < per_name.routed, "{} packets", report.packets());
+    assert!((1..per_name.direct).contains(&per_name.echo_batches), "{per_name:?}");
+    assert!(
+        (per_name.echo_batches..per_name.routed).contains(&report.packets()),
+        "{} packets",
+        report.packets()
+    );
 }

@@ -72,6 +72,12 @@ pub fn summary(status: &JobStatus) -> String {
     let (job, all) = (status.job, status.closures.failed.saturating_add(status.closures.tolerated));
     let mut text = String::new();
     let more @ 1.. = all.saturating_sub(shown(status).len() as u64) else { return text };
+    let hint = format!("`ride logs {job}` has the output of all, and `ride why {job} NAME` tells of one\n");
+    let tolls = Vec::from_iter(status.rules.iter().flat_map(|rule| &rule.causes));
+    // It has been shown, and may be long.
+    if matches!(tolls[..], [Toll { cause: Some(_), count, .. }] if *count == all && more < all) {
+        return format!("and {more} more failed, all of one rule and with that cause\n{hint}");
+    }
     let _ = writeln!(text, "and {more} more failed. All {all}, by rule and cause:");
     let mut rules = status.rules.iter().filter(|rule| !rule.causes.is_empty());
     for rule in rules.by_ref().take(RULES_COUNTED_MAX) {
@@ -93,8 +99,7 @@ pub fn summary(status: &JobStatus) -> String {
     if let rest @ 1.. = rules.count() {
         let _ = writeln!(text, "  and {}", text::count(rest as u64, "more rule"));
     }
-    let _ = writeln!(text, "`ride logs {job}` has the output of all, and `ride why {job} NAME` tells of one");
-    text
+    text + &hint
 }
 
 fn headline(cause: &str) -> &str {

@@ -80,8 +80,11 @@ fn the_compilers_errors_are_shown_once() {
     ] {
         let desk = desk();
         desk.write("out.c", source);
-        let ended =
-            run(&desk, options).exits(1).says("out.c does not compile").says("Out.5").says("6 failed");
+        let ended = run(&desk, options)
+            .exits(1)
+            .says("out.c does not compile")
+            .says("3 more failed")
+            .says("6 failed");
         assert_eq!(ended.stderr.matches(token).count(), 1, "{}", ended.stderr);
         assert!(!ended.stderr.contains(".ride-"), "{}", ended.stderr);
         assert!(desk.runs("cc").count() <= if options.is_empty() { 1 } else { 3 });

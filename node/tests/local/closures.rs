@@ -303,7 +303,6 @@ fn plain_text_behaves_as_in_a_shell_of_its_own() {
         "echo one\nno-such-command\necho two",
         "echo a > no/folder; echo b",
         "cat < missing || echo on; false && true; echo on; false | true; echo off",
-        "echo $((1 / (n - 3))); echo next\necho line",
         "echo lost 2> /dev/null > /dev/full || echo on >&2; echo clean",
         "sh -c 'exit 9'",
     ] {
@@ -311,6 +310,15 @@ fn plain_text_behaves_as_in_a_shell_of_its_own() {
         let text = text.replace("/proc", "/pro''c");
         let run = |text: &str| bench.fault(shell(text).variable("v", &awkward).variable("n", "3"));
         assert_eq!(run(&text), run(&format!("{text}\n# $$\n:")), "{text}");
+    }
+}
+
+#[test]
+fn an_error_in_arithmetic_ends_the_closure_however_many_lines_it_has() {
+    let bench = Bench::new();
+    for rest in ["; echo on > Out", "\necho on > Out"] {
+        let fault = bench.fault(shell(&format!("echo $((1 / n)){rest}")).variable("n", "0"));
+        assert_eq!(fault.cause, "exit status 1", "{rest:?}");
     }
 }
 

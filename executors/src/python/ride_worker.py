@@ -242,6 +242,7 @@ if __name__ == "__main__":
         sys.set_int_max_str_digits(0)
     if sys.argv[1:] == ["--renews"]:
         del sys.argv[1:]
+        # This imports ctypes, so that no job has to.
         ride_state.environment_setter()
         bow_out = ride_renewal.fork_for_each_job(os.getcwd())
         if Worker().serve():

@@ -1,0 +1,1 @@
+//! What nodes measure of their machines and closures, and how it is kept, without I/O.

@@ -1,1 +1,3 @@
 //! What nodes measure of their machines and closures, and how it is kept, without I/O.
+
+pub mod sensors;

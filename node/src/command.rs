@@ -112,6 +112,9 @@ struct Join {
     /// Keep no receipts, to measure what they cost
     #[arg(long, hide = true)]
     no_receipts: bool,
+    /// Measure nothing, to learn what that costs
+    #[arg(long, hide = true)]
+    no_monitoring: bool,
     /// The number of a new network's first job
     #[arg(long, hide = true, default_value_t = 1, value_parser = value_parser!(u64).range(..1 << 62))]
     first_job: u64,
@@ -323,7 +326,7 @@ fn options(join: Join, ticket: Option<Ticket>, ends: Option<Instant>) -> anyhow:
         inherit: join.inherit,
         take_over: join.take_over,
         sockets_only: join.sockets_only,
-        tuning: Tuning { receipts: !join.no_receipts, ..Tuning::default() },
+        tuning: Tuning { receipts: !join.no_receipts, monitoring: !join.no_monitoring, ..Tuning::default() },
     })
 }
 

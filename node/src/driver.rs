@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use ride_overlay::{NodeId, View};
 use ride_site::{Effect, Event, Packet, Reply, RequestId, Site, Standing, codec};
@@ -27,6 +27,8 @@ const MAIL_PER_FLUSH_MAX: usize = 1024;
 const MAIL_TIME_MAX: Duration = Duration::from_millis(100);
 /// How long a node that has left waits for the dials that its last packets need.
 const LAST_DIALS_TIME_MAX: Duration = Duration::from_secs(1);
+/// The site is told again when the wall clock has been set by more than this.
+const DRIFT_MAX: Duration = Duration::from_millis(100);
 
 /// Takes an event to the site, and returns at once.
 pub type Report = Arc<dyn Fn(Event) + Send + Sync>;
@@ -50,6 +52,7 @@ pub struct Driver {
     site: Site,
     crew: Crew,
     started: Instant,
+    epoch: Duration,
     effects: Vec<Effect>,
     /// Events that the driver makes itself. They go before the mail.
     pending: VecDeque<Event>,
@@ -66,6 +69,7 @@ impl Driver {
             site,
             crew,
             started: Instant::now(),
+            epoch: Duration::ZERO,
             effects: Vec::new(),
             pending: first.into_iter().collect(),
             requests: HashMap::new(),
@@ -113,9 +117,18 @@ impl Driver {
     /// Takes the mail at hand, and flushes the site.
     pub fn turn(&mut self, next: impl FnMut() -> Option<Mail>) {
         let _node = self.span.clone().entered();
+        self.tell_the_time();
         self.take_pending();
         self.take_mail(std::iter::from_fn(next));
         self.flush();
+    }
+
+    fn tell_the_time(&mut self) {
+        let epoch = UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(self.started.elapsed());
+        if epoch.abs_diff(self.epoch) > DRIFT_MAX {
+            self.epoch = epoch;
+            self.handle(Event::Epoch(epoch));
+        }
     }
 
     fn take_mail(&mut self, mail: impl Iterator<Item = Mail>) {
@@ -229,7 +242,7 @@ impl Driver {
                 }
             }
             Effect::Warn(text) => console::tell(format!("warning: in {}: {text}", folder.path().display())),
-            Effect::Note(_) => {}
+            Effect::Note(_) | Effect::Measure => {}
         }
     }
 

@@ -307,6 +307,7 @@ impl Scenario {
 fn small_tuning(rng: &mut Rng) -> Tuning {
     let usual = Tuning::default();
     Tuning {
+        monitoring: true,
         checkpoint_closures: pick(rng, &[3, 10, 40, usual.checkpoint_closures, usual.checkpoint_closures]),
         costly: pick(rng, &[Duration::from_millis(1), Duration::from_millis(30), usual.costly, usual.costly]),
         cache_bytes: pick(rng, &[0, 300_000, usual.cache_bytes]),

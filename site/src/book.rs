@@ -30,6 +30,8 @@ pub enum Book {
     Receipts(JobId, u64),
     /// The blocks of a job that were listed for the catalog.
     Names(JobId, Tier),
+    /// What this node has measured, and what it keeps of others' samples.
+    Samples,
 }
 
 /// The sound part of a book.
@@ -44,15 +46,15 @@ impl Book {
     /// a migration.
     const VERSION: u16 = 1;
 
-    /// Receipts and names are many, so they are compact. The rest name their fields, so that they can gain some.
+    /// Receipts, names and samples are many, so they are compact. The rest name their fields, so that they can gain some.
     fn is_compact(self) -> bool {
-        matches!(self, Self::Receipts(..) | Self::Names(..))
+        matches!(self, Self::Receipts(..) | Self::Names(..) | Self::Samples)
     }
 
     pub(crate) fn job(self) -> Option<JobId> {
         match self {
             Self::Record(job) | Self::Receipts(job, _) | Self::Names(job, _) => Some(job),
-            Self::Council | Self::View | Self::Stock => None,
+            Self::Council | Self::View | Self::Stock | Self::Samples => None,
         }
     }
 
@@ -137,6 +139,7 @@ impl fmt::Display for Book {
             Self::Council => f.write_str("council"),
             Self::View => f.write_str("view"),
             Self::Stock => f.write_str("stock"),
+            Self::Samples => f.write_str("samples"),
             Self::Record(job) => write!(f, "record-{job}"),
             Self::Receipts(job, epoch) => write!(f, "receipts-{job}-{epoch}"),
             Self::Names(job, Tier::Plain) => write!(f, "names-{job}"),
@@ -154,6 +157,7 @@ impl FromStr for Book {
             ["council"] => Ok(Self::Council),
             ["view"] => Ok(Self::View),
             ["stock"] => Ok(Self::Stock),
+            ["samples"] => Ok(Self::Samples),
             ["record", job] => Ok(Self::Record(JobId(number(job)?))),
             ["receipts", job, epoch] => Ok(Self::Receipts(JobId(number(job)?), number(epoch)?)),
             ["names", job] => Ok(Self::Names(JobId(number(job)?), Tier::Plain)),
@@ -219,7 +223,7 @@ mod tests {
         let names = [Tier::Plain, Tier::Prized].map(|tier| Book::Names(JobId(7), tier));
         let others =
             [Book::Council, Book::View, Book::Stock, Book::Record(JobId(7)), Book::Receipts(JobId(7), 9)];
-        for book in others.into_iter().chain(names) {
+        for book in others.into_iter().chain(names).chain([Book::Samples]) {
             assert_eq!(book.to_string().parse(), Ok(book));
         }
         assert_eq!("council.damaged".parse::<Book>(), Err(()));

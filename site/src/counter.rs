@@ -10,6 +10,7 @@ use crate::desk::{Answer, Ask, Asker};
 use crate::ledger::{Command, Entry};
 use crate::memory::{find_result, not_held};
 use crate::message::Message;
+use crate::poll::Question;
 use crate::{
     Backlog, BlockState, Control, Effect, Explanation, JobId, JobStatus, Reply, Request, Seen, Site, codec,
 };
@@ -51,6 +52,10 @@ impl Site {
         let answer = match request {
             Request::Watch { job, seen } => return self.counter.watchers.push((asker, job, seen)),
             Request::Find(find) => return self.inquire(now, asker, find, out),
+            Request::Sensors(query) => {
+                let query = query.bounded(self.core.view.members().len());
+                return self.poll(now, asker, Question::Sensors(query), out);
+            }
             Request::Jobs(only) => {
                 let jobs = self.jobs.iter().filter(|(id, _)| only.is_none_or(|only| only == **id));
                 let jobs = jobs.filter(|(id, job)| self.core.docket.runs(**id, job.tag().generation));
@@ -182,6 +187,7 @@ impl Site {
                 ))
             }
             Request::Backlog => Err(ranked(1, Reply::Backlog(Backlog::new()))),
+            Request::Sensors(_) => Err(ranked(0, Reply::Done)),
             Request::Nodes => Err(last(Reply::Nodes(view.clone()))),
             Request::Jobs(only) => {
                 let jobs = ledger.jobs.iter().filter(|(id, _)| only.is_none_or(|only| only == **id));

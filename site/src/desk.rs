@@ -89,6 +89,13 @@ impl Submission {
     }
 }
 
+impl Request {
+    /// Whether the asked site answers it by a poll, without the leader.
+    fn is_polled(&self) -> bool {
+        matches!(self, Self::Sensors(_))
+    }
+}
+
 impl Ask {
     /// What a terminal has put in this node's store for it.
     fn uploads(&self) -> Vec<&Block> {
@@ -132,7 +139,7 @@ impl Site {
 
     pub(crate) fn ask_again(&mut self) {
         self.inquiries.clear();
-        self.relays.enter_era(self.core.view.era());
+        self.polls.begin_again(self.core.view.era());
         mem::take(&mut self.desk.open).into_values().for_each(|open| self.send_out(open));
     }
 
@@ -209,11 +216,12 @@ impl Site {
         let mut asked =
             Vec::from_iter(self.membership.is_member().then(|| (view.leader(), open.ask.clone())));
         if let (Ask::Leader(request), true) = (&open.ask, self.membership.is_member()) {
+            asked.retain(|_| !request.is_polled());
             let sites = view.members().iter().map(|member| member.id).filter(|&id| match request {
                 Request::Jobs(_) => view.holds_log(id),
                 Request::Get { .. } | Request::Why { .. } | Request::Backlog => true,
                 Request::Find(_) => id == asker.node,
-                _ => false,
+                _ => request.is_polled() && id == asker.node,
             });
             asked.extend(sites.map(|id| (id, Ask::Site(request.clone()))));
         }

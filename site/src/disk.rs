@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::catalog::Ticket;
 use crate::message::Tag;
+use crate::poll::Ticket;
 use crate::{AttemptId, Book, DiskId, Effect, JobId, Lookup, Stored};
 
 #[derive(Default)]

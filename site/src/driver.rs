@@ -6,7 +6,7 @@ use std::time::Duration;
 use ride_closure::{Binding, Code, Name, Pattern, Plan, RuleId};
 use ride_overlay::{Member, NodeId, View};
 
-use crate::{Block, BlockId, Book, Findings, JobId, Lookup, Packet, Reply, Request, Stored};
+use crate::{Block, BlockId, Book, Findings, JobId, Lookup, Measurement, Packet, Reply, Request, Stored};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -26,6 +26,8 @@ pub struct Config {
 pub struct Tuning {
     /// Off only to measure what receipts and checkpoints cost.
     pub receipts: bool,
+    /// Off only to measure what sensors and the records of closures cost.
+    pub monitoring: bool,
     /// A job has done at least this many closures since its last checkpoint before it takes another.
     pub checkpoint_closures: u64,
     /// A closure that ran this long has its receipt sent to cluster-0, and its results copied.
@@ -75,6 +77,10 @@ pub enum PlantedBug {
     ForgetAdditions,
     /// A node starts closures whose `time` is more than it has left.
     Overstay,
+    /// A keeper never asks for the samples that it has missed.
+    IgnoreGaps,
+    /// Samples are kept only within their node's cluster.
+    KeepersWithinCluster,
 }
 
 /// What a node finds in its folder when it starts.
@@ -110,6 +116,10 @@ pub enum Event {
     Congested(bool),
     /// How many bytes are free on the store's disk. Until it is told, the site caches little.
     Room(u64),
+    /// How long after the Unix epoch the site's clock read zero. It comes first, and whenever the wall clock is set.
+    Epoch(Duration),
+    /// What the sensors have shown since the last such event.
+    Measured(Box<Measurement>),
     /// The end of a task. Exactly one follows each, even after [`Effect::Stop`]. `ran` is how long it took, without
     /// its wait in a batch and without what only a first closure needs, such as compiling.
     Finished { attempt: AttemptId, outcome: Outcome, ran: Duration },
@@ -203,6 +213,8 @@ pub enum Effect {
         id: RequestId,
         reply: Reply,
     },
+    /// A job has come or gone, so a sample should end now, unless it has only just begun.
+    Measure,
     /// A whole sentence for the node's operator.
     Warn(String),
     Note(Note),
@@ -333,6 +345,7 @@ impl Default for Tuning {
     fn default() -> Self {
         Self {
             receipts: true,
+            monitoring: true,
             checkpoint_closures: 100_000,
             costly: Duration::from_secs(1),
             cache_bytes: 64 << 20,

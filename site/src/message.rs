@@ -10,7 +10,6 @@ use ride_overlay::{Change, LINKS_MAX, Member, NodeId, View, links};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use crate::catalog::{Question, Returns, Ticket};
 use crate::council::Ballot;
 use crate::desk::{Answer, Ask, Asker};
 use crate::job::{
@@ -19,8 +18,10 @@ use crate::job::{
 };
 use crate::keeper::{Errand, Keeping, Lack};
 use crate::ledger::{Docket, Setback};
+use crate::poll::{Poll, Returns, Ticket};
 use crate::receipt::{Receipt, Subject};
-use crate::{Block, BlockId, JobId, Made, Reuse, Stored};
+use crate::sensing::SensorMessage;
+use crate::{Block, BlockId, JobId, Made, Reuse, Stored, codec};
 
 /// What one link carries at a time. Drivers only encode, carry and decode it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,6 +30,13 @@ pub struct Packet(pub(crate) links::Packet<Message, Loose>);
 impl Packet {
     pub fn message_count(&self) -> usize {
         self.0.message_count()
+    }
+
+    /// How many of them bring samples to their keepers, and their size in bytes.
+    pub fn sensor_load(&self) -> (usize, usize) {
+        let messages = self.0.batch().into_iter().flat_map(|batch| batch.messages());
+        let sizes = messages.filter(|message| matches!(message, Message::Sensors(_))).map(codec::encoded_len);
+        sizes.fold((0, 0), |(count, bytes), size| (count + 1, bytes + size.unwrap_or(0)))
     }
 
     /// How many of them bring names to the closures that read them, or closures to a node with their inputs.
@@ -113,9 +121,10 @@ pub(crate) enum Message {
         bytes: ByteBuf,
         is_bequest: bool,
     },
-    /// Goes down the tree of a search, and [`Message::Returns`] comes up.
-    Question(Arc<Question>),
+    /// Goes down its tree, and [`Message::Returns`] comes up.
+    Poll(Arc<Poll>),
     Returns(Ticket, Box<Returns>),
+    Sensors(Box<SensorMessage>),
 }
 
 /// One generation of one job. The messages of any other are ignored.

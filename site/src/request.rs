@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ride_closure::{Card, Plan, Search, Values};
+use ride_monitor::sensors::{Query, Readings};
 use ride_overlay::{NodeId, View};
 use serde::{Deserialize, Serialize};
 
@@ -51,6 +52,8 @@ pub enum Request {
     Find(Find),
     /// Gets [`Reply::Backlog`], of all the jobs that are not suspended.
     Backlog,
+    /// Gets [`Reply::Readings`].
+    Sensors(Query),
 }
 
 /// A longer list takes several requests, so that no site is held up by it.
@@ -112,6 +115,7 @@ pub enum Reply {
     /// take effect when they are back.
     NoMajority(String),
     Backlog(Backlog),
+    Readings(Box<Readings>),
 }
 
 /// Stored blocks in it must be in the asked node's store. The site owns them from now on, even if it refuses.

@@ -9,7 +9,7 @@ use ride_overlay::links::Links;
 use ride_overlay::{Convoys, NodeId, Outbox, Roll, Time, View};
 
 use crate::berths::Berths;
-use crate::catalog::{Catalog, Inquiries, Relays, Returns};
+use crate::catalog::{Catalog, Catch, Inquiries};
 use crate::council::Council;
 use crate::counter::Counter;
 use crate::departure::Departure;
@@ -24,6 +24,8 @@ use crate::ledger::{Command, Docket};
 use crate::membership::Membership;
 use crate::memory::Memory;
 use crate::message::{Loose, Message};
+use crate::poll::{Polls, Returns};
+use crate::sensing::Sensing;
 use crate::steward::Steward;
 use crate::stock::Stock;
 use crate::watch::Watch;
@@ -47,7 +49,8 @@ pub struct Site {
     pub(crate) desk: Desk,
     pub(crate) counter: Counter,
     pub(crate) inquiries: Inquiries,
-    pub(crate) relays: Relays,
+    pub(crate) polls: Polls,
+    pub(crate) sensing: Sensing,
     /// The effects of opening the books.
     first_effects: Vec<Effect>,
     driver_is_congested: bool,
@@ -78,11 +81,17 @@ pub(crate) struct Core {
     pub is_leaving: bool,
     /// Until a node with a lifetime begins to leave.
     pub time_left: Option<Duration>,
+    epoch: Duration,
 }
 
 impl Core {
     pub fn me(&self) -> NodeId {
         self.config.me.id
+    }
+
+    /// The time since the Unix epoch. It is only recorded and shown: no protocol rests on it.
+    pub fn wall(&self, now: Time) -> Duration {
+        self.epoch.saturating_add(now)
     }
 
     /// A node that is leaving has none.
@@ -174,7 +183,8 @@ impl Site {
             desk: Desk::new(config.me.boot),
             counter: Counter::default(),
             inquiries: Inquiries::default(),
-            relays: Relays::default(),
+            polls: Polls::default(),
+            sensing: Sensing::open(&config, bytes(Book::Samples), &mut out)?,
             core: Core {
                 view,
                 docket: Arc::default(),
@@ -191,6 +201,7 @@ impl Site {
                 has_lease: false,
                 is_leaving: false,
                 time_left: None,
+                epoch: Duration::ZERO,
                 config: Config { first_job: next_job, ..config },
             },
             first_effects: out,
@@ -217,11 +228,14 @@ impl Site {
             Event::LinkDown { peer, refused } => self.links.down(now, peer, refused),
             Event::Congested(congested) => self.driver_is_congested = congested,
             Event::Room(bytes) => self.core.stock.set_room(bytes),
+            Event::Epoch(epoch) => self.core.epoch = epoch,
+            Event::Measured(measured) => self.take_measurement(now, *measured, out),
             Event::Finished { attempt, outcome, ran } => self.take_outcome(now, attempt, outcome, ran, out),
             Event::Fetched { block, result } => {
                 let Some(stored) = self.core.stock.fetched(block) else { return };
                 // It is freed at once if nothing wants it any more.
                 result.iter().for_each(|()| self.core.stock.lend(&stored));
+                result.iter().for_each(|()| self.sensing.note_fetch(stored.size));
                 self.keep_fetched(&stored, &result, out);
                 self.each_job(now, out, |job, env| job.fetched(env, &stored, &result));
                 result.iter().for_each(|()| self.core.stock.give_back(block));
@@ -239,7 +253,8 @@ impl Site {
             },
             Event::Searched { id, findings } => {
                 if let Some(Wait::Search(ticket)) = self.core.chores.close(id) {
-                    self.take_returns(now, ticket, Returns { findings, ..Returns::default() }, out);
+                    let catch = Catch { findings, ..Catch::default() };
+                    self.take_returns(now, ticket, Returns::Catalog(catch), out);
                 }
             }
             Event::Request { id, request } => self.take_request(now, id, request, out),
@@ -271,6 +286,7 @@ impl Site {
             self.refuse_stalled_requests(now, out);
             self.tell_standing(now, out);
         }
+        self.sense(now, out);
         let Core { config, journal, catalog, outbox, stock, .. } = &mut self.core;
         if self.membership.is_gone() || journal.due.is_some_and(|due| due <= now) {
             journal.flush(config.me.id, outbox, out);
@@ -388,7 +404,8 @@ impl Site {
             Message::Names { job, bytes, .. } => {
                 self.core.catalog.append(job, Tier::Prized, bytes.into_vec(), out)
             }
-            Message::Question(question) => self.relay(now, question, out),
+            Message::Sensors(message) => self.take_sensor_message(now, *message),
+            Message::Poll(poll) => self.relay(now, poll, out),
             Message::Returns(ticket, returns) => self.take_returns(now, ticket, *returns, out),
         }
     }

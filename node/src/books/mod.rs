@@ -192,7 +192,7 @@ fn desk_of(book: Book) -> usize {
     match book {
         Book::Council => 0,
         Book::Receipts(..) | Book::Names(..) => RECEIPTS_DESK,
-        Book::View | Book::Stock | Book::Record(_) => 2,
+        Book::View | Book::Stock | Book::Record(_) | Book::Samples => 2,
     }
 }
 

@@ -41,6 +41,7 @@ impl World<'_> {
             Effect::Retire(job) => debug!("retires job {job}"),
             Effect::Forget(job) => debug!("forgets job {job}"),
             Effect::Reply { id, reply } => self.reply(node, id, reply),
+            Effect::Measure => {}
             Effect::Warn(warning) => info!("warns: {warning}"),
             Effect::Note(Note::Branch(name)) => {
                 info!("takes the branch '{name}'");

@@ -27,6 +27,9 @@ const JOIN_INTERVAL: Duration = Duration::from_secs(2);
 /// An operator who has waited this long for a leave halts the node.
 const LEAVE_MAX: Duration = Duration::from_secs(45);
 
+/// The wall clock as a world begins.
+pub const EPOCH: Duration = Duration::from_secs(1_800_000_000);
+
 pub struct Node {
     /// Its boot number is 0 until it first starts.
     pub member: Member,
@@ -161,6 +164,8 @@ impl World<'_> {
             self.storm.lasts_until(end);
             self.plan(end, position, Act::Expire);
         }
+        let epoch = EPOCH + self.now - self.nodes[position].process.clock.read(self.now);
+        self.post(position, Event::Epoch(epoch));
         self.post(position, Event::Room(self.scenario.disks.room));
         if let Some(view) = first_view {
             self.post(position, Event::Found(view));

@@ -11,9 +11,10 @@ use ride_closure::Card;
 use ride_index::catalog::{Hit, Lookup};
 use ride_overlay::Time;
 
-use super::relay::keep_first;
-use super::{Question, Returns};
+use super::search::keep_first;
+use super::{Catch, Quest};
 use crate::desk::{Answer, Asker};
+use crate::poll::{Poll, Question};
 use crate::{CARDS_PER_REPLY_MAX, Effect, Find, Found, JobId, Reply, Site};
 
 /// Nodes may go on joining for longer than a user would wait.
@@ -68,28 +69,29 @@ impl Site {
         self.put_question(now, inquiry, lookup, waiting, out);
     }
 
-    pub(super) fn go_on_inquiring(
+    pub(crate) fn go_on_inquiring(
         &mut self,
         now: Time,
-        question: &Question,
-        returns: Returns,
+        poll: &Poll,
+        quest: &Quest,
+        catch: Catch,
         out: &mut Vec<Effect>,
     ) {
-        let Some(mut inquiry) = self.inquiries.0.remove(&question.ticket.1) else { return };
+        let Some(mut inquiry) = self.inquiries.0.remove(&poll.ticket.1) else { return };
         // A node that has joined meanwhile may have made a block before this one heard of it.
-        if question.members < self.core.view.members().len() && inquiry.restarts < RESTARTS_MAX {
+        if poll.members < self.core.view.members().len() && inquiry.restarts < RESTARTS_MAX {
             return self.begin_inquiry(now, inquiry.asker, inquiry.find, inquiry.restarts + 1, out);
         }
-        let Returns { mut findings, waiting, parts } = returns;
+        let Catch { mut findings, waiting, parts } = catch;
         inquiry.waiting.extend(waiting);
         for ((id, generation), part) in parts {
             if let Some(job) = self.jobs.get(&id).filter(|job| job.tag().generation == generation) {
-                inquiry.waiting.extend(job.waiting_cards(part, &inquiry.find.search, question.waiting));
+                inquiry.waiting.extend(job.waiting_cards(part, &inquiry.find.search, quest.waiting));
             }
         }
         inquiry.cut.append(&mut findings.cut);
         inquiry.faults.append(&mut findings.faults);
-        let later = match *question.lookup {
+        let later = match *quest.lookup {
             Lookup::Later(_) => findings.hits,
             Lookup::Matches { .. } => {
                 let doubted =
@@ -115,17 +117,10 @@ impl Site {
         waiting: usize,
         out: &mut Vec<Effect>,
     ) {
-        let (number, view) = (self.desk.number(), &self.core.view);
-        let question = Question {
-            ticket: (self.core.me(), number),
-            era: view.era(),
-            members: view.members().len(),
-            job: inquiry.find.job,
-            lookup: Arc::new(lookup),
-            waiting,
-        };
+        let (number, asker) = (self.desk.number(), inquiry.asker);
+        let quest = Quest { job: inquiry.find.job, lookup: Arc::new(lookup), waiting };
         self.inquiries.0.insert(number, inquiry);
-        self.relay(now, Arc::new(question), out);
+        self.begin_poll(now, number, asker, Question::Catalog(quest), out);
     }
 }
 

@@ -4,7 +4,7 @@
 
 mod heirloom;
 mod inquiry;
-mod relay;
+mod search;
 #[cfg(test)]
 mod tests;
 
@@ -19,7 +19,7 @@ use ride_overlay::{NodeId, Outbox, Time};
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::inquiry::Inquiries;
-pub(crate) use self::relay::{Question, Relays, Returns, Ticket};
+pub(crate) use self::search::{Catch, Quest};
 use crate::ledger::Docket;
 use crate::message::{Message, Tag};
 use crate::{Book, Effect, JobId, codec};

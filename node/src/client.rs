@@ -21,6 +21,7 @@ use crate::local::original::{self, Sight};
 use crate::local::{self, LogReply, LogRequest};
 use crate::log_reader::LogReader;
 use crate::net::{CallStream, Credentials, HelloError, Mux, frame};
+use crate::node::Node;
 use crate::socket;
 use crate::ticket::Ticket;
 
@@ -28,6 +29,7 @@ use crate::ticket::Ticket;
 const TRANSFERS_MAX: usize = 8;
 /// A member looks at this many paths for one call.
 const LINKS_PER_CALL_MAX: usize = 10_000;
+const PIPE_BYTES: usize = 256 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -76,6 +78,13 @@ impl Client {
             }
             Err(misses) => Err(ClientError::NoNode(format!("no node answers: {misses}"))),
         }
+    }
+
+    /// For a node in this process.
+    pub(crate) fn of(node: &Node) -> Self {
+        let (near, far) = tokio::io::duplex(PIPE_BYTES);
+        tokio::spawn(node.services.clone().serve(far));
+        Self::over(near)
     }
 
     pub(crate) fn over(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Self {

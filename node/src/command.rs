@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
 use clap::{Args, Parser, Subcommand, value_parser};
+use futures::future::OptionFuture;
 use ride_site::{Event, JobId, Standing, Tuning};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
@@ -26,7 +27,8 @@ use crate::net::address::Listen;
 use crate::seeker::is_member;
 use crate::stay::{TemporaryDir, parse_duration};
 use crate::ticket::Ticket;
-use crate::{console, stay};
+use crate::web_port::{Dashboard, WebAddress, WebPort};
+use crate::{Client, console, stay};
 
 const SLOTS_MAX: i64 = 4096;
 const LABEL_BYTES_MAX: usize = 200;
@@ -71,6 +73,9 @@ struct Join {
     /// Where to listen [default: every interface, on a free port that the folder remembers]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<Listen>,
+    /// Serve the dashboard, its API and /metrics, and print a link to them
+    #[arg(long, value_name = "HOST:PORT")]
+    web: Option<WebAddress>,
     /// How many closures to run at once; 0 only indexes and stores [default: the usable cores]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(..=SLOTS_MAX))]
     slots: Option<u32>,
@@ -139,7 +144,7 @@ pub fn command_line() -> clap::Command {
 }
 
 /// The whole of `ride-node`.
-pub fn main() -> ExitCode {
+pub fn main(dashboard: Dashboard<Client>) -> ExitCode {
     crate::supervise_if_asked();
     crate::serve_opencl_if_asked();
     let Command::Join(join) = Arguments::parse().command;
@@ -151,12 +156,12 @@ pub fn main() -> ExitCode {
         .log_internal_errors(false)
         .init();
 
-    let status = start(join).unwrap_or_else(|error| fail(&error, REFUSED));
+    let status = start(join, dashboard).unwrap_or_else(|error| fail(&error, REFUSED));
     console::flush();
     status
 }
 
-fn start(mut join: Join) -> anyhow::Result<ExitCode> {
+fn start(mut join: Join, dashboard: Dashboard<Client>) -> anyhow::Result<ExitCode> {
     let ends = join.lifetime.map(|lifetime| Instant::now() + lifetime);
     // Before anything else reads standard input.
     let ticket = read_ticket(join.ticket.as_deref())?;
@@ -171,7 +176,7 @@ fn start(mut join: Join) -> anyhow::Result<ExitCode> {
             .build()
         {
             Ok(runtime) => {
-                let status = runtime.block_on(run(join, ticket, ends, temporary.as_mut()));
+                let status = runtime.block_on(run(join, ticket, ends, temporary.as_mut(), dashboard));
                 // A transfer that a frozen peer holds up must not hold up the exit.
                 runtime.shutdown_background();
                 status
@@ -186,6 +191,7 @@ async fn run(
     ticket: Option<Ticket>,
     ends: Option<Instant>,
     mut temporary: Option<&mut TemporaryDir>,
+    dashboard: Dashboard<Client>,
 ) -> ExitCode {
     let quiet = join.exit_with_stdin;
     // What such a node prints goes to a file, which others may be able to read.
@@ -193,6 +199,10 @@ async fn run(
     let mut stops = match watch_for_stops(&join) {
         Ok(stops) => stops,
         Err(error) => return fail(&error.into(), BROKE),
+    };
+    let web = match OptionFuture::from(join.web.as_ref().map(WebPort::open)).await.transpose() {
+        Ok(web) => web,
+        Err(error) => return fail(&error, REFUSED),
     };
     let mut daemon = tokio::select! {
         started = async { Daemon::start(spawn_blocking(move || options(join, ticket, ends)).await??).await } => match started {
@@ -205,6 +215,15 @@ async fn run(
     let waits =
         (!quiet).then(|| AbortOnDropHandle::new(tokio::spawn(tell_of_waits(daemon.node.standing.clone()))));
     let serve = async {
+        // It does not wait for the network, since it can show what the node waits for.
+        if let Some(web) = web {
+            console::print(web.serve(
+                dashboard,
+                daemon.folder.path(),
+                Client::of(&daemon.node),
+                hides_ticket,
+            )?);
+        }
         let ticket = daemon.admitted().await?;
         if !quiet {
             console::print(greeting(&daemon, (!hides_ticket).then_some(&ticket)));

@@ -10,8 +10,6 @@ use crate::folder::Folder;
 use crate::node::{Channels, FIRST_CLUSTER, Node, Opened};
 use crate::{Client, socket};
 
-const PIPE_BYTES: usize = 256 << 10;
-
 /// Dropping it stops its closures too, but does not wait for the books.
 pub struct Embedded {
     node: Node,
@@ -51,9 +49,7 @@ impl Embedded {
     }
 
     pub fn client(&self) -> Client {
-        let (near, far) = tokio::io::duplex(PIPE_BYTES);
-        tokio::spawn(self.node.services.clone().serve(far));
-        Client::over(near)
+        Client::of(&self.node)
     }
 
     /// Stops all closures, and returns once the books are written and the folder is unlocked.

@@ -30,6 +30,7 @@ mod stored_file;
 #[cfg(test)]
 mod tests;
 mod ticket;
+mod web_port;
 
 pub use client::{Client, ClientError};
 pub use command::{command_line, main};
@@ -40,3 +41,4 @@ pub use log_reader::{LogEvent, LogReader};
 pub use ride_executors::opencl::serve_opencl_if_asked;
 pub use stay::parse_duration;
 pub use ticket::{Ticket, TicketError};
+pub use web_port::{Dashboard, WebAddress, WebPort};

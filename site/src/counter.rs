@@ -56,6 +56,11 @@ impl Site {
                 let query = query.bounded(self.core.view.members().len());
                 return self.poll(now, asker, Question::Sensors(query), out);
             }
+            Request::Fabric => return self.poll(now, asker, Question::Fabric, out),
+            Request::Plan(job) => {
+                let memory = self.jobs.get(&job).map(|job| &job.memory).or(self.records.get(&job));
+                memory.map_or(nothing, |memory| Answer::last(Reply::Plan(memory.plan.clone())))
+            }
             Request::Jobs(only) => {
                 let jobs = self.jobs.iter().filter(|(id, _)| only.is_none_or(|only| only == **id));
                 let jobs = jobs.filter(|(id, job)| self.core.docket.runs(**id, job.tag().generation));
@@ -188,6 +193,11 @@ impl Site {
             }
             Request::Backlog => Err(ranked(1, Reply::Backlog(Backlog::new()))),
             Request::Sensors(_) => Err(ranked(0, Reply::Done)),
+            Request::Outlook | Request::Fabric => Err(ranked(0, Reply::Done)),
+            Request::Plan(job) => Err(match &entry(job)?.submission {
+                Some(submission) => last(Reply::Plan(submission.plan.clone())),
+                None => ranked(1, Reply::Refused(format!("no voter remembers the rules of job {job}"))),
+            }),
             Request::Nodes => Err(last(Reply::Nodes(view.clone()))),
             Request::Jobs(only) => {
                 let jobs = ledger.jobs.iter().filter(|(id, _)| only.is_none_or(|only| only == **id));

@@ -92,7 +92,7 @@ impl Submission {
 impl Request {
     /// Whether the asked site answers it by a poll, without the leader.
     fn is_polled(&self) -> bool {
-        matches!(self, Self::Sensors(_))
+        matches!(self, Self::Sensors(_) | Self::Fabric)
     }
 }
 
@@ -115,6 +115,9 @@ impl Site {
             false => Err("it lacks code files".into()),
         };
         let fault = match &request {
+            Request::Outlook => {
+                return out.push(Effect::Reply { id, reply: Reply::Outlook(self.outlook(now).into()) });
+            }
             Request::Submit(job) => check(&job.plan, &job.code_files),
             Request::Add(_, addition) => match &addition.content {
                 Added::Program { plan, code_files, .. } => check(plan, code_files),
@@ -221,6 +224,7 @@ impl Site {
                 Request::Jobs(_) => view.holds_log(id),
                 Request::Get { .. } | Request::Why { .. } | Request::Backlog => true,
                 Request::Find(_) => id == asker.node,
+                Request::Plan(_) => id == asker.node || view.holds_log(id),
                 _ => request.is_polled() && id == asker.node,
             });
             asked.extend(sites.map(|id| (id, Ask::Site(request.clone()))));

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::{Catch, Quest};
 use crate::desk::{Answer, Asker};
 use crate::message::Message;
-use crate::{Effect, Reply, Site};
+use crate::{Effect, Fabric, Reply, Site};
 
 /// The root of a poll's tree, and a number that it has never used before.
 pub(crate) type Ticket = (NodeId, u64);
@@ -29,6 +29,7 @@ pub(crate) struct Poll {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Question {
     Catalog(Quest),
+    Fabric,
     Sensors(Query),
 }
 
@@ -36,6 +37,7 @@ pub(crate) enum Question {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Returns {
     Catalog(Catch),
+    Fabric(Fabric),
     Sensors(Survey),
 }
 
@@ -66,6 +68,7 @@ impl Returns {
     fn merge(&mut self, other: Self, question: &Question) {
         match (self, other, question) {
             (Self::Catalog(own), Self::Catalog(other), Question::Catalog(quest)) => own.merge(other, quest),
+            (Self::Fabric(own), Self::Fabric(other), _) => own.merge(other),
             (Self::Sensors(own), Self::Sensors(other), _) => own.merge(other),
             _ => tracing::error!("ignoring an answer to another question"),
         }
@@ -123,6 +126,7 @@ impl Site {
     fn own_returns(&mut self, now: Time, poll: &Poll, out: &mut Vec<Effect>) -> (Returns, usize) {
         match &poll.question {
             Question::Catalog(quest) => self.search_here(now, poll.ticket, quest, out),
+            Question::Fabric => (Returns::Fabric(self.fabric(now)), 0),
             Question::Sensors(query) => (Returns::Sensors(self.survey(query)), 0),
         }
     }
@@ -140,6 +144,7 @@ impl Site {
             (Question::Catalog(quest), Returns::Catalog(catch)) => {
                 return self.go_on_inquiring(now, poll, quest, catch, out);
             }
+            (Question::Fabric, Returns::Fabric(fabric)) => Reply::Fabric(fabric),
             (Question::Sensors(query), Returns::Sensors(survey)) => {
                 Reply::Readings(Box::new(survey.conclude(query, self.core.wall(now).as_millis() as u64)))
             }

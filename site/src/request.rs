@@ -9,7 +9,7 @@ use ride_monitor::sensors::{Query, Readings};
 use ride_overlay::{NodeId, View};
 use serde::{Deserialize, Serialize};
 
-use crate::{Backlog, Block, Bytes, Explanation, Fault};
+use crate::{Backlog, Block, Bytes, Explanation, Fabric, Fault, Outlook};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct JobId(pub u64);
@@ -46,6 +46,12 @@ pub enum Request {
     Clean { jobs: Vec<JobId>, all: bool },
     /// Gets [`Reply::Block`] if the block is kept, saved or still held for a reader.
     Get { job: JobId, name: TypedName },
+    /// Gets [`Reply::Plan`].
+    Plan(JobId),
+    /// Gets [`Reply::Outlook`] from the asked node itself, at once and even without a majority.
+    Outlook,
+    /// Gets [`Reply::Fabric`], of all sites.
+    Fabric,
     /// Gets [`Reply::Why`]. A name with [`Card::UNKNOWN`] among its segments is a pattern.
     Why { job: JobId, name: TypedName },
     /// Gets [`Reply::Found`], which covers all that had finished when it was asked.
@@ -101,6 +107,9 @@ pub enum Reply {
     Jobs(Vec<JobStatus>),
     Progress(Box<Progress>),
     Block(Block),
+    Plan(Arc<Plan>),
+    Outlook(Box<Outlook>),
+    Fabric(Fabric),
     Why(Box<Explanation>),
     Found(Found),
     Cleaned {

@@ -45,6 +45,8 @@ pub enum Command {
         job: JobArgs,
         #[command(flatten)]
         size: RunSize,
+        #[command(flatten)]
+        web: crate::dashboard::Args,
     },
     /// Run a program on a joined network
     Submit {
@@ -308,7 +310,7 @@ pub enum Selection {
     Under(TypedName),
 }
 
-fn selection(text: &str) -> Result<Selection, String> {
+pub fn selection(text: &str) -> Result<Selection, String> {
     // To a published closure, its publisher's result is a family of its own.
     let name = |text: &str| match text.starts_with('@') {
         true => Ok(TypedName { family: text.to_owned(), segments: Default::default() }),
@@ -325,7 +327,7 @@ fn setting(text: &str) -> Result<(String, String), &'static str> {
     Ok((id.to_owned(), value.to_owned()))
 }
 
-fn job_id(text: &str) -> Result<JobId, &'static str> {
+pub fn job_id(text: &str) -> Result<JobId, &'static str> {
     text.parse().map(JobId).map_err(|_| "a job's id is a number; `ride jobs` lists them")
 }
 

@@ -135,6 +135,11 @@ impl Contact {
         Self { shared: Arc::new(shared), patience: Patience::None }
     }
 
+    /// One that has nowhere to move to.
+    pub fn only(client: Client) -> Self {
+        Self::new(client, Vec::new())
+    }
+
     /// The same contact, for calls that outlast their node. From now on it keeps up with the members' addresses.
     pub async fn with(&self, patience: Patience) -> Self {
         if !std::mem::replace(&mut self.shared.state().refreshing, true) {

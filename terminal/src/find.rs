@@ -17,7 +17,7 @@ use crate::text::{harmless, table};
 const CONTEXT_CHARS: usize = 60;
 
 #[derive(Serialize)]
-struct Row<'a> {
+pub struct Row<'a> {
     job: String,
     name: String,
     family: &'a str,
@@ -55,17 +55,29 @@ pub async fn find(place: &Place, FindArgs { query, job, limit }: FindArgs, json:
         }
     }
     show(&found.cards, json)?;
-    BTreeSet::from_iter(&found.faults).into_iter().for_each(|fault| note(fault));
-    for job in BTreeSet::from_iter(&found.cut) {
-        note(&format!(
-            "some names of job {job} may be missing: a node lists at most {PLAIN_NAMES_MAX} blocks of a job that \
-             are neither kept nor labelled"
-        ));
-    }
+    remarks(&found).iter().for_each(|remark| note(remark));
     if found.more {
         note(&format!("there are more than these {limit}; raise --limit, or narrow the query"));
     }
     Ok(())
+}
+
+/// The first `limit` that one network finds.
+pub async fn search(contact: &Contact, search: &Search, job: Option<JobId>, limit: usize) -> Result<Found> {
+    let mut found = Found::default();
+    extend(&mut found, contact, search, job, limit).await?;
+    Ok(found)
+}
+
+/// Why some matches may be missing.
+pub fn remarks(found: &Found) -> Vec<String> {
+    let cut = BTreeSet::from_iter(&found.cut).into_iter().map(|job| {
+        format!(
+            "some names of job {job} may be missing: a node lists at most {PLAIN_NAMES_MAX} blocks of a job that \
+             are neither kept nor labelled"
+        )
+    });
+    BTreeSet::from_iter(&found.faults).into_iter().cloned().chain(cut).collect()
 }
 
 /// Adds what one network finds, up to `limit` in all. Returns whether there is more.
@@ -95,18 +107,24 @@ async fn extend(
     }
 }
 
+impl<'a> Row<'a> {
+    pub fn of(card: &'a Card) -> Self {
+        Self {
+            job: card.job.to_string(),
+            name: card.name(),
+            family: &card.family,
+            state: card.state.word(),
+            size: card.size,
+            maker: &card.maker,
+            node: &card.node,
+            labels: card.labels.split_whitespace().collect(),
+            waits_for: &card.waits_for,
+        }
+    }
+}
+
 fn show(cards: &[Card], json: bool) -> Result<()> {
-    let rows = cards.iter().map(|card| Row {
-        job: card.job.to_string(),
-        name: card.name(),
-        family: &card.family,
-        state: card.state.word(),
-        size: card.size,
-        maker: &card.maker,
-        node: &card.node,
-        labels: card.labels.split_whitespace().collect(),
-        waits_for: &card.waits_for,
-    });
+    let rows = cards.iter().map(Row::of);
     if json {
         return print_json(&Vec::from_iter(rows));
     }

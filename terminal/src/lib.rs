@@ -5,12 +5,14 @@
 
 mod additions;
 mod alloc;
+pub mod answers;
 mod args;
 mod attach;
 mod clean;
 mod commentary;
 mod contact;
 mod control;
+mod dashboard;
 mod disk;
 mod dry_run;
 mod each;
@@ -37,25 +39,29 @@ mod saves;
 mod submit;
 mod target;
 mod text;
+mod transcripts;
 mod upload;
 mod why;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use ride_node::Dashboard;
 use ride_site::Control;
 use tokio::runtime::{Builder, Runtime};
 use tracing_subscriber::EnvFilter;
 
 use args::{Cli, Command};
+use contact::Contact;
 use error::{Error, Result};
 
 /// The command lines of the programs that are installed beside this one, for completions and manual pages.
 pub type Siblings = [fn() -> clap::Command; 2];
 
-pub fn main(siblings: Siblings) -> ExitCode {
+pub fn main(siblings: Siblings, serve: Dashboard<Contact>) -> ExitCode {
     output::heed_no_color();
-    let cli = Cli::parse_from(args::with_queries_last(std::env::args_os().collect()));
+    let words = args::with_queries_last(std::env::args_os().collect());
+    let cli = Cli::parse_from(dashboard::with_address_spelt_out(words));
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("off")))
         .with_ansi(console::colors_enabled_stderr())
@@ -63,7 +69,7 @@ pub fn main(siblings: Siblings) -> ExitCode {
         .log_internal_errors(false)
         .init();
     let outcome = runtime_for(&cli.command).map_err(Error::failed).and_then(|runtime| {
-        let outcome = runtime.block_on(dispatch(cli, siblings));
+        let outcome = runtime.block_on(dispatch(cli, siblings, serve));
         // Dropping it would wait for a transfer that was abandoned while it blocked on a disk.
         runtime.shutdown_background();
         outcome
@@ -79,10 +85,16 @@ fn runtime_for(command: &Command) -> std::io::Result<Runtime> {
     }
 }
 
-async fn dispatch(Cli { command, place, json }: Cli, siblings: Siblings) -> Result<()> {
+async fn dispatch(
+    Cli { command, place, json }: Cli,
+    siblings: Siblings,
+    serve: Dashboard<Contact>,
+) -> Result<()> {
     let programs = || [Cli::command()].into_iter().chain(siblings.map(|command| command())).collect();
     match command {
-        Command::Run { job, size } => submit::run(&place, &job, &size, json).await,
+        Command::Run { job, size, web } => {
+            submit::run(&place, &job, &size, web.open(serve).await?, json).await
+        }
         Command::Each(args) => each::each(&place, *args, json).await,
         Command::Submit { job: args, into: Some(job), detach, .. } => {
             additions::submit_into(&place, job, &args.source, detach, json).await

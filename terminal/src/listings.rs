@@ -41,11 +41,7 @@ pub async fn jobs(place: &Place, json: bool) -> Result<()> {
 pub async fn status(place: &Place, job: JobId, json: bool) -> Result<()> {
     let status = Target::find(place).await?.status(job).await?;
     if json {
-        let mut value = job_json(&status);
-        value["rules"] = json!(status.rules);
-        value["failures"] = json!(status.failures);
-        value["stuck"] = json!(status.stuck);
-        return print_json(&value);
+        return print_json(&status_json(&status));
     }
     let mut head = report::headline(&status) + "\n";
     field(&mut head, "file", &status.file);
@@ -80,22 +76,7 @@ pub async fn nodes(place: &Place, json: bool) -> Result<()> {
         note(&format!("node {voter} is missing, and still has its vote"));
     }
     if json {
-        let member = |member: &Member| {
-            let Member { id, cluster, slots, tags, host, addresses, dials_only, gear, .. } = member;
-            let Member { lifetime, idle_exit, .. } = member;
-            let mut value = json!({
-                "id": id.to_string(), "cluster": cluster, "slots": slots, "tags": tags, "host": host,
-                "addresses": addresses, "voter": view.is_voter(*id), "leader": view.leader() == *id,
-                "leaving": view.is_leaving(*id), "dials_only": dials_only,
-                "lifetime": lifetime.map(|time| time.as_secs_f64()),
-                "idle_exit": idle_exit.map(|time| time.as_secs_f64()),
-            });
-            for (key, part) in gear::json(gear).as_object().into_iter().flatten() {
-                value[key] = part.clone();
-            }
-            value
-        };
-        return print_json(&view.members().iter().map(member).collect::<Vec<_>>());
+        return print_json(&Vec::from_iter(view.members().iter().map(|member| member_json(&view, member))));
     }
     let row = |member: &Member| {
         let Member { id, cluster, slots, tags, host, addresses, .. } = member.clone();
@@ -148,8 +129,32 @@ async fn live_view(target: Target) -> Result<Arc<View>> {
     Err(Error::no_node(format!("no node answers, and every run in {} has ended", runs.dir.display())))
 }
 
+pub fn member_json(view: &View, member: &Member) -> Value {
+    let Member { id, cluster, slots, tags, host, addresses, dials_only, gear, .. } = member;
+    let Member { lifetime, idle_exit, .. } = member;
+    let mut value = json!({
+        "id": id.to_string(), "cluster": cluster, "slots": slots, "tags": tags, "host": host,
+        "addresses": addresses, "voter": view.is_voter(*id), "leader": view.leader() == *id,
+        "leaving": view.is_leaving(*id), "dials_only": dials_only,
+        "lifetime": lifetime.map(|time| time.as_secs_f64()),
+        "idle_exit": idle_exit.map(|time| time.as_secs_f64()),
+    });
+    for (key, part) in gear::json(gear).as_object().into_iter().flatten() {
+        value[key] = part.clone();
+    }
+    value
+}
+
+pub fn status_json(status: &JobStatus) -> Value {
+    let mut value = job_json(status);
+    value["rules"] = json!(status.rules);
+    value["failures"] = json!(status.failures);
+    value["stuck"] = json!(status.stuck);
+    value
+}
+
 /// The line that `run --json` prints, and more.
-fn job_json(status: &JobStatus) -> Value {
+pub fn job_json(status: &JobStatus) -> Value {
     let mut value = json!(report::Outcome::of(status));
     value["closures"] = json!(status.closures);
     value["recoveries"] = json!(status.recoveries);

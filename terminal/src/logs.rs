@@ -33,11 +33,7 @@ pub async fn logs(
     json: bool,
 ) -> Result<()> {
     let target = Target::find(place).await?;
-    let (name, start) = match only {
-        None => (None, String::new()),
-        Some(Selection::One(name)) => (Some(name), String::new()),
-        Some(Selection::Under(name)) => (None, text::name(&name) + "."),
-    };
+    let (name, start) = split(only);
     let format = match (json, io::stdout().is_terminal(), name.is_none()) {
         (true, ..) => Format::Json,
         (false, false, false) => Format::Bytes,
@@ -45,6 +41,19 @@ pub async fn logs(
     };
     let printer = Printer { format, start, unfinished: BTreeMap::new() };
     target.ask(job, async |contact| read(&target, contact, job, name.as_ref(), follow, printer).await).await
+}
+
+/// The name to ask the nodes for, and the start that a result's name must have.
+pub fn split(only: Option<Selection>) -> (Option<TypedName>, String) {
+    match only {
+        None => (None, String::new()),
+        Some(Selection::One(name)) => (Some(name), String::new()),
+        Some(Selection::Under(name)) => (None, text::name(&name) + "."),
+    }
+}
+
+pub fn has_result_from(closure: &str, start: &str) -> bool {
+    closure.starts_with(start) || closure.contains(&format!(" {start}"))
 }
 
 async fn read(
@@ -166,8 +175,7 @@ struct Printer {
 impl Printer {
     /// What to print now.
     fn take(&mut self, speaker: Speaker, bytes: &[u8], is_last: bool) -> Vec<u8> {
-        if !speaker.closure.starts_with(&self.start) && !speaker.closure.contains(&format!(" {}", self.start))
-        {
+        if !has_result_from(&speaker.closure, &self.start) {
             return Vec::new();
         }
         if self.format == Format::Bytes {

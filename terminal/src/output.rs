@@ -1,5 +1,6 @@
 //! The two output streams. A closed one never causes a panic, and never stops a job.
 
+use std::cell::Cell;
 use std::io::{self, Write};
 use std::sync::OnceLock;
 
@@ -11,6 +12,13 @@ use crate::error::{Error, Exit, Result};
 use crate::text::harmless;
 
 static SCREEN: OnceLock<MultiProgress> = OnceLock::new();
+
+thread_local!(static IS_SILENT: Cell<bool> = const { Cell::new(false) });
+
+/// For a thread that asks on behalf of others than the person at this terminal.
+pub fn silence_this_thread() {
+    IS_SILENT.set(true);
+}
 
 /// Left to itself, `console` would let `CLICOLOR_FORCE` win.
 pub fn heed_no_color() {
@@ -44,6 +52,9 @@ pub fn screen() -> &'static MultiProgress {
 
 /// Writes whole lines to standard error, above any bars. If that fails, there is nowhere to tell of it.
 pub fn say(lines: &str) {
+    if IS_SILENT.get() {
+        return;
+    }
     let write = || _ = io::stderr().write_all(lines.as_bytes());
     SCREEN.get().map_or_else(write, |screen| screen.suspend(write));
 }

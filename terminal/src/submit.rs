@@ -16,6 +16,7 @@ use tokio::signal::unix::SignalKind;
 use crate::args::{JobArgs, JobFlags, Place, RunSize};
 use crate::attach::{Attachment, Ending, Interrupts, attach};
 use crate::contact::{Contact, Patience, ask};
+use crate::dashboard::Web;
 use crate::each::Printer;
 use crate::error::{Error, Exit, Result};
 use crate::host::Host;
@@ -45,13 +46,13 @@ struct Draft<'a> {
     printed: Result<()>,
 }
 
-pub async fn run(place: &Place, args: &JobArgs, size: &RunSize, json: bool) -> Result<()> {
+pub async fn run(place: &Place, args: &JobArgs, size: &RunSize, web: Option<Web>, json: bool) -> Result<()> {
     if place.ticket.is_some() {
         return Err(Error::refused("`ride run` starts its own nodes; `ride submit` takes a ticket"));
     }
     let program = Program::read(&args.source, Openness::Closed, args.source.executors()?)?;
     let order = Order { program, flags: &args.flags, printer: None };
-    run_here(place, order, size, args.source.config.clone(), json).await
+    run_here(place, order, size, args.source.config.clone(), web, json).await
 }
 
 pub async fn run_here(
@@ -59,6 +60,7 @@ pub async fn run_here(
     order: Order<'_>,
     &RunSize { nodes, slots }: &RunSize,
     config: Option<PathBuf>,
+    web: Option<Web>,
     json: bool,
 ) -> Result<()> {
     let (args, slots) = (order.flags, slots.unwrap_or_else(ride_node::default_slots));
@@ -78,9 +80,18 @@ pub async fn run_here(
     let pruning = (!args.resume).then(prune);
     let mut host =
         draft.start(&runs, &mut run, lock, outfit).await.inspect_err(|error| run.record_end(Err(error)))?;
-    let ending = draft.run_on(&mut host, &runs).await;
+    let linger = web.as_ref().map(|web| web.linger);
+    let ending = match web.map_or(Ok(()), |web| web.start(run.folder.path(), host.contact())) {
+        Ok(()) => draft.run_on(&mut host, &runs).await,
+        Err(error) => Err(error),
+    };
     run.record_end(ending.as_ref().map(|ending| &ending.status));
+    // Whoever has cancelled the job wants the run gone.
+    let linger = linger.filter(|_| ending.as_ref().is_ok_and(|end| end.status.state != JobState::Cancelled));
     let outcome = ending.and_then(|ending| draft.report(ending, json));
+    if let Some(linger) = linger {
+        linger.wait(&mut draft.interrupts).await;
+    }
     host.stop().await;
     pruning.unwrap_or_else(prune).await.iter().flatten().for_each(|note| output::note(note));
     outcome
@@ -209,8 +220,8 @@ impl<'a> Draft<'a> {
         Ok(ending)
     }
 
-    fn report(self, ending: Ending, json: bool) -> Result<()> {
-        match self.printed {
+    fn report(&mut self, ending: Ending, json: bool) -> Result<()> {
+        match std::mem::replace(&mut self.printed, Ok(())) {
             // The printer has cancelled it.
             Err(error) if ending.status.state == JobState::Cancelled => Err(error),
             Err(error) if error.exit != Exit::PipeClosed => {

@@ -141,11 +141,11 @@ impl Target {
 }
 
 /// None if the network knows no such job.
-async fn status(contact: &Contact, job: JobId) -> Result<Option<JobStatus>> {
+pub async fn status(contact: &Contact, job: JobId) -> Result<Option<JobStatus>> {
     Ok(list(contact, Some(job)).await?.pop())
 }
 
-async fn list(contact: &Contact, job: Option<JobId>) -> Result<Vec<JobStatus>> {
+pub async fn list(contact: &Contact, job: Option<JobId>) -> Result<Vec<JobStatus>> {
     match slowly(contact.request(Request::Jobs(job))).await? {
         Reply::Jobs(jobs) => Ok(jobs),
         other => Err(Error::from_reply(other)),

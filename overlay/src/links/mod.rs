@@ -4,6 +4,7 @@
 //! third nodes, and the first path that answers carries its packets. So a broken connection costs nothing but time,
 //! and a peer is silent only if those third nodes cannot reach it either.
 
+mod trouble;
 mod ways;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::trouble::Trouble;
 use crate::{Batch, Life, Member, NodeId, Time, View};
 
 /// A peer that has not answered for this long is sought on other paths.

@@ -14,7 +14,7 @@ use super::tie::merges;
 use super::work::{Action, Closure, Work};
 use super::{Env, Job};
 use crate::message::JobMessage;
-use crate::{Fault, PlantedBug, Step};
+use crate::{Colours, Fault, PlantedBug, Step};
 
 /// The name that two closures want, as messages spell it, and the one that has it.
 pub(crate) type Rival = Box<(String, Owner)>;
@@ -55,6 +55,9 @@ pub(super) struct Claims {
     /// The closed families and lengths in which a scatter claims at run time. All names under one prefix then share a
     /// home.
     scattered: FxHashSet<(Family, usize)>,
+    /// How many closures here were answered so.
+    green: u64,
+    red: u64,
 }
 
 impl Owner {
@@ -120,7 +123,7 @@ impl Claims {
         let scatters = results.flat_map(|rule| &rule.results).map(|result| &result.template);
         let scatters = scatters.filter(|name| name.is_many() && *plan.role(name.family) != Role::Open);
         let scattered = scatters.map(|template| (template.family, template.segments.len())).collect();
-        Self { register: Register::default(), claimants: Claimants::default(), scattered }
+        Self { register: Register::default(), claimants: Claimants::default(), scattered, green: 0, red: 0 }
     }
 
     /// How many closures wait for their colour.
@@ -168,6 +171,11 @@ impl Job {
             return self.unless_too_wide(env, closure);
         }
         self.claim(env, closure, movable)
+    }
+
+    pub fn colours(&self) -> Colours {
+        let Claims { green, red, .. } = self.claims;
+        Colours { admitted: 1, green, red, pending: self.claims.pending() as u64 }
     }
 
     pub(super) fn merges(&self, closure: &Closure) -> bool {
@@ -280,7 +288,9 @@ impl Job {
     }
 
     pub(super) fn take_colour(&mut self, env: &mut Env<'_>, number: u64, colour: Colour<Rival>) {
-        match self.claims.claimants.answer(number, colour) {
+        let verdict = self.claims.claimants.answer(number, colour);
+        self.claims.green += u64::from(matches!(verdict, Some((_, Colour::Green))));
+        match verdict {
             None => {}
             Some(((closure, movable, _), Colour::Green)) => match self.unless_too_wide(env, closure) {
                 Some(closure) if movable => self.place(env, Work::Closure(closure)),
@@ -300,6 +310,7 @@ impl Job {
                     rival.show(&self.wiring.plan),
                     form.plan.show_closure(form.id, &closure.binding),
                 );
+                self.claims.red += 1;
                 self.fail(env, closure, Fault::new(cause), Cause::Clash);
             }
         }

@@ -27,7 +27,7 @@ pub async fn each(place: &Place, args: Args, json: bool) -> Result<()> {
     let order = Order { program, flags: &args.flags, printer };
     match network(place, &args).await? {
         Some(contact) => submit::submit_to(contact, place, order, false, json).await,
-        None => submit::run_here(place, order, &args.size, None, json).await,
+        None => submit::run_here(place, order, &args.size, None, None, json).await,
     }
 }
 

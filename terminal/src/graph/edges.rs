@@ -3,18 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ride_closure::{Output, Pattern, PatternIndex, Plan, Role, RuleId, Template};
+use serde::Serialize;
 
 use super::spelling;
 
 const NAMES_SHOWN_MAX: usize = 3;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Origin {
     Rule(RuleId),
     /// One of the inputs that no rule feeds: a `find`, or a name of an open family.
     Outside(usize),
 }
 
+#[derive(Serialize)]
 pub struct Edge {
     pub from: Origin,
     pub to: RuleId,

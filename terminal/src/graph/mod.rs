@@ -1,12 +1,15 @@
 //! `graph`: a program's rules in Graphviz's DOT language.
 
+mod drawing;
 mod edges;
 mod spelling;
 
 use std::fmt::Write;
 
-use ride_closure::{Code, Plan, Rule, RuleId};
+use ride_closure::{Code, Plan};
 
+pub use self::drawing::Drawing;
+use self::drawing::{Figure, Kind};
 use self::edges::{Edge, Origin};
 use crate::args::Source;
 use crate::error::Result;
@@ -35,27 +38,26 @@ pub fn graph(source: &Source, openness: Openness) -> Result<()> {
 
 fn dot(plan: &Plan) -> String {
     let mut dot = format!("digraph rules {{\n{STYLE}");
-    let mut loop_ends = Vec::new();
+    let Drawing { rules, outside, edges, .. } = Drawing::of(plan, usize::MAX);
+    let (mut figures, mut loop_ends) = (rules.iter().peekable(), Vec::new());
     for (id, rule) in plan.rules.iter().enumerate() {
         let indent = "  ".repeat(loop_ends.len() + 1);
         if let Code::Loop { end } = rule.code {
             let _ = writeln!(dot, "{indent}subgraph cluster_{id} {{");
             let _ = writeln!(dot, "{indent}  graph [label=\"loop at line {}\", {LOOP}];", rule.line);
             loop_ends.push(end);
-        } else if !rule.hidden {
-            let _ = writeln!(dot, "{indent}r{id} [{}];", node(id, rule));
+        } else if let Some(figure) = figures.next_if(|figure| figure.id == id) {
+            let _ = writeln!(dot, "{indent}r{id} [{}];", node(figure));
         }
         while loop_ends.pop_if(|end| *end == id + 1).is_some() {
             let _ = writeln!(dot, "{}}}", "  ".repeat(loop_ends.len() + 1));
         }
     }
-    let (outside, edges) = edges::of(plan);
     for (id, name) in outside.iter().enumerate() {
         let _ = writeln!(dot, "  o{id} [label=<{}>, {OUTSIDE}];", escape(name));
     }
-    for edge in edges.iter().filter(|edge| !is_off(&plan.rules[edge.to])) {
+    for edge in &edges {
         let from = match edge.from {
-            Origin::Rule(id) if is_off(&plan.rules[id]) => continue,
             Origin::Rule(id) => format!("r{id}"),
             Origin::Outside(id) => format!("o{id}"),
         };
@@ -65,45 +67,31 @@ fn dot(plan: &Plan) -> String {
 }
 
 /// Its results in bold, then its code, then its `for`.
-fn node(id: RuleId, rule: &Rule) -> String {
-    let code = Vec::from_iter(rule.codes().map(|code| spelling::code(code, rule))).join(" | ");
-    let is_condition = rule.within.is_some_and(|level| level + 1 == id);
-    let (title, code) = match (&rule.code, rule.results.last()) {
-        (Code::Unlink(_), _) | (_, None) => (code, String::new()),
-        _ if is_condition => (format!("while {}", rule.title), code),
-        // A title ends with the last name.
-        (_, Some(last)) if last.optional => (format!("{}?", rule.title), code),
-        _ => (rule.title.clone(), code),
-    };
-    let mut label = format!("<b>{}</b>", escape(&title));
-    for (face, line) in [("Courier", code), ("Helvetica", spelling::clauses(rule))] {
+fn node(figure: &Figure) -> String {
+    let mut label = format!("<b>{}</b>", escape(&figure.heading));
+    for (face, line) in [("Courier", &figure.code), ("Helvetica", &figure.clauses)] {
         if !line.trim().is_empty() {
             let _ = write!(
                 label,
                 r##"<br/><font face="{face}" point-size="10" color="#555555">{}</font>"##,
-                escape(&line)
+                escape(line)
             );
         }
     }
-    let style = match rule.code {
-        _ if is_off(rule) => OFF,
-        _ if is_condition => CONDITION,
-        Code::Load(_) => LOAD,
-        Code::Save(_) => SAVE,
-        _ if rule.results.iter().any(|result| result.template.is_many()) => "shape=box3d, style=filled",
-        _ if rule.code.executor().is_none() => SYSTEM,
-        _ => "",
+    let style = match figure.kind {
+        Kind::Off => OFF,
+        Kind::Condition => CONDITION,
+        Kind::Load => LOAD,
+        Kind::Save => SAVE,
+        Kind::Scatter => "shape=box3d, style=filled",
+        Kind::System => SYSTEM,
+        Kind::Code => "",
     };
     format!(
         "label=<{label}>, tooltip=\"line {}\"{}{style}",
-        rule.line,
+        figure.line,
         if style.is_empty() { "" } else { ", " }
     )
-}
-
-/// Whether the params make its `where` false for every binding.
-fn is_off(rule: &Rule) -> bool {
-    rule.keeps(&[]) == Ok(false)
 }
 
 fn attributes(edge: &Edge) -> String {

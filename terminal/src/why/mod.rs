@@ -33,32 +33,55 @@ struct Inquiry<'a> {
     asked: usize,
 }
 
+/// All that is told of one block.
+struct Story {
+    status: JobStatus,
+    explanation: Explanation,
+    causes: Causes,
+    lineage: Lineage,
+    rerun: Option<Rerun>,
+}
+
 pub async fn why(place: &Place, job: JobId, name: TypedName, json: bool) -> Result<()> {
-    let target = Target::find(place).await?;
-    let inquire = async |contact: &Contact| {
-        let status = target.known(contact, job).await?;
-        let inquiry = || Inquiry { contact, status: &status, asked: 0 };
-        let explanation = inquiry().ask(&name).await?;
-        let causes = Causes::find(inquiry(), &name, &explanation).await?;
-        let lineage = Lineage::trace(inquiry(), &name, &explanation).await?;
-        Ok((status, explanation, causes, lineage))
-    };
-    let (status, explanation, causes, lineage) = target.ask(job, inquire).await?;
-    let rerun = Rerun::find(&target, &status, &name, &explanation).await?;
-    if json {
-        let mut value = explanation_json(&explanation, &status);
-        (value["causes"], value["root_causes"]) = causes.json(&status);
+    let story = Story::find(&Target::find(place).await?, job, &name).await?;
+    if json { print_json(&story.json()) } else { print(story.text()) }?;
+    if story.explanation.state == BlockState::Unknown { Err(Error::silent(Exit::Failed)) } else { Ok(()) }
+}
+
+pub async fn json(contact: &Contact, job: JobId, name: &TypedName) -> Result<Value> {
+    Ok(Story::find(&Target::Node(contact.clone()), job, name).await?.json())
+}
+
+impl Story {
+    async fn find(target: &Target, job: JobId, name: &TypedName) -> Result<Self> {
+        let inquire = async |contact: &Contact| {
+            let status = target.known(contact, job).await?;
+            let inquiry = || Inquiry { contact, status: &status, asked: 0 };
+            let explanation = inquiry().ask(name).await?;
+            let causes = Causes::find(inquiry(), name, &explanation).await?;
+            let lineage = Lineage::trace(inquiry(), name, &explanation).await?;
+            Ok(Self { status, explanation, causes, lineage, rerun: None })
+        };
+        let story = target.ask(job, inquire).await?;
+        Ok(Self { rerun: Rerun::find(target, &story.status, name, &story.explanation).await?, ..story })
+    }
+
+    fn json(&self) -> Value {
+        let Self { status, explanation, causes, lineage, rerun } = self;
+        let mut value = explanation_json(explanation, status);
+        (value["causes"], value["root_causes"]) = causes.json(status);
         value["lineage"] = lineage.json();
         value["resume"] = json!(rerun);
-        print_json(&value)
-    } else {
-        let head = account(&explanation, &status);
-        let rerun = rerun.map(|rerun| rerun.text()).unwrap_or_default();
-        let mut sections = vec![head, rerun, causes.text(&status), lineage.text()];
+        value
+    }
+
+    fn text(&self) -> String {
+        let Self { status, explanation, causes, lineage, rerun } = self;
+        let rerun = rerun.as_ref().map(Rerun::text).unwrap_or_default();
+        let mut sections = vec![account(explanation, status), rerun, causes.text(status), lineage.text()];
         sections.retain(|section| !section.is_empty());
-        print(sections.join("\n"))
-    }?;
-    if explanation.state == BlockState::Unknown { Err(Error::silent(Exit::Failed)) } else { Ok(()) }
+        sections.join("\n")
+    }
 }
 
 pub async fn explain(contact: &Contact, job: JobId, name: TypedName) -> Result<Explanation> {
@@ -81,6 +104,7 @@ fn explanation_json(explanation: &Explanation, status: &JobStatus) -> Value {
     json!({
         "name": name, "state": state, "closures": closures, "node": node, "inputs": inputs,
         "waits_for": waits_for, "size": size, "seconds": elapsed.map(report::seconds), "fault": fault,
+        "says": verdict(explanation, status.state.has_ended()),
         "held_by": held_by, "path": explanation.path, "script": explanation.script,
         "remark": explanation.remark.clone().or_else(|| lack_of_slots(explanation, status)),
     })

@@ -1,0 +1,12 @@
+//! What the commands find out, as values, for the dashboard. The JSON is what `--json` prints.
+
+pub use crate::args::{Selection, job_id, selection};
+pub use crate::contact::Contact;
+pub use crate::error::{Error, Exit, Result};
+pub use crate::find::{Row as Hit, remarks as search_remarks, search};
+pub use crate::graph::Drawing;
+pub use crate::listings::{job_json, member_json, status_json};
+pub use crate::output::silence_this_thread;
+pub use crate::target::{list as statuses, status};
+pub use crate::transcripts::{Transcripts, Window};
+pub use crate::why::json as why_json;

@@ -1,0 +1,40 @@
+// One job: its head, and the tab that is chosen.
+
+import { h } from "../dom.js";
+import { feed } from "../feeds.js";
+import { count, duration, moment, number } from "../format.js";
+import { badge } from "../parts/layout.js";
+import { bar, hasEnded, overall, tally } from "../parts/progress.js";
+import { empty, loaded, notes } from "../parts/states.js";
+import { link } from "../route.js";
+import { closures } from "./closures.js";
+import { failures } from "./failures.js";
+import { logs } from "./logs.js";
+import { report } from "./report.js";
+import { rules } from "./rules.js";
+import { why } from "./why.js";
+
+const TABS = [["", "Rules", rules], ["closures", "Closures", closures], ["failures", "Failures", failures], ["logs", "Logs", logs], ["report", "Report", report]];
+/** The jobs that are known to have ended, and so change no more. */
+const settled = new Set();
+
+export function job(id, tab = "", query) {
+  return loaded(feed(`jobs/${id}`, {}, { every: settled.has(id) ? 0 : 500 }), (job) => {
+    if (hasEnded(job)) settled.add(id);
+    const troubles = job.closures.failed + job.closures.tolerated + job.closures.stuck;
+    const show = tab === "why" ? why : TABS.find(([path]) => path === tab)?.[2];
+    const about = [
+      `submitted ${moment(job.submitted)}`,
+      job.nodes.length > 0 && `on ${count(job.nodes.length, "node")}`,
+      job.recoveries > 0 && `recovered ${count(job.recoveries, "time")} from the loss of a node`,
+    ];
+    return [
+      h("div.heading", h("h1", `Job ${job.job}`), h("span.file", job.file), h("span", { id: "state" }, badge(job.state)), job.open && badge("open"), h("b.end.clock", duration(job.seconds))),
+      h("div.overall", bar(overall(job)), h("footer", tally(job.closures), h("span.end", about.filter(Boolean).join(" · ")))),
+      notes([job.remark]),
+      h("nav.tabs", { "aria-label": "Views of the job" }, TABS.map(([path, name]) =>
+        h("a", { href: link(`jobs/${id}/${path}`), "aria-current": path === (tab === "why" ? "closures" : tab) && "page" }, name, path === "failures" && troubles > 0 && h("span.counter", number(troubles))))),
+      h("div.stack", { key: tab }, show ? show(job, query) : empty("A job has no such page")),
+    ];
+  });
+}

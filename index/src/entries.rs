@@ -1,9 +1,14 @@
 //! The entries of a gather, which may be many millions.
 //!
 //! A whole name takes 64 bytes. Those of one gather mostly differ only in small numbers, which take 4 bytes each here.
+//! Any other segment takes 16 more, unless the entry before has it too.
+
+use std::ops::Range;
 
 use ride_closure::{Family, Name, Value};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+const OTHERS: u32 = 1 << 31;
 
 /// Names, each with a `B`. It is stored and sent as a list of such pairs.
 #[derive(Clone, Debug)]
@@ -14,11 +19,12 @@ pub struct Entries<B> {
 
 #[derive(Clone, Debug)]
 enum Names {
-    /// `width` segments for each name.
+    /// `width` segments for each name. From [`OTHERS`] on, a number stands for a position in `others`.
     Numbers {
         family: Family,
         width: usize,
         numbers: Vec<u32>,
+        others: Vec<Value>,
     },
     Any(Vec<Name>),
 }
@@ -54,24 +60,38 @@ impl<B> Entries<B> {
         self.blocks.iter().enumerate().map(|(at, block)| (self.name(at), block))
     }
 
+    pub fn part(&self, places: Range<usize>) -> Self
+    where
+        B: Clone,
+    {
+        places.map(|at| (self.name(at), self.blocks[at].clone())).collect()
+    }
+
     pub fn into_pairs(self) -> impl ExactSizeIterator<Item = (Name, B)> {
         let Self { names, blocks } = self;
         blocks.into_iter().enumerate().map(move |(at, block)| (names.get(at), block))
     }
 
     pub fn push(&mut self, name: Name, block: B) {
-        let small = |value: &Value| u32::try_from(value.as_int()?).ok();
-        let is_small = name.segments.iter().all(|value| small(value).is_some());
-        if self.is_empty() && is_small {
-            self.names =
-                Names::Numbers { family: name.family, width: name.segments.len(), numbers: Vec::new() };
+        if self.is_empty() {
+            let (numbers, others) = Default::default();
+            self.names = Names::Numbers { family: name.family, width: name.segments.len(), numbers, others };
         }
         match &mut self.names {
             Names::Any(names) => names.push(name),
-            Names::Numbers { family, width, numbers }
-                if is_small && (*family, *width) == (name.family, name.segments.len()) =>
+            Names::Numbers { family, width, numbers, others }
+                if (*family, *width) == (name.family, name.segments.len())
+                    && others.len() + *width < OTHERS as usize =>
             {
-                numbers.extend(name.segments.iter().filter_map(small))
+                for segment in name.segments {
+                    let small = segment.as_int().and_then(|n| u32::try_from(n).ok()).filter(|&n| n < OTHERS);
+                    let above = || Some(numbers[numbers.len().checked_sub(*width)?]);
+                    let known = small.or_else(|| above().filter(|&n| value(n, others) == segment));
+                    numbers.push(known.unwrap_or_else(|| {
+                        others.push(segment);
+                        OTHERS + others.len() as u32 - 1
+                    }));
+                }
             }
             Names::Numbers { .. } => {
                 self.names = Names::Any(self.iter().map(|(name, _)| name).chain([name]).collect())
@@ -120,9 +140,9 @@ impl<B> Entries<B> {
 impl Names {
     fn get(&self, at: usize) -> Name {
         match self {
-            Self::Numbers { family, width, numbers } => Name {
+            Self::Numbers { family, width, numbers, others } => Name {
                 family: *family,
-                segments: numbers[at * width..][..*width].iter().map(|&n| Value::Int(n.into())).collect(),
+                segments: numbers[at * width..][..*width].iter().map(|&n| value(n, others)).collect(),
             },
             Self::Any(names) => names[at].clone(),
         }
@@ -130,8 +150,13 @@ impl Names {
 
     fn compare(&self, a: usize, b: usize) -> std::cmp::Ordering {
         match self {
-            Self::Numbers { width, numbers, .. } => {
-                numbers[a * width..][..*width].cmp(&numbers[b * width..][..*width])
+            Self::Numbers { width, numbers, others, .. } => {
+                let pairs = numbers[a * width..][..*width].iter().zip(&numbers[b * width..]);
+                let compare = |(&a, &b): (&u32, &u32)| match a.max(b) < OTHERS || a == b {
+                    true => a.cmp(&b),
+                    false => value(a, others).cmp(&value(b, others)),
+                };
+                pairs.map(compare).find(|order| order.is_ne()).unwrap_or(std::cmp::Ordering::Equal)
             }
             Self::Any(names) => names[a].segments.cmp(&names[b].segments),
         }
@@ -145,6 +170,10 @@ impl Names {
             Self::Any(names) => names.swap(a, b),
         }
     }
+}
+
+fn value(number: u32, others: &[Value]) -> Value {
+    number.checked_sub(OTHERS).map_or(Value::Int(number.into()), |at| others[at as usize].clone())
 }
 
 impl<B> FromIterator<(Name, B)> for Entries<B> {
@@ -191,7 +220,10 @@ mod tests {
             let mut pairs =
                 Vec::from_iter(numbers.clone().chain(odd.clone()).chain(numbers.clone().take(1)).zip(0..));
             let mut entries = Entries::from_iter(pairs.clone());
-            assert_eq!(matches!(entries.names, Names::Any(_)), odd.is_some());
+            assert_eq!(
+                matches!(entries.names, Names::Any(_)),
+                odd.is_some_and(|odd| odd.segments.len() == 1)
+            );
             entries.sort();
             pairs.sort();
             assert_eq!(entries.find(&pairs[40].0.segments), Some(40));

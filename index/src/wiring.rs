@@ -260,6 +260,10 @@ impl Wiring {
             || (reader.many && Span::new(&reader.template, binding).is_ok_and(|span| span.len() > NARROW_MAX))
     }
 
+    pub fn is_star(&self, port: Port) -> bool {
+        self.queries[port.rule].readers[port.input].star
+    }
+
     /// Whether a closure needs the names of the blocks at this input, and not just the blocks.
     pub fn is_gather(&self, port: Port) -> bool {
         self.queries[port.rule].readers[port.input].many

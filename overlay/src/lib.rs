@@ -16,6 +16,6 @@ pub use change::Change;
 pub use convoy::Convoys;
 pub use gear::{Device, DeviceKind, Domain, Gear};
 pub use member::{Life, Member, NodeId, Time};
-pub use outbox::{Batch, Outbox};
+pub use outbox::{Batch, Bulk, Outbox};
 pub use tree::Tree;
 pub use view::{LINKS_MAX, Roll, View};

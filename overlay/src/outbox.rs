@@ -8,8 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Convoys, NodeId, Time, View};
 
-/// A fuller batch is split, so that the receiver can begin on the first part.
-const BATCH_MESSAGES_MAX: usize = 4096;
+/// A bulkier batch is split, so that it fits a frame and the receiver can begin on the first part.
+const BATCH_BULK_MAX: usize = 4096;
+
+pub trait Bulk {
+    /// How many plain messages it is about as large as. That is at least one.
+    fn bulk(&self) -> usize;
+}
 
 /// Messages for one link, grouped by their final addressee.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,7 +50,13 @@ impl<M> Batch<M> {
     }
 }
 
-impl<M: Clone> Outbox<M> {
+impl<M: Bulk> Bulk for Batch<M> {
+    fn bulk(&self) -> usize {
+        self.messages().map(M::bulk).sum()
+    }
+}
+
+impl<M: Clone + Bulk> Outbox<M> {
     pub fn new(me: NodeId) -> Self {
         Self {
             me,
@@ -105,12 +116,12 @@ impl<M: Clone> Outbox<M> {
         let mut add = |hop: NodeId, parcel: Parcel<M>| {
             let at = links.iter().position(|link| link.0 == hop).unwrap_or(links.len());
             links.extend((at == links.len()).then(|| (hop, Vec::with_capacity(1), 0)));
-            let (_, parcels, count) = &mut links[at];
-            if *count > 0 && *count + parcel.1.len() > BATCH_MESSAGES_MAX {
+            let ((_, parcels, sum), bulk) = (&mut links[at], parcel.1.iter().map(M::bulk).sum::<usize>());
+            if *sum > 0 && *sum + bulk > BATCH_BULK_MAX {
                 send(hop, Batch { parcels: mem::take(parcels) });
-                *count = 0;
+                *sum = 0;
             }
-            *count += parcel.1.len();
+            *sum += bulk;
             parcels.push(parcel);
         };
         for (to, messages) in mem::take(&mut self.direct) {
@@ -131,20 +142,33 @@ impl<M: Clone> Outbox<M> {
 }
 
 /// Cuts messages into parcels that fit a batch.
-fn pack<M>(messages: Vec<M>, mut take: impl FnMut(Arc<Vec<M>>)) {
-    if messages.len() <= BATCH_MESSAGES_MAX {
+fn pack<M: Bulk>(messages: Vec<M>, mut take: impl FnMut(Arc<Vec<M>>)) {
+    if messages.iter().map(M::bulk).sum::<usize>() <= BATCH_BULK_MAX {
         return take(Arc::new(messages));
     }
-    let mut messages = messages.into_iter();
-    while messages.len() > 0 {
-        take(Arc::new(messages.by_ref().take(BATCH_MESSAGES_MAX).collect()));
+    let (mut parcel, mut sum) = (Vec::new(), 0);
+    for message in messages {
+        if sum > 0 && sum + message.bulk() > BATCH_BULK_MAX {
+            take(Arc::new(mem::take(&mut parcel)));
+            sum = 0;
+        }
+        sum += message.bulk();
+        parcel.push(message);
     }
+    take(Arc::new(parcel));
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::Member;
+
+    /// Numbers from a million on stand for bulky messages.
+    impl Bulk for u32 {
+        fn bulk(&self) -> usize {
+            if *self < 1_000_000 { 1 } else { 3000 }
+        }
+    }
 
     fn view(nodes: u64) -> View {
         View::new((0..nodes).map(|n| Member::example(n, "c")).collect())
@@ -170,6 +194,14 @@ mod tests {
             panic!("not one batch for node 3")
         };
         assert!(Outbox::new(NodeId(3)).open(batch.clone()).eq([30, 31]));
+    }
+
+    #[test]
+    fn bulky_messages_do_not_share_a_batch() {
+        let mut outbox = Outbox::new(NodeId(0));
+        [1_000_000, 1, 1_000_001, 1_000_002].into_iter().for_each(|n| outbox.route(NodeId(1), n));
+        let batches = drain(&mut outbox, &view(2));
+        assert_eq!(Vec::from_iter(batches.iter().map(|(_, batch)| batch.message_count())), [2, 1, 1]);
     }
 
     #[test]

@@ -5,7 +5,7 @@
 
 use std::cmp::Ordering;
 use std::fmt;
-use std::hash::{Hash, Hasher};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use ride_closure::{Binding, Code, Family, Name, Pattern, Plan, Role, Rule, RuleId, Value};
@@ -116,6 +116,11 @@ impl Closure {
         (self.statement.clone(), self.binding.clone())
     }
 
+    /// Stands for its likeness, together with the fingerprint of some inputs.
+    pub fn digest_with(&self, inputs: u64) -> u64 {
+        digest(&(&self.statement, &self.binding, inputs))
+    }
+
     /// Its results' names, but for those with a fault.
     pub fn results(&self) -> impl Iterator<Item = Pattern> {
         self.rule().results.iter().filter_map(|result| result.template.pattern(&self.binding).ok())
@@ -132,6 +137,13 @@ impl fmt::Display for Closure {
         write!(f, "{} ({})", self.rule().title, self.place())?;
         if self.lineage == 0 { Ok(()) } else { write!(f, " #{:04x}", self.lineage as u16) }
     }
+}
+
+/// Stands for a key in a set of millions, in a tenth of the memory.
+pub fn digest(key: &impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    key.hash(&mut hasher);
+    hasher.finish()
 }
 
 pub fn is_open(plan: &Plan, family: Family) -> bool {

@@ -31,8 +31,8 @@ impl PerName {
             let generations =
                 terminal.job.iter().flat_map(|&job| world.history.job(job).generations.values());
             for generation in generations {
-                for (_, node, step) in &generation.steps {
-                    count.add(&spec.program.plan, &generation.view, world.nodes[*node].member.id, step);
+                for (_, node, step) in generation.steps.iter() {
+                    count.add(&spec.program.plan, &generation.view, world.nodes[node].member.id, &step);
                 }
             }
         }

@@ -9,7 +9,7 @@ use ride_site::{JobStatus, Step};
 use rustc_hash::FxHashSet;
 
 use crate::check::{self, Checker, Violation, Violations};
-use crate::identity::Closure;
+use crate::identity::{Closure, digest};
 use crate::world::{Terminal, Verdict, World};
 use crate::{PerName, Scenario};
 
@@ -118,14 +118,14 @@ impl JobReport {
         let (mut earlier, last) = (FxHashSet::default(), history.generations.keys().next_back());
         for (number, generation) in &history.generations {
             let mut closures = Vec::new();
-            for (at, node, step) in &generation.steps {
+            for (at, node, step) in generation.steps.iter() {
                 if let Step::Started { rule, lineage, binding, .. }
-                | Step::Recalled { rule, lineage, binding, .. } = step
+                | Step::Recalled { rule, lineage, binding, .. } = &step
                 {
-                    let closure = Closure::noted(plan, *rule, lineage.as_ref(), binding);
+                    let closure = digest(&Closure::noted(plan, *rule, lineage.as_ref(), binding));
                     report.replayed += usize::from(earlier.contains(&closure));
                     closures.extend((Some(number) != last).then_some(closure));
-                    report.starts.extend(matches!(step, Step::Started { .. }).then_some((*at, *node)));
+                    report.starts.extend(matches!(step, Step::Started { .. }).then_some((at, node)));
                 }
             }
             earlier.extend(closures);

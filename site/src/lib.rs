@@ -28,6 +28,7 @@ mod message;
 mod poll;
 mod receipt;
 mod request;
+mod rest;
 mod sensing;
 mod site;
 mod steward;

@@ -269,6 +269,7 @@ impl Site {
         if view.is_none() && docket.is_none() {
             return;
         }
+        self.rest.stir();
         let before = docket.map(|docket| mem::replace(&mut self.core.docket, docket));
         if before.is_some_and(|before| before.cleaned != self.core.docket.cleaned)
             && self.membership.is_member()

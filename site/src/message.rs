@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use ride_closure::{Binding, Name, Pattern, Plan, RuleId};
 use ride_index::{Port, Wiring};
 use ride_overlay::green::Colour;
-use ride_overlay::{Change, LINKS_MAX, Member, NodeId, View, links};
+use ride_overlay::{Bulk, Change, LINKS_MAX, Member, NodeId, View, links};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -289,7 +289,25 @@ pub(crate) enum JobMessage {
     Ended(Vec<(Name, Block)>),
 }
 
+impl Bulk for Message {
+    fn bulk(&self) -> usize {
+        let items = match self {
+            Self::Job(_, JobMessage::Entries(_, entries)) => entries.len(),
+            Self::Job(_, JobMessage::File { receipts, offers }) => receipts.len() + offers.len(),
+            Self::Job(_, JobMessage::Give { work, .. }) => work.iter().map(Work::bulk).sum(),
+            Self::Job(_, JobMessage::Tell(_, _, tiding)) => tiding.bulk(),
+            _ => 1,
+        };
+        items.max(1)
+    }
+}
+
 impl Message {
+    /// Whether taking it gives a site nothing more to do. A charter that is news says so when it is adopted.
+    pub fn is_inert(&self) -> bool {
+        matches!(self, Self::Receipts { .. } | Self::Charter(_) | Self::Amendment(_))
+    }
+
     /// Whether it is part of a recovery's bulk, where each site has a little for very many others.
     pub fn can_wait(&self) -> bool {
         use JobMessage::{File, Recall, Recalled};

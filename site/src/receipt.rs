@@ -31,6 +31,7 @@ pub(crate) struct Subject {
     /// Tells apart closures with one key, such as two draws of a random number.
     pub rule: u64,
     pub code: u64,
+    /// Its high bits are the closure's [street](Subject::street).
     pub binding: u64,
 }
 
@@ -54,15 +55,48 @@ pub(crate) enum Verdict {
 /// [`Subject::code`] of every published closure, since no plan tells which those will be.
 pub(crate) const PUBLISHED: u64 = 0;
 
+/// So many low bits of a lineage are of the key, and the others are the street.
+const KEY_BITS: u32 = 40;
+const KEY_MASK: u64 = (1 << KEY_BITS) - 1;
+/// How many values of their last variable the closures of one street have.
+const STREET_LENGTH: i64 = 32;
+
 /// What each rule of a plan adds to the digests of its closures.
 #[derive(Debug)]
 pub(crate) struct Signatures(Vec<(u64, blake3::Hash)>);
 
 impl Subject {
-    /// Picks the home of its receipts.
+    /// Picks the home of its receipts: see [`by_key`] and [`by_street`].
     pub fn lineage(&self) -> u64 {
-        word(&self.key)
+        (word(&self.key) & KEY_MASK) | (self.binding & !KEY_MASK)
     }
+
+    /// Its rule and its variables, whatever its code and inputs.
+    pub fn place(&self) -> (u64, u64) {
+        (self.rule, self.binding & KEY_MASK)
+    }
+
+    /// Puts it on a *street* with those of its rule whose bindings differ only a little, in the last variable. One site
+    /// tends to run those, and to ask about them together. Without a binding it is on a street of its own.
+    pub fn street(self, binding: Option<&Binding>) -> Self {
+        let street = match binding.and_then(|binding| binding.split_last()) {
+            Some((Some(Value::Int(last)), others)) => {
+                let others = others.iter().flatten().fold(self.rule, |hash, value| value.mix_into(hash));
+                Value::Int(last.div_euclid(STREET_LENGTH)).mix_into(others)
+            }
+            _ => word(&self.key),
+        };
+        Self { binding: (self.binding & KEY_MASK) | (street & !KEY_MASK), ..self }
+    }
+}
+
+/// The part of a lineage that all closures with one key share, whatever their rules and jobs.
+pub(crate) fn by_key(lineage: u64) -> u64 {
+    lineage & KEY_MASK
+}
+
+pub(crate) fn by_street(lineage: u64) -> u64 {
+    lineage >> KEY_BITS
 }
 
 impl Signatures {

@@ -25,6 +25,7 @@ use crate::membership::Membership;
 use crate::memory::Memory;
 use crate::message::{Loose, Message};
 use crate::poll::{Polls, Returns};
+use crate::rest::Rest;
 use crate::sensing::Sensing;
 use crate::steward::Steward;
 use crate::stock::Stock;
@@ -51,6 +52,7 @@ pub struct Site {
     pub(crate) inquiries: Inquiries,
     pub(crate) polls: Polls,
     pub(crate) sensing: Sensing,
+    pub(crate) rest: Rest,
     /// The effects of opening the books.
     first_effects: Vec<Effect>,
     driver_is_congested: bool,
@@ -185,6 +187,7 @@ impl Site {
             inquiries: Inquiries::default(),
             polls: Polls::default(),
             sensing: Sensing::open(&config, bytes(Book::Samples), &mut out)?,
+            rest: Rest::default(),
             core: Core {
                 view,
                 docket: Arc::default(),
@@ -219,6 +222,9 @@ impl Site {
     pub fn handle(&mut self, now: Time, event: Event, out: &mut Vec<Effect>) {
         out.append(&mut self.first_effects);
         self.count_down(now, out);
+        if !matches!(event, Event::Packet { .. }) {
+            self.rest.stir();
+        }
         match event {
             Event::Found(view) => self.found(now, view, out),
             Event::Join { contact } => self.membership.ask(now, contact),
@@ -263,6 +269,17 @@ impl Site {
 
     /// Does a bounded amount of pending work, fires timers, starts closures and sends one batch to each peer.
     pub fn flush(&mut self, now: Time, out: &mut Vec<Effect>) {
+        let parts = self.rests_until(now).or_else(|| self.flush_parts(now, out));
+        let is_large = self.core.view.is_large();
+        let pace = self.core.outbox.pace(now, |message| is_large && message.can_wait());
+        self.send(now, out);
+        self.rest.begin(parts);
+        let deadlines = [parts, pace, self.links.next_deadline()];
+        self.deadline = deadlines.into_iter().flatten().min().filter(|_| !self.membership.is_gone());
+    }
+
+    /// Gives the time at which one of the parts next has something to do.
+    fn flush_parts(&mut self, now: Time, out: &mut Vec<Effect>) -> Option<Time> {
         out.append(&mut self.first_effects);
         let mut jobs_deadline = None;
         if !self.membership.is_gone() {
@@ -270,7 +287,7 @@ impl Site {
             self.keep_watch(now, out);
             self.ask_to_join(now);
             self.flush_council(now, out);
-            self.core.congested = self.driver_is_congested || self.links.is_backed_up();
+            self.core.congested = self.is_congested();
             self.receive_local(now, out);
             self.consider_leaving(now, out);
             jobs_deadline = self.advance_jobs(now, out);
@@ -299,19 +316,14 @@ impl Site {
         );
         stock.flush(out);
         self.pass_tribute(now);
-        let is_large = self.core.view.is_large();
-        let pace = self.core.outbox.pace(now, |message| is_large && message.can_wait());
-        self.send(now, out);
 
         let pending = self.core.outbox.has_local() || mem::take(&mut self.membership.stirred);
         let deadlines = [
             pending.then_some(now),
             jobs_deadline,
             self.core.journal.due,
-            pace,
             self.core.tribute.next_deadline(),
             self.core.catalog.due,
-            self.links.next_deadline(),
             self.membership.next_deadline(),
             self.watch_deadline(),
             self.steward.as_ref().and_then(Steward::next_deadline),
@@ -320,7 +332,11 @@ impl Site {
             self.desk_deadline(),
             self.watchers_deadline(now),
         ];
-        self.deadline = deadlines.into_iter().flatten().min().filter(|_| !self.membership.is_gone());
+        deadlines.into_iter().flatten().min()
+    }
+
+    pub(crate) fn is_congested(&self) -> bool {
+        self.driver_is_congested || self.links.is_backed_up()
     }
 
     /// When to call [`Site::flush`] even without an event. A time in the past means that work is pending.
@@ -353,6 +369,7 @@ impl Site {
         let (from, stamp) = (arrival.from, arrival.stamp);
         let mut asks = arrival.pinged;
         for loose in arrival.loose {
+            self.rest.stir();
             match loose {
                 Loose::Charter(charter) => self.adopt(now, charter, out),
                 Loose::Ballot(ballot) => self.take_ballot(now, from, stamp.life.0, &ballot, out),
@@ -364,6 +381,9 @@ impl Site {
             }
         }
         for message in arrival.batch.map(|batch| self.core.outbox.open(batch)).into_iter().flatten() {
+            if !message.is_inert() {
+                self.rest.stir();
+            }
             self.receive(now, from, message, out);
         }
         self.take_pulse(now, stamp);

@@ -34,6 +34,8 @@ pub(crate) struct Watch {
     /// The latest sign of a majority.
     assured: Time,
     reported: Vec<NodeId>,
+    /// No peer can have been silent for too long before this.
+    next_doubt: Time,
     leader_heard: Time,
     campaign: Option<Time>,
     campaigns: u32,
@@ -51,6 +53,12 @@ impl Watch {
 
     pub fn report_again(&mut self) {
         self.reported.clear();
+        self.next_doubt = Time::ZERO;
+    }
+
+    /// Whether it has no pulse to pass on, and no silence to look for.
+    pub fn is_calm(&self, now: Time) -> bool {
+        !self.pulse_came && self.reported.is_empty() && now < self.next_doubt
     }
 }
 
@@ -192,6 +200,11 @@ impl Site {
     }
 
     fn report_silence(&mut self, now: Time) {
+        if self.watch.is_calm(now) && self.links.is_calm() {
+            return;
+        }
+        let longest = self.links.silences(now).map(|(_, silence)| silence).max().unwrap_or_default();
+        self.watch.next_doubt = now + DOUBT.saturating_sub(longest);
         let view = &self.core.view;
         let is_silent = |&(id, silence): &_| silence > DOUBT || self.links.refused(id).is_some();
         let silent = self.links.silences(now).filter(is_silent).map(|(id, _)| id);

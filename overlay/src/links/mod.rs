@@ -15,7 +15,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::trouble::Trouble;
-use crate::{Batch, Life, Member, NodeId, Time, View};
+use crate::{Batch, Bulk, Life, Member, NodeId, Time, View};
 
 /// A peer that has not answered for this long is sought on other paths.
 const SEEK_AFTER: Duration = Duration::from_millis(2500);
@@ -26,6 +26,8 @@ const SEEK_TIME: Duration = Duration::from_secs(1);
 const FRESH: Duration = Duration::from_millis(500);
 /// A receiver with nothing to send acknowledges this many batches at once.
 const ACK_BATCHES: u64 = 8;
+/// It does not wait for so many if one is this bulky, since the sender keeps it until then.
+const ACK_BULK: usize = 64;
 /// With more batches than this unacknowledged on one link, the sources of messages should rest.
 const UNACKED_MAX: usize = 512;
 
@@ -118,7 +120,8 @@ struct Channel<M> {
     unacked: VecDeque<Arc<Batch<M>>>,
     repeats: u64,
     received: u64,
-    acked: u64,
+    /// How many it will have received when it must say so.
+    acks_at: u64,
     told: [u64; 2],
 }
 
@@ -168,14 +171,21 @@ impl<M> Peer<M> {
     fn channel_with(&mut self, life: Life) -> Option<&mut Channel<M>> {
         if self.channel.as_ref().is_none_or(|channel| channel.life < life) {
             let unacked = VecDeque::new();
-            self.channel =
-                Some(Channel { life, sent: 0, unacked, repeats: 0, received: 0, acked: 0, told: [0; 2] });
+            self.channel = Some(Channel {
+                life,
+                sent: 0,
+                unacked,
+                repeats: 0,
+                received: 0,
+                acks_at: ACK_BATCHES,
+                told: [0; 2],
+            });
         }
         self.channel.as_mut().filter(|channel| channel.life == life)
     }
 }
 
-impl<M: Clone, L> Links<M, L> {
+impl<M: Clone + Bulk, L> Links<M, L> {
     pub fn new(me: &Member) -> Self {
         Self {
             me: me.id,
@@ -251,6 +261,11 @@ impl<M: Clone, L> Links<M, L> {
         self.peers.get(&id)?.refused
     }
 
+    /// Whether no link has broken a moment ago, and no peer is owed anything.
+    pub fn is_calm(&self) -> bool {
+        self.pending.is_empty()
+    }
+
     pub fn is_backed_up(&self) -> bool {
         !self.backed_up.is_empty()
     }
@@ -317,7 +332,10 @@ impl<M: Clone, L> Links<M, L> {
             lost = probe.is_some_and(|p| p.is_pong && p.repeats == channel.repeats && head.received < p.sent);
             fresh = batch.filter(|(number, _)| *number == channel.received + 1).map(|(_, batch)| batch);
             channel.received += u64::from(fresh.is_some());
-            if channel.received >= channel.acked + ACK_BATCHES {
+            if fresh.as_ref().is_some_and(|batch| batch.bulk() >= ACK_BULK) {
+                channel.acks_at = channel.received;
+            }
+            if channel.received >= channel.acks_at {
                 self.pending.insert(from);
             }
         } else if let Some(probe) = probe.filter(|probe| probe.is_pong) {
@@ -408,8 +426,7 @@ impl<M: Clone, L> Links<M, L> {
         }
         for id in mem::take(&mut self.pending) {
             let Some(peer) = self.peers.get_mut(&id) else { continue };
-            let owed =
-                peer.channel.as_ref().is_some_and(|channel| channel.received >= channel.acked + ACK_BATCHES);
+            let owed = peer.channel.as_ref().is_some_and(|channel| channel.received >= channel.acks_at);
             let via = peer.via;
             if let Some((_, next)) = peer.broken.as_mut().filter(|(since, next)| *next < *since + SEEK_TIME) {
                 self.pending.insert(id);
@@ -441,7 +458,7 @@ impl<M: Clone, L> Links<M, L> {
 
     fn emit(&mut self, to: NodeId, via: Option<NodeId>, fill: impl FnOnce(&mut Packet<M, L>)) {
         let channel = self.peers.get_mut(&to).and_then(|peer| peer.channel.as_mut()).map(|channel| {
-            channel.acked = channel.received;
+            channel.acks_at = channel.received + ACK_BATCHES;
             Head { to_life: channel.life, received: channel.received }
         });
         let (from, stamp) = (self.me, self.stamp);

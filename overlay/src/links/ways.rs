@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Links, Packet, Peer};
-use crate::{NodeId, Time, View};
+use crate::{Bulk, NodeId, Time, View};
 
 /// Nodes whose views differ could pass a packet round for ever.
 const HOPS_MAX: u8 = 40;
@@ -17,7 +17,7 @@ const HOPS_MAX: u8 = 40;
 const WATCHED_MAX: usize = 28;
 const DIAL_AFTER: Duration = Duration::from_secs(5);
 
-impl<M: Clone, L> Links<M, L> {
+impl<M: Clone + Bulk, L> Links<M, L> {
     /// Whether packets for a node should follow the cubes' edges, and a neighbour on the way answers.
     pub fn has_way(&self, now: Time, view: &View, to: NodeId) -> bool {
         self.way(now, view, to, &[]).is_some()
@@ -73,7 +73,8 @@ impl<M: Clone, L> Links<M, L> {
         }
         if peer.is_sought(now) {
             for mut group in self.thirds(now, view, id) {
-                group.retain(|&third| third != id && third != self.me);
+                // One that only dials cannot relay blocks, and would hide a cut that these cannot pass.
+                group.retain(|&third| third != id && third != self.me && !only_dials(view, third));
                 paths.extend(group.get(self.rounds % group.len().max(1)).map(|&third| Some(third)));
             }
         }

@@ -61,7 +61,7 @@ fn leads_to_a_clash(world: &World, job: usize) -> bool {
     let mut claims = Claims::of_program(own);
     claims.0.extend(additions().flat_map(|addition| Claims::of(addition).0));
     let steps = world.terminals[job].job.iter().flat_map(|&job| world.history.job(job).steps());
-    let published = steps.filter_map(|(.., step)| match step {
+    let published = steps.filter_map(|(.., step)| match &step {
         Step::Started { rule, lineage: lineage @ Some(_), binding, .. } => {
             Some(Closure::noted(&own.plan, *rule, lineage.as_ref(), binding))
         }

@@ -34,8 +34,8 @@ pub fn check(world: &World, terminal: &Terminal, trial: &Trial, found: &mut Viol
         let blows = Vec::from_iter(world.storm.blows.iter().filter(|blow| blow.at <= listing.answered_at));
         let is_seen = |name: &Name| matches!(plan.role(name.family), Role::Closed | Role::Open);
         for (at, _, step) in world.history.job(job).steps().filter(|_| blows.is_empty()) {
-            if let Step::Made { name, .. } = step
-                && *at < listing.asked_at
+            if let Step::Made { name, .. } = &step
+                && at < listing.asked_at
                 && is_seen(name)
                 && !listed.contains_key(&spell(plan, name))
             {

@@ -25,13 +25,17 @@ pub fn check(world: &World, trial: &Trial, found: &mut Violations) {
     let history = world.history.job(trial.status.job);
     // A job that resumes another holds that one's blocks.
     let is_resumed = world.scenario.jobs.iter().any(|spec| spec.resumes.is_some());
-    if world.scenario.disks.room > 0 || is_resumed || trial.status.state != JobState::Done {
+    if world.scenario.disks.room > 0
+        || world.stored_bytes_peak == 0
+        || is_resumed
+        || trial.status.state != JobState::Done
+    {
         return;
     }
     let captures = history.steps().filter(|(.., step)| matches!(step, Step::Captured { .. }));
-    let captures = BTreeSet::from_iter(captures.map(|(at, ..)| *at));
+    let captures = BTreeSet::from_iter(captures.map(|(at, ..)| at));
     let (reads, pinned, rest) = (last_reads(history, trial), pinned(trial), rest(history, trial));
-    let end = history.steps().map(|(at, ..)| *at).max().unwrap_or_default();
+    let end = history.steps().map(|(at, ..)| at).max().unwrap_or_default();
     let superseded = superseded(history, trial);
     for (closure, run) in
         history.runs.iter().flat_map(|(closure, runs)| runs.iter().map(move |run| (closure, run)))
@@ -67,11 +71,11 @@ fn last_reads(history: &JobHistory, trial: &Trial) -> BTreeMap<BlockId, Duration
     let mut reads = BTreeMap::new();
     for (at, _, step) in history.steps() {
         if let Step::Started { rule, lineage, binding, inputs, .. }
-        | Step::Recalled { rule, lineage, binding, inputs } = step
+        | Step::Recalled { rule, lineage, binding, inputs } = &step
         {
             let closure = Closure::noted(&trial.spec.program.plan, *rule, lineage.as_ref(), binding);
             let ends = history.runs.get(&closure).into_iter().flatten().filter_map(|run| run.ended_at);
-            let end = ends.fold(*at, Duration::max);
+            let end = ends.fold(at, Duration::max);
             for block in inputs.iter().flat_map(|input| input.blocks()).filter_map(|block| block.stored()) {
                 let read = reads.entry(block.id).or_insert(end);
                 *read = end.max(*read);
@@ -106,7 +110,7 @@ fn rest(history: &JobHistory, trial: &Trial) -> Option<Duration> {
     let others = history.runs.iter().filter(|(closure, _)| !lingers(closure)).flat_map(|(_, runs)| runs);
     let is_start =
         |step: &Step| matches!(step, Step::Started { .. } | Step::Recalled { .. } | Step::Admitted { .. });
-    let starts = history.steps().filter(|(.., step)| is_start(step)).map(|(at, ..)| *at);
+    let starts = history.steps().filter(|(.., step)| is_start(step)).map(|(at, ..)| at);
     let rest = others.filter_map(|run| run.ended_at).chain(starts).max();
     rest.filter(|_| plans.chain([&trial.spec.program.plan]).all(|plan| is_closed(plan)))
 }

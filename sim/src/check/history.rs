@@ -10,6 +10,7 @@ use ride_site::{BlockId, JobId, Made, Step, Stored};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::durable::Ending;
+use super::steps::Steps;
 use crate::code::{self, Content};
 use crate::evaluate::Start;
 use crate::identity::{Closure, Likeness, Table, canonical, canonical_pattern};
@@ -41,8 +42,7 @@ pub struct JobHistory {
 pub struct Generation {
     /// The newest view of the world when the generation was first noted.
     pub view: Arc<View>,
-    /// When and where each step was noted.
-    pub steps: Vec<(Duration, usize, Step)>,
+    pub steps: Steps,
 }
 
 /// One try of a closure's code.
@@ -85,9 +85,9 @@ impl History {
         }
         let generation = self.job_mut(job).generations.entry(number);
         generation
-            .or_insert_with(|| Generation { view: view.clone(), steps: Vec::new() })
+            .or_insert_with(|| Generation { view: view.clone(), steps: Steps::default() })
             .steps
-            .push((now, node, step));
+            .push(now, node, step);
         self.length += 1;
     }
 
@@ -150,19 +150,20 @@ impl JobHistory {
         self.generations.range(..generation).next().is_some()
     }
 
-    pub fn steps(&self) -> impl Iterator<Item = &(Duration, usize, Step)> {
-        self.generations.values().flat_map(|generation| &generation.steps)
+    pub fn steps(&self) -> impl Iterator<Item = (Duration, usize, Step)> {
+        self.generations.values().flat_map(|generation| generation.steps.iter())
     }
 
-    /// The record of the generation that the job ended with, or else of its latest.
+    /// The generation that the job ended with, or else its latest.
+    pub fn last_generation(&self) -> Option<u64> {
+        self.ending.as_ref().map(|ending| ending.generation).or(self.generations.keys().last().copied())
+    }
+
     pub fn last_record(&self, plan: &Arc<Plan>) -> Record {
-        let number = self.ending.as_ref().map(|ending| ending.generation);
-        let Some(number) = number.or(self.generations.keys().last().copied()) else {
-            return Record::default();
-        };
+        let Some(number) = self.last_generation() else { return Record::default() };
         let mut record = self.base_record(plan, number);
-        let steps = self.generations.get(&number).into_iter().flat_map(|generation| &generation.steps);
-        steps.for_each(|(_, _, step)| record.add(plan, step));
+        let steps = self.generations.get(&number).into_iter().flat_map(|generation| generation.steps.iter());
+        steps.for_each(|(_, _, step)| record.add(plan, &step));
         record
     }
 
@@ -177,7 +178,7 @@ impl JobHistory {
         }
         let mut record = Record::default();
         for (generation, checkpoint) in chain.into_iter().rev() {
-            generation.covered_by(checkpoint).for_each(|step| record.add(plan, step));
+            generation.covered_by(checkpoint).for_each(|step| record.add(plan, &step));
         }
         record
     }
@@ -187,14 +188,14 @@ impl Generation {
     fn base(&self) -> Option<(u64, u64)> {
         self.steps
             .iter()
-            .find_map(|(_, _, step)| if let Step::Admitted { base } = step { *base } else { None })
+            .find_map(|(_, _, step)| if let Step::Admitted { base } = step { base } else { None })
     }
 
     /// The steps that each site took before it gave its part of a checkpoint.
-    fn covered_by(&self, checkpoint: u64) -> impl Iterator<Item = &Step> {
+    fn covered_by(&self, checkpoint: u64) -> impl Iterator<Item = Step> {
         let steps = self.steps.iter().enumerate();
         let captures = steps.clone().filter_map(|(position, (_, node, step))| {
-            matches!(step, Step::Captured { number } if *number == checkpoint).then_some((*node, position))
+            matches!(step, Step::Captured { number } if number == checkpoint).then_some((node, position))
         });
         let captures: BTreeMap<_, _> = captures.collect();
         steps

@@ -13,6 +13,7 @@ mod lifetimes;
 mod members;
 mod reruns;
 mod results;
+mod steps;
 mod unique;
 
 use std::collections::BTreeSet;
@@ -108,9 +109,9 @@ pub fn judge(world: &World, found: &mut Violations) {
     }
     for (position, terminal) in owners.iter().enumerate() {
         let Some(job) = terminal.job else { continue };
-        unique::check(world, job, &world.scenario.jobs[position].program.plan, found);
+        let record = unique::check(world, job, &world.scenario.jobs[position].program.plan, found);
         additions::check(world, position, found);
-        match world.trial(position) {
+        match world.trial_of(position, |_| record) {
             Some(Ok(trial)) => {
                 durable::check_outputs(world, terminal, &trial, found);
                 ends::check_reasons(trial.status, found);

@@ -12,11 +12,11 @@ use ride_closure::{Family, Name, Plan, Role, RuleId};
 use ride_site::{JobState, JobStatus};
 use rustc_hash::FxHashMap;
 
-use super::history::{Record, Run};
+use super::history::{JobHistory, Record, Run};
 use super::{Checker, Violations, additions};
 use crate::code::{Content, Input};
-use crate::evaluate::{Evaluation, Fate, TooLarge, Witness, evaluate};
-use crate::identity::{Closure, Likeness, Table};
+use crate::evaluate::{Choices, Evaluation, Fate, TooLarge, Witness, evaluate};
+use crate::identity::{Closure, Likeness, Table, digest};
 use crate::world::World;
 use crate::{CLOSURES_MAX, JobSpec};
 
@@ -41,6 +41,15 @@ impl World<'_> {
 
     /// Evaluates the job at this position, if its terminal has seen it end.
     pub fn trial(&self, position: usize) -> Option<Result<Trial<'_>, TooLarge>> {
+        self.trial_of(position, |history| history.last_record(&self.scenario.jobs[position].program.plan))
+    }
+
+    /// The same, for a caller that may have the record of the job's last generation.
+    pub(super) fn trial_of(
+        &self,
+        position: usize,
+        record: impl FnOnce(&JobHistory) -> Record,
+    ) -> Option<Result<Trial<'_>, TooLarge>> {
         let (spec, terminal) = (&self.scenario.jobs[position], &self.terminals[position]);
         let status = terminal.status.as_ref().filter(|_| terminal.ended_at.is_some())?;
         let cut_short = match status.state {
@@ -48,7 +57,7 @@ impl World<'_> {
             JobState::Failed if self.is_severed(status) => true,
             state => state == JobState::Failed && spec.fail_fast && status.closures.failed > 0,
         };
-        let Record { starts, made, .. } = self.history.job(status.job).last_record(&spec.program.plan);
+        let Record { starts, made, .. } = record(self.history.job(status.job));
         let witness = Witness {
             starts,
             choices: choices(self, spec, status),
@@ -122,13 +131,13 @@ fn compare_closures(world: &World, trial: &Trial, complain: &mut impl FnMut(Chec
         Fate::Ran { tries, .. } | Fate::Tolerated { tries } => Some((closure, *tries)),
         _ => None,
     });
-    let ran: FxHashMap<_, _> = ran.collect();
+    let ran: FxHashMap<_, _> = ran.map(|(closure, tries)| (digest(closure), tries)).collect();
     let mut starts = Vec::from_iter(witness.starts.iter().filter(|(closure, _)| !closure.rule().hidden));
     starts.sort_by_key(|(_, start)| start.order);
     for (closure, start) in starts {
         let (started, had) = (start.tries, || list(&start.inputs));
         let is_alike = |other: &Closure| other.likeness() == closure.likeness();
-        match ran.get(closure) {
+        match ran.get(&digest(closure)) {
             Some(&Some(tries)) if undisturbed && (started > tries || started < tries && !cut_short) => {
                 complain(Checker::Results, format!("{closure} had {started} tries, not {tries}"));
             }
@@ -161,14 +170,15 @@ fn compare_closures(world: &World, trial: &Trial, complain: &mut impl FnMut(Chec
 }
 
 /// The runs that succeeded, in this job or the one that it resumes.
-fn choices(world: &World, spec: &JobSpec, status: &JobStatus) -> FxHashMap<Likeness, Vec<(u64, u64)>> {
+fn choices(world: &World, spec: &JobSpec, status: &JobStatus) -> Choices {
     let resumed = spec.resumes.and_then(|earlier| world.terminals[earlier].job);
-    let mut choices = FxHashMap::<_, Vec<_>>::default();
+    let mut choices = Choices::default();
     for (closure, runs) in
         resumed.into_iter().chain([status.job]).flat_map(|job| &world.history.job(job).runs)
     {
-        let succeeded = runs.iter().filter(|run| run.made.is_some()).map(|run| (run.inputs, run.choice));
-        choices.entry(closure.likeness()).or_insert_with(|| Vec::with_capacity(1)).extend(succeeded);
+        for run in runs.iter().filter(|run| run.made.is_some()) {
+            choices.entry(closure.digest_with(run.inputs)).or_default().push(run.choice);
+        }
     }
     choices
 }

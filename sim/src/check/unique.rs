@@ -13,25 +13,22 @@ use rustc_hash::FxHashSet;
 
 use super::history::{Generation, JobHistory, Record};
 use super::{Checker, Violations};
-use crate::identity::{Closure, canonical, canonical_pattern};
+use crate::identity::{Closure, canonical, canonical_pattern, digest};
 use crate::world::World;
 
-pub fn check(world: &World, job: JobId, plan: &Arc<Plan>, found: &mut Violations) {
+/// Gives the record of the job's last generation, which it makes on the way.
+pub fn check(world: &World, job: JobId, plan: &Arc<Plan>, found: &mut Violations) -> Record {
     let history = world.history.job(job);
+    let (mut last, mut noted) = (None, vec![0; history.runs.len()]);
     for (&number, generation) in &history.generations {
         // A generation is numbered by the log, like a view, and its homes are the members at that place.
         let stayed = |member: &&Member| generation.view.has(member);
         let homes = world.members.view_at(number).members().iter().filter(stayed);
         let homes = homes.map(|member| world.positions[&member.id]);
         let mut replay = Replay::new(plan, history, history.base_record(plan, number), homes.collect());
-        replay.run(generation, |checker, what| found.add(checker, format!("{what} in job {job}/{number}")));
-    }
-    let mut noted = vec![0; history.runs.len()];
-    for (_, _, step) in history.steps() {
-        if let Step::Started { rule, lineage, binding, .. } = step {
-            let closure = Closure::noted(plan, *rule, lineage.as_ref(), binding);
-            history.runs.get_index_of(&closure).into_iter().for_each(|at| noted[at] += 1);
-        }
+        let report = |checker, what| found.add(checker, format!("{what} in job {job}/{number}"));
+        replay.run(generation, &mut noted, report);
+        last = last.or((Some(number) == history.last_generation()).then_some(replay.record));
     }
     for ((closure, runs), noted) in history.runs.iter().zip(noted) {
         let runs = runs.len();
@@ -40,6 +37,7 @@ pub fn check(world: &World, job: JobId, plan: &Arc<Plan>, found: &mut Violations
                 .add(Checker::Unique, format!("{closure} in job {job} ran {runs} times, with {noted} noted"));
         }
     }
+    last.unwrap_or_else(|| history.last_record(plan))
 }
 
 struct Replay<'a> {
@@ -65,18 +63,22 @@ impl<'a> Replay<'a> {
         Self { plan, history, loops, record, unaware, makers, tries: Vec::new() }
     }
 
-    /// Checks each step against those before it.
-    fn run(&mut self, generation: &Generation, mut report: impl FnMut(Checker, String)) {
+    /// Checks each step against those before it, and counts the starts of each closure that has run.
+    fn run(&mut self, generation: &Generation, noted: &mut [usize], mut report: impl FnMut(Checker, String)) {
         let (plan, mut made) = (self.plan, FxHashSet::default());
-        for (at, node, step) in &generation.steps {
+        for (at, node, step) in generation.steps.iter() {
+            if let Step::Started { rule, lineage, binding, .. } = &step {
+                let closure = Closure::noted(plan, *rule, lineage.as_ref(), binding);
+                self.history.runs.get_index_of(&closure).into_iter().for_each(|at| noted[at] += 1);
+            }
             let mut complain =
                 |checker, what: String| report(checker, format!("at {at:?}, node-{node} {what}"));
-            match step {
-                Step::Admitted { .. } => _ = self.unaware.remove(node),
+            match &step {
+                Step::Admitted { .. } => _ = self.unaware.remove(&node),
                 Step::Made { name, by, .. } => {
                     let mut has_maker = by.is_some();
                     self.makers.matching(&canonical(plan, name), |_| has_maker = true);
-                    if !made.insert((name, by)) {
+                    if !made.insert(digest(&(name, by))) {
                         complain(Checker::Unique, format!("makes {} a second time", plan.show(name)));
                     } else if !has_maker {
                         complain(Checker::Unique, format!("makes {} with no closure", plan.show(name)));
@@ -94,7 +96,7 @@ impl<'a> Replay<'a> {
                 }
                 _ => {}
             }
-            self.record.add(plan, step);
+            self.record.add(plan, &step);
         }
     }
 

@@ -35,7 +35,7 @@ use job::Job;
 pub use job::equality;
 use level::Level;
 pub use names::{answers, listed, save_path};
-pub use witness::{Start, Witness};
+pub use witness::{Choices, Start, Witness};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fate {
@@ -109,7 +109,7 @@ pub fn evaluate(
         settle(&mut levels, &mut live, &mut job)?;
     }
     levels[0].hear(&job);
-    Ok(job.finish(&levels))
+    Ok(job.finish(levels))
 }
 
 /// Runs all that can run. `live` lists the levels that are not complete.

@@ -159,18 +159,17 @@ impl Level {
     }
 
     /// Its blocks, each with the loop that it is seen below.
-    pub fn blocks(&self) -> BTreeMap<(Name, Option<RuleId>), Content> {
+    pub fn into_blocks(mut self) -> BTreeMap<(Name, Option<RuleId>), Content> {
+        // Their memory is needed.
+        (self.closures, self.claims) = Default::default();
         let mut origins = BTreeMap::new();
         for sight in &self.sights {
             origins.extend(sight.below.iter().map(|(&family, &below)| (below, (family, Some(sight.run.id)))));
         }
-        let block = |(name, content): (&Name, &Option<Content>)| {
+        let block = |(name, content): (Name, Option<Content>)| {
             let (family, by) = origins.get(&name.family).copied().unwrap_or((name.family, None));
-            Some((
-                (canonical(&self.plan, &Name { family, segments: name.segments.clone() }), by),
-                content.clone()?,
-            ))
+            Some(((canonical(&self.plan, &Name { family, ..name }), by), content?))
         };
-        self.facts.blocks.iter().filter_map(block).collect()
+        self.facts.blocks.into_iter().filter_map(block).collect()
     }
 }

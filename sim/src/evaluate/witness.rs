@@ -3,15 +3,18 @@
 use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::code::{self, Input, Output};
-use crate::identity::{Closure, Likeness, Table};
+use crate::identity::{Closure, Likeness, Table, digest};
+
+/// The choice of each try of code that a driver saw succeed, by [`Closure::digest_with`] its inputs.
+pub type Choices = FxHashMap<u64, SmallVec<[u64; 2]>>;
 
 #[derive(Default)]
 pub struct Witness {
     pub starts: Table<Closure, Start>,
-    /// For each try of code that a driver saw succeed: the fingerprint of its inputs, and its choice.
-    pub choices: FxHashMap<Likeness, Vec<(u64, u64)>>,
+    pub choices: Choices,
     /// The closures that failed for the loss of their nodes.
     pub condemned: BTreeSet<Likeness>,
     /// Those that did so before their code ever started, as they are shown.
@@ -43,8 +46,8 @@ pub struct Start {
 pub struct Unexplained<'a> {
     /// Each with the position of the next that is alike and has the same inputs.
     starts: Vec<(&'a Closure, &'a Start, Option<usize>)>,
-    /// By likeness and the fingerprint of the inputs.
-    firsts: FxHashMap<(Likeness, u64), usize>,
+    /// By [`key`].
+    firsts: FxHashMap<u64, usize>,
     /// How many are left, for rules with alternatives.
     counts: FxHashMap<Likeness, usize>,
 }
@@ -57,7 +60,7 @@ impl<'a> Unexplained<'a> {
         this.starts.sort_by_key(|(_, start, _)| start.order);
         this.firsts.reserve(this.starts.len());
         for (position, (closure, start, next)) in this.starts.iter_mut().enumerate().rev() {
-            *next = this.firsts.insert((closure.likeness(), code::fingerprint(&start.inputs)), position);
+            *next = this.firsts.insert(key(&closure.likeness(), &start.inputs), position);
             if closure.rule().alternatives.len() > 1 {
                 *this.counts.entry(closure.likeness()).or_default() += 1;
             }
@@ -72,14 +75,18 @@ impl<'a> Unexplained<'a> {
 
     /// When the next closure of this likeness with these inputs started.
     pub fn order(&self, likeness: &Likeness, inputs: &[Input]) -> Option<usize> {
-        Some(self.starts[*self.firsts.get(&(likeness.clone(), code::fingerprint(inputs)))?].1.order)
+        Some(self.starts[*self.firsts.get(&key(likeness, inputs))?].1.order)
     }
 
     pub fn take(&mut self, likeness: &Likeness, inputs: &[Input]) -> Option<(&'a Closure, &'a Start)> {
-        let (key, position) = self.firsts.remove_entry(&(likeness.clone(), code::fingerprint(inputs)))?;
+        let (key, position) = self.firsts.remove_entry(&key(likeness, inputs))?;
         let (closure, start, next) = self.starts[position];
         self.firsts.extend(next.map(|next| (key, next)));
         self.counts.get_mut(likeness).into_iter().for_each(|count| *count -= 1);
         Some((closure, start))
     }
+}
+
+fn key(likeness: &Likeness, inputs: &[Input]) -> u64 {
+    digest(&(likeness, code::fingerprint(inputs)))
 }

@@ -255,6 +255,10 @@ impl World<'_> {
         if self.serves(holder, node) && self.nodes[holder].disk.sound(block.id).is_some() {
             at = self.links.carry_block(self.now, holder, node, block.size);
             self.stay_until(at);
+            for end in [node, holder] {
+                let until = &mut self.nodes[end].process.transfers_until;
+                *until = at.max(*until);
+            }
         }
         let (fetch, until) = (self.next_serial(), self.within(FETCH_MAX));
         self.nodes[node].process.fetches.insert(fetch, Fetch { block, until });

@@ -24,8 +24,9 @@ const SPINS_MAX: u32 = 50_000;
 /// How often a node that knows no network dials the nodes of its ticket.
 const JOIN_INTERVAL: Duration = Duration::from_secs(2);
 
-/// An operator who has waited this long for a leave halts the node.
+/// An operator who has waited this long for a leave halts the node, unless blocks are still on their way to or from it.
 const LEAVE_MAX: Duration = Duration::from_secs(45);
+const AFTER_TRANSFERS: Duration = Duration::from_secs(5);
 
 /// The wall clock as a world begins.
 pub const EPOCH: Duration = Duration::from_secs(1_800_000_000);
@@ -71,6 +72,8 @@ pub struct Process {
     pub(super) directory: Vec<Arc<View>>,
     pub(super) fetches: BTreeMap<u64, Fetch>,
     pub(super) queues: Queues,
+    /// When the last block that is under way to it or from it will have arrived.
+    pub(super) transfers_until: Duration,
     pub(super) congested_until: Option<Duration>,
     clock: Clock,
     inbox: Vec<Event>,
@@ -302,6 +305,10 @@ impl World<'_> {
     }
 
     pub(super) fn halt(&mut self, node: usize) {
+        let patience = self.nodes[node].process.transfers_until + AFTER_TRANSFERS;
+        if self.now < patience {
+            return self.plan(patience, node, Act::Halt);
+        }
         if self.storm.is_one_node_only() {
             self.complain(Checker::Members, node, &format!("has not left after {LEAVE_MAX:?}"));
         }

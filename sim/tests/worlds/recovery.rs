@@ -228,3 +228,24 @@ fn a_leader_whose_usual_relays_are_all_dead_asks_the_peers_that_answer() {
     scenario.strike(Cue::Now, Harm::Crash, node(0)).lasts = Some(ms(13_000));
     assert_eq!(survive(&scenario).nodes[1].joined, Some(0));
 }
+
+/// Blocks cannot pass through a node that only dials, so packets must not either.
+#[test]
+fn a_cut_that_only_a_dialler_could_bridge_costs_a_member_and_not_the_job() {
+    let mut scenario = with_job(Scenario::new(1, 3, 1, 1), archive(), 2);
+    scenario.nodes[1].dials_only = true;
+    let cut = Harm::Partition { ways: Ways::Both, from: Some(0) };
+    scenario.strike(Cue::Deposit, cut, node(2));
+    let report = survive(&scenario);
+    assert!(report.branches.contains_key("a silent node is evicted") && report.simulated() < ms(30_000));
+}
+
+#[test]
+fn the_last_voter_finishes_fetching_a_jobs_saves_before_it_leaves() {
+    let text = "Part.i : 'sim large=100 bytes=5000000' for i in 0..8; () = Part.i : home.'save part-$i';";
+    let mut scenario = with_job(Scenario::new(1, 2, 2, 1), program(text), 0);
+    (scenario.nodes[0].slots, scenario.wires.bytes_per_second) = (0, 2_000_000);
+    scenario.strike(Cue::Starts(16), Harm::Leave, node(0)).delay = ms(2000);
+    let report = survive(&scenario);
+    assert!(report.simulated() > ms(60_000) && report.nodes[1].blocks_sent == 8);
+}

@@ -10,6 +10,7 @@ const MAP: &str = "Part.i : 'sim' for i in 0..K*N; Sum = Part.* : system.sum;";
 const COSTLY: &str = "Part.i : 'sim ms=2100' for i in 0..N;";
 const ROWS: &str =
     "Part.j.i : 'sim' for j in 0..2*N, i in 0..K/2; Row.j = Part.j.* : system.sum for j in 0..2*N;";
+const TREE: &str = "Part.i : 'sim' for i in 0..K*N; Sum = Part.* : 'sim' with fanin = 4;";
 const STENCIL: &str = "U.0.i : system.'calc i' for i in 0..2*N;
     U.(t+1).i = U.t.i U.t.((i+1) % (2*N)) : r = 'sim' a b for t in 0..K/2, i in 0..2*N;";
 
@@ -27,7 +28,7 @@ fn keeps_few_links(scenario: &Scenario) -> Report {
 
 #[test]
 fn eight_times_the_nodes_do_not_give_the_busiest_three_times_the_messages() {
-    for (text, clusters) in [(MAP, 4), (COSTLY, 64), (ROWS, 1), (STENCIL, 4)] {
+    for (text, clusters) in [(MAP, 4), (COSTLY, 64), (ROWS, 1), (STENCIL, 4), (TREE, 4)] {
         let [few, many] =
             [64, 512].map(|nodes| keeps_few_links(&world(text, nodes, clusters)).busiest_node_messages());
         assert!(2 * many <= 5 * few, "{few} and {many} messages for {text}");
@@ -49,6 +50,33 @@ fn a_loss_or_a_restart_gives_no_node_many_links() {
         let lost = if matches!(target, Target::Cluster(_)) { 32 } else { 1 };
         assert!(keeps_few_links(&scenario).jobs[0].reruns <= 8 * lost, "{harm:?} of {target:?}");
     }
+}
+
+#[test]
+fn subtrees_at_other_hosts_outlast_a_crash_with_or_without_a_checkpoint() {
+    let text = "Part.i : 'sim large=30 bytes=5000' for i in 0..301;
+        Sum = Part.* : 'sim ms=200 large=30 bytes=5000' with fanin = 3; () = Sum : home.'save sum';";
+    for checkpoint_closures in [320, 100_000] {
+        let mut scenario = world(text, 56, 2);
+        scenario.tuning.checkpoint_closures = checkpoint_closures;
+        scenario.strike(Cue::Starts(440), Harm::Crash, node(30));
+        let report = survive(&scenario);
+        assert!(report.branches["a subtree goes to another host"] >= 12);
+        let is_restored = report.branches.contains_key("a generation starts from a checkpoint");
+        assert_eq!(is_restored, checkpoint_closures == 320);
+    }
+}
+
+#[test]
+fn a_long_map_costs_few_packets_for_each_closure_even_with_a_recovery() {
+    let packets = |closures: u64| {
+        let mut scenario = world(&MAP.replace("K*N", &closures.to_string()), 64, 2);
+        scenario.strike(Cue::Starts(closures * 3 / 4), Harm::Crash, node(30));
+        survive(&scenario).packets()
+    };
+    let [few, many] = [4000, 12_000].map(packets);
+    // One is the copy of its receipt.
+    assert!(many < few + 8000 * 5 / 2, "{few} and {many} packets");
 }
 
 #[test]

@@ -207,7 +207,12 @@ impl Job {
                         return self.deliver(env, port, binding, name, block);
                     }
                     if self.roster.is_large() && wiring.is_wide(port, &binding) {
-                        return self.send_entry(Gather { home, maker, port, binding }, entry.clone(), block);
+                        return self.send_entry(
+                            env.now,
+                            Gather { home, maker, port, binding },
+                            entry.clone(),
+                            block,
+                        );
                     }
                     (home, JobMessage::Deliver { maker, port, binding, name, block })
                 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::block::Custody;
 use crate::receipt::{Receipt, Subject, Verdict};
-use crate::{Block, BlockId, JobId, Made, Stored};
+use crate::{Block, BlockId, JobId, Made, Reuse, Stored};
 
 #[derive(Default)]
 pub(super) struct Archive {
@@ -76,8 +76,8 @@ impl Why {
 
 impl Archive {
     /// `is_known` if the plan has the receipt's rule.
-    pub fn file(&mut self, job: JobId, receipt: Receipt, is_known: bool, is_dry: bool) {
-        let Subject { key, rule, code, binding } = receipt.subject;
+    pub fn file(&mut self, job: JobId, receipt: Receipt, is_known: bool, reuse: Reuse) {
+        let Subject { key, rule, code, .. } = receipt.subject;
         let (attempt, start) = match receipt.verdict {
             Verdict::Started { attempt, alone } => {
                 (attempt, if alone { Start::Alone } else { Start::InCompany })
@@ -85,8 +85,9 @@ impl Archive {
             Verdict::Stopped { attempt } => (attempt, Start::Stopped),
             ref verdict => {
                 let failed = matches!(verdict, Verdict::Failed(..));
-                if is_dry {
-                    let earlier = self.earlier.entry((rule, binding)).or_insert((receipt.job, code, failed));
+                if reuse == Reuse::DryRun {
+                    let earlier =
+                        self.earlier.entry(receipt.subject.place()).or_insert((receipt.job, code, failed));
                     *earlier = (receipt.job, code, failed).max(*earlier);
                 }
                 if failed && receipt.job != job {
@@ -95,9 +96,13 @@ impl Archive {
                 // This job's own come first, so that a recovery repeats what it chose before.
                 let rank =
                     |r: &Receipt| (r.job == job, r.job, r.generation, !matches!(r.verdict, Verdict::Running));
-                let heir =
-                    self.heirs.entry((key, receipt.node, receipt.elapsed)).or_insert((false, receipt.job));
-                *heir = (receipt.job == job, receipt.job).max(*heir);
+                if reuse != Reuse::Nothing {
+                    let heir = self
+                        .heirs
+                        .entry((key, receipt.node, receipt.elapsed))
+                        .or_insert((false, receipt.job));
+                    *heir = (receipt.job == job, receipt.job).max(*heir);
+                }
                 match self.receipts.get_mut(&(key, is_known, rule)) {
                     Some((best, is_lone)) if rank(best) == rank(&receipt) => *is_lone = false,
                     Some((best, _)) if rank(best) > rank(&receipt) => {}
@@ -127,7 +132,7 @@ impl Archive {
             self.starts.remove(&subject).into_iter().flatten().filter(|(_, start)| *start != Start::Stopped);
         let strike =
             starts.max_by_key(|(_, start)| *start).map(|((node, ..), start)| (node, start == Start::Alone));
-        let why = match self.earlier.get(&(subject.rule, subject.binding)) {
+        let why = match self.earlier.get(&subject.place()) {
             None => Why::New,
             Some(&(_, code, _)) if code != subject.code => Why::Code,
             Some((.., true)) => Why::Failed,

@@ -1,10 +1,13 @@
 //! Wide gathers in a large network. Their entries are joined at each hop, so that the decider gets a few long messages
 //! from its neighbours, and not one from every closure.
 
+use std::time::Duration;
+
 use ride_closure::{Binding, Name, RuleId};
 use ride_index::Port;
-use ride_overlay::{Convoys, NodeId};
+use ride_overlay::{Convoys, NodeId, Time};
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::work::BLOCK_OVERHEAD_BYTES;
 use super::{Env, Job};
@@ -13,6 +16,10 @@ use crate::message::JobMessage;
 
 /// A longer message would keep its link from carrying anything else.
 const MESSAGE_BYTES_MAX: u64 = 1 << 20;
+
+/// A `*` cannot fire while its makers have work queued. A site that has such work sends its entries only this often.
+const LEISURE: Duration = Duration::from_millis(250);
+const MAKERS_MAX: usize = 4;
 
 /// One input of one binding, with its decider and the row that its entries count as work of.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -26,17 +33,25 @@ pub(crate) struct Gather {
 /// A block of `None` is a skipped one.
 type Entry = (Name, Option<Block>);
 
-pub(super) type Entries = Convoys<Gather, Entry>;
+#[derive(Default)]
+pub(super) struct Entries {
+    waiting: Convoys<Gather, Entry>,
+    /// The rows that have made those, and whether any is for a range, or they are too many to look at in every flush.
+    makers: SmallVec<[RuleId; MAKERS_MAX]>,
+    is_urgent: bool,
+    /// When the first of them came.
+    since: Time,
+}
 
 impl Job {
-    pub(super) fn send_entry(&mut self, gather: Gather, name: Name, block: Option<Block>) {
+    pub(super) fn send_entry(&mut self, now: Time, gather: Gather, name: Name, block: Option<Block>) {
         self.tally.of(gather.maker).opened += 1;
-        self.convoys.add(gather, vec![(name, block)]);
+        self.hold_entries(now, gather, vec![(name, block)]);
     }
 
     pub(super) fn take_entries(&mut self, env: &mut Env<'_>, gather: Gather, entries: Vec<Entry>) {
         if gather.home != env.me {
-            return self.convoys.add(gather, entries);
+            return self.hold_entries(env.now, gather, entries);
         }
         for (name, block) in entries {
             self.deliver(env, gather.port, gather.binding.clone(), Some(name), block);
@@ -44,10 +59,35 @@ impl Job {
         }
     }
 
+    pub(super) fn entries_deadline(&self) -> Option<Time> {
+        let Entries { waiting, makers, is_urgent, since } = &self.convoys;
+        let due = waiting.next_deadline()?;
+        let is_queued = |&row: &RuleId| {
+            self.demands.digests().any(|demand| self.queue.ready.contains_key(&self.queue.lane(demand, row)))
+        };
+        Some(if !is_urgent && makers.iter().all(is_queued) { due.max(*since + LEISURE) } else { due })
+    }
+
+    fn hold_entries(&mut self, now: Time, gather: Gather, entries: Vec<Entry>) {
+        let convoys = &mut self.convoys;
+        if convoys.makers.is_empty() {
+            convoys.since = now;
+        }
+        convoys.is_urgent |= !self.wiring.is_star(gather.port) || convoys.makers.len() == MAKERS_MAX;
+        if !convoys.is_urgent && !convoys.makers.contains(&gather.maker) {
+            convoys.makers.push(gather.maker);
+        }
+        convoys.waiting.add(gather, entries);
+    }
+
     /// A frozen site holds none back, since a checkpoint waits only for those that have been sent.
     pub(super) fn pass_entries(&mut self, env: &mut Env<'_>) {
-        for (gather, mut entries) in
-            if self.frozen { self.convoys.take_all() } else { self.convoys.take_due(env.now) }
+        if !self.frozen && self.entries_deadline().is_none_or(|due| env.now < due) {
+            return;
+        }
+        let Entries { waiting, makers, is_urgent, .. } = &mut self.convoys;
+        (*makers, *is_urgent) = Default::default();
+        for (gather, mut entries) in if self.frozen { waiting.take_all() } else { waiting.take_due(env.now) }
         {
             let hop = self.roster.next_hop(env.me, gather.home).unwrap_or(gather.home);
             while !entries.is_empty() {

@@ -147,10 +147,10 @@ impl Job {
         }
     }
 
-    /// Ends a closure that never runs, since the calls of a tree take its place.
+    /// Ends a closure that never runs, since the calls of a tree take its place and its reads.
     pub(super) fn step_aside(&mut self, env: &mut Env<'_>, closure: Closure) {
         self.tell_host(env, &closure, (smallvec![(0, Fruit::Handed)], Marks::default()));
-        self.retire_work(env, closure.rule, closure.tie.as_deref(), &closure.action);
+        self.tally.of(closure.rule).closed += 1;
     }
 
     pub(super) fn skip(&mut self, env: &mut Env<'_>, closure: Closure) {

@@ -326,7 +326,7 @@ impl Job {
         }
         let deadlines =
             [self.time_limit(), self.trade_deadline(env), self.wave_deadline(env), self.holdings.next_fetch];
-        deadlines.into_iter().flatten().chain(self.convoys.next_deadline()).min()
+        deadlines.into_iter().flatten().chain(self.entries_deadline()).min()
     }
 
     /// Whether it is to begin no closure now.

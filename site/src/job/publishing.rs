@@ -1,4 +1,4 @@
-//! Closures that change the graph as they end: publishers, `unlink`, and those that become trees.
+//! Closures that change the graph as they end: publishers and `unlink`.
 //!
 //! Such a closure stays open until other sites have acknowledged what it set up. Its results come only then, so
 //! whatever follows from them finds its publication subscribed, or its names unlinked.
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::commons::Errand;
 use super::echo::Credit;
 use super::lease::{Fruit, Lease, Marks};
-use super::scope::{Birth, Sapling};
+use super::scope::Birth;
 use super::tie::Tie;
 use super::work::Closure;
 use super::{Env, Job};
@@ -39,12 +39,7 @@ struct Ending {
     handed: Vec<usize>,
     awaited: usize,
     /// Until its leases are acknowledged.
-    offspring: Option<Offspring>,
-}
-
-enum Offspring {
-    Publication(Box<Birth>),
-    Tree(Box<Sapling>),
+    birth: Option<Box<Birth>>,
 }
 
 /// A result that a closure has handed to its publication or its tree.
@@ -156,22 +151,8 @@ impl Job {
         let depth = closure.tie.as_ref().filter(|_| !heirs.is_empty()).map_or(0, |tie| tie.depth + 1);
         let birth =
             Birth { plan: Arc::new(plan), setting: closure.setting().cloned(), lineage, depth, given, heirs };
-        let offspring = Some(Offspring::Publication(Box::new(birth)));
-        self.go_on_ending(env, ack.1, Ending { closure, made, credit, handed, awaited, offspring });
-    }
-
-    /// Plants a tree once the `awaited` leases on its entries are acknowledged.
-    pub(super) fn hand_to_tree(
-        &mut self,
-        env: &mut Env<'_>,
-        ack: Ack,
-        awaited: usize,
-        closure: Closure,
-        sapling: Sapling,
-    ) {
-        let (made, credit, handed) = Default::default();
-        let offspring = Some(Offspring::Tree(Box::new(sapling)));
-        self.go_on_ending(env, ack.1, Ending { closure, made, credit, handed, awaited, offspring });
+        let birth = Some(Box::new(birth));
+        self.go_on_ending(env, ack.1, Ending { closure, made, credit, handed, awaited, birth });
     }
 
     /// Keeps the closure's rule from being complete until the result at this position is handed back.
@@ -186,7 +167,7 @@ impl Job {
         Heir { row, binding, tie, position, is_optional, marks, is_explained: false }
     }
 
-    pub(super) fn next_ack(&mut self, env: &Env<'_>) -> Ack {
+    fn next_ack(&mut self, env: &Env<'_>) -> Ack {
         self.pending.last += 1;
         (env.me, self.pending.last)
     }
@@ -222,7 +203,7 @@ impl Job {
         }
         let made = Vec::from_iter(form.rule.results.iter().map(|_| Made::One(Block::inline(&[]))));
         let (credit, handed) = (Credit::default(), Vec::new());
-        self.go_on_ending(env, ack.1, Ending { closure, made, credit, handed, awaited, offspring: None });
+        self.go_on_ending(env, ack.1, Ending { closure, made, credit, handed, awaited, birth: None });
     }
 
     pub(super) fn acknowledge(&mut self, env: &mut Env<'_>, (site, number): Ack) {
@@ -236,15 +217,8 @@ impl Job {
     }
 
     fn go_on_ending(&mut self, env: &mut Env<'_>, number: u64, mut ending: Ending) {
-        match ending.offspring.take_if(|_| ending.awaited == 0) {
-            Some(Offspring::Publication(birth)) => {
-                ending.awaited = self.found_publication(env, *birth, Some((env.me, number)))
-            }
-            Some(Offspring::Tree(sapling)) => {
-                self.plant(env, *sapling);
-                return self.step_aside(env, ending.closure);
-            }
-            None => {}
+        if let Some(birth) = ending.birth.take_if(|_| ending.awaited == 0) {
+            ending.awaited = self.found_publication(env, *birth, Some((env.me, number)));
         }
         if ending.awaited > 0 {
             self.pending.closures.insert(number, ending);
@@ -254,13 +228,7 @@ impl Job {
     }
 
     /// Takes a lease on a block that a closure keeps from being freed for now.
-    pub(super) fn lease_held(
-        &mut self,
-        env: &mut Env<'_>,
-        block: &Block,
-        ack: Ack,
-        awaited: &mut usize,
-    ) -> Lease {
+    fn lease_held(&mut self, env: &mut Env<'_>, block: &Block, ack: Ack, awaited: &mut usize) -> Lease {
         let token = self.draw(env);
         match block.counted().filter(|_| !env.has_bug(PlantedBug::FreeWithoutLease)) {
             None => {}

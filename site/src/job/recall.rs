@@ -22,7 +22,7 @@ use crate::disk::Wait;
 use crate::journal::{self, RECEIPTS_PER_MESSAGE};
 use crate::memory::Stage;
 use crate::message::JobMessage;
-use crate::receipt::{PUBLISHED, Receipt, Signatures, Subject, Verdict};
+use crate::receipt::{PUBLISHED, Receipt, Signatures, Subject, Verdict, by_key, by_street};
 use crate::{BlockId, Book, Fault, Foreseen, Input, Made, PlantedBug, Reuse, Step, Stored, system};
 
 /// With more closures than this waiting for their receipts, a site has enough to go on with when the first answers come.
@@ -81,7 +81,9 @@ impl Job {
 
     pub(super) fn subject(&self, env: &Env<'_>, closure: &Closure) -> Subject {
         let inputs = if env.has_bug(PlantedBug::IgnoreInputs) { &[] } else { closure.action.inputs() };
-        self.subject_with(closure, inputs)
+        // Any number of closures of scopes may have one binding, and may be one with a closure of the plan.
+        let is_unique = closure.tie.is_none() && !merges(&self.wiring, closure.form(&self.wiring).rule);
+        self.subject_with(closure, inputs).street(is_unique.then_some(&closure.binding))
     }
 
     pub(super) fn subject_with(&self, closure: &Closure, inputs: &[Input]) -> Subject {
@@ -217,13 +219,13 @@ impl Job {
     }
 
     pub(super) fn take_file(&mut self, receipts: Vec<Receipt>, offers: Vec<Arc<Stored>>) {
-        let is_dry = self.is_dry();
+        let reuse = self.admission.reuse;
         if self.recalls.known.is_empty() {
             self.recalls.known = self.signatures().rules().map(|(rule, _)| rule).collect();
         }
         for receipt in receipts {
             let is_known = self.recalls.known.contains(&receipt.subject.rule);
-            self.recalls.archive.file(self.id.job, receipt, is_known, is_dry);
+            self.recalls.archive.file(self.id.job, receipt, is_known, reuse);
         }
         offers.iter().for_each(|stored| self.recalls.archive.offer(stored));
         self.recalls.unfiled = self.recalls.unfiled.wrapping_sub(1);
@@ -351,9 +353,14 @@ impl Job {
         self.signatures.get_or_init(|| Signatures::new(&self.wiring.plan, &self.admission.code_files))
     }
 
-    /// A dry run has all receipts in one place, where those of a closure's earlier forms can be found too.
+    /// A dry run has all receipts in one place, where those of a closure's earlier forms can be found too. In a large
+    /// network a street has one home, or each message would travel alone. That needs the rules to be those of the receipts.
     fn home_of(&self, lineage: u64) -> NodeId {
-        if self.is_dry() { self.admission.origin } else { self.roster.home(lineage) }
+        match self.admission.reuse {
+            Reuse::DryRun => self.admission.origin,
+            Reuse::Nothing if self.roster.is_large() => self.roster.home(by_street(lineage)),
+            _ => self.roster.home(by_key(lineage)),
+        }
     }
 
     fn file(&mut self, env: &mut Env<'_>, receipts: Vec<Receipt>, offers: Vec<Arc<Stored>>) {

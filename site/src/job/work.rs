@@ -168,6 +168,12 @@ impl Work {
         self.parts().0
     }
 
+    /// How many blocks it carries, and one for itself.
+    pub fn bulk(&self) -> usize {
+        let blocks = |input: &Input| if let Input::Many(entries) = input { entries.len() } else { 1 };
+        1 + self.parts().1.inputs().iter().map(blocks).sum::<usize>()
+    }
+
     pub fn parts(&self) -> (RuleId, &Action) {
         match self {
             Self::Closure(closure) => (closure.rule, &closure.action),

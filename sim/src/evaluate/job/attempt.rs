@@ -133,9 +133,8 @@ impl Job<'_> {
     fn taken(&self, closure: &Closure, start: &Start, try_number: u32) -> Option<Output> {
         let (output, fingerprint) = (start.output.as_ref()?, code::fingerprint(&start.inputs));
         let run = |choice| code::run(closure.rule(), &closure.binding, try_number, &start.inputs, choice);
-        let choices = self.witness?.choices.get(&closure.likeness())?;
-        let mut runs = choices.iter().filter(|(read, _)| *read == fingerprint);
-        runs.any(|&(_, choice)| run(choice).outcome.as_ref() == Ok(output)).then(|| output.clone())
+        let choices = self.witness?.choices.get(&closure.digest_with(fingerprint))?;
+        choices.iter().any(|&choice| run(choice).outcome.as_ref() == Ok(output)).then(|| output.clone())
     }
 
     /// Tells whether the text is accepted. The results that it makes become promises.

@@ -263,7 +263,8 @@ impl<'a> Job<'a> {
             || self.closures.iter().any(|(_, fate)| fate.is_failure())
     }
 
-    pub fn finish(self, levels: &[Level]) -> Evaluation {
+    pub fn finish(mut self, mut levels: Vec<Level>) -> Evaluation {
+        self.unexplained = Unexplained::default();
         let has_failed = self.has_failed();
         let mut states = match self.stuck {
             _ if has_failed => vec![JobState::Failed],
@@ -281,14 +282,15 @@ impl<'a> Job<'a> {
                 || levels[*scope].may_hold_back(closure.rule(), rivals(), states != [JobState::Done]);
             PassedOver { closure, inputs: inputs.clone(), excused }
         };
-        let mut blocks = levels[0].blocks();
+        let passed_over = self.passed_over.iter().map(pass_over).collect();
+        let mut blocks = levels.swap_remove(0).into_blocks();
         for (_, news) in &self.commons {
             if let News::Block(name, Some(content)) = news {
                 blocks.entry((name.clone(), None)).or_insert_with(|| content.clone());
             }
         }
         Evaluation {
-            passed_over: self.passed_over.iter().map(pass_over).collect(),
+            passed_over,
             disputed: rivals().filter_map(|closure| save_path(closure.rule(), &closure.binding)).collect(),
             closures: self.closures.into_iter().filter(|(closure, _)| !closure.rule().hidden).collect(),
             blocks,

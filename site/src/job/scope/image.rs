@@ -42,6 +42,10 @@ impl ScopeImage {
                 .all(|heir| heir.row < program.rules.len() + usize::from(heir.tie.is_some()))
     }
 
+    pub fn bulk(&self) -> usize {
+        self.state.tree.as_ref().map_or(1, Tree::weight)
+    }
+
     pub fn blocks_mut(&mut self, mut visit: impl FnMut(&mut Block)) {
         self.shard.blocks_mut(&mut visit);
         self.state.blocks_mut().for_each(visit);
@@ -60,7 +64,9 @@ impl Scope {
     pub(super) fn image(&self) -> ScopeImage {
         let wiring = &self.unit.wiring;
         let plan = self.unit.is_published().then(|| wiring.plan.clone());
-        ScopeImage { id: self.id, plan, shard: self.shard.image(wiring, true), state: self.state.clone() }
+        let mut state = self.state.clone();
+        state.tree.iter_mut().for_each(Tree::trim);
+        ScopeImage { id: self.id, plan, shard: self.shard.image(wiring, true), state }
     }
 
     /// About how many rules, names and bindings its image has.

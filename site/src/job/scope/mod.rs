@@ -24,7 +24,6 @@ use smallvec::SmallVec;
 
 pub(crate) use self::image::ScopeImage;
 use self::state::{Frame, Loop, State};
-pub(super) use self::tree::Sapling;
 use self::unit::Unit;
 use super::claims::Claim;
 use super::commons::{Errand, Subscriber};
@@ -76,7 +75,7 @@ pub(crate) enum Tiding {
     Unlinked(Name, Box<str>),
     /// To names of the frame of this rule.
     Claim(RuleId, Box<Claim>),
-    /// The loop is the addressee's now.
+    /// The loop or the subtree is the addressee's now.
     Moved(Box<ScopeImage>),
 }
 
@@ -105,6 +104,10 @@ pub(crate) struct Birth {
 }
 
 impl Tiding {
+    pub fn bulk(&self) -> usize {
+        if let Self::Moved(image) = self { image.bulk() } else { 1 }
+    }
+
     /// Whether what it brings for a new scope is sound. The host checks the rest against the scope's plan.
     pub fn fits(&self, plan: &Plan) -> bool {
         match self {
@@ -222,6 +225,7 @@ impl Job {
         };
         self.take_turn(env, scope, |turn| match tiding {
             Tiding::Ended(ended) if matches!(id, ScopeId::Tree(_)) => turn.take_call(ended),
+            Tiding::Begin if matches!(id, ScopeId::Tree(_)) => turn.grow(),
             Tiding::Ended(ended) => turn.take_ending(ended),
             Tiding::Import(name, item) => turn.import(name, item),
             Tiding::Unlinked(name, by) => turn.take_unlinked(&name, &by),

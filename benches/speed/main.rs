@@ -5,6 +5,7 @@
 
 mod blocks;
 mod growth;
+mod monitoring;
 mod network;
 mod nodes;
 mod opencl;
@@ -60,6 +61,7 @@ enum Section {
     Millions,
     Sizes,
     Receipts,
+    Monitoring,
     Recovery,
     Loops,
     Publishing,
@@ -86,6 +88,7 @@ fn main() -> Result<()> {
             Section::Millions => sizes::closures(&args)?,
             Section::Sizes => sizes::growth(&args)?,
             Section::Receipts => survival::receipts(&args)?,
+            Section::Monitoring => monitoring::monitoring(&args)?,
             Section::Recovery => survival::recovery(&args)?,
             Section::Loops => growth::loops(&args)?,
             Section::Publishing => growth::publishing(&args)?,

@@ -9,14 +9,14 @@ use crate::Args;
 use crate::network::Network;
 use crate::peers::{Figure, Unit};
 
-const CALLS: u64 = 10_000;
-const HOPS: u64 = 2_000;
+pub const CALLS: u64 = 10_000;
+pub const HOPS: u64 = 2_000;
 const TREE_LEVELS: u32 = 13;
 const STEPS: u64 = 500;
 /// The peers have no cost for a job as such, and take minutes for as many steps as RiDE is given.
 const PEERS_STEPS: &str = "100";
 const MODULUS: u64 = 1_000_003;
-const TASKS: &str = "
+pub const TASKS: &str = "
 import hashlib, time
 def same(i): return i
 def step(a: int): return a + 1
@@ -34,27 +34,34 @@ fn start(slots: &[u32]) -> Result<Network> {
     Ok(network)
 }
 
-pub fn calls(args: &Args) -> Result<()> {
-    let network = start(&[2])?;
+pub fn same_calls(network: &Network, count: u64) -> Result<Duration> {
     let program = format!(
-        "Item.i : python.'tasks.py:same' for i in 0..{CALLS};
+        "Item.i : python.'tasks.py:same' for i in 0..{count};
          All = Item.* : system.cat;
          () = All : home.'save out';"
     );
-    let expected: String = (0..CALLS).map(|i| format!("{i}\n")).collect();
-    let rate = CALLS as f64 / args.median(|| network.time(&program, &expected))?;
+    network.time(&program, &String::from_iter((0..count).map(|i| format!("{i}\n"))))
+}
+
+pub fn hops(network: &Network, count: u64) -> Result<Duration> {
+    let program = format!(
+        "X.0 : system.'calc 0';
+         X.(i+1) = X.i : python.'tasks.py:step' where i < {count};
+         () = X.{count} : home.'save out';"
+    );
+    network.time(&program, &format!("{count}\n"))
+}
+
+pub fn calls(args: &Args) -> Result<()> {
+    let network = start(&[2])?;
+    let rate = CALLS as f64 / args.median(|| same_calls(&network, CALLS))?;
     let peers = args.ask(&["ray", "dask"], "noop-fanout", "tasks_per_s", &[])?;
     args.compare("Independent Python calls", Figure(rate, Unit::PerSecond), &peers, [30.0, 100.0])
 }
 
 pub fn chain(args: &Args) -> Result<()> {
     let network = start(&[1, 1])?;
-    let program = format!(
-        "X.0 : system.'calc 0';
-         X.(i+1) = X.i : python.'tasks.py:step' where i < {HOPS};
-         () = X.{HOPS} : home.'save out';"
-    );
-    let micros = 1e6 * args.median(|| network.time(&program, &format!("{HOPS}\n")))? / HOPS as f64;
+    let micros = 1e6 * args.median(|| hops(&network, HOPS))? / HOPS as f64;
     let peers = args.ask(&["ray-2node", "dask"], "chain", "us_per_hop", &[])?;
     args.compare(
         "A step of a Python chain, two nodes",

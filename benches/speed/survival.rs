@@ -10,10 +10,10 @@ use crate::Args;
 use crate::network::{Network, wait_until};
 use crate::shell::{SHELL_CLOSURES, SYSTEM_CLOSURES, echoes, sums};
 
-const STORED_CLOSURES: u64 = 20_000;
+pub const STORED_CLOSURES: u64 = 20_000;
 const CHAINS: u64 = 10;
 
-type Workload = fn(&Network, u64) -> Result<Duration>;
+pub type Workload = fn(&Network, u64) -> Result<Duration>;
 
 /// The closures that a job has behind it. Each makes `Sum`, which is their number.
 #[derive(Clone, Copy)]
@@ -63,7 +63,7 @@ pub fn recovery(args: &Args) -> Result<()> {
 }
 
 /// Half of the closures make a stored block, and the other half read one.
-fn stored(network: &Network, count: u64) -> Result<Duration> {
+pub fn stored(network: &Network, count: u64) -> Result<Duration> {
     let pairs = count / 2;
     let program = format!(
         "Wide : 'printf %5000d 0 > Wide';

@@ -75,7 +75,7 @@ impl Supervisor {
     }
 
     /// Starts the code, and gives the other ends of its standard input, output and error.
-    pub(crate) fn run_piped(&mut self, launch: &Launch) -> io::Result<[OwnedFd; 3]> {
+    pub fn run_piped(&mut self, launch: &Launch) -> io::Result<[OwnedFd; 3]> {
         drop(STARTING.write());
         self.reusable = false;
         wire::send(&*self.socket, &Order::RunPiped(Cow::Borrowed(launch)), &[])?;
@@ -88,7 +88,7 @@ impl Supervisor {
     }
 
     /// Returns once the piped code's processes are gone.
-    pub(crate) fn await_end(&mut self) -> End {
+    pub fn await_end(&mut self) -> End {
         self.listen(|_| {}).unwrap_or_else(lost)
     }
 

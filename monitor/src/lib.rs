@@ -1,3 +1,5 @@
 //! What nodes measure of their machines and closures, and how it is kept, without I/O.
 
+pub mod alerts;
+pub mod config;
 pub mod sensors;

@@ -12,6 +12,7 @@ use ride_site::{Effect, Event, Packet, Reply, RequestId, Site, Standing, codec};
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 
+use crate::alerts::Notifier;
 use crate::books::Books;
 use crate::calls::Services;
 use crate::catalog::Catalog;
@@ -21,6 +22,7 @@ use crate::janitor::Janitor;
 use crate::local::{Finished, Runner};
 use crate::mailbox::{Inbox, Mail};
 use crate::net::{LinkEvent, LinkNews, Links, frame};
+use crate::sensors::Sensors;
 
 /// A flood of events must not put off the flush, which sends the heartbeats.
 const MAIL_PER_FLUSH_MAX: usize = 1024;
@@ -44,6 +46,9 @@ pub struct Crew {
     pub books: Books,
     pub catalog: Catalog,
     pub janitor: Janitor,
+    /// None only to measure what they cost.
+    pub sensors: Option<Sensors>,
+    pub notifier: Notifier,
     pub services: Arc<Services>,
     pub folder: Folder,
 }
@@ -90,8 +95,8 @@ impl Driver {
                 self.turn(|| inbox.next());
             }
         }
-        let Crew { runtime, links, runner, services, .. } = self.crew;
-        drop(runner);
+        let Crew { runtime, links, runner, sensors, services, .. } = self.crew;
+        drop((sensors, runner));
         if let Some(mut links) = links {
             let deadline = Instant::now() + LAST_DIALS_TIME_MAX;
             while !self.halted && links.has_backlog() && Instant::now() < deadline {
@@ -166,7 +171,11 @@ impl Driver {
 
     fn take_link_event(&mut self, event: LinkEvent) {
         let Some(links) = &mut self.crew.links else { return };
-        let event = match links.handle(event) {
+        let news = links.handle(event);
+        if let (Some(LinkNews::Packet { bytes, .. }), Some(sensors)) = (&news, &self.crew.sensors) {
+            sensors.note_received(bytes.len());
+        }
+        let event = match news {
             None => return,
             Some(LinkNews::Down { peer, refused }) => Event::LinkDown { peer, refused },
             Some(LinkNews::Packet { from, bytes }) => match codec::decode(&bytes) {
@@ -242,13 +251,23 @@ impl Driver {
                 }
             }
             Effect::Warn(text) => console::tell(format!("warning: in {}: {text}", folder.path().display())),
-            Effect::Note(_) | Effect::Measure => {}
+            Effect::Measure => self.crew.sensors.iter().for_each(Sensors::measure),
+            Effect::Sense { interval, plug_ins } => {
+                if let Some(sensors) = &self.crew.sensors {
+                    sensors.sense(interval, plug_ins);
+                }
+            }
+            Effect::Notify(notice) => self.crew.notifier.notify(notice),
+            Effect::Note(_) => {}
         }
     }
 
     fn send(&mut self, to: NodeId, packet: &Packet) {
         match (&mut self.crew.links, frame::encode(packet)) {
-            (Some(links), Ok(bytes)) => return links.send(to, bytes),
+            (Some(links), Ok(bytes)) => {
+                self.crew.sensors.iter().for_each(|sensors| sensors.note_sent(bytes.len()));
+                return links.send(to, bytes);
+            }
             (_, Err(error)) => tracing::error!("cannot send a packet to node {to}: {error}"),
             (None, Ok(_)) => {}
         }

@@ -3,6 +3,7 @@
 //! This crate moves bytes, keeps time and starts processes. Every protocol decision is the site's.
 //! Terminals use a [`Client`]; [`main`] is `ride-node`, and [`Embedded`] is the node inside `ride run`.
 
+mod alerts;
 mod ballast;
 mod books;
 mod bridge;
@@ -15,6 +16,7 @@ mod daemon;
 mod driver;
 mod embedded;
 pub mod equipment;
+mod errand;
 mod folder;
 mod janitor;
 pub mod local;
@@ -24,6 +26,7 @@ mod mailbox;
 mod net;
 mod node;
 mod seeker;
+mod sensors;
 mod socket;
 mod stay;
 mod stored_file;

@@ -10,6 +10,7 @@ use ride_site::{Config, Event, Site, Standing};
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 
+use crate::alerts::Notifier;
 use crate::books::{self, Books};
 use crate::calls::{Copies, Services};
 use crate::catalog::Catalog;
@@ -21,6 +22,7 @@ use crate::janitor::Janitor;
 use crate::local::{Logs, Runner, Store};
 use crate::mailbox::{Inbox, Mail, Mailbox, STACK_BYTES};
 use crate::net::{Links, Peers};
+use crate::sensors::Sensors;
 
 /// The name of a founder's cluster, unless it is given one.
 pub const FIRST_CLUSTER: &str = "cluster-0";
@@ -38,6 +40,7 @@ pub struct Node {
 pub struct Opened {
     pub me: Member,
     pub remembers_a_network: bool,
+    is_monitored: bool,
     equipment: Arc<Equipment>,
     inherit: Vec<PathBuf>,
     store: Arc<Store>,
@@ -73,13 +76,20 @@ impl Opened {
             inherit =
                 inherit.iter().flat_map(|other| other.canonicalize()).filter(|other| *other != dir).collect();
             let mut disk = books::load(&dir, &inherit)?;
-            let me = config.me.clone();
+            let (me, is_monitored) = (config.me.clone(), config.tuning.monitoring);
             let (store, blocks) = Store::open(&dir, &me, &inherit)?;
             disk.blocks = blocks;
             let site = Site::open(config, disk).map_err(|cause| anyhow!(cause))?;
             let (go, started) = oneshot::channel();
-            let opened =
-                Self { me, remembers_a_network: site.remembers_a_network(), equipment, inherit, store, go };
+            let opened = Self {
+                me,
+                remembers_a_network: site.remembers_a_network(),
+                is_monitored,
+                equipment,
+                inherit,
+                store,
+                go,
+            };
             anyhow::Ok((site, opened, started))
         };
         thread::Builder::new().name("site".into()).stack_size(STACK_BYTES).spawn(move || match open() {
@@ -121,7 +131,7 @@ impl Opened {
         network: Option<(Links, Arc<Peers>)>,
         first: Option<Event>,
     ) -> anyhow::Result<Node> {
-        let Self { me, equipment, inherit, store, go, .. } = self;
+        let Self { me, is_monitored, equipment, inherit, store, go, .. } = self;
         // Block numbers come from the boot number, so it is stored before any block is made. This also makes
         // the names of the books' and the blocks' folders durable.
         folder.save()?;
@@ -131,6 +141,9 @@ impl Opened {
         let books = Books::start(dir, &inherit, store.clone(), report.clone())?;
         // An embedded node lives for one run, which is seldom searched.
         let catalog = Catalog::start(dir, network.is_some(), report.clone())?;
+        let sensors =
+            is_monitored.then(|| Sensors::start(dir, me.id, equipment.gpus(), report.clone())).transpose()?;
+        let notifier = Notifier { dir: std::path::absolute(dir)?, report: report.clone() };
         let janitor = Janitor::start(dir, logs.clone(), report)?;
         let outcomes = mailbox.clone();
         let finished = move |batch| outcomes.hand_in(Mail::Finished(batch));
@@ -151,6 +164,8 @@ impl Opened {
             books,
             catalog,
             janitor,
+            sensors,
+            notifier,
             services,
             folder,
         };

@@ -16,8 +16,8 @@ use serde_json::json;
 
 use crate::identity::spell_typed;
 use crate::{
-    Addition, Choices, Faults, NodeSpec, Program, Report, SMALL_WORLD_NODES_MAX, Scenario, print_trace,
-    shrink, simulate,
+    Addition, Choices, Faults, NodeSpec, Program, Report, SMALL_WORLD_NODES_MAX, Scenario, SensorTraffic,
+    print_trace, shrink, simulate,
 };
 
 const NODES_MAX: i64 = 65_536;
@@ -75,6 +75,9 @@ struct WorldArgs {
     /// Which faults to inject. The default is none for `run`, and all for `soak`.
     #[arg(long, value_enum)]
     faults: Option<Faults>,
+    /// Have every node take samples, and the network raise alerts, and check both.
+    #[arg(long)]
+    sensors: bool,
     /// If an invariant breaks, look for a smaller world and program that break it too.
     #[arg(long)]
     shrink: bool,
@@ -197,6 +200,7 @@ impl WorldArgs {
             nodes: size(self.nodes),
             clusters: size(self.clusters),
             faults: self.faults.unwrap_or_default(),
+            has_sensors: self.sensors,
         })
     }
 
@@ -213,6 +217,7 @@ impl WorldArgs {
         if let Some(faults) = self.faults.and_then(|faults| faults.to_possible_value()) {
             words.extend(["--faults".to_owned(), faults.get_name().to_owned()]);
         }
+        words.extend(self.sensors.then(|| "--sensors".to_owned()));
         let text = if self.shrink {
             let small = shrink(scenario, first.checker);
             tracing::info!("The shrunk world follows.");
@@ -320,6 +325,10 @@ fn figures(scenario: &Scenario, report: &Report) -> serde_json::Value {
         "violations": report.violations,
         "trace_digest": report.trace_digest,
     });
+    if let traffic @ SensorTraffic { peak: 1.., .. } = report.sensor_traffic() {
+        figures["sensor_bytes_per_second"] = traffic.mean.into();
+        figures["sensor_bytes_per_second_peak"] = traffic.peak.into();
+    }
     if let Some(per_name) = report.per_name {
         figures["echo_batches"] = per_name.echo_batches.into();
         figures["per_name_direct_messages"] = per_name.direct.into();

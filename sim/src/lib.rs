@@ -26,6 +26,9 @@ pub use generate::BadProgram;
 pub use per_name::PerName;
 pub use program::{Addition, CLOSURES_MAX, Program, ProgramError};
 pub use report::{JobReport, NodeReport, Report, simulate};
-pub use scenario::{Choices, Disks, JobSpec, NodeSpec, SMALL_WORLD_NODES_MAX, Scenario, Visit, Wires};
+pub use scenario::{
+    Choices, Disks, JobSpec, Monitoring, NodeSpec, SMALL_WORLD_NODES_MAX, Scenario, Visit, Wires,
+};
 pub use shrink::shrink;
 pub use trace::print_trace;
+pub use world::SensorTraffic;

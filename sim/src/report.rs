@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 use crate::check::{self, Checker, Violation, Violations};
 use crate::identity::{Closure, digest};
 use crate::world::{Terminal, Verdict, World};
-use crate::{PerName, Scenario};
+use crate::{PerName, Scenario, SensorTraffic};
 
 #[derive(Clone, Debug)]
 pub struct Report {
@@ -27,6 +27,8 @@ pub struct Report {
     pub stored_bytes_peak: u64,
     /// About the most bytes that the voters' logs held at once. A checkpoint there has all of a job's live state.
     pub log_bytes_peak: usize,
+    /// The rule of each alert that its receiver took, repeats included.
+    pub alerts: Vec<String>,
     /// If the scenario asks for it.
     pub per_name: Option<PerName>,
     /// A hash of the time, place and size of every flush and packet, and of every closure that started.
@@ -60,6 +62,7 @@ pub struct NodeReport {
     pub messages_received: u64,
     /// How many stored blocks others have fetched from it.
     pub blocks_sent: u64,
+    pub sensor_traffic: SensorTraffic,
     /// How often its process started.
     pub boots: u64,
     /// If it is a member in the end: the version of the view that last let it in.
@@ -90,6 +93,7 @@ pub fn simulate(scenario: &Scenario) -> Report {
         messages_sent: node.traffic.sent,
         messages_received: node.traffic.received,
         blocks_sent: node.traffic.blocks_sent,
+        sensor_traffic: world.observatory.traffic(position, world.now),
         boots: node.member.boot,
         joined: world.life(position).map(|(_, joined)| joined),
         left_at: node.left_at,
@@ -102,6 +106,13 @@ pub fn simulate(scenario: &Scenario) -> Report {
         branches: world.history.branches.clone(),
         stored_bytes_peak: world.stored_bytes_peak,
         log_bytes_peak: world.log_bytes_peak,
+        alerts: world
+            .observatory
+            .tries
+            .iter()
+            .filter(|one| one.is_taken)
+            .map(|one| one.alert.rule.clone())
+            .collect(),
         per_name: scenario.counts_per_name.then(|| PerName::count(&world)),
         trace_digest: world.digest.finalize().to_hex()[..32].to_owned(),
     }
@@ -164,6 +175,18 @@ impl Report {
     /// The most messages that one node sent and received.
     pub fn busiest_node_messages(&self) -> u64 {
         self.nodes.iter().map(|node| node.messages_sent + node.messages_received).max().unwrap_or(0)
+    }
+
+    /// The most of any node.
+    pub fn sensor_traffic(&self) -> SensorTraffic {
+        let most = |of: fn(SensorTraffic) -> u64| {
+            self.nodes.iter().map(|node| of(node.sensor_traffic)).max().unwrap_or(0)
+        };
+        SensorTraffic { mean: most(|traffic| traffic.mean), peak: most(|traffic| traffic.peak) }
+    }
+
+    pub fn alerts_delivered(&self, rule: &str) -> usize {
+        self.alerts.iter().filter(|name| *name == rule).count()
     }
 
     pub fn broke(&self, checker: Checker) -> bool {

@@ -34,6 +34,16 @@ pub struct Scenario {
     pub planted_bug: Option<PlantedBug>,
     /// Whether to count [`Report::per_name`](crate::Report::per_name).
     pub counts_per_name: bool,
+    /// Without it, nodes take no samples and raise no alerts.
+    pub monitoring: Option<Monitoring>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Monitoring {
+    /// The final phase begins no sooner.
+    pub lasts: Duration,
+    /// Whether the faults leave each history a keeper, and the time to find another. All must then survive.
+    pub spares_keepers: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -116,6 +126,7 @@ pub struct Choices {
     pub nodes: Option<usize>,
     pub clusters: Option<usize>,
     pub faults: Faults,
+    pub has_sensors: bool,
 }
 
 impl Scenario {
@@ -156,6 +167,7 @@ impl Scenario {
             tuning: Tuning::default(),
             planted_bug: None,
             counts_per_name: false,
+            monitoring: None,
         }
     }
 
@@ -198,6 +210,7 @@ impl Scenario {
         }
         scenario.wires = Wires::draw(&mut rng, count);
         scenario.disks = Disks::draw(&mut rng);
+        scenario.monitoring = choices.has_sensors.then(Monitoring::default);
         if let Some(program) = choices.program {
             // A user's program shows the real figures, but for checkpoints that faults can meet.
             if choices.faults != Faults::None && rng.bool() {

@@ -3,6 +3,7 @@
 
 use std::mem;
 
+use ride_monitor::config::Settings;
 use ride_overlay::{Time, View};
 
 use crate::council::Council;
@@ -198,6 +199,12 @@ impl Site {
                 Some(submission) => last(Reply::Plan(submission.plan.clone())),
                 None => ranked(1, Reply::Refused(format!("no voter remembers the rules of job {job}"))),
             }),
+            Request::Alerts => Err(last(Reply::Alerts(ledger.head.alarms.recent()))),
+            Request::Configuration => Err(last(Reply::Configuration(ledger.head.settings.text.clone()))),
+            Request::Configure(text) => {
+                let settings = Settings::parse(&text).map_err(|flaw| last(Reply::Refused(flaw)))?;
+                Ok((Command::Configure(settings.into()), Until::Logged(Reply::Done.into())))
+            }
             Request::Nodes => Err(last(Reply::Nodes(view.clone()))),
             Request::Jobs(only) => {
                 let jobs = ledger.jobs.iter().filter(|(id, _)| only.is_none_or(|only| only == **id));

@@ -4,9 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ride_closure::{Binding, Code, Name, Pattern, Plan, RuleId};
+use ride_monitor::config::PlugIn;
 use ride_overlay::{Member, NodeId, View};
 
-use crate::{Block, BlockId, Book, Findings, JobId, Lookup, Measurement, Packet, Reply, Request, Stored};
+use crate::{
+    Block, BlockId, Book, Findings, JobId, Lookup, Measurement, Notice, Packet, Reply, Request, Stored,
+    Undelivered,
+};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -81,6 +85,8 @@ pub enum PlantedBug {
     IgnoreGaps,
     /// Samples are kept only within their node's cluster.
     KeepersWithinCluster,
+    /// Every holder of the ledger delivers every alert.
+    EveryVoterAlerts,
 }
 
 /// What a node finds in its folder when it starts.
@@ -120,6 +126,8 @@ pub enum Event {
     Epoch(Duration),
     /// What the sensors have shown since the last such event.
     Measured(Box<Measurement>),
+    /// The end of an [`Effect::Notify`].
+    Notified { number: u64, result: Result<(), Undelivered> },
     /// The end of a task. Exactly one follows each, even after [`Effect::Stop`]. `ran` is how long it took, without
     /// its wait in a batch and without what only a first closure needs, such as compiling.
     Finished { attempt: AttemptId, outcome: Outcome, ran: Duration },
@@ -215,6 +223,13 @@ pub enum Effect {
     },
     /// A job has come or gone, so a sample should end now, unless it has only just begun.
     Measure,
+    /// From now on sample this often, and run just these plug-ins. Until told, a driver goes by the default settings.
+    Sense {
+        interval: Duration,
+        plug_ins: Vec<PlugIn>,
+    },
+    /// Try once to deliver an alert.
+    Notify(Arc<Notice>),
     /// A whole sentence for the node's operator.
     Warn(String),
     Note(Note),

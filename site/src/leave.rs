@@ -84,7 +84,9 @@ impl Site {
     pub(crate) fn go_on_leaving(&mut self, now: Time, out: &mut Vec<Effect>) {
         let Some(leave) = &mut self.leave else { return };
         let (view, me) = (&self.core.view, self.core.me());
-        let is_quiet = self.keeper.is_idle() && self.jobs.values().all(|job| job.slots_taken() == 0);
+        let is_quiet = self.keeper.is_idle()
+            && self.courier.is_idle()
+            && self.jobs.values().all(|job| job.slots_taken() == 0);
         let is_last =
             view.candidates().all(|member| member.id == me) && view.roll().leaving.iter().all(|&id| id == me);
         match leave.stage {

@@ -3,6 +3,7 @@
 //! A site has no clock, thread, socket, file or randomness, and no effect depends on hash order. The node and
 //! the simulator are its two drivers.
 
+mod alerts;
 mod berths;
 mod block;
 mod book;
@@ -30,6 +31,7 @@ mod receipt;
 mod request;
 mod rest;
 mod sensing;
+mod settings;
 mod site;
 mod steward;
 mod stock;
@@ -37,6 +39,7 @@ pub mod system;
 mod watch;
 mod watchers;
 
+pub use alerts::{Notice, Undelivered};
 pub use block::*;
 pub use book::Book;
 pub use catalog::{PLAIN_NAMES_MAX, Tier, pages, scan_books};

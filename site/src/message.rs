@@ -21,7 +21,8 @@ use crate::ledger::{Docket, Setback};
 use crate::poll::{Poll, Returns, Ticket};
 use crate::receipt::{Receipt, Subject};
 use crate::sensing::SensorMessage;
-use crate::{Block, BlockId, JobId, Made, Reuse, Stored, codec};
+use crate::settings::SettingsMessage;
+use crate::{Block, BlockId, JobId, Made, Reuse, Stored};
 
 /// What one link carries at a time. Drivers only encode, carry and decode it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,11 +33,10 @@ impl Packet {
         self.0.message_count()
     }
 
-    /// How many of them bring samples to their keepers, and their size in bytes.
-    pub fn sensor_load(&self) -> (usize, usize) {
-        let messages = self.0.batch().into_iter().flat_map(|batch| batch.messages());
-        let sizes = messages.filter(|message| matches!(message, Message::Sensors(_))).map(codec::encoded_len);
-        sizes.fold((0, 0), |(count, bytes), size| (count + 1, bytes + size.unwrap_or(0)))
+    pub fn has_samples(&self) -> bool {
+        self.0
+            .batch()
+            .is_some_and(|batch| batch.messages().any(|message| matches!(message, Message::Sensors(_))))
     }
 
     /// How many of them bring names to the closures that read them, or closures to a node with their inputs.
@@ -125,6 +125,7 @@ pub(crate) enum Message {
     Poll(Arc<Poll>),
     Returns(Ticket, Box<Returns>),
     Sensors(Box<SensorMessage>),
+    Settings(SettingsMessage),
 }
 
 /// One generation of one job. The messages of any other are ignored.
@@ -305,7 +306,7 @@ impl Bulk for Message {
 impl Message {
     /// Whether taking it gives a site nothing more to do. A charter that is news says so when it is adopted.
     pub fn is_inert(&self) -> bool {
-        matches!(self, Self::Receipts { .. } | Self::Charter(_) | Self::Amendment(_))
+        matches!(self, Self::Receipts { .. } | Self::Sensors(_) | Self::Charter(_) | Self::Amendment(_))
     }
 
     /// Whether it is part of a recovery's bulk, where each site has a little for very many others.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ride_closure::{Card, Plan, Search, Values};
+use ride_monitor::alerts::Alert;
 use ride_monitor::sensors::{Query, Readings};
 use ride_overlay::{NodeId, View};
 use serde::{Deserialize, Serialize};
@@ -60,6 +61,12 @@ pub enum Request {
     Backlog,
     /// Gets [`Reply::Readings`].
     Sensors(Query),
+    /// Gets [`Reply::Alerts`].
+    Alerts,
+    /// Replaces the network's settings with this text. Gets [`Reply::Done`] once the voters have it.
+    Configure(String),
+    /// Gets [`Reply::Configuration`].
+    Configuration,
 }
 
 /// A longer list takes several requests, so that no site is held up by it.
@@ -125,6 +132,10 @@ pub enum Reply {
     NoMajority(String),
     Backlog(Backlog),
     Readings(Box<Readings>),
+    /// Those that wait, and the last few others. The latest is last.
+    Alerts(Vec<Alert>),
+    /// The text of the settings, which may hold secrets.
+    Configuration(String),
 }
 
 /// Stored blocks in it must be in the asked node's store. The site owns them from now on, even if it refuses.
@@ -254,6 +265,9 @@ pub struct JobStatus {
     pub foreseen: Vec<Foreseen>,
     /// Why the job ended early, or what it waits for from outside: a slot, or a terminal to load a file.
     pub remark: Option<String>,
+    /// Whole sentences for its owner, on nodes that paged while it ran there.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 pub const RULES_SHOWN_MAX: usize = 200;

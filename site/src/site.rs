@@ -8,6 +8,7 @@ use std::time::Duration;
 use ride_overlay::links::Links;
 use ride_overlay::{Convoys, NodeId, Outbox, Roll, Time, View};
 
+use crate::alerts::{Courier, Lookout};
 use crate::berths::Berths;
 use crate::catalog::{Catalog, Catch, Inquiries};
 use crate::council::Council;
@@ -27,6 +28,7 @@ use crate::message::{Loose, Message};
 use crate::poll::{Polls, Returns};
 use crate::rest::Rest;
 use crate::sensing::Sensing;
+use crate::settings::InForce;
 use crate::steward::Steward;
 use crate::stock::Stock;
 use crate::watch::Watch;
@@ -53,6 +55,9 @@ pub struct Site {
     pub(crate) polls: Polls,
     pub(crate) sensing: Sensing,
     pub(crate) rest: Rest,
+    pub(crate) in_force: InForce,
+    pub(crate) lookout: Lookout,
+    pub(crate) courier: Courier,
     /// The effects of opening the books.
     first_effects: Vec<Effect>,
     driver_is_congested: bool,
@@ -186,6 +191,9 @@ impl Site {
             counter: Counter::default(),
             inquiries: Inquiries::default(),
             polls: Polls::default(),
+            in_force: InForce::default(),
+            lookout: Lookout::default(),
+            courier: Courier::default(),
             sensing: Sensing::open(&config, bytes(Book::Samples), &mut out)?,
             rest: Rest::default(),
             core: Core {
@@ -236,6 +244,7 @@ impl Site {
             Event::Room(bytes) => self.core.stock.set_room(bytes),
             Event::Epoch(epoch) => self.core.epoch = epoch,
             Event::Measured(measured) => self.take_measurement(now, *measured, out),
+            Event::Notified { number, result } => self.take_delivery(now, number, result, out),
             Event::Finished { attempt, outcome, ran } => self.take_outcome(now, attempt, outcome, ran, out),
             Event::Fetched { block, result } => {
                 let Some(stored) = self.core.stock.fetched(block) else { return };
@@ -294,12 +303,14 @@ impl Site {
             self.note_activity(now);
             self.go_on_leaving(now, out);
             self.halt_at_the_end(now, out);
+            self.deliver_alerts(now, out);
             for command in mem::take(&mut self.core.proposals) {
                 self.ask(now, None, Ask::Propose(command));
             }
             self.serve_watchers(now);
             self.receive_local(now, out);
             self.flush_council(now, out);
+            self.follow_settings(out);
             self.refuse_stalled_requests(now, out);
             self.tell_standing(now, out);
         }
@@ -330,6 +341,7 @@ impl Site {
             self.leave.as_ref().and_then(|leave| leave.next_deadline(now)),
             self.departure_deadline(now),
             self.desk_deadline(),
+            self.courier.next_deadline(now),
             self.watchers_deadline(now),
         ];
         deadlines.into_iter().flatten().min()
@@ -425,6 +437,7 @@ impl Site {
                 self.core.catalog.append(job, Tier::Prized, bytes.into_vec(), out)
             }
             Message::Sensors(message) => self.take_sensor_message(now, *message),
+            Message::Settings(message) => self.take_settings_message(message, out),
             Message::Poll(poll) => self.relay(now, poll, out),
             Message::Returns(ticket, returns) => self.take_returns(now, ticket, *returns, out),
         }

@@ -115,6 +115,15 @@ pub enum Command {
     },
     /// List the network's members
     Nodes,
+    /// Show every node's load and the jobs that run, live on a terminal
+    Top(crate::top::Args),
+    /// Show the recent history of a node's sensors, or of the whole network's
+    Sensors(crate::sensors::Args),
+    /// List the recent alerts, and whether each was delivered
+    Alerts,
+    /// Set or show the network's settings: its sensors, their plug-ins, and alerts
+    #[command(subcommand)]
+    Config(crate::settings::Command),
     /// Add nodes from Slurm or over ssh while there is work for them
     Alloc(crate::alloc::Args),
     /// Print the output of a job's closures

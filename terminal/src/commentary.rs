@@ -65,6 +65,9 @@ impl Commentary {
             JobState::Running if was_suspended => output::note(&format!("job {job} goes on")),
             _ => {}
         }
+        for warning in status.warnings.iter().skip(before.map_or(0, |before| before.warnings.len())) {
+            output::warning(warning);
+        }
         for failure in &status.failures {
             if self
                 .failures

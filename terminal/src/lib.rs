@@ -36,9 +36,12 @@ mod progress;
 mod report;
 mod runs;
 mod saves;
+mod sensors;
+mod settings;
 mod submit;
 mod target;
 mod text;
+mod top;
 mod transcripts;
 mod upload;
 mod why;
@@ -122,6 +125,10 @@ async fn dispatch(
         Command::Jobs => listings::jobs(&place, json).await,
         Command::Status { job } => listings::status(&place, job, json).await,
         Command::Nodes => listings::nodes(&place, json).await,
+        Command::Top(args) => top::top(&place, args, json).await,
+        Command::Sensors(args) => sensors::sensors(&place, args, json).await,
+        Command::Alerts => settings::alerts(&place, json).await,
+        Command::Config(command) => settings::config(&place, command, json).await,
         Command::Alloc(args) => alloc::alloc(&place, args, json).await,
         Command::Why { job, name } => why::why(&place, job, name, json).await,
         Command::Logs { job, name, follow } => logs::logs(&place, job, name, follow, json).await,

@@ -1,14 +1,11 @@
 //! `jobs`, `status` and `nodes`: each as text for people, and as JSON.
 
-use std::sync::Arc;
-
 use ride_overlay::{Member, View};
 use ride_site::{JobId, JobStatus, RuleStatus};
 use serde_json::{Value, json};
 
 use crate::args::Place;
-use crate::error::{Error, Result};
-use crate::host::Reached;
+use crate::error::Result;
 use crate::output::{note, print, print_json};
 use crate::report::{self, field};
 use crate::target::Target;
@@ -51,6 +48,7 @@ pub async fn status(place: &Place, job: JobId, json: bool) -> Result<()> {
         field(&mut head, "recovered", &format!("{times}, from the loss of a node"));
     }
     field(&mut head, "note", status.remark.as_deref().unwrap_or_default());
+    status.warnings.iter().for_each(|warning| field(&mut head, "warning", warning));
     let mut sections = vec![head];
     if !status.rules.is_empty() {
         let header = [
@@ -71,7 +69,7 @@ pub async fn status(place: &Place, job: JobId, json: bool) -> Result<()> {
 }
 
 pub async fn nodes(place: &Place, json: bool) -> Result<()> {
-    let view = live_view(Target::find(place).await?).await?;
+    let view = Target::find(place).await?.ask_live(async |contact| contact.view().await).await?;
     for voter in view.voters().iter().filter(|voter| view.member(voter.id).is_none()) {
         note(&format!("node {voter} is missing, and still has its vote"));
     }
@@ -114,21 +112,6 @@ fn role(view: &View, member: &Member) -> String {
     if roles.is_empty() { "-".to_owned() } else { roles.join(",") }
 }
 
-/// Among runs, those of the latest that is still going.
-async fn live_view(target: Target) -> Result<Arc<View>> {
-    let runs = match target {
-        Target::Node(contact) => return contact.view().await,
-        Target::Runs(runs) => runs,
-    };
-    let unended = runs.jobs().into_iter().rev().filter_map(|job| runs.find(job).ok());
-    for run in unended.filter(|run| run.ended().is_none()) {
-        if let Reached::Live(guest) = run.reach().await? {
-            return guest.contact.view().await;
-        }
-    }
-    Err(Error::no_node(format!("no node answers, and every run in {} has ended", runs.dir.display())))
-}
-
 pub fn member_json(view: &View, member: &Member) -> Value {
     let Member { id, cluster, slots, tags, host, addresses, dials_only, gear, .. } = member;
     let Member { lifetime, idle_exit, .. } = member;
@@ -162,6 +145,7 @@ pub fn job_json(status: &JobStatus) -> Value {
     value["file"] = json!(status.file);
     value["submitted"] = json!(text::date(status.submitted_at));
     value["remark"] = json!(status.remark);
+    value["warnings"] = json!(status.warnings);
     value
 }
 

@@ -63,6 +63,10 @@ pub fn note(message: &str) {
     say(&format!("{} {}\n", style("note:").for_stderr().bold(), harmless(message)));
 }
 
+pub fn warning(message: &str) {
+    say(&format!("{} {}\n", style("warning:").for_stderr().yellow().bold(), harmless(message)));
+}
+
 pub fn error(message: &str) {
     say(&format!("{} {}\n", error_label(), harmless(message)));
 }

@@ -274,6 +274,7 @@ impl Run {
             stuck: Vec::new(),
             foreseen: Vec::new(),
             remark: Some(why),
+            warnings: Vec::new(),
         }
     }
 

@@ -100,6 +100,21 @@ impl Target {
         }
     }
 
+    /// Gives `ask` the joined node, or among runs a node of the latest that is still going.
+    pub async fn ask_live<T>(&self, ask: impl AsyncFnOnce(&Contact) -> Result<T>) -> Result<T> {
+        let runs = match self {
+            Self::Node(contact) => return ask(contact).await,
+            Self::Runs(runs) => runs,
+        };
+        let unended = runs.jobs().into_iter().rev().filter_map(|job| runs.find(job).ok());
+        for run in unended.filter(|run| run.ended().is_none()) {
+            if let Reached::Live(guest) = run.reach().await? {
+                return ask(&guest.contact).await;
+            }
+        }
+        Err(Error::no_node(format!("no node answers, and every run in {} has ended", runs.dir.display())))
+    }
+
     pub async fn jobs(&self) -> Result<Vec<JobStatus>> {
         let runs = match self {
             Self::Node(contact) => return list(contact, None).await,

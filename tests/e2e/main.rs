@@ -2,6 +2,7 @@
 //!
 //! No test asserts how long something takes. Closures and tests meet through files in `$HERE`.
 
+mod alerts;
 mod alloc;
 mod architecture;
 mod c;
@@ -44,6 +45,7 @@ mod restarts;
 mod resume;
 mod room;
 mod runs;
+mod sensors;
 mod sheets;
 mod support;
 mod workers;

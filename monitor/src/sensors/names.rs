@@ -57,6 +57,7 @@ sensors! {
     SWAP_OUT "paging.swap_out" BytesPerSecond Cpus "Memory written to swap."
     MAJOR_FAULTS "paging.major_faults" PerSecond Cpus "Page faults that waited for a disk."
     REFAULTS "paging.refaults" BytesPerSecond Cpus "Pages that were read again after they had been evicted."
+    OWN_FAULTS "paging.own_faults" PerSecond Node "While the machine pages: the major faults of the node's own processes."
     PRESSURE_CPU "pressure.cpu" Share Host "The share of the time in which some thread waited for a CPU."
     PRESSURE_MEMORY "pressure.memory" Share Host "The share of the time in which some thread waited for memory."
     PRESSURE_IO "pressure.io" Share Host "The share of the time in which some thread waited for I/O."

@@ -24,8 +24,11 @@ pub use configuration::Configuration;
 use configuration::{Offer, PlugIn};
 use cpus::Topology;
 use gpus::{Gpu, Vendor};
+pub(crate) use memory::Cgroup;
 use opencl::Reached;
 use slurm::Allocation;
+
+use crate::sensors;
 
 /// In [`Gear::lacks`], in place of an executor: a driver or a tool failed, so the node may not know all its devices.
 pub const SOME_DEVICES: &str = "some devices";
@@ -65,6 +68,8 @@ pub struct WorkerCommand {
 struct Handle {
     /// Its name in its vendor's visibility variables.
     id: Option<(Vendor, String)>,
+    /// Its PCI domain, bus and slot.
+    address: Option<[u32; 3]>,
     opencl: Option<Reached>,
     /// For the plug-in that offers it.
     environment: Vec<(String, OsString)>,
@@ -194,6 +199,17 @@ impl Equipment {
         }
     }
 
+    /// The GPUs whose load can be read.
+    pub(crate) fn gpus(&self) -> Vec<sensors::Gpu> {
+        let gpu = |handle: &Handle| match handle.id.as_ref()? {
+            (Vendor::Nvidia, id) => Some(sensors::Gpu::Nvidia(id.clone())),
+            (Vendor::Amd, _) => handle.address.map(|[domain, bus, slot]| {
+                sensors::Gpu::Amd(format!("/sys/bus/pci/devices/{domain:04x}:{bus:02x}:{slot:02x}.0").into())
+            }),
+        };
+        self.handles.iter().filter_map(gpu).collect()
+    }
+
     pub fn c_compiler(&self) -> Option<&Path> {
         self.c_compiler.as_ref().map(|command| command.program.as_path())
     }
@@ -267,7 +283,7 @@ fn pair(gpus: Vec<Gpu>, mut reached: Vec<Reached>, topology: &Topology) -> Vec<(
             memory: memory.or(found.and_then(|found| found.memory)),
             domain: domain.filter(|&n| n < topology.len()).or_else(|| topology.near(address?)),
         };
-        (device, Handle { id: Some((vendor, id)), opencl, ..Handle::default() })
+        (device, Handle { id: Some((vendor, id)), address, opencl, ..Handle::default() })
     });
     let rest = reached.into_iter().map(|opencl| {
         let found = &opencl.device;

@@ -47,6 +47,10 @@ impl Members {
         self.views.values().next_back().expect("a world begins with a view")
     }
 
+    pub fn views(&self) -> impl Iterator<Item = &Arc<View>> {
+        self.views.values()
+    }
+
     /// The last view up to this place in the log.
     pub fn view_at(&self, version: u64) -> &Arc<View> {
         self.views.range(..=version).next_back().map_or(self.first(), |(_, view)| view)

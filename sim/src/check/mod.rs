@@ -3,6 +3,7 @@
 //! What depends on the moment, such as a disk's contents at an acknowledgement, is checked as the world goes.
 
 mod additions;
+mod alerts;
 mod berths;
 mod durable;
 mod ends;
@@ -13,6 +14,7 @@ mod lifetimes;
 mod members;
 mod reruns;
 mod results;
+mod sensors;
 mod steps;
 mod unique;
 
@@ -62,6 +64,10 @@ pub enum Checker {
     Slots,
     /// A node starts no closure whose `time` outlasts it, leaves in good order by its end, and is idle when it says so.
     Lifetime,
+    /// Histories have only real samples, each once, and outlive their nodes.
+    Sensors,
+    /// Each loss, return and crossing raises one alert, which is repeated only after its courier's loss.
+    Alerts,
     /// A site's effects make sense to its driver, and it does not panic.
     Driver,
 }
@@ -96,6 +102,8 @@ impl fmt::Display for Violation {
 
 /// Judges a world that has stopped.
 pub fn judge(world: &World, found: &mut Violations) {
+    sensors::check(world, found);
+    alerts::check(world, found);
     let mut numbers = BTreeSet::new();
     let owners = &world.terminals[..world.scenario.jobs.len()];
     if let Some(job) = owners.iter().filter_map(|terminal| terminal.job).find(|&job| !numbers.insert(job)) {

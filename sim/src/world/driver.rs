@@ -40,8 +40,11 @@ impl World<'_> {
             Effect::SetAside(book) => info!("sets the book {book} aside"),
             Effect::Retire(job) => debug!("retires job {job}"),
             Effect::Forget(job) => debug!("forgets job {job}"),
+            Effect::Reply { id, reply } if self.observatory.has_asked(id) => self.answer_operator(id, reply),
             Effect::Reply { id, reply } => self.reply(node, id, reply),
             Effect::Measure => {}
+            Effect::Sense { plug_ins, .. } => self.nodes[node].process.runs_plug_ins = !plug_ins.is_empty(),
+            Effect::Notify(notice) => self.notify(node, &notice),
             Effect::Warn(warning) => info!("warns: {warning}"),
             Effect::Note(Note::Branch(name)) => {
                 info!("takes the branch '{name}'");

@@ -12,6 +12,7 @@ mod links;
 mod net;
 mod node;
 mod phases;
+mod sensors;
 mod storm;
 mod terminal;
 #[cfg(test)]
@@ -33,6 +34,8 @@ use agenda::Agenda;
 use links::Links;
 pub use node::Node;
 pub use phases::Phase;
+use sensors::Observatory;
+pub use sensors::{LEVEL, SensorTraffic, Try, wall};
 pub use storm::Blow;
 use storm::Storm;
 pub use terminal::{Errand, Terminal};
@@ -48,6 +51,7 @@ pub struct World<'a> {
     pub storm: Storm,
     pub history: History,
     pub members: Members,
+    pub observatory: Observatory,
     /// Whether no node joins late, and no job resumes another.
     pub is_settled: bool,
     pub violations: Violations,
@@ -123,6 +127,7 @@ enum Act {
         connection: u64,
     },
     Drain,
+    Measure,
     Join,
     Unpause,
     /// A leave has taken too long.
@@ -153,6 +158,7 @@ impl<'a> World<'a> {
             nodes,
             terminals: Terminal::all(scenario, &mut rng),
             storm: Storm::default(),
+            observatory: Observatory::new(scenario.nodes.len()),
             history: History::default(),
             violations: Violations::default(),
             stored_bytes_peak: 0,
@@ -175,6 +181,9 @@ impl<'a> World<'a> {
         }
         for (terminal, job) in scenario.jobs.iter().enumerate().filter(|(_, job)| job.resumes.is_none()) {
             world.expect(job.submit_at, Action::Terminal { terminal, act: terminal::Act::Begin.into() });
+        }
+        if let Some(monitoring) = &scenario.monitoring {
+            world.storm.lasts_until(monitoring.lasts);
         }
         world.arm();
         world.schedule(Duration::ZERO, Action::Review);
@@ -223,6 +232,7 @@ impl<'a> World<'a> {
             Act::Dial { peer, connection, until } => self.dial(node, peer, connection, until),
             Act::HangUp { peer, connection } => self.hang_up(node, peer, connection, false),
             Act::TimeOut { peer, connection } => self.time_out(node, peer, connection),
+            Act::Measure => self.measure(node),
             Act::Drain => self.drain(node),
             Act::Join => self.join(node),
             Act::Unpause => self.unpause(node),

@@ -156,6 +156,9 @@ impl World<'_> {
             }
             return;
         }
+        if self.scenario.monitoring.is_some() && parcel.packet.has_samples() {
+            self.observatory.carry(self.now, [from, to], parcel.bytes);
+        }
         if self.phase.counts_traffic() {
             let is_counted = std::mem::replace(&mut end.is_counted, true);
             let messages = parcel.packet.message_count() as u64;

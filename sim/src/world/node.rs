@@ -58,6 +58,9 @@ pub struct Process {
     /// The attempts that have failed on a transient node, whose site may still take them for interrupted.
     pub(super) failed: BTreeMap<AttemptId, (JobId, Closure, usize)>,
     pub started_at: Duration,
+    pub(super) runs_plug_ins: bool,
+    /// What its last sample said of the probe.
+    pub(super) is_hot: bool,
     /// When a closure last ended here.
     pub worked_at: Duration,
     pub paused_until: Option<Duration>,
@@ -176,6 +179,7 @@ impl World<'_> {
             self.introduce(position);
         }
         self.plan(self.now + JOIN_INTERVAL, position, Act::Join);
+        self.start_sampler(position);
         self.survey();
     }
 
@@ -354,7 +358,9 @@ impl World<'_> {
     }
 
     fn end_process(&mut self, node: usize, away: Option<Duration>) {
-        self.nodes[node].process = Process::default();
+        if std::mem::take(&mut self.nodes[node].process).leaving.is_some() {
+            self.observatory.leavers.push((node, self.nodes[node].member.boot));
+        }
         self.cut_terminals_off(node);
         match away {
             Some(away) => {

@@ -65,6 +65,7 @@ impl World<'_> {
             return self.enter(Phase::Abandoned);
         }
         let served = self.terminals.iter().all(Terminal::is_served);
+        let is_observed = self.operate();
         if self.phase == Phase::Storm {
             return self.review_storm(served);
         }
@@ -78,7 +79,7 @@ impl World<'_> {
                 self.enter(Phase::Audit);
                 (0..self.scenario.jobs.len()).for_each(|terminal| self.audit(terminal));
             }
-            Phase::Audit if settled => {
+            Phase::Audit if settled && is_observed => {
                 self.enter(Phase::Clean);
                 (0..self.terminals.len().min(1)).for_each(|terminal| self.ask(terminal, Errand::Clean));
             }

@@ -7,6 +7,7 @@ mod calm;
 mod corners;
 mod growth;
 mod lifetimes;
+mod monitoring;
 mod planted;
 mod recovery;
 mod reductions;

@@ -10,7 +10,7 @@ use crate::{
 
 /// The first scenario in which the bug makes the checker fire. Without the bug, it must pass.
 #[track_caller]
-fn catch(bug: PlantedBug, checker: Checker, scenarios: impl Iterator<Item = Scenario>) -> Scenario {
+pub fn catch(bug: PlantedBug, checker: Checker, scenarios: impl Iterator<Item = Scenario>) -> Scenario {
     print_trace(0);
     let mut planted = scenarios.map(|scenario| Scenario { planted_bug: Some(bug), ..scenario });
     let caught = planted.find(|scenario| simulate(scenario).broke(checker)).expect("the checker fires");

@@ -159,6 +159,10 @@ impl Job {
         origin.version += u64::from(
             mem::replace(&mut origin.bare_status.is_open, entry.additions.is_open) != entry.additions.is_open,
         );
+        if origin.bare_status.warnings.len() < entry.warnings.len() {
+            origin.bare_status.warnings = entry.bare_status(self.id.job).warnings;
+            origin.version += 1;
+        }
         if entry.cancelled {
             self.conclude(env, JobState::Cancelled, None);
         }

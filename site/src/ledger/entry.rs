@@ -20,6 +20,8 @@ use crate::{
 /// A job fails if the results of one closure, or one file, cannot be had this often.
 const SETBACKS_MAX: u32 = 5;
 
+const WARNINGS_MAX: usize = 5;
+
 /// A smaller network gains too little from new homes to pay for a generation.
 const DOUBLING_MEMBERS_MIN: usize = 4;
 
@@ -68,6 +70,9 @@ pub(crate) struct Entry {
     pub bytes: u64,
     /// The size of its submission, or once it has ended of its results, in the log.
     pub logged_bytes: u64,
+    /// For its owner, each with the host that it is about.
+    #[serde(default)]
+    pub warnings: Vec<(String, String)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -129,6 +134,7 @@ impl Entry {
             ending: None,
             collected: false,
             bytes: 0,
+            warnings: Vec::new(),
         }
     }
 
@@ -186,6 +192,7 @@ impl Entry {
             stuck: Vec::new(),
             foreseen: Vec::new(),
             remark: None,
+            warnings: self.warnings.iter().map(|(_, text)| text.clone()).collect(),
         }
     }
 
@@ -208,6 +215,12 @@ impl Entry {
             self.loads.insert(path, version);
             self.links.extend(links(version, [&block]));
             self.deposits.insert(version, Deposit::new(Content::Load(block.clone()), block.stored()));
+        }
+    }
+
+    pub(super) fn warn(&mut self, host: String, text: String) {
+        if self.warnings.len() < WARNINGS_MAX && self.warnings.iter().all(|(known, _)| *known != host) {
+            self.warnings.push((host, text));
         }
     }
 

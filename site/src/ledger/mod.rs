@@ -3,6 +3,7 @@
 //! Versions, eras, generations, deposits and members' stays are all numbered by the log's index, so none repeats.
 
 mod additions;
+mod alarms;
 mod deposit;
 mod entry;
 
@@ -11,9 +12,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ride_closure::RuleId;
+use ride_monitor::config::Settings;
 use ride_overlay::{Member, NodeId, Roll, View};
 use serde::{Deserialize, Serialize};
 
+use self::alarms::Alarms;
+pub(crate) use self::alarms::{Crossing, Signal};
 pub(crate) use self::deposit::{Deposit, Results, Snapshot};
 pub(crate) use self::entry::{Entry, Setback};
 use crate::{Addition, Block, BlockId, Control, JobId, Miss, Submission};
@@ -38,6 +42,10 @@ pub(crate) struct Head {
     pub docket: Arc<Docket>,
     /// The voters whose disks are full or stalled, so that their ledgers stand still.
     pub lagging: Vec<NodeId>,
+    #[serde(default)]
+    pub settings: Arc<Settings>,
+    #[serde(default)]
+    pub alarms: Arc<Alarms>,
 }
 
 /// What every member must know of the jobs. It is flooded with the view.
@@ -51,6 +59,9 @@ pub(crate) struct Docket {
     pub spared_below: u64,
     /// The version at which every cache was last emptied.
     pub cleaned: u64,
+    /// The version at which the settings last changed.
+    #[serde(default)]
+    pub settings: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -109,6 +120,14 @@ pub(crate) enum Command {
         news: JobNews,
     },
     Add(JobId, Arc<Addition>),
+    Configure(Arc<Settings>),
+    Signal(Signal),
+    /// For the job's owner. Each host has one say.
+    Warn {
+        job: JobId,
+        host: String,
+        text: String,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -148,8 +167,9 @@ impl Docket {
 impl Ledger {
     pub fn new(view: Arc<View>, first_job: JobId) -> Self {
         let docket = Arc::new(Docket { version: view.version(), next_job: first_job.0, ..Docket::default() });
+        let (lagging, settings, alarms) = Default::default();
         Self {
-            head: Head { version: view.version(), view, docket, lagging: Vec::new() },
+            head: Head { version: view.version(), view, docket, lagging, settings, alarms },
             jobs: BTreeMap::new(),
         }
     }
@@ -205,6 +225,13 @@ impl Ledger {
                 let bytes = entry::size(&addition);
                 self.change(job, |entry| entry.add(version, addition, bytes))
             }
+            Command::Configure(settings) if settings == self.head.settings => {}
+            Command::Configure(settings) => {
+                docket.settings = version;
+                self.head.configure(settings)
+            }
+            Command::Signal(signal) => self.head.take_signal(signal),
+            Command::Warn { job, host, text } => self.change(job, |entry| entry.warn(host, text)),
             Command::Lagging(voters) => self.head.lagging = voters,
             Command::Submit(at_least, submission) => {
                 if self.job_of(submission.token).is_none() {
@@ -285,6 +312,7 @@ impl Ledger {
         if lost.is_empty() && joiners.is_empty() {
             return;
         }
+        self.head.notice(&lost, &joiners);
         let mut change = view.change_to(self.head.version);
         let next = &mut change.next;
         if !lost.is_empty() {
@@ -306,6 +334,7 @@ impl Ledger {
 
     /// Opens the generations that are due, forgets spent jobs, and brings the docket up to date.
     fn review(&mut self, mut docket: Docket) {
+        self.head.dispatch();
         self.jobs.retain(|_, entry| !entry.is_void());
         self.jobs.iter_mut().for_each(|(&job, entry)| entry.review(job, &self.head));
         let mut spent = Vec::from_iter(self.jobs.iter().filter(|(_, entry)| entry.is_spent()));

@@ -72,6 +72,10 @@ impl Sensing {
         })
     }
 
+    pub fn own(&self) -> &Series {
+        &self.histories.own().series
+    }
+
     pub fn note_fetch(&mut self, bytes: u64) {
         self.meter.fetched_bytes = self.meter.fetched_bytes.saturating_add(bytes);
     }
@@ -117,6 +121,7 @@ impl Site {
                 self.choose_keepers(now);
             }
             self.feed_keepers(now, false);
+            self.look_out();
         }
         self.sensing.histories.write(now, has_moved, out);
     }

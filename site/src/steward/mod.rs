@@ -12,7 +12,7 @@ use std::time::Duration;
 use ride_overlay::{Member, NodeId, Time};
 
 use crate::council::Council;
-use crate::ledger::Command;
+use crate::ledger::{Command, Signal};
 use crate::{Effect, Site};
 
 /// Each change to the members of a large network costs every node a new view, and every job perhaps a generation. So
@@ -68,6 +68,7 @@ impl Site {
             return self.steward = None;
         };
         let (version, view) = (ledger.head.version, ledger.view().clone());
+        let has_alerts = !ledger.head.settings.alerts.is_empty();
         if self.steward.is_none() {
             self.steward.insert(Steward::default()).welcome(now, self.core.config.me.clone());
             self.watch.report_again();
@@ -102,6 +103,9 @@ impl Site {
                 joiners.extend(mem::take(&mut steward.joiners).into_values());
             }
             joiners.retain(|joiner| view.member(joiner.id).is_none_or(|known| known.boot < joiner.boot));
+            if has_alerts && !(lost.is_empty() && joiners.is_empty()) {
+                council.propose(&Command::Signal(Signal::Clock(self.core.wall(now).as_millis() as u64)));
+            }
             let evict = (!lost.is_empty()).then_some(Command::Evict(lost));
             for command in evict.into_iter().chain((!joiners.is_empty()).then_some(Command::Join(joiners))) {
                 steward.changed_at = council.propose(&command).unwrap_or(0);

@@ -1,0 +1,165 @@
+//! Delivering the alerts that the ledger has given to this node, in order for each rule.
+//!
+//! An alert goes to another courier only if this one is out of the view, or gives it back unbegun. So a change of the
+//! leader repeats nothing, and neither does an orderly leave, which waits for the deliveries under way.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ride_monitor::alerts::{Action, Alert, Delivery};
+use ride_overlay::Time;
+
+use crate::council::Council;
+use crate::ledger::{Command, Signal};
+use crate::{Effect, PlantedBug, Site};
+
+const TIME_LIMIT: Duration = Duration::from_secs(20);
+/// The pause doubles with each try.
+const TRIES_MAX: u32 = 7;
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const UNDER_WAY_MAX: usize = 16;
+
+/// An alert for the driver to deliver.
+#[derive(Debug)]
+pub struct Notice {
+    pub number: u64,
+    pub alert: Alert,
+    pub action: Action,
+    pub time_limit: Duration,
+}
+
+#[derive(Debug)]
+pub struct Undelivered {
+    /// It holds no part of a webhook's URL.
+    pub cause: String,
+    /// Whether the receiver is known not to have taken the alert, and may take it later.
+    pub is_worth_repeating: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Courier {
+    errands: BTreeMap<u64, Errand>,
+    was_seated: bool,
+}
+
+struct Errand {
+    notice: Arc<Notice>,
+    tries: u32,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Due(Time),
+    UnderWay,
+    /// Its outcome is on its way to the log.
+    Over,
+}
+
+impl Courier {
+    pub fn is_idle(&self) -> bool {
+        self.errands.values().all(|errand| errand.stage != Stage::UnderWay)
+    }
+
+    pub fn next_deadline(&self, now: Time) -> Option<Time> {
+        let due = |errand: &Errand| if let Stage::Due(at) = errand.stage { Some(at) } else { None };
+        self.errands.values().filter_map(due).filter(|&at| at > now).min()
+    }
+}
+
+impl Site {
+    pub(crate) fn deliver_alerts(&mut self, now: Time, out: &mut Vec<Effect>) {
+        if self.membership.is_gone() {
+            return self.say_farewell();
+        }
+        self.follow_alarms(now);
+        let errands = &mut self.courier.errands;
+        let mut under_way = errands.values().filter(|errand| errand.stage == Stage::UnderWay).count();
+        for errand in errands.values_mut().filter(|_| self.core.has_lease && !self.core.is_leaving) {
+            if matches!(errand.stage, Stage::Due(at) if at <= now) && under_way < UNDER_WAY_MAX {
+                (errand.stage, errand.tries, under_way) = (Stage::UnderWay, errand.tries + 1, under_way + 1);
+                out.push(Effect::Notify(errand.notice.clone()));
+            }
+        }
+    }
+
+    pub(crate) fn take_delivery(
+        &mut self,
+        now: Time,
+        number: u64,
+        result: Result<(), Undelivered>,
+        out: &mut Vec<Effect>,
+    ) {
+        let Some(errand) = self.courier.errands.get_mut(&number) else { return };
+        let delivery = match result {
+            Ok(()) => Delivery::Delivered,
+            Err(miss) if miss.is_worth_repeating && errand.tries < TRIES_MAX => {
+                return errand.stage = Stage::Due(now + FIRST_PAUSE * (1 << (errand.tries - 1)));
+            }
+            Err(Undelivered { cause, .. }) => {
+                out.push(Effect::Warn(format!("the alert `{}` failed: {cause}", errand.notice.alert.rule)));
+                Delivery::Failed(cause)
+            }
+        };
+        errand.stage = Stage::Over;
+        self.core.proposals.push(Command::Signal(Signal::Settled(number, delivery)));
+    }
+
+    /// Takes up the next alert of each rule that has none in hand.
+    fn follow_alarms(&mut self, now: Time) {
+        let (me, courier) = (&self.core.config.me, &mut self.courier);
+        let (stay, is_member) = ((me.id, me.life()), self.membership.is_member());
+        let is_seated = is_member && self.core.view.holds_log(me.id);
+        // With no seat it hears no more of the ledger, and could miss what it was given last.
+        if mem::replace(&mut courier.was_seated, is_seated)
+            && !is_seated
+            && !self.in_force.settings.alerts.is_empty()
+        {
+            let (kept, before) = (courier.errands.keys().copied().collect(), self.core.view.version());
+            self.core.proposals.push(Command::Signal(Signal::Resigned { courier: stay, before, kept }));
+        }
+        if !is_member {
+            courier.errands.retain(|_, errand| !matches!(errand.stage, Stage::Due(_)));
+        }
+        let Some(ledger) = self.council.as_ref().and_then(Council::ledger).filter(|_| is_seated) else {
+            return;
+        };
+        let (head, takes_all) = (&ledger.head, self.core.config.has_bug(PlantedBug::EveryVoterAlerts));
+        courier.errands.retain(|number, errand| {
+            errand.stage == Stage::UnderWay || head.alarms.pending.contains_key(number)
+        });
+        let open = courier.errands.values().filter(|errand| errand.stage != Stage::Over);
+        let mut in_hand = BTreeSet::from_iter(open.map(|errand| errand.notice.alert.rule.clone()));
+        for (&number, pending) in &head.alarms.pending {
+            let is_mine = takes_all || pending.courier.is_some_and(|(courier, _)| courier == stay);
+            let alert = &pending.alert;
+            if is_mine
+                && !in_hand.contains(&alert.rule)
+                && !courier.errands.contains_key(&number)
+                && let Some(rule) = head.settings.alerts.iter().find(|rule| rule.name == alert.rule)
+            {
+                let notice = Notice {
+                    number,
+                    alert: alert.clone(),
+                    action: rule.action.clone(),
+                    time_limit: TIME_LIMIT,
+                };
+                in_hand.insert(alert.rule.clone());
+                courier
+                    .errands
+                    .insert(number, Errand { notice: notice.into(), tries: 0, stage: Stage::Due(now) });
+            }
+        }
+    }
+
+    /// The last node of cluster-0 stays in the view when it leaves, and its next start must not count as a loss.
+    fn say_farewell(&mut self) {
+        let me = &self.core.config.me;
+        if self.core.is_leaving && !self.in_force.settings.alerts.is_empty() {
+            let farewell = Command::Signal(Signal::Parted((me.id, me.life())));
+            self.council.as_mut().and_then(|council| council.propose(&farewell));
+        }
+    }
+}

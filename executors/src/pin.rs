@@ -22,6 +22,14 @@ impl Pinning {
         }
     }
 
+    /// Moves the calling thread, and leaves it free to move on.
+    pub fn visit(&self, cpu: u32) {
+        if self.all.is_some() && rustix::thread::sched_getcpu() != cpu as usize {
+            self.pin(None, &[cpu]);
+            self.pin(None, &[]);
+        }
+    }
+
     /// If none of the CPUs can be had, as when they have gone offline, the thread gets all of the node's.
     pub fn pin(&self, thread: Option<Pid>, cpus: &[u32]) {
         let mut set = CpuSet::new();

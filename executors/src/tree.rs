@@ -20,6 +20,9 @@ use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
 const KILL_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 const CHILDREN: &str = "/proc/thread-self/children";
+/// As proc_pid_stat(5) numbers them.
+const PARENT_FIELD: usize = 4;
+const CPU_FIELD: usize = 39;
 
 pub struct Tree {
     /// Readable after a SIGCHLD.
@@ -112,6 +115,10 @@ pub fn last_started() -> Option<u32> {
     str::from_utf8(&text[..length]).ok()?.trim().parse().ok()
 }
 
+pub fn last_cpu(process: Pid) -> Option<u32> {
+    stat_field(process, CPU_FIELD)
+}
+
 pub fn threads(process: Pid) -> impl Iterator<Item = Pid> {
     let entries = std::fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten();
     entries.filter_map(|entry| Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?))
@@ -127,11 +134,14 @@ fn scan_for_children(parent: Pid) -> Vec<Pid> {
     let parent = parent.as_raw_nonzero().get();
     let child = |entry: io::Result<std::fs::DirEntry>| {
         let pid: i32 = entry.ok()?.file_name().to_str()?.parse().ok()?;
-        let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-        // The line reads `pid (name) state parent …`, and the name may hold any byte.
-        let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-        Pid::from_raw(pid)
-            .filter(|_| fields.split_whitespace().nth(1).and_then(|id| id.parse().ok()) == Some(parent))
+        Pid::from_raw(pid).filter(|&pid| stat_field(pid, PARENT_FIELD) == Some(parent))
     };
     std::fs::read_dir("/proc").into_iter().flatten().filter_map(child).collect()
+}
+
+fn stat_field<T: std::str::FromStr>(process: Pid, number: usize) -> Option<T> {
+    let stat = std::fs::read(format!("/proc/{process}/stat")).ok()?;
+    // The line reads `pid (name) state parent …`, and the name may hold any byte.
+    let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+    fields.split_whitespace().nth(number - 3)?.parse().ok()
 }

@@ -231,7 +231,7 @@ impl Port {
         let (door, callers) = Door::new(peers.clone(), channels.view.subscribe(), post.clone());
         let mut tasks = JoinSet::new();
         tasks.spawn(door.serve(listener));
-        Ok(Self { links: Links::new(peers.clone(), post), peers, callers, tasks })
+        Ok(Self { links: Links::new(peers.clone(), post)?, peers, callers, tasks })
     }
 }
 

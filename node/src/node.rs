@@ -153,6 +153,7 @@ impl Opened {
             Arc::new(Services::new(me.id, mailbox, store.clone(), logs.clone(), view.subscribe(), peers));
         let copies = Box::new(Copies::new(services.clone(), Handle::current()));
         let runner = Runner::new(dir, &me, equipment, store, logs, Some(copies), finished)?;
+        links.iter().for_each(|links| runner.relieve(links.lookout()));
         let ((standing, told), (end, ended)) = (watch::channel(None), watch::channel(false));
         let node = Node { services: services.clone(), standing: told, ended };
         let crew = Crew {

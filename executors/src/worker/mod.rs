@@ -243,6 +243,13 @@ impl Worker {
         }
     }
 
+    /// Moves the calling thread to the CPU that its last process ran on, without pinning it there.
+    pub fn visit_its_core(&self) {
+        if let Some(cpu) = tree::descendants(self.supervisor.pid(), &[]).pop().and_then(tree::last_cpu) {
+            Pinning::new().visit(cpu);
+        }
+    }
+
     /// Ends its input, so that several can exit at the same time before they are dropped.
     pub fn dismiss(&mut self) {
         self.requests = None;

@@ -30,6 +30,7 @@ mod system;
 mod tree_hash;
 mod turn;
 mod via;
+mod vigil;
 mod workspace;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

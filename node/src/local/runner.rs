@@ -23,9 +23,11 @@ use super::machine::{Machine, stopped};
 use super::reading::{self, Copier, Readings};
 use super::resident::{Caller, Pool};
 use super::store::Store;
+use super::vigil::{Pace, Vigils};
 use super::{lock, system};
 use crate::equipment::Equipment;
 use crate::mailbox::STACK_BYTES;
+use crate::net::Lookout;
 
 /// Threads beyond the node's slots, so that `system` closures need not wait for code. Further tasks queue.
 const SPARE_THREADS: usize = 8;
@@ -43,6 +45,7 @@ struct Shared {
     finished: Box<dyn Fn(Vec<Finished>) + Send + Sync>,
     state: Mutex<State>,
     work_came: Condvar,
+    vigils: Vigils,
 }
 
 #[derive(Default)]
@@ -52,7 +55,7 @@ struct State {
     starts: Vec<Arc<Start>>,
     /// How many threads will look at the queue again.
     takers: usize,
-    /// How many of those are telling their last outcomes, and so need no waking for the starts that follow.
+    /// How many of those are telling their last outcomes or waiting awake, and so need no waking for the starts that follow.
     returning: usize,
     threads: Vec<JoinHandle<()>>,
     closing: bool,
@@ -82,7 +85,13 @@ impl Runner {
             finished: Box::new(finished),
             state: Mutex::default(),
             work_came: Condvar::new(),
+            vigils: Vigils::default(),
         })))
+    }
+
+    /// Lets its threads read the links between short closures.
+    pub(crate) fn relieve(&self, lookout: Arc<Lookout>) {
+        self.0.vigils.lookout.get_or_init(|| lookout);
     }
 
     /// Takes the tasks of an [`Effect::Start`](ride_site::Effect::Start), and returns at once.
@@ -116,6 +125,7 @@ impl Runner {
         let start = Arc::new(Start { tasks, brake: Brake::default() });
         state.starts.push(start.clone());
         state.queue.push_back(start);
+        self.0.vigils.count(state.queue.len(), state.starts.len());
         let needs_taker = state.queue.len() > state.returning;
         drop(state);
         if needs_taker {
@@ -159,7 +169,9 @@ impl Shared {
     fn work(&self) {
         let (mut launcher, mut caller) =
             (Launcher::new(&self.machine), Caller::new(&self.machine, &self.pool));
+        let mut pace = Pace::new();
         while let Some(start) = self.next_start(&mut launcher) {
+            caller.follows_its_worker = pace.begin();
             let mut batch = Batch::new(&start.tasks, &self.finished);
             let run = || match reading::is_needed(&start.tasks[0]) {
                 true => self.run_on_linked(&mut batch, &start.brake, &mut launcher, &mut caller),
@@ -173,8 +185,10 @@ impl Shared {
             let mut state = lock(&self.state);
             state.starts.retain(|other| !Arc::ptr_eq(other, &start));
             state.returning += 1;
+            self.vigils.count(state.queue.len(), state.starts.len());
             drop(state);
             batch.cut(0);
+            self.vigils.keep(&mut pace, self.machine.me.slots as usize);
             lock(&self.state).returning -= 1;
         }
     }
@@ -235,6 +249,7 @@ impl Shared {
             (state, _) = wait(IDLE_LIMIT);
         }
         let next = state.queue.pop_front();
+        self.vigils.count(state.queue.len(), state.starts.len());
         state.takers -= usize::from(next.is_none());
         next
     }

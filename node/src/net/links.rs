@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 
 use ride_overlay::NodeId;
 use tokio::io::ReadHalf;
+use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
@@ -23,7 +24,7 @@ use tokio::time::sleep;
 use super::hello::Wire;
 use super::lane::{Lane, Misses};
 use super::outlet::Outlet;
-use super::{Peers, frame};
+use super::{Lookout, Peers, frame};
 
 /// Congestion begins above the first, and ends at the second.
 pub(super) const QUEUED_BYTES_HIGH: usize = 16 << 20;
@@ -71,7 +72,9 @@ pub enum LinkNews {
 
 pub struct Links {
     peers: Arc<Peers>,
+    /// For dials.
     runtime: Handle,
+    lookout: Arc<Lookout>,
     gauge: Arc<Gauge>,
     congested: bool,
     links: HashMap<NodeId, Link>,
@@ -114,18 +117,23 @@ struct Queued {
 }
 
 impl Links {
-    /// Call it on the runtime that is to carry the connections.
-    pub fn new(peers: Arc<Peers>, post: Post) -> Self {
-        Self {
+    /// Call it on the runtime that is to dial.
+    pub fn new(peers: Arc<Peers>, post: Post) -> io::Result<Self> {
+        Ok(Self {
             peers,
             runtime: Handle::current(),
+            lookout: Arc::new(Lookout::start()?),
             gauge: Arc::new(Gauge { bytes: AtomicUsize::new(0), post }),
             congested: false,
             links: HashMap::new(),
             failures: HashMap::new(),
             strangers: HashSet::new(),
             serial: 0,
-        }
+        })
+    }
+
+    pub fn lookout(&self) -> Arc<Lookout> {
+        self.lookout.clone()
     }
 
     /// Queues a packet, and dials if need be.
@@ -156,20 +164,23 @@ impl Links {
     pub fn handle(&mut self, event: LinkEvent) -> Option<LinkNews> {
         match event {
             LinkEvent::Accepted { peer, wire } => {
+                // The peer dials again when it finds the connection closed.
+                let wire = self.take_over(*wire).ok()?;
                 // A peer dials only when it has given up all its connections, whether or not that shows here.
                 let crossed =
                     |old: &Connection| old.dialled.is_some_and(|at| at.elapsed() < CROSSING_TIME_MAX);
                 let connections = &mut self.links.entry(peer).or_default().connections;
                 let broke = connections.first().is_some_and(|sending| !crossed(sending));
                 connections.retain(crossed);
-                self.adopt(peer, *wire, None);
+                self.adopt(peer, wire, None);
                 broke.then_some(LinkNews::Down { peer, refused: false })
             }
             LinkEvent::Dialled { peer, wire } => {
+                let wire = wire.and_then(|wire| self.take_over(*wire).map_err(|_| Misses::default()));
                 let link = self.links.entry(peer).or_default();
                 link.dialling = false;
                 match wire {
-                    Ok(wire) => self.adopt(peer, *wire, Some(Instant::now())),
+                    Ok(wire) => self.adopt(peer, wire, Some(Instant::now())),
                     Err(misses) if link.connections.is_empty() => {
                         tracing::debug!(%peer, "cannot dial: {misses}");
                         if misses.refused() && self.strangers.insert(peer) {
@@ -231,13 +242,21 @@ impl Links {
         self.links.get(&peer)?.connections.iter().position(|connection| connection.serial == serial)
     }
 
+    /// Moves a connection to the lookout's runtime.
+    fn take_over(&self, wire: Wire) -> io::Result<Wire> {
+        let _runtime = self.lookout.runtime().enter();
+        let wire = wire.try_map(|tcp| TcpStream::from_std(tcp.into_std()?));
+        wire.inspect_err(|error| tracing::warn!("cannot watch a link's connection: {error}"))
+    }
+
     fn adopt(&mut self, peer: NodeId, wire: Wire, dialled: Option<Instant>) {
         self.serial += 1;
         let serial = self.serial;
         let (reader, writer) = tokio::io::split(wire);
         let (outlet, written) = Outlet::new(writer);
         let (open, closed) = oneshot::channel();
-        let task = self.runtime.spawn(carry(peer, serial, reader, written, closed, self.gauge.post.clone()));
+        let carried = carry(peer, serial, reader, written, closed, self.gauge.post.clone());
+        let task = self.lookout.runtime().spawn(carried);
         let link = self.links.entry(peer).or_default();
         link.backlog.drain(..).for_each(|queued| outlet.send(queued));
         link.connections.push(Connection { serial, dialled, outlet, task, _open: open });

@@ -53,7 +53,7 @@ impl Station {
         let view = watch::Sender::new(None);
         let (door, visitors) = Door::new(peers.clone(), view.subscribe(), post.clone());
         let _port = AbortOnDropHandle::new(tokio::spawn(door.serve(listener)));
-        let links = Links::new(peers.clone(), post);
+        let links = Links::new(peers.clone(), post).unwrap();
         Self { me, address, peers, links, events, view, visitors, _port }
     }
 

@@ -41,6 +41,8 @@ pub struct Caller<'a> {
     machine: &'a Machine,
     pool: &'a Pool,
     bell: Option<Bell>,
+    /// Whether the thread moves to the core that the worker has run on.
+    pub follows_its_worker: bool,
 }
 
 /// A batch on its way through one worker.
@@ -74,7 +76,7 @@ struct Current<'a> {
 
 impl<'a> Caller<'a> {
     pub fn new(machine: &'a Machine, pool: &'a Pool) -> Self {
-        Self { machine, pool, bell: None }
+        Self { machine, pool, bell: None, follows_its_worker: false }
     }
 
     /// Finishes some first part of the batch. Its first task's inputs and code files must be sound.
@@ -119,6 +121,9 @@ impl<'a> Caller<'a> {
         if is_spent || !resident.worker.is_ready() || (may_have_strays && resident.worker.has_strays()) {
             resident.worker.kill();
         } else {
+            if self.follows_its_worker {
+                resident.worker.visit_its_core();
+            }
             self.pool.put(resident);
         }
         needs_new_worker

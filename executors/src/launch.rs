@@ -23,6 +23,7 @@ pub struct Launch {
     /// The CPUs that it may run on. Empty for those of the node.
     pub cpus: Vec<u32>,
     pub memory: Option<MemoryLimit>,
+    pub is_measured: bool,
 }
 
 /// A limit on the resident memory of all of a launch's processes together. Mapped files do not count.

@@ -5,14 +5,13 @@
 
 use std::time::{Duration, Instant};
 
-use rustix::event::Timespec;
 use rustix::process::{Pid, getpid};
 
 use crate::tree::descendants;
 use crate::{End, MemoryLimit};
 
 /// About what one core can touch of fresh memory.
-const GROWTH_BYTES_PER_MICROSECOND: u64 = 4000;
+pub const GROWTH_BYTES_PER_MICROSECOND: u64 = 4000;
 const PAUSE_MIN: Duration = Duration::from_millis(5);
 const PAUSE_MAX: Duration = Duration::from_millis(100);
 /// Reading takes at most about this part of the time, however many processes there are.
@@ -29,8 +28,8 @@ impl Gauge {
     }
 
     /// The time until [`Gauge::check`] should be called.
-    pub fn pause(&self) -> Timespec {
-        self.due.saturating_duration_since(Instant::now()).try_into().unwrap_or_default()
+    pub fn pause(&self) -> Duration {
+        self.due.saturating_duration_since(Instant::now())
     }
 
     /// Tells if the limit is passed. The children in `spared` do not count.

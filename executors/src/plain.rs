@@ -214,6 +214,7 @@ mod tests {
             mounts: Vec::new(),
             cpus: Vec::new(),
             memory: None,
+            is_measured: false,
         };
         super::is_plain(text, &launch)
     }

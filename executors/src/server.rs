@@ -5,17 +5,21 @@
 use std::io::{self, BufReader, PipeReader, Read};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::process::Stdio;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
 
+use ride_monitor::usage::{Micros, Usage};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
-use rustix::process::{Pid, WaitStatus};
+use rustix::process::{Pid, getpid};
 
 use crate::memory::Gauge;
+use crate::meter::{self, Counters, Sampler};
 use crate::pin::Pinning;
 use crate::shell::{self, Request, Resident};
 use crate::spawn::{spawn, spawn_with};
-use crate::tree::Tree;
+use crate::tree::{Tree, descendants};
 use crate::wire::{self, Order, Report};
 use crate::{End, Launch, via};
 
@@ -30,6 +34,9 @@ pub struct Server {
     allows_residents: bool,
     idle: Vec<Resident>,
     chunk: Vec<u8>,
+    sampler: Sampler,
+    /// Of the launch's processes that have ended.
+    usage: Usage,
 }
 
 impl Server {
@@ -43,6 +50,8 @@ impl Server {
             pinning: Pinning::new(),
             idle: Vec::new(),
             chunk: vec![0; OUTPUT_CHUNK_BYTES],
+            sampler: Sampler::default(),
+            usage: Usage::default(),
         })
     }
 
@@ -57,11 +66,15 @@ impl Server {
         while let Ok(order) = wire::receive(&mut self.node) {
             let (Order::Run(launch) | Order::RunPiped(launch)) = &order;
             self.pinning.pin_self(&launch.cpus);
+            let is_measured = launch.is_measured;
+            self.sampler.begin(meter::now());
             let (end, reusable) = match order {
                 Order::Run(launch) => self.run(&launch)?,
                 Order::RunPiped(launch) => (self.run_piped(&launch)?, false),
             };
-            wire::send(self.node.get_ref(), &Report::Ended { end, reusable }, &[])?;
+            self.usage.add(&self.sampler.end(meter::now()));
+            let usage = Some(std::mem::take(&mut self.usage)).filter(|_| is_measured).unwrap_or_default();
+            wire::send(self.node.get_ref(), &Report::Ended { end, usage, reusable }, &[])?;
             if !reusable {
                 break;
             }
@@ -74,6 +87,7 @@ impl Server {
         if let Some(request) = shell::request(launch).filter(|_| self.allows_residents)
             && let Some(resident) = self.send_to_resident(launch, &request)
         {
+            let began = meter::now();
             let (mut end, answered) =
                 self.attend(launch, resident.pid, Some(&resident.output), Some(&resident))?;
             if matches!(end, End::Exited(status) if !answered && (status == 0 || !request.is_plain)) {
@@ -82,7 +96,13 @@ impl Server {
             let tidy = answered && self.has_no_strays(1);
             let all_gone = tidy || self.kill_all();
             self.drain(&resident.output)?;
-            self.idle.extend(tidy.then_some(resident));
+            match tidy {
+                true if launch.is_measured => {
+                    self.measure(resident, Duration::from_micros(meter::now() - began))
+                }
+                true => self.idle.push(resident),
+                false => self.usage = resident.settle(self.usage),
+            }
             return Ok((end, all_gone));
         }
         let (code, output) = match spawn(launch) {
@@ -93,6 +113,18 @@ impl Server {
         let all_gone = self.has_no_strays(0) || self.kill_all();
         self.drain(&output)?;
         Ok((end, all_gone))
+    }
+
+    /// Adds what a resident shell's code has used, and keeps the shell if it can.
+    fn measure(&mut self, mut resident: Resident, ran: Duration) {
+        let (usage, must_end) = resident.measure(ran);
+        self.usage.add(&usage);
+        if must_end {
+            let totals = Tree::end(resident.pid);
+            self.usage.add(&resident.settle(totals));
+        } else {
+            self.idle.push(resident);
+        }
     }
 
     fn run_piped(&mut self, launch: &Launch) -> io::Result<End> {
@@ -153,19 +185,28 @@ impl Server {
         mut resident: Option<&Resident>,
     ) -> io::Result<(End, bool)> {
         let mut gauge = launch.memory.map(Gauge::new);
+        // The node samples a worker, since only it knows when that has a closure.
+        let is_sampled = launch.is_measured && output.is_some();
         loop {
             if let Some(end) =
                 gauge.as_mut().and_then(|gauge| gauge.check(self.idle.iter().map(|idle| idle.pid)))
             {
                 return Ok((end, false));
             }
+            let now = meter::now();
+            if is_sampled {
+                self.sample(now, resident)?;
+            }
+            let until_sample =
+                is_sampled.then(|| Duration::from_micros(self.sampler.due().saturating_sub(now)));
+            let pause = gauge.as_ref().map(Gauge::pause).into_iter().chain(until_sample).min();
             // The alarm stands in for a source that has closed.
             let alarm = self.tree.alarm();
             let output_fd = output.map_or(alarm, AsFd::as_fd);
             let sources =
                 [self.node.get_ref().as_fd(), alarm, output_fd, resident.map_or(alarm, Resident::answer)];
             let mut polled = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-            match poll(&mut polled, gauge.as_ref().map(Gauge::pause).as_ref()) {
+            match poll(&mut polled, pause.map(|pause| pause.try_into().unwrap_or_default()).as_ref()) {
                 Err(Errno::INTR) => continue,
                 result => result?,
             };
@@ -184,20 +225,32 @@ impl Server {
                 return Ok((End::Exited(status), true));
             }
             if child_ended && let Some(status) = self.reap(process) {
-                let end = match status.terminating_signal() {
+                let end = match status.signal() {
                     Some(signal) => End::Signalled(signal),
-                    None => End::Exited(status.exit_status().unwrap_or(-1)),
+                    None => End::Exited(status.code().unwrap_or(-1)),
                 };
                 return Ok((end, false));
             }
         }
     }
 
+    fn sample(&mut self, now: Micros, resident: Option<&Resident>) -> io::Result<()> {
+        let processes = || descendants(getpid(), &Vec::from_iter(self.idle.iter().map(|idle| idle.pid)));
+        self.sampler.check(now, processes);
+        let Some(mut usage) = self.sampler.news(now) else { return Ok(()) };
+        usage.add(&self.usage);
+        usage.add(&resident.map_or(&Counters::default(), |resident| &resident.counters).peek(&processes()));
+        wire::send(self.node.get_ref(), &Report::Using(usage), &[])
+    }
+
     /// Collects the children that have ended, and gives the status of `wanted` if it is among them.
-    fn reap(&mut self, wanted: Pid) -> Option<WaitStatus> {
+    fn reap(&mut self, wanted: Pid) -> Option<ExitStatus> {
         let mut found = None;
-        self.tree.reap(|pid, status| {
-            self.idle.retain(|resident| resident.pid != pid);
+        self.tree.reap(|pid, status, usage| {
+            match self.idle.iter().position(|resident| resident.pid == pid) {
+                Some(idle) => drop(self.idle.swap_remove(idle)),
+                None => self.usage.add(&usage),
+            }
             found = found.or((pid == wanted).then_some(status));
         });
         found
@@ -210,8 +263,12 @@ impl Server {
     }
 
     fn kill_all(&mut self) -> bool {
-        self.idle.clear();
-        self.tree.kill()
+        let idle = Vec::from_iter(self.idle.drain(..).map(|resident| resident.pid));
+        self.tree.kill(|pid, usage| {
+            if !idle.contains(&pid) {
+                self.usage.add(&usage);
+            }
+        })
     }
 
     /// Passes on what is in the pipe now, so that a process that could not be killed cannot prolong it.

@@ -12,9 +12,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
+use ride_monitor::usage::{Micros, Usage, micros};
 use rustix::process::Pid;
 
+use crate::memory::GROWTH_BYTES_PER_MICROSECOND;
+use crate::meter::Counters;
 use crate::plain::is_plain;
 use crate::{Launch, Program};
 
@@ -35,6 +39,12 @@ const DISTURBING: [&str; 4] = ["BASH_ENV", "REPLY", "SHELLOPTS", "TMOUT"];
 const SPECIAL: [&str; 3] = ["_", "auto_resume", "histchars"];
 /// A command fits the socket's buffer, so that sending it never blocks.
 const COMMAND_BYTES_MAX: usize = 64 << 10;
+
+/// The kernel tells the peak of memory below a shell only as that ends. So it is ended after code that may have had a
+/// high one, and that ran long enough for the start of another not to matter.
+const TELLING_TIME_MIN: Duration = Duration::from_millis(60);
+/// The CPU time of reaped processes is counted in these.
+const TICK: Micros = 10_000;
 
 /// Bash without start-up files, which it would read if it took the node for a remote login.
 fn bash() -> Command {
@@ -105,6 +115,9 @@ pub struct Resident {
     /// The end of the pipe that all its subshells share.
     writer: PipeWriter,
     socket: UnixStream,
+    pub counters: Counters,
+    /// No code that it has run can have touched more bytes than these.
+    peak_max: u64,
 }
 
 impl Resident {
@@ -121,13 +134,39 @@ impl Resident {
             .stderr(Stdio::null())
             .spawn()?;
         let (environment, cpus) = (environment.clone(), cpus.clone());
-        Ok(Self { pid: Pid::from_child(&child), environment, cpus, output, writer, socket })
+        Ok(Self {
+            pid: Pid::from_child(&child),
+            environment,
+            cpus,
+            output,
+            writer,
+            socket,
+            counters: Counters::default(),
+            peak_max: 0,
+        })
     }
 
     pub fn send(&self, request: &Request) -> io::Result<()> {
         // Some programs leave their standard output non-blocking.
         rustix::io::ioctl_fionbio(&self.writer, false)?;
         (&self.socket).write_all(request.line.as_bytes())
+    }
+
+    /// What the code that has just ended used, and whether only the shell's end would tell its peak of memory.
+    pub fn measure(&mut self, ran: Duration) -> (Usage, bool) {
+        let usage = self.counters.take(ran, || vec![self.pid]);
+        let must_end = ran >= TELLING_TIME_MIN && usage.cpu > TICK;
+        if !must_end {
+            self.peak_max =
+                self.peak_max.max(micros(ran).min(usage.cpu + TICK) * GROWTH_BYTES_PER_MICROSECOND);
+        }
+        (usage, must_end)
+    }
+
+    /// The last code's part of all that the shell has used in its life.
+    pub fn settle(mut self, totals: Usage) -> Usage {
+        let peak_memory = if totals.peak_memory > self.peak_max { totals.peak_memory } else { 0 };
+        Usage { peak_memory, ..self.counters.settle(totals) }
     }
 
     /// Becomes readable when [`Resident::status`] will not block.

@@ -9,6 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, RwLock};
 
+use ride_monitor::usage::Usage;
 use rustix::process::Pid;
 
 use crate::wire::{self, Order, Report};
@@ -24,6 +25,7 @@ pub struct Supervisor {
     socket: Arc<UnixStream>,
     reports: BufReader<UnixStream>,
     reusable: bool,
+    usage: Usage,
 }
 
 /// Stops a supervisor's launch from another thread.
@@ -43,7 +45,8 @@ impl Supervisor {
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
             .spawn()?;
-        let mut supervisor = Self { process, socket: Arc::new(socket), reports, reusable: true };
+        let mut supervisor =
+            Self { process, socket: Arc::new(socket), reports, reusable: true, usage: Usage::default() };
         match wire::receive(&mut supervisor.reports) {
             Ok(Report::Ready) => Ok(supervisor),
             _ => Err(io::Error::other("it exited before it was ready")),
@@ -66,12 +69,17 @@ impl Supervisor {
     }
 
     /// Runs the code and returns once all its processes are gone. `output` gets what they write to standard
-    /// output and standard error, as it comes.
-    pub fn run(&mut self, launch: &Launch, output: impl FnMut(&[u8])) -> End {
+    /// output and standard error, as it comes, and `using` now and then what they have used so far.
+    pub fn run(&mut self, launch: &Launch, output: impl FnMut(&[u8]), using: impl Fn(Usage)) -> End {
         drop(STARTING.write());
         self.reusable = false;
         let sent = wire::send(&*self.socket, &Order::Run(Cow::Borrowed(launch)), &[]);
-        sent.and_then(|()| self.listen(output)).unwrap_or_else(lost)
+        sent.and_then(|()| self.listen(output, using)).unwrap_or_else(lost)
+    }
+
+    /// What the launch that has just ended used.
+    pub fn take_usage(&mut self) -> Usage {
+        std::mem::take(&mut self.usage)
     }
 
     /// Starts the code, and gives the other ends of its standard input, output and error.
@@ -89,24 +97,26 @@ impl Supervisor {
 
     /// Returns once the piped code's processes are gone.
     pub fn await_end(&mut self) -> End {
-        self.listen(|_| {}).unwrap_or_else(lost)
+        self.listen(|_| {}, |_| {}).unwrap_or_else(lost)
     }
 
     pub(crate) fn pid(&self) -> Pid {
         Pid::from_child(&self.process)
     }
 
-    fn listen(&mut self, mut output: impl FnMut(&[u8])) -> io::Result<End> {
+    fn listen(&mut self, mut output: impl FnMut(&[u8]), using: impl Fn(Usage)) -> io::Result<End> {
         let mut bytes = Vec::new();
         loop {
             match wire::receive(&mut self.reports)? {
                 Report::Ready => {}
+                Report::Using(usage) => using(usage),
                 Report::Output(length) => {
                     bytes.resize(length, 0);
                     self.reports.read_exact(&mut bytes)?;
                     output(&bytes);
                 }
-                Report::Ended { end, reusable } => {
+                Report::Ended { end, usage, reusable } => {
+                    self.usage = usage;
                     self.reusable = reusable && end != End::Stopped;
                     return Ok(end);
                 }

@@ -9,12 +9,17 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
+use std::process::ExitStatus;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use ride_monitor::usage::Usage;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
+use rustix::process::{self, Pid, Signal};
+
+use crate::meter;
 
 /// How long to wait for a process that SIGKILL does not end: one stuck in the kernel, or another user's.
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
@@ -50,15 +55,21 @@ impl Tree {
     }
 
     /// Collects the children that have ended, and tells whether any child is left.
-    pub fn reap(&self, mut ended: impl FnMut(Pid, WaitStatus)) -> bool {
+    pub fn reap(&self, mut ended: impl FnMut(Pid, ExitStatus, Usage)) -> bool {
         let _ = (&self.alarm).read(&mut [0; 256]);
         loop {
-            match process::wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) => ended(pid, status),
+            match wait(None, libc::WNOHANG) {
+                Ok(Some((pid, status, usage))) => ended(pid, status, usage),
                 Ok(None) => return true,
                 Err(_) => return false,
             }
         }
+    }
+
+    /// Ends a child that has none of its own, and tells what it and those that it has reaped have used.
+    pub fn end(child: Pid) -> Usage {
+        let _ = process::kill_process(child, Signal::KILL);
+        wait(Some(child), 0).ok().flatten().map(|(.., usage)| usage).unwrap_or_default()
     }
 
     pub fn can_count(&self) -> bool {
@@ -73,9 +84,9 @@ impl Tree {
     }
 
     /// Kills every process below this one, a generation at a time, and tells whether all are gone.
-    pub fn kill(&self) -> bool {
+    pub fn kill(&self, mut ended: impl FnMut(Pid, Usage)) -> bool {
         let deadline = Instant::now() + KILL_PATIENCE;
-        while self.reap(|_, _| {}) {
+        while self.reap(|pid, _, usage| ended(pid, usage)) {
             if Instant::now() > deadline {
                 return false;
             }
@@ -92,6 +103,19 @@ impl Tree {
             let _ = poll(&mut [PollFd::new(&self.alarm, PollFlags::IN)], Some(&KILL_PAUSE));
         }
         true
+    }
+}
+
+/// Only this call tells a child's peak of memory.
+fn wait(child: Option<Pid>, options: i32) -> io::Result<Option<(Pid, ExitStatus, Usage)>> {
+    let (wanted, mut status, mut usage) =
+        (child.map_or(-1, |pid| pid.as_raw_nonzero().get()), 0, libc::rusage::default());
+    // SAFETY: the call only writes to `status` and `usage`.
+    match unsafe { libc::wait4(wanted, &mut status, options, &mut usage) } {
+        -1 => Err(io::Error::last_os_error()),
+        pid => {
+            Ok(Pid::from_raw(pid).map(|pid| (pid, ExitStatus::from_raw(status), meter::from_rusage(&usage))))
+        }
     }
 }
 

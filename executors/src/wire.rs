@@ -8,6 +8,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
+use ride_monitor::usage::Usage;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
     SendFlags, recvmsg, sendmsg,
@@ -35,8 +36,10 @@ pub enum Report {
     Ready,
     /// This many bytes of output follow the message.
     Output(usize),
+    /// What a long launch has used so far.
+    Using(Usage),
     /// The launch's processes are gone. A supervisor that is not `reusable` exits.
-    Ended { end: End, reusable: bool },
+    Ended { end: End, usage: Usage, reusable: bool },
 }
 
 fn config() -> impl bincode::config::Config {

@@ -142,8 +142,8 @@ impl Driver {
             match mail {
                 Mail::Event(event) => self.handle(event),
                 Mail::Finished(batch) => {
-                    for Finished { attempt, outcome, ran } in batch {
-                        self.handle(Event::Finished { attempt, outcome, ran });
+                    for Finished { attempt, outcome, ran, usage } in batch {
+                        self.handle(Event::Finished { attempt, outcome, ran, usage });
                     }
                 }
                 Mail::Link(event) => self.take_link_event(event),

@@ -55,6 +55,7 @@ impl Errand {
             mounts: Vec::new(),
             cpus: Vec::new(),
             memory: None,
+            is_measured: false,
         };
         let mut supervisor = Supervisor::start()?;
         let [input, output, errors] = supervisor.run_piped(&launch)?.map(File::from);

@@ -52,9 +52,11 @@ export function lineChart({ series, formatX = count, formatY = count, max, from,
   to ??= points.reduce((most, [x]) => Math.max(most, x), from);
   if (to <= from) to = from + 1;
   const highest = points.reduce((most, [, y]) => Math.max(most, y), 0);
-  const top = max && highest <= max * 1.02 ? max : 2 * roundUp((highest || 1) / 2);
+  // Bytes are round in the unit that they are shown in.
+  const unit = String(formatY(1024)).includes("KiB") ? 1024 ** Math.floor(Math.log2(Math.max(highest / 2, 1)) / 10) : 1;
+  const top = max && highest <= max * 1.02 ? max : 2 * unit * roundUp((highest || 1) / 2 / unit);
   const colours = series.map((line, index) => line.colour ?? seriesColour(index));
-  const [left, right, above, below] = [58, 8, 8, 20];
+  const [left, right, above, below] = [66, 8, 8, 20];
   const picture = svg("svg", { height, role: "img", "aria-label": series.map((line) => line.label).join(", ") });
   const legend = series.slice(0, LEGEND_MAX).map((line, n) => el("span", {}, swatch(colours[n]), line.label));
   const chart = el("div", { class: "chart" }, picture, series.length > 1 && el("div", { class: "chart-legend" }, legend));

@@ -39,9 +39,9 @@ export function seconds(value) {
 }
 
 export function bytes(value) {
-  const units = ["B", "kB", "MB", "GB", "TB", "PB"];
-  const power = Math.min(Math.floor(Math.log10(Math.max(value, 1)) / 3), units.length - 1);
-  return value === 0 ? "0" : `${short(value / 1000 ** power)} ${units[power]}`;
+  const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+  const power = Math.min(Math.floor(Math.log2(Math.max(value, 1)) / 10), units.length - 1);
+  return value === 0 ? "0" : `${short(value / 1024 ** power)} ${units[power]}`;
 }
 
 export function count(value) {

@@ -4,7 +4,7 @@ import { bytes, count, el, percent, seconds, seriesColour } from "./format.js";
 import { timeline } from "./timeline.js";
 
 const TABLE_ROWS_SHOWN = 12;
-const UNITS = { count, bytes, share: percent, "bytes/s": (value) => (value ? `${bytes(value)}/s` : "0") };
+const UNITS = { bytes, seconds, share: percent, bytes_per_second: (value) => (value ? `${bytes(value)}/s` : "0") };
 const PARTS = { run: "var(--accent)", transfer: "var(--warn)", wait: "var(--series-8)" };
 
 function card(title, hint, ...content) {
@@ -40,12 +40,12 @@ function figures(report) {
     ["Time", seconds(report.seconds), report.state],
     ["Closures", count(report.closures.ran), report.closures.failed ? `${count(report.closures.failed)} failed` : "ran"],
     ["Slots busy", percent(report.busy), `of ${count(report.slots)} on ${count(nodes.length)} node${nodes.length === 1 ? "" : "s"}`],
-    ["CPU time", seconds(totals.cpu), `${count(totals.cpu / (report.seconds || 1))} cores on average`],
+    ["CPU time", seconds(totals.cpu), `${(totals.cpu / (report.seconds || 1)).toFixed(1)} CPUs on average`],
     ["Critical path", seconds(path.run), `running, in ${count(path.closures)} closure${path.closures === 1 ? "" : "s"}`],
     ["Peak memory", totals.peak_memory ? bytes(totals.peak_memory) : "–", "of one closure"],
   ];
   const figure = ([label, value, note]) => el("div", {}, el("span", {}, label), el("strong", {}, value), el("span", {}, note));
-  return el("div", { class: "report-figures" }, all.slice(0, nodes.length ? all.length : 2).map(figure));
+  return el("div", { class: "report-figures" }, all.slice(0, report.timeline.length ? all.length : 2).map(figure));
 }
 
 function findings(report) {
@@ -69,7 +69,7 @@ function criticalPath({ critical_path: path }, colourOf, link) {
   const split = (part, whole) => bar(...["wait", "transfer", "run"].map((key) => [part[key] / whole, PARTS[key]]));
   const longest = path.steps.reduce((most, step) => Math.max(most, length(step)), 0);
   const name = (step) => (step.name && link ? el("a", { href: link(step.name) }, step.title) : step.title);
-  const legend = Object.entries(PARTS).map(([key, colour]) => el("span", {}, swatch(colour), `${key} ${seconds(path[key])}`));
+  const legend = Object.entries(PARTS).reverse().map(([key, colour]) => el("span", {}, swatch(colour), `${key} ${seconds(path[key])}`));
   return card(
     "Critical path",
     "The chain of closures, each started by the one before, that ends last.",

@@ -32,6 +32,8 @@ pub enum Book {
     Names(JobId, Tier),
     /// What this node has measured, and what it keeps of others' samples.
     Samples,
+    /// This node's chronicle of a job, and the pages that it keeps of others'.
+    Usage(JobId),
 }
 
 /// The sound part of a book.
@@ -46,14 +48,14 @@ impl Book {
     /// a migration.
     const VERSION: u16 = 1;
 
-    /// Receipts, names and samples are many, so they are compact. The rest name their fields, so that they can gain some.
+    /// Receipts, names, samples and spans are many, so they are compact. The rest name their fields, so that they can gain some.
     fn is_compact(self) -> bool {
-        matches!(self, Self::Receipts(..) | Self::Names(..) | Self::Samples)
+        matches!(self, Self::Receipts(..) | Self::Names(..) | Self::Samples | Self::Usage(_))
     }
 
     pub(crate) fn job(self) -> Option<JobId> {
         match self {
-            Self::Record(job) | Self::Receipts(job, _) | Self::Names(job, _) => Some(job),
+            Self::Record(job) | Self::Receipts(job, _) | Self::Names(job, _) | Self::Usage(job) => Some(job),
             Self::Council | Self::View | Self::Stock | Self::Samples => None,
         }
     }
@@ -140,6 +142,7 @@ impl fmt::Display for Book {
             Self::View => f.write_str("view"),
             Self::Stock => f.write_str("stock"),
             Self::Samples => f.write_str("samples"),
+            Self::Usage(job) => write!(f, "usage-{job}"),
             Self::Record(job) => write!(f, "record-{job}"),
             Self::Receipts(job, epoch) => write!(f, "receipts-{job}-{epoch}"),
             Self::Names(job, Tier::Plain) => write!(f, "names-{job}"),
@@ -158,6 +161,7 @@ impl FromStr for Book {
             ["view"] => Ok(Self::View),
             ["stock"] => Ok(Self::Stock),
             ["samples"] => Ok(Self::Samples),
+            ["usage", job] => Ok(Self::Usage(JobId(number(job)?))),
             ["record", job] => Ok(Self::Record(JobId(number(job)?))),
             ["receipts", job, epoch] => Ok(Self::Receipts(JobId(number(job)?), number(epoch)?)),
             ["names", job] => Ok(Self::Names(JobId(number(job)?), Tier::Plain)),
@@ -223,7 +227,7 @@ mod tests {
         let names = [Tier::Plain, Tier::Prized].map(|tier| Book::Names(JobId(7), tier));
         let others =
             [Book::Council, Book::View, Book::Stock, Book::Record(JobId(7)), Book::Receipts(JobId(7), 9)];
-        for book in others.into_iter().chain(names).chain([Book::Samples]) {
+        for book in others.into_iter().chain(names).chain([Book::Samples, Book::Usage(JobId(7))]) {
             assert_eq!(book.to_string().parse(), Ok(book));
         }
         assert_eq!("council.damaged".parse::<Book>(), Err(()));

@@ -52,6 +52,7 @@ impl Site {
         let nothing = Answer { rank: 0, reply: Reply::Done };
         let answer = match request {
             Request::Watch { job, seen } => return self.counter.watchers.push((asker, job, seen)),
+            Request::Usage(job) => return self.tell_usage(now, asker, job, out),
             Request::Find(find) => return self.inquire(now, asker, find, out),
             Request::Sensors(query) => {
                 let query = query.bounded(self.core.view.members().len());
@@ -205,6 +206,7 @@ impl Site {
                 let settings = Settings::parse(&text).map_err(|flaw| last(Reply::Refused(flaw)))?;
                 Ok((Command::Configure(settings.into()), Until::Logged(Reply::Done.into())))
             }
+            Request::Usage(job) => entry(job).and(Err(ranked(0, Reply::Done))),
             Request::Nodes => Err(last(Reply::Nodes(view.clone()))),
             Request::Jobs(only) => {
                 let jobs = ledger.jobs.iter().filter(|(id, _)| only.is_none_or(|only| only == **id));

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::mem;
 use std::time::Duration;
 
+use ride_monitor::usage::Usage;
 use ride_overlay::Time;
 
 use crate::{AttemptId, Effect, Outcome, Site};
@@ -25,8 +26,8 @@ pub(crate) struct Departure {
     idle_since: Time,
     was_busy: bool,
     had_lease: bool,
-    /// Each with when it counts, and how long it ran.
-    failures: VecDeque<(Time, AttemptId, Outcome, Duration)>,
+    /// Each with when it counts, how long it ran and what it used.
+    failures: VecDeque<(Time, AttemptId, Outcome, (Duration, Usage))>,
 }
 
 impl Site {
@@ -47,7 +48,7 @@ impl Site {
         now: Time,
         attempt: AttemptId,
         outcome: Outcome,
-        ran: Duration,
+        ran: (Duration, Usage),
         out: &mut Vec<Effect>,
     ) {
         if self.core.config.me.is_transient() && matches!(outcome, Outcome::Failed(_)) {
@@ -110,11 +111,11 @@ impl Site {
         now: Time,
         attempt: AttemptId,
         outcome: Outcome,
-        ran: Duration,
+        (ran, usage): (Duration, Usage),
         out: &mut Vec<Effect>,
     ) {
         if let Some(job) = self.jobs.values_mut().find(|job| job.runs(attempt)) {
-            self.core.run(now, job, out, |job, env| job.finished(env, attempt, outcome, ran));
+            self.core.run(now, job, out, |job, env| job.finished(env, attempt, outcome, ran, usage));
         }
     }
 

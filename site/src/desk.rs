@@ -178,6 +178,9 @@ impl Site {
                 Some(Answer { reply: Reply::Backlog(sum), rank }),
                 Answer { reply: Reply::Backlog(more), .. },
             ) => Answer { rank, reply: Reply::Backlog(add_backlogs(sum, more)) },
+            (Some(Answer { reply: Reply::Usage(books), rank }), Answer { reply: Reply::Usage(more), .. }) => {
+                Answer { rank, reply: Reply::Usage(books.merge(more)) }
+            }
             (Some(best), answer) if best.rank >= answer.rank => best,
             (_, answer) => answer,
         };
@@ -222,7 +225,7 @@ impl Site {
             asked.retain(|_| !request.is_polled());
             let sites = view.members().iter().map(|member| member.id).filter(|&id| match request {
                 Request::Jobs(_) => view.holds_log(id),
-                Request::Get { .. } | Request::Why { .. } | Request::Backlog => true,
+                Request::Get { .. } | Request::Why { .. } | Request::Backlog | Request::Usage(_) => true,
                 Request::Find(_) => id == asker.node,
                 Request::Plan(_) => id == asker.node || view.holds_log(id),
                 _ => request.is_polled() && id == asker.node,

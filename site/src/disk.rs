@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::desk::Asker;
 use crate::message::Tag;
 use crate::poll::Ticket;
 use crate::{AttemptId, Book, DiskId, Effect, JobId, Lookup, Stored};
@@ -28,6 +29,9 @@ pub(crate) enum Wait {
     /// This node's kept and labelled names, to which a leaver's are to be added.
     Names(JobId),
     Search(Ticket),
+    /// A job's book of usage, for an answer, and for its pages to be joined.
+    Usage(Asker, JobId),
+    Pages(JobId),
 }
 
 impl Chores {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use ride_closure::{Binding, Code, Name, Pattern, Plan, RuleId};
 use ride_monitor::config::PlugIn;
+use ride_monitor::usage::Usage;
 use ride_overlay::{Member, NodeId, View};
 
 use crate::{
@@ -87,14 +88,16 @@ pub enum PlantedBug {
     KeepersWithinCluster,
     /// Every holder of the ledger delivers every alert.
     EveryVoterAlerts,
+    /// The pages of a chronicle go to no second node.
+    LoneChronicle,
 }
 
 /// What a node finds in its folder when it starts.
 #[derive(Debug, Default)]
 pub struct Disk {
-    /// The bytes of every book but those of receipts and names.
+    /// The bytes of every book but those of receipts, names and usage.
     pub books: Vec<(Book, Vec<u8>)>,
-    /// The books of receipts and of names, with their sizes.
+    /// Those others, with their sizes.
     pub receipts: Vec<(Book, u64)>,
     /// What is in the store. The site frees what it has no use for.
     pub blocks: Vec<BlockId>,
@@ -130,7 +133,9 @@ pub enum Event {
     Notified { number: u64, result: Result<(), Undelivered> },
     /// The end of a task. Exactly one follows each, even after [`Effect::Stop`]. `ran` is how long it took, without
     /// its wait in a batch and without what only a first closure needs, such as compiling.
-    Finished { attempt: AttemptId, outcome: Outcome, ran: Duration },
+    Finished { attempt: AttemptId, outcome: Outcome, ran: Duration, usage: Usage },
+    /// What a task that still runs has used so far.
+    Using { attempt: AttemptId, usage: Usage },
     /// The end of an [`Effect::Fetch`]. Exactly one follows each, at the latest when the holder is out of the view.
     Fetched { block: BlockId, result: Result<(), Miss> },
     /// The end of an [`Effect::Sync`].
@@ -280,6 +285,8 @@ pub struct Task {
     pub code_files: Arc<[Block]>,
     /// Whether to keep the closure's folder if it fails.
     pub keep_folder: bool,
+    /// Whether its outcome is to come with its usage.
+    pub is_measured: bool,
 }
 
 /// What a site has reserved on its node for a batch of tasks.

@@ -24,7 +24,7 @@ impl Site {
     pub(crate) fn follow_docket(&mut self, now: Time, out: &mut Vec<Effect>) {
         let docket = self.core.docket.clone();
         self.each_job(now, out, |job, env| job.follow(env, docket.jobs.get(&job.tag().job)));
-        self.retire_jobs(out);
+        self.retire_jobs(now, out);
         self.tidy(out);
         self.follow_ledger(now, out);
     }
@@ -52,7 +52,14 @@ impl Site {
                 if self.core.config.has_bug(PlantedBug::OriginForEver) && !generation.first {
                     continue;
                 }
-                let mut env = Env { now, me: self.core.me(), core: &mut self.core, out, sent: 0 };
+                let mut env = Env {
+                    now,
+                    me: self.core.me(),
+                    core: &mut self.core,
+                    out,
+                    sent: 0,
+                    trail: <_>::default(),
+                };
                 let job = Job::originate(&mut env, id, entry, self.jobs.remove(&id));
                 self.jobs.extend(job.map(|job| (id, job)));
             }
@@ -78,7 +85,8 @@ impl Site {
         if let Err(fault) = admission.validate() {
             return tracing::error!(job = %id, %from, "ignoring a malformed job: {fault}");
         }
-        let mut env = Env { now, me: self.core.me(), core: &mut self.core, out, sent: 0 };
+        let mut env =
+            Env { now, me: self.core.me(), core: &mut self.core, out, sent: 0, trail: <_>::default() };
         let job = Job::admit(&mut env, admission, from, self.jobs.remove(&id));
         self.jobs.insert(id, job);
     }
@@ -92,11 +100,11 @@ impl Site {
         self.core.stock.flush(out);
         let load = self.fill_slots(now, out);
         self.each_job(now, out, |job, env| job.converse(env, load));
-        if self.retire_jobs(out) {
+        let mut deadline = self.keep_chronicles(now, out);
+        if self.retire_jobs(now, out) {
             self.tidy(out);
         }
         self.receive_local(now, out);
-        let mut deadline = None;
         self.each_job(now, out, |job, env| {
             deadline = job.next_deadline(env, load).into_iter().chain(deadline).min()
         });
@@ -130,9 +138,12 @@ impl Site {
     }
 
     /// Turns the jobs that have ended into records. Returns whether there were any.
-    fn retire_jobs(&mut self, out: &mut Vec<Effect>) -> bool {
-        let (docket, count) = (&self.core.docket, self.jobs.len());
-        for (id, job) in self.jobs.extract_if(.., |&id, job| !docket.is_open(id) && job.slots_taken() == 0) {
+    fn retire_jobs(&mut self, now: Time, out: &mut Vec<Effect>) -> bool {
+        let (docket, count) = (self.core.docket.clone(), self.jobs.len());
+        for (id, mut job) in
+            self.jobs.extract_if(.., |&id, job| !docket.is_open(id) && job.slots_taken() == 0)
+        {
+            self.core.run(now, &mut job, out, |job, env| job.write_page(env));
             if docket.jobs.get(&id) == Some(&Listing::Ended) {
                 out.push(Effect::Replace {
                     book: Book::Record(id),
@@ -151,6 +162,7 @@ impl Site {
         self.core.stock.follow(docket, |job| self.jobs.contains_key(&job));
         self.core.journal.flush(self.core.config.me.id, &mut self.core.outbox, out);
         self.core.catalog.follow(docket, out);
+        self.core.chronicles.follow(docket, out);
         let mut forgotten = self.core.journal.follow(docket, out);
         for (job, _) in self.records.extract_if(.., |&job, _| docket.is_forgotten(job)) {
             out.push(Effect::Remove(Book::Record(job)));

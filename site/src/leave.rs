@@ -1,4 +1,4 @@
-//! Leaving in good order. The node stops its closures, gives its receipts, names and blocks to an heir, and asks the leader
+//! Leaving in good order. The node stops its closures, gives its receipts, names, chronicles and blocks to an heir, and asks the leader
 //! to let it go, which the leader does once its vote and deposits are with others. The last node of cluster-0 keeps
 //! everything, and stays in the view.
 
@@ -103,6 +103,7 @@ impl Site {
                 );
                 self.core.catalog.flush(now, true, &mut self.core.outbox, out);
                 books.extend(self.core.catalog.books(|_, tier| tier == Tier::Prized));
+                books.extend(self.core.chronicles.books());
                 self.core.chores.read(Wait::Bequest, books, false, out);
             }
             // It was the last when it asked, and another has joined since.
@@ -132,6 +133,10 @@ impl Site {
         for (book, bytes) in books {
             if let Book::Names(job, _) = book {
                 Catalog::bequeath(job, &bytes, heir, &mut self.core.outbox);
+            }
+            if let Book::Usage(job) = book {
+                self.core.outbox.route(heir, Message::Usage { job, bytes: bytes.into() });
+                continue;
             }
             let Book::Receipts(job, epoch) = book else { continue };
             // Nodes that leave and return in turn would otherwise double each other's books.
@@ -163,7 +168,10 @@ impl Site {
     }
 
     pub(crate) fn halt(&mut self, now: Time, out: &mut Vec<Effect>) {
-        self.each_job(now, out, |job, env| job.abandon(env));
+        self.each_job(now, out, |job, env| {
+            job.abandon(env);
+            job.write_page(env);
+        });
         for (&job, memory) in
             self.jobs.iter().map(|(id, job)| (id, &job.memory)).filter(|_| !self.membership.is_gone())
         {

@@ -36,6 +36,7 @@ mod site;
 mod steward;
 mod stock;
 pub mod system;
+mod usage;
 mod watch;
 mod watchers;
 
@@ -52,3 +53,4 @@ pub use request::*;
 pub use ride_index::catalog::{Findings, Lookup};
 pub use sensing::Measurement;
 pub use site::Site;
+pub use usage::UsageBooks;

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use ride_closure::{Binding, Name, Pattern, Plan, RuleId};
 use ride_index::{Port, Wiring};
+use ride_monitor::usage::{Micros, Trail};
 use ride_overlay::green::Colour;
 use ride_overlay::{Bulk, Change, LINKS_MAX, Member, NodeId, View, links};
 use serde::{Deserialize, Serialize};
@@ -46,6 +47,7 @@ impl Packet {
             matches!(
                 message,
                 Message::Job(
+                    _,
                     _,
                     Deliver { .. } | Entries(..) | Share { .. } | Seed { .. } | Give { .. } | Deal(_)
                 )
@@ -90,7 +92,7 @@ pub(crate) enum Message {
     Amendment(Amendment),
     /// Goes down the job's tree. It is the claim to its plan's patterns.
     Admit(Arc<Admission>),
-    Job(Tag, JobMessage),
+    Job(Tag, Trail, JobMessage),
     /// Records for a book of receipts.
     Receipts {
         job: JobId,
@@ -126,6 +128,11 @@ pub(crate) enum Message {
     Returns(Ticket, Box<Returns>),
     Sensors(Box<SensorMessage>),
     Settings(SettingsMessage),
+    /// Pages for a book of usage.
+    Usage {
+        job: JobId,
+        bytes: ByteBuf,
+    },
 }
 
 /// One generation of one job. The messages of any other are ignored.
@@ -158,6 +165,8 @@ pub(crate) struct Admission {
     /// generation goes on, and a joiner gets the latest.
     pub epoch: u64,
     pub recalled: Vec<RuleId>,
+    /// The job's clock as it was sent.
+    pub clock: Micros,
     /// Sites in one process share it.
     #[serde(skip)]
     pub wiring: OnceLock<Arc<Wiring>>,
@@ -293,10 +302,10 @@ pub(crate) enum JobMessage {
 impl Bulk for Message {
     fn bulk(&self) -> usize {
         let items = match self {
-            Self::Job(_, JobMessage::Entries(_, entries)) => entries.len(),
-            Self::Job(_, JobMessage::File { receipts, offers }) => receipts.len() + offers.len(),
-            Self::Job(_, JobMessage::Give { work, .. }) => work.iter().map(Work::bulk).sum(),
-            Self::Job(_, JobMessage::Tell(_, _, tiding)) => tiding.bulk(),
+            Self::Job(_, _, JobMessage::Entries(_, entries)) => entries.len(),
+            Self::Job(_, _, JobMessage::File { receipts, offers }) => receipts.len() + offers.len(),
+            Self::Job(_, _, JobMessage::Give { work, .. }) => work.iter().map(Work::bulk).sum(),
+            Self::Job(_, _, JobMessage::Tell(_, _, tiding)) => tiding.bulk(),
             _ => 1,
         };
         items.max(1)
@@ -306,7 +315,14 @@ impl Bulk for Message {
 impl Message {
     /// Whether taking it gives a site nothing more to do. A charter that is news says so when it is adopted.
     pub fn is_inert(&self) -> bool {
-        matches!(self, Self::Receipts { .. } | Self::Sensors(_) | Self::Charter(_) | Self::Amendment(_))
+        matches!(
+            self,
+            Self::Receipts { .. }
+                | Self::Sensors(_)
+                | Self::Usage { .. }
+                | Self::Charter(_)
+                | Self::Amendment(_)
+        )
     }
 
     /// Whether it is part of a recovery's bulk, where each site has a little for very many others.
@@ -314,7 +330,7 @@ impl Message {
         use JobMessage::{File, Recall, Recalled};
         matches!(
             self,
-            Self::Job(_, File { .. } | Recall { can_wait: true, .. } | Recalled { can_wait: true, .. })
+            Self::Job(_, _, File { .. } | Recall { can_wait: true, .. } | Recalled { can_wait: true, .. })
         )
     }
 }

@@ -10,7 +10,7 @@ use ride_monitor::sensors::{Query, Readings};
 use ride_overlay::{NodeId, View};
 use serde::{Deserialize, Serialize};
 
-use crate::{Backlog, Block, Bytes, Explanation, Fabric, Fault, Outlook};
+use crate::{Backlog, Block, Bytes, Explanation, Fabric, Fault, Outlook, UsageBooks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct JobId(pub u64);
@@ -67,6 +67,8 @@ pub enum Request {
     Configure(String),
     /// Gets [`Reply::Configuration`].
     Configuration,
+    /// Gets [`Reply::Usage`], which covers all that had happened when it was asked.
+    Usage(JobId),
 }
 
 /// A longer list takes several requests, so that no site is held up by it.
@@ -136,6 +138,7 @@ pub enum Reply {
     Alerts(Vec<Alert>),
     /// The text of the settings, which may hold secrets.
     Configuration(String),
+    Usage(UsageBooks),
 }
 
 /// Stored blocks in it must be in the asked node's store. The site owns them from now on, even if it refuses.

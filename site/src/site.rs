@@ -31,6 +31,7 @@ use crate::sensing::Sensing;
 use crate::settings::InForce;
 use crate::steward::Steward;
 use crate::stock::Stock;
+use crate::usage::Chronicles;
 use crate::watch::Watch;
 use crate::{Book, Config, Disk, DiskId, Effect, Event, JobId, Miss, Note, Packet, Tier};
 
@@ -79,6 +80,7 @@ pub(crate) struct Core {
     /// In a large network: records of costly receipts, by the node of cluster-0 that is to store them, job and epoch.
     pub tribute: Convoys<(NodeId, JobId, u64), u8>,
     pub catalog: Catalog,
+    pub chronicles: Chronicles,
     pub chores: Chores,
     /// What jobs have for the voters' log.
     pub proposals: Vec<Command>,
@@ -119,7 +121,7 @@ impl Core {
         out: &mut Vec<Effect>,
         act: impl FnOnce(&mut Job, &mut Env<'_>) -> T,
     ) -> T {
-        let mut env = Env { now, me: self.me(), core: self, out, sent: job.sent };
+        let mut env = Env { now, me: self.me(), core: self, out, sent: job.sent, trail: job.bare_trail(now) };
         let result = act(job, &mut env);
         job.serve_scopes(&mut env);
         job.sent = env.sent;
@@ -206,6 +208,7 @@ impl Site {
                 journal: Journal::open(&disk.receipts),
                 tribute: Convoys::default(),
                 catalog,
+                chronicles: Chronicles::open(&disk.receipts),
                 chores: Chores::default(),
                 proposals: Vec::new(),
                 congested: false,
@@ -245,7 +248,12 @@ impl Site {
             Event::Epoch(epoch) => self.core.epoch = epoch,
             Event::Measured(measured) => self.take_measurement(now, *measured, out),
             Event::Notified { number, result } => self.take_delivery(now, number, result, out),
-            Event::Finished { attempt, outcome, ran } => self.take_outcome(now, attempt, outcome, ran, out),
+            Event::Finished { attempt, outcome, ran, usage } => {
+                self.take_outcome(now, attempt, outcome, (ran, usage), out)
+            }
+            Event::Using { attempt, usage } => {
+                self.jobs.values_mut().for_each(|job| job.take_usage(attempt, usage))
+            }
             Event::Fetched { block, result } => {
                 let Some(stored) = self.core.stock.fetched(block) else { return };
                 // It is freed at once if nothing wants it any more.
@@ -262,6 +270,8 @@ impl Site {
                         self.core.run(now, job, out, |job, env| job.file_receipts(env, books));
                     }
                 }
+                Some(Wait::Usage(asker, job)) => self.answer_with_usage(asker, job, books),
+                Some(Wait::Pages(job)) => self.core.chronicles.join_pages(job, &books, out),
                 Some(Wait::Bequest) => self.bequeath(books, out),
                 Some(Wait::Names(job)) => self.core.catalog.take_bequest(job, &books, out),
                 _ => {}
@@ -407,9 +417,9 @@ impl Site {
     /// `from` is the last hop, which is the sender only of what came over a link of its own.
     fn receive(&mut self, now: Time, from: NodeId, message: Message, out: &mut Vec<Effect>) {
         match message {
-            Message::Job(tag, message) => {
+            Message::Job(tag, trail, message) => {
                 if let Some(job) = self.jobs.get_mut(&tag.job).filter(|job| job.tag() == tag) {
-                    self.core.run(now, job, out, |job, env| job.receive(env, from, message));
+                    self.core.run(now, job, out, |job, env| job.receive(env, from, trail, message));
                 }
             }
             Message::Charter(charter) => self.take_charter(now, from, charter, out),
@@ -438,6 +448,7 @@ impl Site {
             }
             Message::Sensors(message) => self.take_sensor_message(now, *message),
             Message::Settings(message) => self.take_settings_message(message, out),
+            Message::Usage { job, bytes } => self.core.add_to_chronicles(job, bytes.into_vec(), out),
             Message::Poll(poll) => self.relay(now, poll, out),
             Message::Returns(ticket, returns) => self.take_returns(now, ticket, *returns, out),
         }

@@ -113,6 +113,8 @@ pub enum Command {
         #[arg(value_parser = job_id)]
         job: JobId,
     },
+    /// Tell where a job's time and resources went, and what held it up
+    Report(crate::report::Args),
     /// List the network's members
     Nodes,
     /// Show every node's load and the jobs that run, live on a terminal

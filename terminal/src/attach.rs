@@ -22,8 +22,8 @@ use tokio::time::MissedTickBehavior;
 use crate::commentary::Commentary;
 use crate::contact::Contact;
 use crate::error::{Error, Exit, Result};
-use crate::report::{self, Outcome};
 use crate::saves::Saves;
+use crate::summary::{self, Outcome};
 use crate::{output, text, upload};
 
 /// How many files travel at once, in each direction.
@@ -190,7 +190,7 @@ async fn progress(contact: &Contact, job: JobId, seen: Seen, pause: Option<Durat
 impl Ending {
     /// Prints the last words, and gives the command's outcome.
     pub fn report(mut self, json: bool) -> Result<()> {
-        output::say(&report::remainder(&self.status));
+        output::say(&summary::remainder(&self.status));
         if self.unwritten_saves > 0 {
             let (saves, job) = (text::count(self.unwritten_saves, "save"), self.status.job);
             output::error(&format!(
@@ -200,7 +200,7 @@ impl Ending {
                 self.status.state = JobState::Failed;
             }
         }
-        output::say(&(report::headline(&self.status) + "\n"));
+        output::say(&(summary::headline(&self.status) + "\n"));
         let printed = if json { output::print_json(&Outcome::of(&self.status)) } else { Ok(()) };
         if self.status.state == JobState::Done { printed } else { Err(Error::silent(Exit::Failed)) }
     }

@@ -8,7 +8,7 @@ use crate::attach::{Attachment, Interrupts, attach};
 use crate::contact::Patience;
 use crate::error::{Error, Result};
 use crate::output;
-use crate::report::{self, Outcome};
+use crate::summary::{self, Outcome};
 use crate::target::{Target, slowly};
 
 pub async fn wait(place: &Place, job: JobId, json: bool) -> Result<()> {
@@ -45,6 +45,6 @@ pub async fn control(place: &Place, job: JobId, control: Control, json: bool) ->
     } else if control == Control::Close && !was_open {
         output::note(&format!("job {job} was not open"));
     }
-    output::say(&(report::headline(&status) + "\n"));
+    output::say(&(summary::headline(&status) + "\n"));
     if json { output::print_json(&Outcome::of(&status)) } else { Ok(()) }
 }

@@ -5,13 +5,13 @@ use serde_json::json;
 
 use crate::error::{Error, Exit, Result};
 use crate::output::{self, print, print_json};
-use crate::report;
+use crate::summary;
 use crate::text::{self, table};
 
 /// Fails if the job would, as far as that shows without running any code.
 pub fn report(status: &JobStatus, json: bool) -> Result<()> {
     let Counts { reused, foreseen, failed, skipped, .. } = status.closures;
-    output::say(&report::remainder(status));
+    output::say(&summary::remainder(status));
     if status.state == JobState::Cancelled {
         return Err(Error::failed("the dry run was cancelled"));
     }

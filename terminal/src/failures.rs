@@ -6,7 +6,7 @@ use std::fmt::Write;
 
 use ride_site::{Failure, Fault, JobStatus, Toll};
 
-use crate::report::field;
+use crate::summary::field;
 use crate::text::{self, harmless, harmless_output};
 
 const OUTPUT_LINES_MAX: usize = 20;

@@ -33,12 +33,13 @@ mod originals;
 mod output;
 mod program;
 mod progress;
-mod report;
+pub mod report;
 mod runs;
 mod saves;
 mod sensors;
 mod settings;
 mod submit;
+mod summary;
 mod target;
 mod text;
 mod top;
@@ -124,6 +125,7 @@ async fn dispatch(
         Command::Find(args) => find::find(&place, args, json).await,
         Command::Jobs => listings::jobs(&place, json).await,
         Command::Status { job } => listings::status(&place, job, json).await,
+        Command::Report(args) => report::report(&place, args, json).await,
         Command::Nodes => listings::nodes(&place, json).await,
         Command::Top(args) => top::top(&place, args, json).await,
         Command::Sensors(args) => sensors::sensors(&place, args, json).await,

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::args::Place;
 use crate::error::Result;
 use crate::output::{note, print, print_json};
-use crate::report::{self, field};
+use crate::summary::{self, field};
 use crate::target::Target;
 use crate::text::{self, table};
 use crate::{failures, gear};
@@ -20,7 +20,7 @@ pub async fn jobs(place: &Place, json: bool) -> Result<()> {
     let row = |status: &JobStatus| {
         [
             status.job.to_string(),
-            report::state(status.state).to_owned() + if status.is_open { ",open" } else { "" },
+            summary::state(status.state).to_owned() + if status.is_open { ",open" } else { "" },
             text::date(status.submitted_at),
             text::duration(status.elapsed),
             status.closures.ran.to_string(),
@@ -40,7 +40,7 @@ pub async fn status(place: &Place, job: JobId, json: bool) -> Result<()> {
     if json {
         return print_json(&status_json(&status));
     }
-    let mut head = report::headline(&status) + "\n";
+    let mut head = summary::headline(&status) + "\n";
     field(&mut head, "file", &status.file);
     field(&mut head, "submitted", &text::date(status.submitted_at));
     if status.recoveries > 0 {
@@ -63,7 +63,7 @@ pub async fn status(place: &Place, job: JobId, json: bool) -> Result<()> {
             status.nodes.iter().map(|(id, ran)| [id.to_string(), ran.to_string()]),
         ));
     }
-    sections.push(failures::shown(&status).concat() + &report::remainder(&status));
+    sections.push(failures::shown(&status).concat() + &summary::remainder(&status));
     sections.retain(|section| !section.is_empty());
     print(sections.join("\n"))
 }
@@ -138,7 +138,7 @@ pub fn status_json(status: &JobStatus) -> Value {
 
 /// The line that `run --json` prints, and more.
 pub fn job_json(status: &JobStatus) -> Value {
-    let mut value = json!(report::Outcome::of(status));
+    let mut value = json!(summary::Outcome::of(status));
     value["closures"] = json!(status.closures);
     value["recoveries"] = json!(status.recoveries);
     value["open"] = json!(status.is_open);
@@ -156,7 +156,7 @@ fn rule_row(rule: &RuleStatus) -> [String; 11] {
         // The row of the published closures has no line.
         cell(rule.line.into()),
         rule.title.clone(),
-        report::total(rule),
+        summary::total(rule),
         cell(counts.ran),
         cell(counts.reused),
         cell(counts.running),

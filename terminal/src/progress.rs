@@ -6,7 +6,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use ride_site::{JobStatus, RuleStatus};
 
 use crate::text::{self, harmless};
-use crate::{output, report};
+use crate::{output, summary};
 
 const BARS_MAX: usize = 16;
 const TITLE_WIDTH_MAX: usize = 28;
@@ -33,7 +33,7 @@ impl Display {
 
     /// `transfers` counts the saves and loads that this terminal has yet to finish.
     pub fn show(&mut self, status: &JobStatus, transfers: usize) {
-        let mut line = report::headline(status);
+        let mut line = summary::headline(status);
         if transfers > 0 {
             line += &format!("; {} to transfer", text::count(transfers as u64, "file"));
         }
@@ -96,8 +96,8 @@ fn draw(bar: &ProgressBar, rule: &RuleStatus, title_width: usize) {
     });
     let title = harmless(&rule.title);
     bar.set_prefix(console::pad_str(&title, title_width, console::Alignment::Left, Some("…")).into_owned());
-    let made = format!("{}/{}", counts.ran + counts.reused, report::total(rule));
-    bar.set_message([vec![made], report::other_counts(counts)].concat().join(", "));
+    let made = format!("{}/{}", counts.ran + counts.reused, summary::total(rule));
+    bar.set_message([vec![made], summary::other_counts(counts)].concat().join(", "));
 }
 
 /// The percentage that has ended, and how long the rest takes at the pace so far, if both times are worth telling.

@@ -1,129 +1,225 @@
-//! A job's status, for people and as JSON. Everything here is pure, and its text is harmless.
+//! `report`: where a job's time and resources went, as a summary, JSON, a page or a trace.
 
 use std::fmt::Write;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
 
-use ride_site::{Counts, JobState, JobStatus, RuleStatus, Stuck};
-use serde::Serialize;
+use console::style;
+use ride_report::{Finding, Listing, Records, Report, Selection, Totals, show};
+use ride_site::{JobId, JobStatus, Reply, Request};
 
-use crate::failures;
-use crate::text::{self, harmless};
+use crate::args::{Place, job_id};
+use crate::contact::Contact;
+use crate::error::{Error, Result};
+use crate::output::{print, print_json};
+use crate::summary;
+use crate::target::{Target, slowly};
+use crate::text::{self, harmless, table};
 
-/// The line that `--json` prints for `run`, `submit` and `wait`.
-#[derive(Serialize)]
-pub struct Outcome {
-    job: String,
-    state: JobState,
-    seconds: f64,
-    closures: Totals,
-    nodes: Vec<Share>,
+/// The summary has so many of the rules, nodes and steps that took longest.
+const ROWS_MAX: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// [default: the latest]
+    #[arg(value_parser = job_id)]
+    job: Option<JobId>,
+    /// Write the report as one HTML file, with its timeline and charts
+    #[arg(short, long, value_name = "FILE.html")]
+    output: Option<PathBuf>,
+    /// Write a trace that Perfetto opens [default: the file of -o, else job-JOB.trace.json]
+    #[arg(long, value_name = "FILE.json")]
+    trace: Option<Option<PathBuf>>,
 }
 
-#[derive(Serialize)]
-struct Totals {
-    ran: u64,
-    reused: u64,
-    failed: u64,
-    skipped: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    tolerated: Option<u64>,
+pub async fn report(place: &Place, Args { mut job, mut output, mut trace }: Args, json: bool) -> Result<()> {
+    // In `--trace 7` the number is the job.
+    if let Some(file) = trace.as_mut().filter(|_| job.is_none()) {
+        job = file.as_ref().and_then(|file| job_id(file.to_str()?).ok());
+        file.take_if(|_| job.is_some());
+    }
+    let target = Target::find(place).await?;
+    let job = match job {
+        Some(job) => job,
+        None => target.jobs().await?.pop().ok_or_else(|| Error::refused("there is no job yet"))?.job,
+    };
+    // Once its nodes have been started again, they tell of a run that was killed as cancelled.
+    let status = target.status(job).await?;
+    let report = target.ask(job, async |contact| report_of(contact, status.clone()).await).await?;
+    let trace = trace
+        .map(|file| file.or_else(|| output.take()).unwrap_or_else(|| format!("job-{job}.trace.json").into()));
+    let mut written = String::new();
+    for (file, render) in [(output, ride_report::html as fn(&Report) -> String), (trace, ride_report::trace)]
+    {
+        if let Some(file) = file {
+            write(&file, &render(&report))?;
+            let _ = writeln!(written, "wrote {}", harmless(&file.to_string_lossy()));
+        }
+    }
+    match (json, written.is_empty()) {
+        (true, _) => print_json(&report),
+        (false, true) => print(summarise(&status, &report)),
+        (false, false) => print(written),
+    }
 }
 
-#[derive(Serialize)]
-struct Share {
-    id: String,
-    ran: u64,
+pub async fn fetch(contact: &Contact, job: JobId) -> Result<Report> {
+    report_of(contact, status(contact, job).await?).await
 }
 
-impl Outcome {
-    pub fn of(status: &JobStatus) -> Self {
-        let Counts { ran, reused, failed, skipped, tolerated, .. } = status.closures;
-        let tolerated = (tolerated > 0).then_some(tolerated);
-        Self {
-            job: status.job.to_string(),
-            state: status.state,
-            seconds: seconds(status.elapsed),
-            closures: Totals { ran, reused, failed, skipped, tolerated },
-            nodes: status.nodes.iter().map(|&(id, ran)| Share { id: id.to_string(), ran }).collect(),
+/// Some of the tries that a job has started.
+pub async fn closures(contact: &Contact, job: JobId, selection: &Selection) -> Result<Listing> {
+    Ok(records(contact, status(contact, job).await?).await?.list(selection))
+}
+
+async fn status(contact: &Contact, job: JobId) -> Result<JobStatus> {
+    Target::Node(contact.clone()).status(job).await
+}
+
+async fn records(contact: &Contact, status: JobStatus) -> Result<Records> {
+    match slowly(contact.request(Request::Usage(status.job))).await? {
+        Reply::Usage(books) => {
+            let (chronicles, faults) = books.open(status.job);
+            let notes = faults.iter().map(|fault| format!("On one node, {fault}.")).collect();
+            Ok(Records::new(status, chronicles, &books.live, notes))
+        }
+        other => Err(Error::from_reply(other)),
+    }
+}
+
+async fn report_of(contact: &Contact, status: JobStatus) -> Result<Report> {
+    let mut records = records(contact, status).await?;
+    if let Some(query) = records.sensor_query() {
+        match slowly(contact.request(Request::Sensors(query))).await? {
+            Reply::Readings(readings) => records.take_readings(*readings),
+            other => return Err(Error::from_reply(other)),
+        }
+    }
+    Ok(Report::of(&records))
+}
+
+fn write(file: &Path, text: &str) -> Result<()> {
+    std::fs::write(file, text)
+        .map_err(|error| Error::failed(format!("cannot write {}: {error}", file.display())))
+}
+
+fn summarise(status: &JobStatus, report: &Report) -> String {
+    let (Report { totals, critical_path: path, .. }, is_recorded) = (report, !report.timeline.is_empty());
+    let status = JobStatus { elapsed: std::time::Duration::from_secs_f64(report.seconds), ..status.clone() };
+    let mut head = summary::headline(&status) + "\n";
+    summary::field(&mut head, "file", &report.file);
+    if is_recorded {
+        summary::field(&mut head, "slots", &format!("{} of {} busy", show::share(report.busy), report.slots));
+        summary::field(&mut head, "used", &used(totals));
+    }
+    report.notes.iter().for_each(|note| summary::field(&mut head, "note", note));
+    let mut sections = vec![head];
+    sections.extend(report.findings.iter().map(finding));
+    if is_recorded && report.findings.is_empty() {
+        sections.push(format!("{}\n", style("No findings.").green()));
+    }
+    let rules =
+        report.rules.iter().map(|rule| (format!("{} ({})", rule.title, line(rule.line)), &rule.totals));
+    sections.push(totals_table("RULE", rules.collect()));
+    if report.nodes.len() > 1 {
+        let mut nodes = Vec::from_iter(&report.nodes);
+        nodes.sort_by(|a, b| b.busy.total_cmp(&a.busy));
+        let label = |node: &ride_report::NodeRow| match (is_recorded, node.is_lost) {
+            (false, _) => node.id.clone(),
+            (true, is_lost) => format!(
+                "{} ({} busy{})",
+                node.id,
+                show::share(node.busy),
+                if is_lost { ", lost" } else { "" }
+            ),
+        };
+        sections
+            .push(totals_table("NODE", nodes.into_iter().map(|node| (label(node), &node.totals)).collect()));
+    }
+    if is_recorded {
+        let [run, wait, transfer] = [path.run, path.wait, path.transfer].map(show::time);
+        let closures = text::count(path.closures, "closure");
+        let mut steps = Vec::from_iter(path.steps.iter().enumerate());
+        steps.sort_by(|(_, a), (_, b)| {
+            (b.run + b.wait + b.transfer).total_cmp(&(a.run + a.wait + a.transfer))
+        });
+        steps.truncate(ROWS_MAX);
+        steps.sort_by_key(|(position, _)| *position);
+        let rows = steps.iter().map(|(_, step)| {
+            let [ready, wait, transfer, run] = [step.ready, step.wait, step.transfer, step.run].map(time);
+            [step.title.clone(), step.node.clone().unwrap_or("-".to_owned()), ready, wait, transfer, run]
+        });
+        let table = table(["CLOSURE", "NODE", "READY AT", "WAIT", "TRANSFER", "RUN"], rows);
+        let rest = more(path.steps.len(), "shorter step");
+        sections.push(format!(
+            "critical path: {closures}; run {run}, wait {wait}, transfer {transfer}\n{table}{rest}"
+        ));
+    }
+    sections.retain(|section| !section.is_empty());
+    sections.join("\n")
+}
+
+fn finding(Finding { kind, summary, evidence, remedy, seconds }: &Finding) -> String {
+    let kind = style(format!("{}:", <&str>::from(*kind))).yellow().bold();
+    let mut text = format!("{kind} {}\n", harmless(summary));
+    summary::field(&mut text, "cost", &format!("about {}", show::time(*seconds)));
+    for (number, line) in evidence.iter().enumerate() {
+        summary::field(&mut text, if number == 0 { "evidence" } else { "" }, line);
+    }
+    summary::field(&mut text, "remedy", remedy);
+    text
+}
+
+fn used(totals: &Totals) -> String {
+    let amounts = [
+        (totals.peak_memory, "of memory at most in one closure"),
+        (totals.read, "read"),
+        (totals.written, "written"),
+        (totals.fetched, "fetched"),
+    ];
+    let amounts = amounts.into_iter().filter(|(bytes, _)| *bytes > 0);
+    let cpu = if totals.cpu < 0.01 { "next to no".to_owned() } else { show::time(totals.cpu) + " of" };
+    amounts.fold(cpu + " CPU time", |text, (bytes, what)| format!("{text}, {} {what}", show::bytes(bytes)))
+}
+
+fn totals_table(what: &str, rows: Vec<(String, &Totals)>) -> String {
+    let header =
+        [what, "TRIES", "SLOT TIME", "LONGEST", "CPU", "BLOCKED", "TRANSFER", "MEMORY", "READ", "WRITTEN"];
+    let row = |(label, totals): &(String, &Totals)| {
+        let others = [
+            (totals.running, "running"),
+            (totals.failed, "failed"),
+            (totals.stopped, "stopped"),
+            (totals.lost, "lost"),
+        ];
+        let others = others.into_iter().filter(|(count, _)| *count > 0);
+        let tries =
+            others.fold(totals.done.to_string(), |text, (count, state)| format!("{text} + {count} {state}"));
+        let [held, longest, cpu, blocked, transfer] =
+            [totals.slot_seconds, totals.longest, totals.cpu, totals.blocked, totals.transfer].map(time);
+        let [memory, read, written] = [totals.peak_memory, totals.read, totals.written]
+            .map(|bytes| if bytes == 0 { "-".to_owned() } else { show::bytes(bytes) });
+        [label.clone(), tries, held, longest, cpu, blocked, transfer, memory, read, written]
+    };
+    match rows.is_empty() {
+        true => String::new(),
+        false => {
+            table(header, rows.iter().take(ROWS_MAX).map(row))
+                + &more(rows.len(), &format!("other {}", what.to_lowercase()))
         }
     }
 }
 
-/// To the microsecond.
-pub fn seconds(duration: Duration) -> f64 {
-    duration.as_micros() as f64 / 1e6
-}
-
-pub fn state(state: JobState) -> &'static str {
-    match state {
-        JobState::Running => "running",
-        JobState::Suspended => "suspended",
-        JobState::Done => "done",
-        JobState::Failed => "failed",
-        JobState::Stuck => "stuck",
-        JobState::Cancelled => "cancelled",
+fn more(rows: usize, noun: &str) -> String {
+    match rows.saturating_sub(ROWS_MAX) {
+        0 => String::new(),
+        more => format!("and {}, which -o and --json have\n", text::count(more as u64, noun)),
     }
 }
 
-/// That of a standing query, of a rule in a loop and of the published closures is not known until they are complete.
-pub fn total(rule: &RuleStatus) -> String {
-    rule.total.map_or("?".to_owned(), |total| total.to_string())
+fn line(line: u32) -> String {
+    if line == 0 { "no line".to_owned() } else { format!("line {line}") }
 }
 
-/// `job 7 done in 1.25s: 900 ran, 2 skipped, on 3 nodes`.
-pub fn headline(status: &JobStatus) -> String {
-    let preposition = match status.state {
-        JobState::Running => "for",
-        JobState::Done => "in",
-        _ => "after",
-    };
-    let mut parts = vec![format!("{} ran", text::count(status.closures.ran, "closure"))];
-    parts.extend(other_counts(&status.closures));
-    if status.nodes.len() > 1 {
-        parts.push(format!("on {} nodes", status.nodes.len()));
-    }
-    let (state, elapsed) = (state(status.state), text::duration(status.elapsed));
-    let open = if status.is_open { " and open" } else { "" };
-    format!("job {} {state}{open} {preposition} {elapsed}: {}", status.job, parts.join(", "))
-}
-
-/// Each count that is not zero, but for `ran`: `2 running`, `1 failed`.
-pub fn other_counts(counts: &Counts) -> Vec<String> {
-    let &Counts { ran: _, reused, foreseen, failed, skipped, tolerated, stuck, running, ready, waiting } =
-        counts;
-    let labelled = [
-        (reused, "reused"),
-        (foreseen, "would run"),
-        (failed, "failed"),
-        (stuck, "stuck"),
-        (running, "running"),
-        (ready, "ready"),
-        (waiting, "waiting"),
-        (tolerated, "failed and tolerated"),
-        (skipped.saturating_sub(tolerated), "skipped"),
-    ];
-    labelled.iter().filter(|(count, _)| *count > 0).map(|(count, label)| format!("{count} {label}")).collect()
-}
-
-/// Adds an indented line, unless the value is empty.
-pub fn field(text: &mut String, label: &str, value: &str) {
-    if !value.is_empty() {
-        let _ = writeln!(text, "  {label:<9}  {}", harmless(value));
-    }
-}
-
-/// What follows the failures that are shown: the counts of all, and what is stuck.
-pub fn remainder(status: &JobStatus) -> String {
-    let mut text = failures::summary(status);
-    let more = |all: u64, listed: usize| Some(all.saturating_sub(listed as u64)).filter(|&more| more > 0);
-    for Stuck { results, closure, has, waits_for } in &status.stuck {
-        let _ = writeln!(text, "stuck: {}", harmless(results));
-        field(&mut text, "closure", closure);
-        field(&mut text, "has", &has.join(" "));
-        field(&mut text, "waits for", &waits_for.join(" "));
-    }
-    if let Some(more) = more(status.closures.stuck, status.stuck.len()) {
-        let _ = writeln!(text, "and {more} more stuck; `ride status {}` counts them by rule", status.job);
-    }
-    text
+fn time(seconds: f64) -> String {
+    if seconds == 0.0 { "-".to_owned() } else { show::time(seconds) }
 }

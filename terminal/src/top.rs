@@ -140,7 +140,7 @@ impl Scene {
             let [running, ready, ran, failed] =
                 [counts.running, counts.ready, counts.ran, counts.failed].map(|count| count.to_string());
             let (state, time) =
-                (crate::report::state(status.state).to_owned(), text::whole_duration(status.elapsed));
+                (crate::summary::state(status.state).to_owned(), text::whole_duration(status.elapsed));
             [status.job.to_string(), state, time, running, ready, ran, failed, status.file.clone()]
         };
         table(

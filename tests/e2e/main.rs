@@ -40,6 +40,7 @@ mod publishing;
 mod python;
 mod queries;
 mod reductions;
+mod report;
 mod resources;
 mod restarts;
 mod resume;

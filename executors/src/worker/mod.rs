@@ -11,10 +11,13 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use ride_monitor::usage::Usage;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::process::Pid;
 use serde::de::DeserializeOwned;
 
 use self::streams::{Output, Stream};
+use crate::meter::{self, Counters, Sampler};
 use crate::pin::Pinning;
 use crate::protocol::{Answer, Closure, Code, Hello, RENEW, Request, VERSION, clock};
 use crate::{End, Launch, Supervisor, memory, tree};
@@ -63,11 +66,15 @@ pub struct Worker {
     /// The machine's [`tree::last_started`] when it last had no more than those.
     counted_at: Option<u32>,
     renews: bool,
+    meter: Option<(Sampler, Counters)>,
 }
 
 /// Whoever waits for a worker's closure.
 pub trait Listener {
     fn output(&mut self, bytes: &[u8]);
+
+    /// What a long closure has used so far.
+    fn using(&mut self, _: Usage) {}
 
     /// Whether the worker is to be ended now. It is asked before each wait, which a [`Bell`] cuts short.
     fn is_stopped(&self) -> bool;
@@ -146,6 +153,7 @@ impl Worker {
             processes: 0,
             counted_at: None,
             renews: false,
+            meter: launch.is_measured.then(Default::default),
         })
     }
 
@@ -159,6 +167,7 @@ impl Worker {
         line.push(b'\n');
         *written = 0;
         self.write();
+        self.meter.iter_mut().for_each(|(sampler, _)| sampler.begin(meter::now()));
         Ok(())
     }
 
@@ -166,6 +175,7 @@ impl Worker {
     pub fn renew(&mut self) -> bool {
         let can = self.renews && self.is_ready();
         if can {
+            self.meter.iter_mut().for_each(|meter| meter.1 = Counters::of(&own_processes(&self.supervisor)));
             (self.asked, self.answered, self.request) = (0, 0, (RENEW.to_vec(), 0));
             self.write();
         }
@@ -191,6 +201,18 @@ impl Worker {
             }
         }
         heard
+    }
+
+    /// What the closure used that it has just answered, or has ended in.
+    pub fn take_usage(&mut self, ran: Duration) -> Usage {
+        let Some((sampler, counters)) = &mut self.meter else { return Usage::default() };
+        let mut usage = sampler.end(self.read_at / 1000);
+        usage.add(&match self.end {
+            None => counters.take(ran, || own_processes(&self.supervisor)),
+            // The peak of its whole life may be another closure's.
+            Some(_) => Usage { peak_memory: 0, ..counters.settle(self.supervisor.take_usage()) },
+        });
+        usage
     }
 
     /// Whether the last request is not over.
@@ -297,6 +319,7 @@ impl Worker {
                     continue;
                 }
                 _ => {
+                    self.usage_so_far().into_iter().for_each(|usage| listener.using(usage));
                     self.nap();
                     self.wait(deadline.into_iter().chain(patience).min(), bell);
                     continue;
@@ -306,6 +329,13 @@ impl Worker {
             self.output.release(self.answered, false, |bytes| listener.output(bytes));
             return Heard::Ended(end);
         }
+    }
+
+    fn usage_so_far(&mut self) -> Option<Usage> {
+        let (sampler, counters) = self.meter.as_mut().filter(|_| self.answered < self.asked)?;
+        let mut usage = sampler.news(self.read_at / 1000)?;
+        usage.add(&counters.peek(&own_processes(&self.supervisor)));
+        Some(usage)
     }
 
     fn nap(&mut self) {
@@ -323,7 +353,12 @@ impl Worker {
     }
 
     fn wait(&mut self, deadline: Option<u64>, bell: &Bell) {
-        let now = clock();
+        let (now, is_busy) = (clock(), self.owes_an_answer());
+        let sample_due = self.meter.as_mut().filter(|_| is_busy).map(|(sampler, _)| {
+            sampler.check(now / 1000, || own_processes(&self.supervisor));
+            sampler.due() * 1000
+        });
+        let deadline = deadline.into_iter().chain(sample_due).min();
         let timeout = deadline.map(|deadline| timespec(Duration::from_nanos(deadline.saturating_sub(now))));
         // The alarm stands in for a pipe that has closed, or has nothing to take.
         let alarm = self.supervisor.alarm();
@@ -400,6 +435,11 @@ impl Drop for Worker {
             let _ = poll(&mut alarm, Some(&timespec(EXIT_TIME_MAX)));
         }
     }
+}
+
+/// Those below the supervisor's server, which is the first below its guard.
+fn own_processes(supervisor: &Supervisor) -> Vec<Pid> {
+    tree::descendants(supervisor.pid(), &[]).into_iter().skip(1).collect()
 }
 
 fn parse<T: DeserializeOwned>(line: &[u8]) -> Result<T, String> {

@@ -76,7 +76,7 @@ pub fn load(dir: &Path, inherit: &[PathBuf]) -> anyhow::Result<Disk> {
         // Starting without a book would drop the votes and results in it.
         let unreadable = || format!("cannot read {}", path.display());
         match book_at(&path) {
-            Some(book @ (Book::Receipts(..) | Book::Names(..))) => {
+            Some(book @ (Book::Receipts(..) | Book::Names(..) | Book::Usage(_))) => {
                 disk.receipts.push((book, path.metadata().with_context(unreadable)?.len()));
             }
             Some(book) => disk.books.push((book, fs::read(&path).with_context(unreadable)?)),
@@ -192,7 +192,7 @@ fn desk_of(book: Book) -> usize {
     match book {
         Book::Council => 0,
         Book::Receipts(..) | Book::Names(..) => RECEIPTS_DESK,
-        Book::View | Book::Stock | Book::Record(_) | Book::Samples => 2,
+        Book::View | Book::Stock | Book::Record(_) | Book::Samples | Book::Usage(_) => 2,
     }
 }
 

@@ -92,9 +92,9 @@ impl Writer {
 
     fn write(&mut self, book: Book) {
         let Some(Draft { replaces, bytes }) = self.drafts.remove(&book) else { return };
-        // Receipts, names and samples stand alone. In any other book, what follows a gap would be misread.
+        // Receipts, names, samples and pages stand alone. In any other book, what follows a gap would be misread.
         if !replaces
-            && !matches!(book, Book::Receipts(..) | Book::Names(..) | Book::Samples)
+            && !matches!(book, Book::Receipts(..) | Book::Names(..) | Book::Samples | Book::Usage(_))
             && self.shared.fault(book).is_some()
         {
             return;

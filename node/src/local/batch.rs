@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use ride_monitor::usage::Usage;
 use ride_site::{AttemptId, Outcome, Task};
 
 #[derive(Debug)]
@@ -10,6 +11,7 @@ pub struct Finished {
     pub attempt: AttemptId,
     pub outcome: Outcome,
     pub ran: Duration,
+    pub usage: Usage,
 }
 
 pub struct Batch<'a> {
@@ -28,8 +30,13 @@ impl<'a> Batch<'a> {
         self.rest
     }
 
+    /// Ends the first of the rest, whose code has not run.
+    pub fn decline(&mut self, outcome: Outcome) {
+        self.finish(outcome, Duration::ZERO, Usage::default());
+    }
+
     /// Ends the first of the rest.
-    pub fn finish(&mut self, outcome: Outcome, ran: Duration) {
+    pub fn finish(&mut self, outcome: Outcome, ran: Duration, usage: Usage) {
         let Some(task) = self.rest.split_off_first() else { return };
         let (job, name) = (task.job.0, || task.plan.show_results(task.rule, &task.binding));
         match &outcome {
@@ -42,15 +49,19 @@ impl<'a> Batch<'a> {
             }
             Outcome::Returned => {}
         }
-        self.untold.push(Finished { attempt: task.attempt, outcome, ran });
+        self.untold.push(Finished { attempt: task.attempt, outcome, ran, usage });
     }
 
     /// Returns all the rest but the first `kept` to the site, and tells it every outcome so far.
     pub fn cut(&mut self, kept: usize) {
         let returned;
         (self.rest, returned) = self.rest.split_at(kept.min(self.rest.len()));
-        let give_back =
-            |task: &Task| Finished { attempt: task.attempt, outcome: Outcome::Returned, ran: Duration::ZERO };
+        let give_back = |task: &Task| Finished {
+            attempt: task.attempt,
+            outcome: Outcome::Returned,
+            ran: Duration::ZERO,
+            usage: Usage::default(),
+        };
         self.untold.extend(returned.iter().map(give_back));
         if !self.untold.is_empty() {
             (self.tell)(std::mem::take(&mut self.untold));

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 
 use ride_closure::Code;
 use ride_executors::{End, Launch, Mount, Program, Supervisor};
-use ride_site::{Fault, Outcome, Task};
+use ride_monitor::usage::Usage;
+use ride_site::{AttemptId, Fault, Outcome, Task};
 
 use super::brake::{Brake, Handle};
 use super::c::{self, Executable};
@@ -34,6 +35,8 @@ pub struct Launcher<'a> {
     workspace: Option<Workspace>,
     header_path: OnceCell<OsString>,
     sweeper: Sweeper,
+    /// Of the closure that it runs.
+    usage: Usage,
 }
 
 /// Removes one folder at a time, on a thread of its own. Dropping it waits for that.
@@ -48,6 +51,7 @@ impl<'a> Launcher<'a> {
             workspace: None,
             header_path: OnceCell::new(),
             sweeper: Sweeper::default(),
+            usage: Usage::default(),
         }
     }
 
@@ -56,8 +60,8 @@ impl<'a> Launcher<'a> {
         self.supervisor = None;
     }
 
-    /// Also tells how long it took, without compiling.
-    pub fn run(&mut self, task: &Task, brake: &Brake) -> (Outcome, Duration) {
+    /// Also tells how long it took and what it used, without compiling.
+    pub fn run(&mut self, task: &Task, brake: &Brake) -> (Outcome, Duration, Usage) {
         let mut log = self.machine.logs.begin(task);
         let compile = || c::executable(task, self.machine, brake, &mut |bytes| log.write(bytes));
         let compiled = match matches!(task.code(), Code::Call { .. }).then(compile).transpose() {
@@ -67,11 +71,16 @@ impl<'a> Launcher<'a> {
                 return (
                     self.machine.failure_of_code(&error, fault.output, brake.is_pulled(), || None),
                     Duration::ZERO,
+                    Usage::default(),
                 );
             }
         };
         let began = Instant::now();
-        (self.run_in_folder(task, compiled.as_deref(), &mut log, brake), began.elapsed())
+        (
+            self.run_in_folder(task, compiled.as_deref(), &mut log, brake),
+            began.elapsed(),
+            std::mem::take(&mut self.usage),
+        )
     }
 
     fn run_in_folder(
@@ -91,10 +100,13 @@ impl<'a> Launcher<'a> {
             Err(error) => return machine.failure(&error),
         };
         let launch = self.describe(task, compiled, &layout, &workspace);
-        let made = self.launch(launch, &layout, &mut workspace, log, brake).and_then(|end| match end {
-            End::Exited(0) => collect(task, &workspace, &layout.results, &machine.store),
-            end => Err(io::Error::other(end.to_string())),
-        });
+        let made =
+            self.launch(task.attempt, launch, &layout, &mut workspace, log, brake).and_then(
+                |end| match end {
+                    End::Exited(0) => collect(task, &workspace, &layout.results, &machine.store),
+                    end => Err(io::Error::other(end.to_string())),
+                },
+            );
         let keep = || {
             let kept = task.keep_folder.then(|| machine.logs.keep_folder(task, workspace.folder()))??;
             rerun::for_process(task, machine, kept.as_ref(), &layout, compiled);
@@ -115,6 +127,7 @@ impl<'a> Launcher<'a> {
     /// Lays out the folder and runs the code in it. Where the kernel refuses a mount, copies take its place.
     fn launch(
         &mut self,
+        attempt: AttemptId,
         mut launch: Launch,
         layout: &Layout,
         workspace: &mut Workspace,
@@ -142,7 +155,7 @@ impl<'a> Launcher<'a> {
                 placed.context(|| format!("cannot put {name} in the closure's folder"))?;
             }
             launch.mounts.extend(mounts_linked.then(|| Mount::Inputs(stand_ins.mounts())));
-            match self.supervise(&launch, log, brake)? {
+            match self.supervise(attempt, &launch, log, brake)? {
                 End::NoMount(reason) if std::mem::take(&mut has_overlay) => {
                     static WARNING: Once = Once::new();
                     WARNING.call_once(|| {
@@ -163,14 +176,25 @@ impl<'a> Launcher<'a> {
         }
     }
 
-    fn supervise(&mut self, launch: &Launch, log: &mut Log, brake: &Brake) -> io::Result<End> {
+    fn supervise(
+        &mut self,
+        attempt: AttemptId,
+        launch: &Launch,
+        log: &mut Log,
+        brake: &Brake,
+    ) -> io::Result<End> {
         let supervisor =
             self.supervisor.take().filter(Supervisor::is_reusable).map_or_else(Supervisor::start, Ok);
         let mut supervisor = supervisor.context(|| "cannot start a supervisor process")?;
         brake.attach(Handle::Stopper(supervisor.stopper()));
-        let end =
-            if brake.is_pulled() { End::Stopped } else { supervisor.run(launch, |bytes| log.write(bytes)) };
+        let using = |usage| self.machine.tell_usage(attempt, usage);
+        let end = if brake.is_pulled() {
+            End::Stopped
+        } else {
+            supervisor.run(launch, |bytes| log.write(bytes), using)
+        };
         brake.detach();
+        self.usage.add(&supervisor.take_usage());
         // Dropping a supervisor waits for the last of its processes.
         match end {
             // A stop that comes just before the launch closes the way to the supervisor.
@@ -207,6 +231,7 @@ impl<'a> Launcher<'a> {
             mounts: Vec::new(),
             cpus: machine.cpus(&task.berth).to_vec(),
             memory: machine.memory(&task.berth),
+            is_measured: task.is_measured,
         }
     }
 }

@@ -3,11 +3,12 @@
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use ride_executors::{End, MemoryLimit};
+use ride_monitor::usage::Usage;
 use ride_overlay::Member;
-use ride_site::{Berth, Block, BlockId, Fault, Outcome, Task};
+use ride_site::{AttemptId, Berth, Block, BlockId, Fault, Outcome, Task};
 
 use super::c::Programs;
 use super::files;
@@ -34,6 +35,8 @@ pub struct Machine {
     pub store: Arc<Store>,
     pub logs: Arc<Logs>,
     pub programs: Programs,
+    /// Hears what long closures have used so far.
+    pub observer: OnceLock<Box<dyn Fn(AttemptId, Usage) + Send + Sync>>,
     /// Those that the node's own environment does not set.
     thread_variables: Vec<&'static str>,
     is_on_tmpfs: bool,
@@ -56,6 +59,7 @@ impl Machine {
         Ok(Self {
             me: me.clone(),
             equipment,
+            observer: OnceLock::new(),
             dir: dir.canonicalize()?,
             work: work.canonicalize()?,
             store,
@@ -64,6 +68,10 @@ impl Machine {
             thread_variables: openmp.chain(THREAD_VARIABLES).filter(is_unset).collect(),
             is_on_tmpfs: rustix::fs::statfs(dir).is_ok_and(|disk| disk.f_type == TMPFS_MAGIC),
         })
+    }
+
+    pub fn tell_usage(&self, attempt: AttemptId, usage: Usage) {
+        self.observer.get().into_iter().for_each(|observer| observer(attempt, usage));
     }
 
     /// What all code of the task's job gets in its berth.

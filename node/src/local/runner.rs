@@ -12,6 +12,8 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use ride_closure::Code;
+use ride_executors::thread_usage;
+use ride_monitor::usage::Usage;
 use ride_overlay::Member;
 use ride_site::{AttemptId, Fault, JobId, Made, Outcome, Task};
 
@@ -94,6 +96,12 @@ impl Runner {
         self.0.vigils.lookout.get_or_init(|| lookout);
     }
 
+    /// Has `observer` hear, about once a second, what each long closure has used so far.
+    pub fn observed_by(self, observer: impl Fn(AttemptId, Usage) + Send + Sync + 'static) -> Self {
+        self.0.machine.observer.get_or_init(|| Box::new(observer));
+        self
+    }
+
     /// Takes the tasks of an [`Effect::Start`](ride_site::Effect::Start), and returns at once.
     pub fn start(&self, tasks: Vec<Task>) {
         if tasks.is_empty() {
@@ -117,7 +125,7 @@ impl Runner {
                     drop(state);
                     let cause = format!("cannot start a thread for the closure: {error}");
                     let mut batch = Batch::new(&tasks, &self.0.finished);
-                    batch.finish(Outcome::Failed(Fault::new(cause)), Duration::ZERO);
+                    batch.decline(Outcome::Failed(Fault::new(cause)));
                     return batch.cut(0);
                 }
             }
@@ -180,7 +188,7 @@ impl Shared {
             // A mistake of ours must not leave the job waiting for ever.
             if catch_unwind(AssertUnwindSafe(run)).is_err() {
                 let fault = Fault::new("the node met an internal error; see its standard error");
-                batch.finish(Outcome::Failed(fault), Duration::ZERO);
+                batch.decline(Outcome::Failed(fault));
             }
             let mut state = lock(&self.state);
             state.starts.retain(|other| !Arc::ptr_eq(other, &start));
@@ -198,15 +206,15 @@ impl Shared {
         batch.cut(1);
         let reading = match self.readings.begin(&batch.rest()[0], &self.machine, brake) {
             Ok(reading) => reading,
-            Err(outcome) => return batch.finish(outcome, Duration::ZERO),
+            Err(outcome) => return batch.decline(outcome),
         };
         let finished = Cell::new(None);
         let tell = |mut told: Vec<Finished>| finished.set(told.pop());
         let mut alone = Batch::new(std::slice::from_ref(&reading.task), &tell);
         self.run(&mut alone, brake, launcher, caller);
         alone.cut(0);
-        if let Some(Finished { outcome, ran, .. }) = finished.take() {
-            batch.finish(self.readings.end(&reading, outcome, &self.machine, brake), ran);
+        if let Some(Finished { outcome, ran, usage, .. }) = finished.take() {
+            batch.finish(self.readings.end(&reading, outcome, &self.machine, brake), ran, usage);
         }
     }
 
@@ -214,25 +222,32 @@ impl Shared {
     fn run(&self, batch: &mut Batch, brake: &Brake, launcher: &mut Launcher, caller: &mut Caller) {
         let (machine, task) = (&self.machine, &batch.rest()[0]);
         if brake.stops(task.attempt) {
-            return batch.finish(stopped(), Duration::ZERO);
+            return batch.decline(stopped());
         }
         if let Some(block) = machine.spoilt_input(task).or_else(|| machine.spoilt_code_file(task)) {
-            return batch.finish(Outcome::Spoilt(block), Duration::ZERO);
+            return batch.decline(Outcome::Spoilt(block));
         }
         machine.store.make_room();
-        let began = Instant::now();
-        let (outcome, ran) = match task.code() {
+        let (outcome, ran, usage) = match task.code() {
             Code::Call { executor, .. } if executor != "c" => return caller.run(executor, batch, brake),
             Code::Call { .. } | Code::Shell { .. } | Code::Program { .. } => {
                 self.pool.vacate(&task.berth);
                 launcher.run(task, brake)
             }
-            _ => match system::run(task, &machine.store, &brake.pulled) {
-                Ok(block) => (Outcome::Made(vec![Made::One(block)]), began.elapsed()),
-                Err(error) => (machine.failure(&error), began.elapsed()),
-            },
+            _ => {
+                let (began, before) = (Instant::now(), task.is_measured.then(thread_usage));
+                let outcome = match system::run(task, &machine.store, &brake.pulled) {
+                    Ok(block) => Outcome::Made(vec![Made::One(block)]),
+                    Err(error) => machine.failure(&error),
+                };
+                (
+                    outcome,
+                    began.elapsed(),
+                    before.map(|before| thread_usage().since(&before)).unwrap_or_default(),
+                )
+            }
         };
-        batch.finish(outcome, ran);
+        batch.finish(outcome, ran, usage);
     }
 
     fn next_start(&self, launcher: &mut Launcher) -> Option<Arc<Start>> {

@@ -10,6 +10,7 @@ use ride_closure::{
     Claim, Code, CodeFile, Expr, Family, Name, Options, Output, Piece, Plan, Role, Rule, Segment, Template,
     Text, Value,
 };
+use ride_monitor::usage::Usage;
 use ride_node::local::{self, Finished, Logs, Runner, Store};
 use ride_overlay::{Member, NodeId};
 use ride_site::{AttemptId, Berth, Block, Fault, Input, JobId, Made, Outcome, Task};
@@ -80,6 +81,15 @@ impl Bench {
     pub fn next(&self) -> (AttemptId, Outcome) {
         let Finished { attempt, outcome, .. } = self.outcomes.recv_timeout(PATIENCE).expect("an outcome");
         (attempt, outcome)
+    }
+
+    /// What a closure that succeeds has used.
+    #[track_caller]
+    pub fn usage(&self, closure: Closure) -> Usage {
+        self.start(closure);
+        let Finished { outcome, usage, .. } = self.outcomes.recv_timeout(PATIENCE).expect("an outcome");
+        assert!(matches!(outcome, Outcome::Made(_)), "{outcome:?}");
+        usage
     }
 
     pub fn run(&self, closure: Closure) -> Outcome {
@@ -246,6 +256,7 @@ pub fn code(code: Code) -> Closure {
         code: 0,
         berth: Arc::new(Berth { cores: 1, ..Default::default() }),
         keep_folder: false,
+        is_measured: true,
     };
     Closure(task).results("Out")
 }

@@ -12,6 +12,7 @@ mod logs;
 mod processes;
 mod reruns;
 mod side_files;
+mod usage;
 mod workers;
 
 /// Supervisors are copies of this binary, and the test harness owns its `main`.

@@ -10,7 +10,9 @@ impl World<'_> {
     pub fn leftovers(&self) -> impl Iterator<Item = String> {
         self.survivors().flat_map(|node| {
             let disk = &self.nodes[node].disk;
-            let books = disk.books().filter(|(book, _)| matches!(book, Book::Record(_) | Book::Receipts(..)));
+            let books = disk
+                .books()
+                .filter(|(book, _)| matches!(book, Book::Record(_) | Book::Receipts(..) | Book::Usage(_)));
             let books = books.map(move |(book, _)| format!("node-{node} is left with the book {book}"));
             disk.blocks.keys().map(move |block| format!("node-{node} is left with {block:?}")).chain(books)
         })

@@ -17,6 +17,7 @@ mod results;
 mod sensors;
 mod steps;
 mod unique;
+mod usage;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -60,6 +61,8 @@ pub enum Checker {
     Freed,
     /// A search sees what finished before it was asked.
     Found,
+    /// A job's chronicles count what ran, and a crash takes only their last moments.
+    Usage,
     /// A berth has what its closures ask for, and berths take no more than their node has.
     Slots,
     /// A node starts no closure whose `time` outlasts it, leaves in good order by its end, and is idle when it says so.
@@ -119,6 +122,7 @@ pub fn judge(world: &World, found: &mut Violations) {
         let Some(job) = terminal.job else { continue };
         let record = unique::check(world, job, &world.scenario.jobs[position].program.plan, found);
         additions::check(world, position, found);
+        usage::check(world, terminal, found);
         match world.trial_of(position, |_| record) {
             Some(Ok(trial)) => {
                 durable::check_outputs(world, terminal, &trial, found);

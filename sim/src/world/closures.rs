@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ride_monitor::usage::{Usage, micros};
 use ride_site::{AttemptId, Berth, Block, BlockId, Event, Fault, JobId, Kind, Outcome, Stored, Task};
 use tracing::{debug, info};
 
@@ -116,7 +117,10 @@ impl World<'_> {
     /// Answers a task whose code never started.
     fn decline(&mut self, node: usize, task: &Task, outcome: Outcome) {
         self.history.note_false_start(task.job, Closure::of(task));
-        self.post(node, Event::Finished { attempt: task.attempt, outcome, ran: Duration::ZERO });
+        self.post(
+            node,
+            Event::Finished { attempt: task.attempt, outcome, ran: Duration::ZERO, usage: Usage::default() },
+        );
     }
 
     /// Returns the tasks that wait behind this attempt.
@@ -196,7 +200,8 @@ impl World<'_> {
             self.nodes[node].process.failed.insert(attempt, (job, closure, run));
         }
         let outcome = made.map_or_else(|cause| Outcome::Failed(Fault::new(cause)), Outcome::Made);
-        self.post(node, Event::Finished { attempt, outcome, ran: self.now - since });
+        let usage = Usage { cpu: micros(self.now - since), ..Usage::default() };
+        self.post(node, Event::Finished { attempt, outcome, ran: self.now - since, usage });
         self.go_on(node, rest);
     }
 

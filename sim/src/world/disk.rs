@@ -93,7 +93,9 @@ impl Disk {
             ride_site::Disk { blocks: self.blocks.keys().copied().collect(), ..Default::default() };
         for (book, bytes) in self.books() {
             match book {
-                Book::Receipts(..) | Book::Names(..) => disk.receipts.push((book, bytes.len() as u64)),
+                Book::Receipts(..) | Book::Names(..) | Book::Usage(_) => {
+                    disk.receipts.push((book, bytes.len() as u64))
+                }
                 _ => disk.books.push((book, bytes.clone())),
             }
         }

@@ -12,7 +12,7 @@ use ride_closure::{Name, Search};
 use ride_overlay::View;
 use ride_site::{
     Block, CARDS_PER_REPLY_MAX, Control, Event, Find, Found, JobId, JobState, JobStatus, Progress, Reply,
-    Request, RequestId, Reuse, Save, Seen, Submission,
+    Request, RequestId, Reuse, Save, Seen, Submission, UsageBooks,
 };
 use tracing::{debug, info};
 
@@ -51,6 +51,8 @@ pub struct Terminal {
     /// The kept blocks that the audit has read, or the block that a visitor has put. Their names are spelt.
     pub read: Vec<(Name, Content)>,
     pub listings: Vec<Listing>,
+    /// What the audit has got of the job's chronicles.
+    pub usage: Option<UsageBooks>,
     pub cancelled: bool,
     pub closed: bool,
     pub errands: BTreeSet<Errand>,
@@ -87,6 +89,7 @@ pub enum Errand {
     Get(Name),
     /// List the job's names. The number tells its searches apart.
     Find(usize),
+    Usage,
     Clean,
 }
 
@@ -240,6 +243,7 @@ impl World<'_> {
             (Errand::Cancel, Some(job)) => Request::Control(job, Control::Cancel),
             (Errand::Suspend, Some(job)) => Request::Control(job, Control::Suspend),
             (Errand::Resume, Some(job)) => Request::Control(job, Control::Resume),
+            (Errand::Usage, Some(job)) => Request::Usage(job),
             (Errand::Collect, Some(job)) => Request::Collected(job),
             (Errand::Find(_), Some(job)) => {
                 let search = Search::parse("*").expect("`*` is a query");
@@ -285,7 +289,7 @@ impl World<'_> {
         let Some(Asked { terminal, moves, errand, at, .. }) = self.requests.remove(&id) else {
             return self.complain(Checker::Driver, node, &format!("answers a request twice, with {reply:?}"));
         };
-        if !matches!(reply, Reply::Progress(_) | Reply::Found(_)) {
+        if !matches!(reply, Reply::Progress(_) | Reply::Found(_) | Reply::Usage(_)) {
             info!("answers terminal {terminal}'s {errand:?} with {reply:?}");
         }
         let state = &mut self.terminals[terminal];
@@ -322,6 +326,7 @@ impl World<'_> {
             (Errand::Add, Reply::Done) => self.taken(terminal, node),
             (Errand::Add, Reply::Refused(why)) => self.refused(terminal, why),
             (Errand::Cancel | Errand::Resume | Errand::Close | Errand::Collect, Reply::Done) => {}
+            (Errand::Usage, Reply::Usage(books)) => self.terminals[terminal].usage = Some(books),
             (Errand::Clean, Reply::Cleaned { .. }) => {}
             (Errand::Find(_), Reply::Found(found)) => {
                 self.terminals[terminal].listings.push(Listing {
@@ -433,6 +438,9 @@ impl World<'_> {
         let searches = self.scenario.jobs[terminal].searches.len();
         if searches > 0 && self.terminals[terminal].job.is_some() {
             self.ask(terminal, Errand::Find(searches));
+        }
+        if self.terminals[terminal].job.is_some() {
+            self.ask(terminal, Errand::Usage);
         }
         let is_done =
             self.terminals[terminal].status.as_ref().is_some_and(|status| status.state == JobState::Done);

@@ -51,6 +51,7 @@ fn start_b(world: &World, attempt: u64, input: Block) -> Effect {
         inputs: vec![Input::One(input)],
         code_files: [].into(),
         keep_folder: false,
+        is_measured: false,
     }])
 }
 

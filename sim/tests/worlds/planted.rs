@@ -73,6 +73,12 @@ fn running_finished_closures_again_is_caught() {
 }
 
 #[test]
+fn a_chronicle_that_dies_with_its_node_is_caught() {
+    let naps = || program("Nap.i : 'sim ms=500' for i in 0..120;");
+    catch(PlantedBug::LoneChronicle, Checker::Usage, killings(naps, 80));
+}
+
+#[test]
 fn acknowledging_a_block_on_one_disk_is_caught() {
     catch(PlantedBug::OneKeeper, Checker::Durable, (0..3).map(|seed| trio(seed, archive())));
 }

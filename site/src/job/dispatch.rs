@@ -35,6 +35,8 @@ const TENURE: Duration = Duration::from_secs(2);
 pub(super) struct Dispatch {
     last: u64,
     held: BTreeMap<u64, Held>,
+    /// Which of the slots, as the job's timeline numbers them, its berths have.
+    taken: Vec<bool>,
     /// For each of a lane's ways.
     timings: FxHashMap<Lane, Vec<Timing>>,
     /// Since when each way of a demand has had devices without a break, and those that have just freed one.
@@ -48,8 +50,11 @@ pub(super) struct Held {
     pub code: usize,
     lane: Lane,
     way: usize,
-    attempts: usize,
+    pub attempts: usize,
     since: Time,
+    /// The first of its slots, and up to when its time has gone to attempts.
+    pub slot: u32,
+    pub accounted: Time,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -76,6 +81,22 @@ impl Dispatch {
 
     pub fn slots(&self) -> usize {
         self.held.values().map(|held| held.reservation.berth.cores as usize).sum()
+    }
+
+    /// An attempt has had this much of the berth's time.
+    pub fn account(&mut self, berth: u64, time: Duration) {
+        self.held.entry(berth).and_modify(|held| held.accounted += time);
+    }
+
+    /// The first free slots that lie side by side.
+    fn take_slots(&mut self, count: u32) -> u32 {
+        let (count, mut first) = (count as usize, 0);
+        while let Some(taken) = self.taken.iter().skip(first).take(count).rposition(|&taken| taken) {
+            first += taken + 1;
+        }
+        self.taken.resize(self.taken.len().max(first + count), false);
+        self.taken[first..first + count].fill(true);
+        first as u32
     }
 
     pub fn measure(&mut self, berth: u64, elapsed: Duration) {
@@ -168,7 +189,9 @@ impl Job {
         let reservation = env.core.berths.take((self.id.job, lane), &order, exact, near);
         self.dispatch.last += 1;
         let berth = self.dispatch.last;
-        self.dispatch.held.insert(berth, Held { reservation, code, lane, way, attempts: 1, since: env.now });
+        let (slot, since) = (self.dispatch.take_slots(reservation.berth.cores), env.now);
+        let held = Held { reservation, code, lane, way, attempts: 1, since, slot, accounted: since };
+        self.dispatch.held.insert(berth, held);
         self.dispatch.timing(berth).berths += 1;
         if self.demands.ways(lane.demand)[way].has_device {
             self.dispatch.tenures.entry((lane.demand, way)).or_insert(env.now);
@@ -204,7 +227,9 @@ impl Job {
         held.attempts -= 1;
         if held.attempts == 0 {
             self.dispatch.timing(berth).berths -= 1;
-            if let Some(Held { reservation, since, lane, way, .. }) = self.dispatch.held.remove(&berth) {
+            if let Some(Held { reservation, since, lane, way, slot, .. }) = self.dispatch.held.remove(&berth)
+            {
+                self.dispatch.taken[slot as usize..][..reservation.berth.cores as usize].fill(false);
                 self.dispatch
                     .freed
                     .extend(Some((lane.demand, way)).filter(|way| self.dispatch.tenures.contains_key(way)));

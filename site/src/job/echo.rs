@@ -152,7 +152,7 @@ impl Job {
             let cleared = self.clear(env, Closure::new((rule, tie), binding, action), true);
             return cleared.into_iter().for_each(|closure| self.place(env, Work::Closure(closure)));
         };
-        let mut range = Box::new(Range { rule, tie, cursor, action });
+        let mut range = Box::new(Range { rule, tie, cursor, action, trail: env.trail });
         // The first step finds the outermost bounds, after which the range can be split.
         if let Some(ride_closure::Step::Fault(binding, error)) = range.step(&self.wiring) {
             self.refuse(env, range.place(), binding, Fault::new(error.to_string()));

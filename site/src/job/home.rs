@@ -9,6 +9,7 @@ use ride_overlay::Time;
 
 use super::echo::Credit;
 use super::tie::Form;
+use super::usage::Ending;
 use super::work::{Closure, Weight};
 use super::{Env, Job};
 use crate::block::Custody;
@@ -58,6 +59,7 @@ impl Job {
                 match path.render(&closure.binding).and_then(|path| origin.block_at(&closure, &path)) {
                     Some(block) => {
                         let made = [Made::One(block.clone())];
+                        self.record_instant(env, &closure, Ending::Done);
                         return self.succeed(env, closure, made, &Credit::default());
                     }
                     None => "its path cannot be formed".to_owned(),
@@ -88,12 +90,14 @@ impl Job {
                         }
                         // Its read is never given back, since that could overtake the pin.
                         closure.action.share(Weight::MAX);
+                        self.record_instant(env, &closure, Ending::Done);
                         return self.succeed(env, closure, [], &Credit::default());
                     }
                 },
             },
             _ => "a save takes one block".to_owned(),
         };
+        self.record_instant(env, &closure, Ending::Failed);
         self.fail(env, closure, Fault::new(fault), Cause::Broken);
     }
 
@@ -118,6 +122,7 @@ impl Job {
             Vec::from_iter(origin.loading.extract_if(.., |_, (wanted, _)| wanted == path))
         {
             self.note_start(env, &mut closure);
+            self.record_instant(env, &closure, Ending::Failed);
             self.try_again(env, closure, Fault::new(cause));
         }
     }

@@ -5,6 +5,7 @@ use ride_index::Cause;
 
 use super::echo::Credit;
 use super::tie::Form;
+use super::usage::Ending;
 use super::work::{Action, Closure, Work};
 use super::{Env, Job};
 use crate::{Fault, Input, Made, Step, system};
@@ -45,6 +46,7 @@ impl Job {
     }
 
     fn run_now(&mut self, env: &mut Env<'_>, closure: Closure) {
+        env.trail = closure.trail;
         match &closure.action {
             Action::Run { .. } => {}
             Action::Fail(cause) => {
@@ -57,7 +59,10 @@ impl Job {
         let form @ Form { plan, rule, .. } = closure.form(&self.wiring);
         match rule.code {
             Code::Load(_) | Code::Save(_) => return self.run_at_home(env, closure),
-            Code::Unlink(_) => return self.unlink(env, closure),
+            Code::Unlink(_) => {
+                self.record_instant(env, &closure, Ending::Done);
+                return self.unlink(env, closure);
+            }
             _ => {}
         }
         let inputs = form.visible(closure.action.inputs());
@@ -68,7 +73,9 @@ impl Job {
                 Input::One(_) => plan.show_template(template, &closure.binding),
             }
         };
-        match system::run(rule, &closure.binding, inputs, name) {
+        let result = system::run(rule, &closure.binding, inputs, name);
+        self.record_instant(env, &closure, if result.is_ok() { Ending::Done } else { Ending::Failed });
+        match result {
             Ok(block) => self.succeed(env, closure, [Made::One(block)], &Credit::default()),
             Err(cause) => self.try_again(env, closure, Fault::new(cause)),
         }

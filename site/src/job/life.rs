@@ -16,6 +16,7 @@ use super::demand::Demands;
 use super::lexicon::Lexicon;
 use super::scope::Tiding;
 use super::tie::ScopeId;
+use super::usage::Recording;
 use super::work::{Action, Range};
 use super::{Env, Job, claims, queue, tally};
 use crate::block::Custody;
@@ -39,7 +40,14 @@ pub(super) enum Phase {
 
 impl Job {
     /// Records the job's claims, and passes them down the tree. `before` is its last generation here.
-    pub fn admit(env: &mut Env<'_>, admission: Arc<Admission>, from: NodeId, before: Option<Self>) -> Self {
+    pub fn admit(
+        env: &mut Env<'_>,
+        admission: Arc<Admission>,
+        from: NodeId,
+        mut before: Option<Self>,
+    ) -> Self {
+        let recording =
+            Recording::begin(env, &admission, before.as_mut().map(|job| mem::take(&mut job.recording)));
         let (id, view) = (admission.tag, &env.core.view);
         let roster =
             if admission.homes == view.members().len() { view.clone() } else { view.first(admission.homes) };
@@ -106,11 +114,13 @@ impl Job {
             sent: 0,
             received: 0,
             memory,
+            recording,
             origin: None,
             slot_time,
             admission,
             span,
         };
+        env.trail = job.bare_trail(env.now);
         job.recall_for(&job.admission.clone().recalled);
         job.follow(env, env.core.docket.clone().jobs.get(&id.job));
         job
@@ -176,7 +186,10 @@ impl Job {
                 );
             } else if let Some(cursor) = query.seeds(rule, 0) {
                 self.tally.of(id).opened += 1;
-                self.sow(env, Box::new(Range { rule: id, tie: None, cursor, action: Action::Seed }));
+                self.sow(
+                    env,
+                    Box::new(Range { rule: id, tie: None, cursor, action: Action::Seed, trail: env.trail }),
+                );
             } else if rule.alternatives.is_empty() {
                 let cursor = query.fans_out().then(|| Cursor::over(rule));
                 self.open(env, (id, None), rule.unbound(), cursor, Action::without_inputs());
@@ -212,9 +225,10 @@ impl Job {
                 && self.roster.rank(joiner).is_none()
                 && self.tree.adopt(joiner)
             {
-                let (epoch, recalled) = (self.epoch, self.recalled_rules());
+                let (epoch, recalled, clock) =
+                    (self.epoch, self.recalled_rules(), Self::clock(env, Some(self)));
                 let admission =
-                    Admission { epoch, recalled, setbacks: Vec::new(), ..(*self.admission).clone() };
+                    Admission { epoch, recalled, clock, setbacks: Vec::new(), ..(*self.admission).clone() };
                 env.core.outbox.send(joiner, Message::Admit(admission.into()));
                 self.demands.news().for_each(|demand| env.send(self.id, joiner, demand));
             }

@@ -4,6 +4,7 @@
 //! (`queue`) from which an idle site that meets its `demand` may take it (`stealing`), it gets a berth (`dispatch`), it runs (`instant`, `running`, `home`) and ends
 //! (`ending`), and its results are announced (`announce`) and held for their readers (`holdings`). Meanwhile waves over
 //! the job's tree (`waves`) carry counts (`tally`) to the origin, which tells when rules are complete (`conductor`).
+//! Each try is recorded with its cause (`usage`).
 //!
 //! The closures of a loop, of a publication (`publishing`) or of an addition (`intake`) meet their inputs in a `scope`
 //! instead, and carry a `tie` to it. They reach the blocks of open families through the `commons`.
@@ -53,6 +54,7 @@ mod stealing;
 mod supply;
 mod tally;
 mod tie;
+mod usage;
 mod waiting;
 mod waves;
 mod work;
@@ -63,6 +65,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ride_index::{Matches, Shard, Wiring};
+use ride_monitor::usage::Trail;
 use ride_overlay::{NodeId, Time, Tree, View};
 
 pub(crate) use self::archive::Recollection;
@@ -140,6 +143,7 @@ pub(crate) struct Job {
     pub sent: u64,
     received: u64,
     pub memory: Memory,
+    recording: usage::Recording,
     /// Only at the origin.
     origin: Option<Box<origin::Origin>>,
     /// How long this job's closures have held slots here.
@@ -155,6 +159,8 @@ pub(crate) struct Env<'a> {
     pub out: &'a mut Vec<Effect>,
     /// Stands for [`Job::sent`] while the job acts.
     pub sent: u64,
+    /// What has led to this moment. Messages and the work that becomes ready take it along.
+    pub trail: Trail,
 }
 
 /// How busy the site is, once it has started what it can.
@@ -167,13 +173,13 @@ pub(crate) struct Load {
 impl Env<'_> {
     fn route(&mut self, tag: Tag, to: NodeId, message: JobMessage) {
         self.sent += u64::from(message.is_traffic());
-        self.core.outbox.route(to, Message::Job(tag, message));
+        self.core.outbox.route(to, Message::Job(tag, self.trail, message));
     }
 
     /// For the edges of the job's tree.
     fn send(&mut self, tag: Tag, to: NodeId, message: JobMessage) {
         self.sent += u64::from(message.is_traffic());
-        self.core.outbox.send(to, Message::Job(tag, message));
+        self.core.outbox.send(to, Message::Job(tag, self.trail, message));
     }
 
     fn propose(&mut self, Tag { job, generation }: Tag, news: JobNews) {
@@ -204,7 +210,9 @@ impl Job {
         self.id
     }
 
-    pub fn receive(&mut self, env: &mut Env<'_>, from: NodeId, message: JobMessage) {
+    pub fn receive(&mut self, env: &mut Env<'_>, from: NodeId, trail: Trail, message: JobMessage) {
+        self.recording.catch_up(env.now, trail.at);
+        env.trail = trail;
         self.received += u64::from(message.is_traffic());
         if !message.fits(&self.wiring, &self.admission.code_files) {
             return tracing::error!(parent: &self.span, %from, "ignoring a message that does not fit the plan");

@@ -105,6 +105,7 @@ impl Job {
             setbacks: entry.setbacks.clone(),
             epoch: entry.checkpoint().map_or(0, |(_, snapshot)| snapshot.epoch),
             recalled: Vec::new(),
+            clock: Self::clock(env, before.as_ref()),
             wiring: Default::default(),
         };
         if !admission.strict.is_empty() {

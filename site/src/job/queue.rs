@@ -186,6 +186,9 @@ impl Job {
     }
 
     pub(super) fn enqueue(&mut self, env: &mut Env<'_>, mut work: Work) {
+        if let Some(closure) = work.closure_mut().filter(|closure| closure.trail.at == 0) {
+            closure.trail = env.trail;
+        }
         if self.recalls.is_on() {
             // Ranges are walked ahead of the slots, since most of their closures may be over already.
             let must_ask = self.must_ask(&work);
@@ -299,11 +302,13 @@ impl Job {
             Some(Step::Binding(binding)) => {
                 self.tally.of(id).opened += 1;
                 if matches!(range.action, Action::Seed) {
+                    env.trail = self.bare_trail(env.now);
                     let home = self.roster.home(self.wiring.key(id, &binding));
                     env.route(self.id, home, JobMessage::Seed { rule: id, binding });
                 } else {
-                    closure =
-                        self.clear(env, Closure::new(range.place(), binding, range.action.share(1)), false);
+                    env.trail = range.trail;
+                    let new = Closure::new(range.place(), binding, range.action.share(1));
+                    closure = self.clear(env, Closure { trail: range.trail, ..new }, false);
                 }
             }
         }

@@ -10,10 +10,12 @@ use std::time::Duration;
 
 use ride_closure::{Code, Plan, Rule, RuleId};
 use ride_index::Cause;
+use ride_monitor::usage::Usage;
 use ride_overlay::Time;
 
 use super::echo::Credit;
 use super::tie::Form;
+use super::usage::Ending;
 use super::work::{Closure, Course, Work};
 use super::{Env, Job};
 use crate::disk::Wait;
@@ -39,7 +41,11 @@ pub(super) struct Attempt {
     /// The blocks that must be fetched before it starts, and those that it keeps in the store.
     pub missing: BTreeSet<BlockId>,
     pub lent: Vec<BlockId>,
-    berth: u64,
+    /// If it has had to wait for any: the bytes that were fetched for it.
+    pub fetched: Option<u64>,
+    /// As last heard, while it runs.
+    pub usage: Usage,
+    pub berth: u64,
     state: State,
     /// The generation that noted its start.
     noted: Option<u64>,
@@ -57,7 +63,7 @@ enum State {
     Overdue,
     Interrupted,
     /// It finished while the job was frozen. The state before that says whether it was stopped.
-    Finished(Box<(Outcome, Duration, State)>),
+    Finished(Box<(Outcome, Duration, Usage, State)>),
 }
 
 impl Attempt {
@@ -104,6 +110,8 @@ impl Job {
             is_orphan: false,
             missing: BTreeSet::new(),
             lent: Vec::new(),
+            fetched: None,
+            usage: Usage::default(),
             berth,
             state: State::Preparing,
             noted: None,
@@ -111,10 +119,15 @@ impl Job {
             limit: None,
         });
         for stored in inputs.iter().flat_map(Input::blocks).chain(&code).filter_map(Block::stored) {
+            let is_first = !self.holdings.copies.contains_key(&stored.id);
             if self.obtain(env, stored) {
                 env.core.stock.lend(stored);
                 attempt.lent.push(stored.id);
-            } else if attempt.missing.insert(stored.id) && stored.holder == env.me {
+                continue;
+            }
+            let bytes = if is_first { stored.size } else { 0 };
+            attempt.fetched = Some(attempt.fetched.unwrap_or(0).saturating_add(bytes));
+            if attempt.missing.insert(stored.id) && stored.holder == env.me {
                 self.suffer(
                     env,
                     stored,
@@ -202,21 +215,31 @@ impl Job {
                     keep_folder: (try_number >= options.retries
                         || self.lack_after(env, closure, closure.tries).is_some())
                         && self.tally.failures(options.tolerate) < FOLDERS_KEPT_MAX,
+                    is_measured: self.recording.is_on(),
                 })
             }
         }
     }
 
-    pub fn finished(&mut self, env: &mut Env<'_>, id: AttemptId, outcome: Outcome, ran: Duration) {
+    pub fn finished(
+        &mut self,
+        env: &mut Env<'_>,
+        id: AttemptId,
+        outcome: Outcome,
+        ran: Duration,
+        usage: Usage,
+    ) {
         if let Some(attempt) = self.running.get_mut(&id).filter(|_| self.frozen) {
             let before = mem::replace(&mut attempt.state, State::Interrupted);
-            return attempt.state = State::Finished(Box::new((outcome, ran, before)));
+            return attempt.state = State::Finished(Box::new((outcome, ran, usage, before)));
         }
-        let Some(&Attempt { berth, since, ref state, .. }) = self.running.get(&id).map(Box::as_ref) else {
-            return;
-        };
+        let Some(attempt) = self.running.get(&id) else { return };
+        let &Attempt { berth, since, ref state, .. } = &**attempt;
         let is_interrupted = matches!(state, State::Interrupted);
         let elapsed = if ran.is_zero() { env.now - since } else { ran };
+        let has_run = !matches!(outcome, Outcome::Returned | Outcome::Spoilt(_));
+        let mut span = self.span_of(env.now, attempt, Some(elapsed), usage).filter(|_| has_run);
+        span.iter().for_each(|span| self.dispatch.account(berth, Duration::from_micros(span.length())));
         let domain = self.dispatch.held(berth).reservation.domain();
         match outcome {
             Outcome::Made(_) => self.dispatch.measure(berth, elapsed),
@@ -225,12 +248,27 @@ impl Job {
             _ => {}
         }
         let Some(attempt) = self.vacate(env, id) else { return };
-        let Attempt { closure, subject, generation, is_orphan, state, limit, .. } = *attempt;
+        let Attempt { mut closure, subject, generation, is_orphan, state, limit, .. } = *attempt;
         let rule = closure.rule;
         let mut published = None;
+        if !matches!(outcome, Outcome::Made(_)) {
+            self.record(
+                env,
+                &mut closure,
+                span.take(),
+                if is_interrupted { Ending::Stopped } else { Ending::Failed },
+            );
+        }
         let verdict = match (outcome, state) {
             (Outcome::Made(made), _) => {
-                self.take_results(env, &closure, subject, made, elapsed).map(|(made, plan)| {
+                let taken = self.take_results(env, &closure, subject, made, elapsed);
+                self.record(
+                    env,
+                    &mut closure,
+                    span,
+                    if taken.is_ok() { Ending::Done } else { Ending::Failed },
+                );
+                taken.map(|(made, plan)| {
                     published = plan;
                     let stored = made.iter().flat_map(Made::blocks).filter_map(Block::stored);
                     stored.for_each(|stored| env.core.stock.set_domain(stored.id, domain));
@@ -306,8 +344,9 @@ impl Job {
             let Some(attempt) = self.running.get_mut(&id) else { continue };
             match mem::replace(&mut attempt.state, State::Interrupted) {
                 State::Finished(finished) => {
-                    attempt.state = finished.2;
-                    self.finished(env, id, finished.0, finished.1);
+                    let (outcome, ran, usage, state) = *finished;
+                    attempt.state = state;
+                    self.finished(env, id, outcome, ran, usage);
                 }
                 state => attempt.state = state,
             }
@@ -324,7 +363,8 @@ impl Job {
             env.branch("a running closure is adopted");
             env.note(self.id, || Step::recalled(&closure));
             self.tally.of(closure.rule).running += 1;
-            attempt.closure = Closure { tries: attempt.closure.tries, ..closure };
+            attempt.closure =
+                Closure { tries: attempt.closure.tries, trail: attempt.closure.trail, ..closure };
             (attempt.is_orphan, attempt.generation) = (false, self.id.generation);
         } else if let Some(receipt) = self.recalls.unadopted.remove(&subject) {
             self.replay(env, closure, receipt, true, Default::default());

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ride_closure::{Binding, Code, Cursor, RuleId, Step};
 use ride_index::{Query, Wiring};
+use ride_monitor::usage::Trail;
 use ride_overlay::NodeId;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -47,6 +48,8 @@ pub(crate) struct Closure {
     pub course: Course,
     /// If it only runs again for its absent results: the site that holds those, and its number for them.
     pub remake: Option<Box<(NodeId, u64)>>,
+    /// What made it ready. It gets one as it is queued.
+    pub trail: Trail,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,6 +67,7 @@ pub(crate) struct Range {
     pub tie: Option<Box<Tie>>,
     pub cursor: Cursor,
     pub action: Action,
+    pub trail: Trail,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -82,7 +86,16 @@ pub(crate) enum Action {
 
 impl Closure {
     pub fn new((rule, tie): Place, binding: Binding, action: Action) -> Self {
-        Self { rule, tie, binding, action, tries: 0, course: Course::Fresh, remake: None }
+        Self {
+            rule,
+            tie,
+            binding,
+            action,
+            tries: 0,
+            course: Course::Fresh,
+            remake: None,
+            trail: Trail::default(),
+        }
     }
 
     pub(super) fn form<'a>(&'a self, wiring: &'a Wiring) -> Form<'a> {
@@ -264,7 +277,7 @@ impl Range {
         let cursor = self.cursor.split(part, whole)?;
         let action = self.action.share(weight / Weight::from(whole) * Weight::from(part.min(whole)));
         let (rule, tie) = self.place();
-        Some(Box::new(Self { rule, tie, cursor, action }))
+        Some(Box::new(Self { rule, tie, cursor, action, trail: self.trail }))
     }
 
     pub fn can_split(&self) -> bool {

@@ -19,7 +19,7 @@ use crate::args::Place;
 use crate::contact::Contact;
 use crate::error::{Error, Exit, Result};
 use crate::output::{print, print_json};
-use crate::report::{self, field};
+use crate::summary::{self, field};
 use crate::target::{Target, slowly};
 use crate::text::{self, harmless};
 
@@ -103,7 +103,7 @@ fn explanation_json(explanation: &Explanation, status: &JobStatus) -> Value {
         explanation;
     json!({
         "name": name, "state": state, "closures": closures, "node": node, "inputs": inputs,
-        "waits_for": waits_for, "size": size, "seconds": elapsed.map(report::seconds), "fault": fault,
+        "waits_for": waits_for, "size": size, "seconds": elapsed.map(summary::seconds), "fault": fault,
         "says": verdict(explanation, status.state.has_ended()),
         "held_by": held_by, "path": explanation.path, "script": explanation.script,
         "remark": explanation.remark.clone().or_else(|| lack_of_slots(explanation, status)),

@@ -149,10 +149,11 @@ impl<'a> Build<'a> {
             mounts: Vec::new(),
             cpus: Vec::new(),
             memory: None,
+            is_measured: false,
         };
         let mut output = Vec::new();
         let keep = |bytes: &[u8]| output.extend(bytes.iter().take(OUTPUT_BYTES_MAX - output.len()));
-        let end = if self.brake.is_pulled() { End::Stopped } else { supervisor.run(&launch, keep) };
+        let end = if self.brake.is_pulled() { End::Stopped } else { supervisor.run(&launch, keep, |_| {}) };
         let output = self.without_scratch(&String::from_utf8_lossy(&output));
         let cause = match end {
             _ if self.brake.is_pulled() => End::Stopped.to_string(),

@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 
 use ride_executors::protocol::{Answer, clock};
 use ride_executors::{Bell, End, Heard, Launch, Listener, Mount, Program, Worker, python};
+use ride_monitor::usage::Usage;
 use ride_overlay::DeviceKind;
 use ride_site::{Outcome, Task};
 
@@ -69,6 +70,7 @@ enum Pick {
 
 /// The closure whose answer is awaited.
 struct Current<'a> {
+    machine: &'a Machine,
     task: &'a Task,
     log: Log<'a>,
     brake: &'a Brake,
@@ -98,7 +100,7 @@ impl<'a> Caller<'a> {
         let (mut resident, bell) = match hired {
             Ok(hired) => hired,
             Err(error) => {
-                batch.finish(current.failure(&error, machine, || None), Duration::ZERO);
+                batch.decline(current.failure(&error, || None));
                 return false;
             }
         };
@@ -240,6 +242,7 @@ impl<'a> Caller<'a> {
             mounts: if executor == "opencl" { Vec::new() } else { mounts },
             cpus: machine.cpus(&task.berth).to_vec(),
             memory: machine.memory(&task.berth),
+            is_measured: task.is_measured,
         })
     }
 }
@@ -267,7 +270,7 @@ impl<'a, 'b: 'a> Call<'a, 'b> {
                 }
                 Err(error) => {
                     self.is_spent = true;
-                    self.batch.finish(self.machine.failure(&error), Duration::ZERO);
+                    self.batch.decline(self.machine.failure(&error));
                 }
             }
             self.is_spent |= self.resident.room.remove_copies().is_err();
@@ -343,6 +346,7 @@ impl<'a, 'b: 'a> Call<'a, 'b> {
         let Self { machine, resident, .. } = self;
         let mut ran =
             answer.nanos.map_or_else(|| since.elapsed(), Duration::from_nanos).min(self.began.elapsed());
+        let usage = resident.worker.take_usage(ran);
         if answer.spent {
             resident.worker.kill();
         }
@@ -351,20 +355,19 @@ impl<'a, 'b: 'a> Call<'a, 'b> {
         let (collecting, room) = ((!answer.clean).then(Instant::now), &resident.room);
         let outcome = match answer::collect(answer, current.task, room, &machine.store) {
             Ok(made) => Outcome::Made(made),
-            Err(error) => {
-                current.failure(&error, machine, || room.keep(current.task, machine, &resident.terms))
-            }
+            Err(error) => current.failure(&error, || room.keep(current.task, machine, &resident.terms)),
         };
         if let Some(collecting) = collecting {
             self.is_spent |= room.clear().is_err();
             ran += collecting.elapsed();
         }
         self.longest = self.longest.max(ran);
-        self.batch.finish(outcome, ran);
+        self.batch.finish(outcome, ran, usage);
     }
 
     /// A closure is not blamed for an end that came before it began, unless the worker has never got further.
     fn take_end(&mut self, end: &End, current: &mut Current, since: Instant) {
+        let usage = self.resident.worker.take_usage(since.elapsed());
         let Resident { worker, room, is_proven, terms, .. } = &*self.resident;
         let is_blamed = match end {
             End::Stopped => current.is_stopped(),
@@ -381,30 +384,29 @@ impl<'a, 'b: 'a> Call<'a, 'b> {
                 end => end.to_string(),
             };
             let keep = || room.keep(current.task, self.machine, terms);
-            self.batch.finish(current.failure(&io::Error::other(cause), self.machine, keep), since.elapsed());
+            self.batch.finish(current.failure(&io::Error::other(cause), keep), since.elapsed(), usage);
         }
     }
 }
 
 impl<'a> Current<'a> {
     fn new(task: &'a Task, machine: &'a Machine, brake: &'a Brake) -> Self {
-        Self { task, log: machine.logs.begin(task), brake }
+        Self { machine, task, log: machine.logs.begin(task), brake }
     }
 
-    fn failure(
-        &self,
-        error: &io::Error,
-        machine: &Machine,
-        keep: impl FnOnce() -> Option<String>,
-    ) -> Outcome {
+    fn failure(&self, error: &io::Error, keep: impl FnOnce() -> Option<String>) -> Outcome {
         let keep = || self.task.keep_folder.then(keep).flatten();
-        machine.failure_of_code(error, self.log.end_of_output(), self.is_stopped(), keep)
+        self.machine.failure_of_code(error, self.log.end_of_output(), self.is_stopped(), keep)
     }
 }
 
 impl Listener for Current<'_> {
     fn output(&mut self, bytes: &[u8]) {
         self.log.write(bytes);
+    }
+
+    fn using(&mut self, usage: Usage) {
+        self.machine.tell_usage(self.task.attempt, usage);
     }
 
     fn is_stopped(&self) -> bool {

@@ -1,0 +1,255 @@
+//! `--web`, as programs use it. `tests/browser` has what people see of it.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::support::{Desk, Node, Process, skip, until};
+
+const WEB: &str = "--web 127.0.0.1:0";
+
+struct Dashboard {
+    address: String,
+    token: String,
+}
+
+#[derive(Debug)]
+struct Response {
+    status: u16,
+    /// In lower case.
+    head: String,
+    body: String,
+}
+
+impl Dashboard {
+    /// From the link that a program prints.
+    fn of(process: &Process) -> Self {
+        let link = || {
+            let printed = process.stdout() + &process.stderr();
+            let (address, rest) = printed.split_once("http://")?.1.split_once("/?token=")?;
+            Some(Self { address: address.to_owned(), token: rest.split_once('\n')?.0.to_owned() })
+        };
+        until("the link is printed", || link().is_some());
+        link().unwrap()
+    }
+
+    fn send(&self, method: &str, path: &str, header: &str) -> Response {
+        let (mut stream, mut text) = (TcpStream::connect(&self.address).unwrap(), String::new());
+        let request = format!("{method} {path} HTTP/1.0\r\nHost: {}\r\n{header}\r\n\r\n", self.address);
+        stream.write_all(request.as_bytes()).unwrap();
+        stream.read_to_string(&mut text).unwrap();
+        let (head, body) = text.split_once("\r\n\r\n").unwrap();
+        Response { status: head[9..12].parse().unwrap(), head: head.to_lowercase(), body: body.to_owned() }
+    }
+
+    fn get(&self, path: &str) -> Response {
+        self.send("GET", path, &format!("Authorization: Bearer {}", self.token))
+    }
+
+    #[track_caller]
+    fn json(&self, path: &str) -> Value {
+        let response = self.get(path);
+        assert_eq!(response.status, 200, "{response:?}");
+        serde_json::from_str(&response.body).unwrap()
+    }
+}
+
+/// Three nodes, of which the last serves the dashboard.
+fn network(desk: &Desk) -> (Vec<Node>, Dashboard) {
+    let mut nodes = desk.network(2, "--slots 2");
+    nodes.push(desk.join("n2", &nodes[0], &format!("--slots 2 {WEB}")));
+    let web = Dashboard::of(&nodes[2].process);
+    until("all vote", || desk.members(&nodes[2]).iter().filter(|member| member["voter"] == true).count() == 3);
+    (nodes, web)
+}
+
+#[test]
+fn every_request_needs_the_token_which_outlasts_a_restart() {
+    let desk = Desk::new();
+    let mut nodes = [desk.found("n0", WEB)];
+    let web = Dashboard::of(&nodes[0].process);
+    let (token, short) = (&web.token, &web.token[1..]);
+    let routes = include_str!("../../docs/api.md").lines().filter_map(|line| line.strip_prefix("### `GET "));
+    let paths = routes.map(|route| route.replace("{job}", "1").replace("{node}", "1").replace('`', ""));
+    for path in paths.chain(["/", "/assets/main.js", "/nothing"].map(String::from)) {
+        let wrong = [
+            web.send("GET", &path, "Accept: */*"),
+            web.send("POST", &path, "Accept: */*"),
+            web.send("GET", &format!("{path}?token="), "Authorization: Bearer "),
+            web.send("GET", &format!("{path}?token={short}"), &format!("Cookie: ride-token-1={token}0")),
+        ];
+        for response in wrong {
+            assert!(response.status == 401 && response.body.contains("needs its token"), "{path}: {response:?}");
+            assert!(!response.head.contains("set-cookie"));
+        }
+    }
+    let page = web.send("GET", &format!("/?token={token}"), "Origin: http://elsewhere.invalid");
+    let cookie = format!("ride-token-{}={token}", web.address.rsplit(':').next().unwrap());
+    for header in [&format!("{cookie}; path=/; httponly; samesite=strict"), "default-src 'none'", "nosniff"] {
+        assert!(page.status == 200 && page.head.contains(header), "{page:?}");
+    }
+    assert!(!page.head.contains("access-control"));
+    assert_eq!(web.send("GET", "/api/jobs", &format!("Cookie: other=é; {cookie}")).status, 200);
+
+    assert!(!desk.read("n0/ticket").contains(token));
+    assert_eq!(desk.path("n0/web-token").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    nodes[0].process.kill();
+    desk.restart(&mut nodes);
+    assert_eq!(&Dashboard::of(&nodes[0].process).token, token);
+
+    nodes[0].process.kill();
+    desk.write("n0/web-token", "short\n");
+    desk.relaunch(&mut nodes[0], "");
+    let [node] = nodes;
+    node.process.end().exits(2).says("remove it to get a new token");
+}
+
+#[test]
+fn an_address_that_cannot_be_used_is_refused_before_anything_starts() {
+    let desk = Desk::with("A : 'touch $HERE/ran A';");
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap();
+    for command in ["ride run main.ride", "ride-node join --dir n0 --listen 127.0.0.1:0"] {
+        desk.shell(&format!("{command} --web {address}")).exits(2).says(&format!("cannot listen on {address}"));
+        desk.shell(&format!("{command} --web 127.0.0.1:http")).exits(2).says("`http` is not a port");
+    }
+    assert_eq!(desk.list(""), ["main.ride"]);
+}
+
+#[test]
+fn silent_connections_lock_nobody_out() {
+    let desk = Desk::new();
+    let node = desk.found("n0", WEB);
+    let web = Dashboard::of(&node.process);
+    let silent = Vec::from_iter((0..200).map(|_| TcpStream::connect(&web.address).unwrap()));
+    assert_eq!(web.json("/api/here")["members"], 1);
+    silent[0].set_nonblocking(true).unwrap();
+    assert_eq!((&silent[0]).read(&mut [0]).unwrap(), 0, "the oldest has been closed");
+}
+
+#[test]
+fn the_api_tells_what_the_commands_do() {
+    let desk = Desk::with(
+        "Part.i : 'meet 3; printf \"\\033[31mpart\\033[0m $i\\n\"; [ $i != 4 ]; echo > Part' for i in 0..6 with label = 'tile';
+         All = Part.* : system.cat;",
+    );
+    let (_nodes, web) = network(&desk);
+    desk.ride("submit main.ride --dir n0").exits(1);
+    let command = |args: &str| desk.ride(&format!("{args} --json --dir n0")).json();
+    assert_eq!(web.json("/api/jobs/1"), command("status 1"));
+    assert_eq!(web.json("/api/jobs"), json!({ "jobs": command("jobs"), "total": 1 }));
+    assert_eq!(web.json("/api/jobs?state=running,done")["total"], 0);
+    assert_eq!(web.json("/api/jobs/1/why?name=All"), command("why 1 All"));
+    assert_eq!(web.json("/api/find?q=tile")["hits"], command("find tile"));
+    let page = web.json("/api/find?q=tile&offset=1&limit=1");
+    assert_eq!((&page["hits"], &page["more"]), (&json!([command("find tile")[1]]), &json!(true)));
+    assert_eq!(web.json("/api/jobs/1/report")["closures"], command("report 1")["closures"]);
+    assert_eq!(web.json("/api/jobs/1/closures?state=failed")["closures"][0]["name"], "Part.4");
+    assert_eq!(web.json("/api/jobs/1/graph")["edges"][0]["from"], json!({ "rule": 0 }));
+    assert_eq!(web.json("/api/jobs/1/logs?name=Part.4")["logs"][0]["text"], "part 4\n");
+    let page = web.json("/api/jobs/1/logs?offset=4&bytes=2");
+    assert_eq!((page["logs"].as_array().unwrap().len(), &page["logs"][0]["omitted"]), (2, &json!(14)));
+    assert_eq!(web.json("/api/nodes")["total"], 3);
+    assert!(web.get("/api/jobs/1/report.html").head.contains("content-disposition: attachment"));
+
+    for (path, status, cause) in [
+        ("/api/jobs/2/logs", 404, "there is no job 2"),
+        ("/api/jobs/2/graph", 404, "there is no job 2"),
+        ("/api/jobs/x", 400, "a job's id is a number"),
+        ("/api/jobs?limit=1001", 400, "from 0 to 1000"),
+        ("/api/jobs?state=gone", 400, "expected one of `running`"),
+        ("/api/jobs/1/why", 400, "needs `name`"),
+        ("/api/jobs/1/why?name=.", 400, "not a block's name"),
+        ("/api/find?q=(a", 400, "never closed"),
+        ("/api/nodes/1", 404, "no node 000000000001"),
+        ("/api/history?last=-1", 400, "bad `last`"),
+    ] {
+        let response = web.get(path);
+        assert!(response.status == status && response.body.contains(cause), "{path}: {response:?}");
+    }
+}
+
+#[test]
+fn the_network_shows_its_claims_and_then_its_lost_majority() {
+    let desk = Desk::with(
+        "Seed.i : system.'calc i' for i in 0..6;
+         Half.(i/2) = Seed.i : system.link;
+         Slow : 'await end; echo > Slow';",
+    );
+    let (nodes, web) = network(&desk);
+    desk.detach("main.ride", &nodes[0]);
+    let claims = json!([{ "job": "1", "admitted": 3, "green": 3, "red": 3, "pending": 0 }]);
+    until("all claims are answered", || web.json("/api/network")["jobs"] == claims);
+    assert_eq!(web.json("/api/network")["troubles"], json!([]));
+
+    nodes[..2].iter().for_each(|node| node.process.signal(Signal::STOP));
+    until("the majority is gone", || web.json("/api/here")["stall"].is_string());
+    let seen = web.json("/api/network");
+    let states = Vec::from_iter(seen["troubles"].as_array().unwrap().iter().map(|link| &link["state"]));
+    assert_eq!((&seen["whole"], states), (&json!(false), vec![&json!("silent"); 2]));
+    assert_eq!([web.get("/api/jobs").status, web.get("/api/nodes").status], [503; 2]);
+    assert!(web.get("/metrics").body.contains("\nride_majority 0\n"));
+}
+
+#[test]
+fn promtool_accepts_the_metrics_whatever_things_are_called() {
+    let desk = Desk::with(r#"Odd.'a"b\c {é}' : 'await end; echo > Odd'; Odd.2 : 'await end; echo > Odd';"#);
+    if desk.shell("command -v promtool").code != Some(0) {
+        return skip("promtool is not installed");
+    }
+    let (mut nodes, web) = network(&desk);
+    nodes.push(desk.join("n3", &nodes[0], r#"--cluster q"\{é}"#));
+    desk.write("probe", "#!/bin/sh\nfor _ in $(seq 600); do echo 'camelCase_ms_total 7'; sleep 0.2; done\n");
+    PLUGIN
+    desk.detach("main.ride", &nodes[0]);
+    let series = |start: &str| web.get("/metrics").body.lines().filter(|line| line.starts_with(start)).count();
+    until("every node has measured", || series("ride_node_cpu_busy_ratio{") == 4 && series("ride_plugin_value{") == 4);
+    until("both rules run", || series("ride_rule_closures{") == 2);
+    let text = web.get("/metrics").body;
+    for part in ["\nride_members 4\n", "\nride_scrape_complete 1\n", r#"rule="Odd.'a\"b\\c {é}'""#] {
+        assert!(text.contains(part), "{part} is not in {text}");
+    }
+    desk.write("metrics", text);
+    let checked = desk.shell("promtool check metrics < metrics").exits(0);
+    assert_eq!(checked.stdout + &checked.stderr, "");
+}
+
+#[test]
+fn a_run_serves_its_dashboard_and_ends_with_its_job() {
+    for (args, members) in [("run --web main.ride", 1), ("run main.ride --nodes 2 --web 0", 2)] {
+        let desk = Desk::with("A : 'await end; exit 1';");
+        let run = desk.start(args);
+        let web = Dashboard::of(&run);
+        assert!(web.address.starts_with("127.0.0.1:"));
+        until("the closure runs", || web.json("/api/jobs")["jobs"][0]["closures"]["running"] == 1);
+        assert_eq!(web.json("/api/here")["members"], members);
+        desk.write("end", "");
+        run.end().exits(1);
+    }
+}
+
+#[test]
+fn a_run_that_lingers_keeps_its_jobs_exit_status() {
+    let desk = Desk::with("A : 'echo hello; exit 1';");
+    let run = desk.start("run main.ride --web --linger 1h");
+    let web = Dashboard::of(&run);
+    until("the job has ended", || run.stderr().contains("stays up for 1h"));
+    assert_eq!(web.json("/api/jobs/1/logs")["logs"][0]["text"], "hello\n");
+    run.press_ctrl_c();
+    run.end().exits(1);
+}
+
+#[test]
+fn on_a_terminal_a_run_stays_only_if_it_was_typed_there() {
+    let desk = Desk::with("A : 'echo > A';");
+    let on_a_terminal = |command: &str| {
+        let script = "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))";
+        Process::spawn(desk.command("python3").args(["-uc", script, "sh", "-c", command]))
+    };
+    on_a_terminal("ride run main.ride --web; echo status $?").end().exits(0).prints("status 0");
+    let typed = on_a_terminal("exec ride run main.ride --web");
+    until("it stays", || typed.stdout().contains("stays up until Ctrl-C"));
+}

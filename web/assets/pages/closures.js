@@ -1,12 +1,10 @@
 // A job's closures, a page at a time. Those that have started come from the nodes' records, and those that wait from a search.
 
 import { h } from "../dom.js";
-import { feed } from "../feeds.js";
 import { bytes, count, duration } from "../format.js";
-import { drawingOf, jobFeed } from "../parts/job-feeds.js";
+import { drawingOf, jobFeed, jobSearch } from "../parts/job-feeds.js";
 import { badge, card, choices, menu, offsetOf, pager, table } from "../parts/layout.js";
 import { nameLink, nodeLink } from "../parts/links.js";
-import { hasEnded } from "../parts/progress.js";
 import { empty, loaded, notes } from "../parts/states.js";
 import { go, link } from "../route.js";
 
@@ -34,7 +32,7 @@ export function closures(job, query) {
 }
 
 function started(job, { rule, state, order }, maker, page) {
-  return loaded(jobFeed(job, "closures", { ...page, rule, state, order }, 1000, "closures"), ({ closures, total, merged }) => {
+  return loaded(jobFeed(job, "closures", { ...page, rule, state, order }, { every: 1000, slot: "closures" }), ({ closures, total, merged }) => {
     const has = (key) => closures.some((closure) => closure[key]);
     const title = ({ name, title }) => (name ? h("a.name", { href: link(`jobs/${job.job}/why`, { name }) }, title) : h("span.name", title));
     return [
@@ -55,8 +53,8 @@ function started(job, { rule, state, order }, maker, page) {
 }
 
 function waiting(job, maker, page) {
-  const query = { ...page, job: job.job, q: `state:waiting ${maker ?? ""}` };
-  return loaded(feed("find", query, { every: hasEnded(job) ? 0 : 3000, stamp: hasEnded(job), slot: "waiting" }), ({ hits, more }) => [
+  const query = { ...page, q: `state:waiting ${maker ?? ""}` };
+  return loaded(jobSearch(job, query, { slot: "waiting" }), ({ hits, more }) => [
     hits.length ? table([
       ["Closure", (hit) => nameLink(job.job, hit.name)],
       ["State", () => badge("waiting")],

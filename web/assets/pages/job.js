@@ -15,12 +15,9 @@ import { rules } from "./rules.js";
 import { why } from "./why.js";
 
 const TABS = [["", "Rules", rules], ["closures", "Closures", closures], ["failures", "Failures", failures], ["logs", "Logs", logs], ["report", "Report", report]];
-/** The jobs that are known to have ended, and so change no more. */
-const settled = new Set();
 
 export function job(id, tab = "", query) {
-  return loaded(feed(`jobs/${id}`, {}, { every: settled.has(id) ? 0 : 500 }), (job) => {
-    if (hasEnded(job)) settled.add(id);
+  return loaded(feed(`jobs/${id}`, {}, { every: 500, until: hasEnded }), (job) => {
     const troubles = job.closures.failed + job.closures.tolerated + job.closures.stuck;
     const show = tab === "why" ? why : TABS.find(([path]) => path === tab)?.[2];
     const about = [
@@ -31,7 +28,7 @@ export function job(id, tab = "", query) {
     return [
       h("div.heading", h("h1", `Job ${job.job}`), h("span.file", job.file), h("span", { id: "state" }, badge(job.state)), job.open && badge("open"), h("b.end.clock", duration(job.seconds))),
       h("div.overall", bar(overall(job)), h("footer", tally(job.closures), h("span.end", about.filter(Boolean).join(" · ")))),
-      notes([job.remark]),
+      notes([job.remark, ...job.warnings]),
       h("nav.tabs", { "aria-label": "Views of the job" }, TABS.map(([path, name]) =>
         h("a", { href: link(`jobs/${id}/${path}`), "aria-current": path === (tab === "why" ? "closures" : tab) && "page" }, name, path === "failures" && troubles > 0 && h("span.counter", number(troubles))))),
       h("div.stack", { key: tab }, show ? show(job, query) : empty("A job has no such page")),

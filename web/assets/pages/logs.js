@@ -12,7 +12,7 @@ export function logs(job, query) {
 
 export function logPage(job, query, { limit, bytes }) {
   const page = { offset: offsetOf(query), limit };
-  return loaded(jobFeed(job, "logs", { ...page, bytes, name: query.name }, 1000), ({ logs, more, missing }) => [
+  return loaded(jobFeed(job, "logs", { ...page, bytes, name: query.name }, { every: 1000 }), ({ logs, more, missing }) => [
     notes(missing),
     logs.length ? transcripts(job.job, logs) : empty(hasEnded(job) ? "Nothing was printed" : "Nothing has been printed so far"),
     pager({ ...page, shown: logs.length, more }),

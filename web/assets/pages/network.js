@@ -31,7 +31,7 @@ export function network(query) {
         ["Jobs admitted", number(fabric.jobs.length), `claims: ${["green", "pending", "red"].map((colour) => `${number(sum(fabric.jobs.map((job) => job[colour])))} ${colour}`).join(", ")}`]),
       h("div.cubes",
         clusters.length > 1 && card("The cube of clusters", (chosen.length > 0 ? h("a.end", { href: link("network") }, "show all") : shown.length < clusters.length && h("span.end", "choose one to see its nodes")), upperCube(clusters, stateOf, chosen[0])),
-        shown.map(({ name, members }) => h("section.card", { key: name, class: members.length > 16 && "whole" },
+        shown.map(({ name, members }) => h("section.card", { key: name, class: members.length > 8 && "large" },
           h("header", h("h2", name), h("span.end", `${count(members.length, "node")}, ${count(sum(members.map((member) => member.slots)), "slot")}`)),
           cube(members.map((member) => corner(member, fabric.jobs.length)), (a, b) => stateOf(members[a], members[b]))))),
       legend(),

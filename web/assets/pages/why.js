@@ -1,12 +1,10 @@
 // One block: how it was made or what it waits for, and the output of its closure.
 
 import { h } from "../dom.js";
-import { feed } from "../feeds.js";
 import { bytes, count, duration, sentence } from "../format.js";
-import { jobFeed } from "../parts/job-feeds.js";
+import { jobFeed, jobSearch } from "../parts/job-feeds.js";
 import { badge, card, facts } from "../parts/layout.js";
 import { nameLink, nodeLink } from "../parts/links.js";
-import { hasEnded } from "../parts/progress.js";
 import { loaded } from "../parts/states.js";
 import { link } from "../route.js";
 import { logPage } from "./logs.js";
@@ -16,7 +14,7 @@ const INDENT_MAX = 12;
 const MATCHES_MAX = 100;
 
 export function why(job, query) {
-  const answer = jobFeed(job, "why", { name: query.name }, 2000);
+  const answer = jobFeed(job, "why", { name: query.name }, { every: 2000, until: (story) => ["made", "failed"].includes(story.state) });
   const [story, isPattern] = [answer.data, query.name?.endsWith(".*")];
   const roots = story?.root_causes.filter((root) => root.state && root.name !== story.name) ?? [];
   return [
@@ -32,7 +30,7 @@ export function why(job, query) {
 }
 
 function matches(job, pattern) {
-  const { data } = feed("find", { q: pattern, job: job.job, limit: MATCHES_MAX }, { every: hasEnded(job) ? 0 : 3000, stamp: hasEnded(job) });
+  const { data } = jobSearch(job, { q: pattern, limit: MATCHES_MAX });
   const all = data?.more && h("a.end", { href: link("search", { q: `job:${job.job} ${pattern}` }) }, "all matches");
   return data?.hits.length > 0 && card(pattern, all, h("p.names", data.hits.map((hit) => [nameLink(job.job, hit.name), " "])));
 }

@@ -3,8 +3,16 @@
 import { feed } from "../feeds.js";
 import { hasEnded } from "./progress.js";
 
-export function jobFeed(job, path, query, every, slot) {
-  return feed(`jobs/${job.job}/${path}`, query, { every: hasEnded(job) ? 0 : every, stamp: hasEnded(job), slot });
+export function jobFeed(job, path, query, options) {
+  return feed(`jobs/${job.job}/${path}`, query, following(job, options));
+}
+
+export function jobSearch(job, query, options) {
+  return feed("find", { ...query, job: job.job }, following(job, { every: 3000, ...options }));
+}
+
+function following(job, options) {
+  return hasEnded(job) ? { ...options, every: 0, stamp: "ended" } : options;
 }
 
 export function drawingOf(job) {

@@ -14,7 +14,7 @@ export function jobCard(job) {
   const chosen = new Set(job.rules.toSorted((a, b) => idleness(a) - idleness(b)).slice(0, RULES_SHOWN_MAX));
   return h("section.card.job", { key: job.job },
     h("header", h("h2", h("a", { href: link(`jobs/${job.job}`) }, `Job ${job.job}`)), h("span.file", job.file), badge(job.state), h("span.end", duration(job.seconds))),
-    notes([job.remark]),
+    notes([job.remark, ...job.warnings]),
     h("div.rules", job.rules.filter((rule) => chosen.has(rule)).map((rule) => [h("span.name", rule.title), bar(rule), h("span.number", fraction(rule))])),
     h("footer", tally(job.closures), job.rules.length > chosen.size && h("span.end", `and ${job.rules.length - chosen.size} more rules`)));
 }

@@ -62,6 +62,10 @@ class Network:
         )
         return ended.stdout.decode().strip()
 
+    def configure(self, settings):
+        (self.folder / "settings.toml").write_text(settings)
+        self.ride("config", "set", "settings.toml")
+
     def submit(self, program, file="main.ride"):
         (self.folder / file).write_text(program)
         return self.ride("submit", "--detach", file)

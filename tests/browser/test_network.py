@@ -4,6 +4,7 @@ import json
 import signal
 
 import pytest
+from conftest import until
 from playwright.sync_api import expect
 
 
@@ -23,9 +24,16 @@ def test_a_browser_without_the_token_is_refused(page, network):
 
 def test_a_node_is_followed_from_its_silence_to_its_loss(page, network):
     page.expected = "ERR_CONNECTION|ERR_EMPTY_RESPONSE"
+    network.configure("""
+        plugin.oven.command = 'echo heat 217; sleep 600'
+        alert.gone = { when = 'lost', command = 'true' }
+    """)
     [far] = [node["id"] for node in json.loads(network.ride("nodes", "--json")) if node["cluster"] == "annex"]
     page.goto(f"{network.link}#/nodes/{far}")
-    expect(page.locator(".card", has_text="CPU").first.locator(".chart-line").first).to_be_attached()
+    expect(page.locator(".card", has_text="oven.heat")).to_contain_text("217")
+    # By then its keepers have had a batch.
+    history = f"{network.address}api/history?node={far}"
+    until("it has five samples", lambda: len(page.request.get(history).json()["ends"]) >= 5)
     page.get_by_role("link", name="Network").click()
     expect(page.locator(".cubes .corner")).to_have_count(2 + 3)
     expect(page.locator(".cubes .link.sound")).to_have_count(2)
@@ -39,7 +47,7 @@ def test_a_node_is_followed_from_its_silence_to_its_loss(page, network):
     expect(page.get_by_text("no longer a member")).to_be_visible()
     expect(page.locator(".chart-line").first).to_be_attached()
     page.get_by_role("link", name="Alerts").click()
-    expect(page.locator("tr", has_text=far)).to_contain_text("lost")
+    expect(page.locator("tr", has_text=far)).to_contain_text("gone")
 
     network.nodes[0].kill()
     expect(page.get_by_role("alert")).to_contain_text("The node does not answer")

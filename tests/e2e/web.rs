@@ -202,8 +202,8 @@ fn promtool_accepts_the_metrics_whatever_things_are_called() {
     }
     let (mut nodes, web) = network(&desk);
     nodes.push(desk.join("n3", &nodes[0], r#"--cluster q"\{é}"#));
-    desk.write("probe", "#!/bin/sh\nfor _ in $(seq 600); do echo 'camelCase_ms_total 7'; sleep 0.2; done\n");
-    PLUGIN
+    desk.write("settings.toml", "[plugin.odd-1]\ncommand = 'echo camelCase.ms-total 7; await end'");
+    desk.ride("config set settings.toml --dir n0").exits(0);
     desk.detach("main.ride", &nodes[0]);
     let series = |start: &str| web.get("/metrics").body.lines().filter(|line| line.starts_with(start)).count();
     until("every node has measured", || series("ride_node_cpu_busy_ratio{") == 4 && series("ride_plugin_value{") == 4);

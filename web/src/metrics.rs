@@ -15,7 +15,7 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use crate::api::{Answer, Ask};
-use crate::soundings::{self, widen};
+use crate::soundings;
 
 /// Prometheus waits for 10 s. What the serving node knows by itself is better than nothing.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -91,7 +91,7 @@ impl Sheet {
                 node.faults.len() as f64,
             );
             for (name, value) in node.series.latest_values().filter(|(name, _)| *name != names::SLOTS_TOTAL) {
-                let value = widen(value);
+                let value = answers::number(value).as_f64().unwrap_or(f64::NAN);
                 match (names::sensor(name), names::split(name).1) {
                     (Some(sensor), None) => self.set(&metric("node", sensor), sensor.help, &[own], value),
                     (Some(sensor), Some(part)) => {

@@ -33,11 +33,6 @@ async fn ask_all(contact: &Contact, outlook: &Outlook, request: Request) -> Resu
     }
 }
 
-/// The shortest number that stands for the same `f32`, so that 0.1 does not become 0.10000000149.
-pub fn widen(value: f32) -> f64 {
-    value.to_string().parse().unwrap_or(f64::NAN)
-}
-
 pub fn word(trouble: Trouble) -> &'static str {
     match trouble {
         Trouble::Relayed(_) => "relayed",

@@ -14,7 +14,7 @@ export function alerts(query) {
   return [
     heading("Alerts"),
     card("", null, loaded(feed("alerts", page, { every: 3000, slot: "alerts" }), ({ alerts, total }) => [
-      total ? alertTable(alerts) : empty("No alerts", "Thresholds, and what to do when a node is lost, are set with ", h("code", "ride config"), "."),
+      total ? alertTable(alerts) : empty("No alerts", "Thresholds, and what to do when a node is lost, are set with ", h("code", "ride config set FILE"), "."),
       pager({ ...page, shown: alerts.length, total }),
     ])),
   ];
@@ -22,9 +22,10 @@ export function alerts(query) {
 
 export function alertTable(alerts) {
   return table([
-    ["Time", (alert) => moment(1000 * alert.time), "number"],
-    ["Event", (alert) => badge(alert.event)],
-    ["Node", (alert) => nodeLink(alert.node)],
-    ["What happened", (alert) => alert.message, "wide"],
+    ["Time", (alert) => moment(alert.time)],
+    ["Alert", (alert) => badge(alert.kind, alert.alert)],
+    ["Node", (alert) => nodeLink(alert.node), "minor"],
+    ["What happened", (alert) => [alert.text, alert.fault && h("p.muted", alert.fault)], "wide"],
+    ["Delivery", (alert) => badge(alert.delivery), "minor"],
   ], alerts, (alert) => alert.id);
 }

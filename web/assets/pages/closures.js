@@ -32,7 +32,7 @@ export function closures(job, query) {
 }
 
 function started(job, { rule, state, order }, maker, page) {
-  return loaded(jobFeed(job, "closures", { ...page, rule, state, order }, { every: 1000, slot: "closures" }), ({ closures, total, merged }) => {
+  return loaded(jobFeed(job, "closures", { ...page, rule, state, order }, { every: 2000, slot: "closures" }), ({ closures, total, merged }) => {
     const has = (key) => closures.some((closure) => closure[key]);
     const title = ({ name, title }) => (name ? h("a.name", { href: link(`jobs/${job.job}/why`, { name }) }, title) : h("span.name", title));
     return [
@@ -45,7 +45,7 @@ function started(job, { rule, state, order }, maker, page) {
         ["Time", (closure) => duration(closure.seconds), "number"],
         has("cpu") && ["CPU", (closure) => duration(closure.cpu || null), "number minor"],
         has("peak_memory") && ["Memory", (closure) => bytes(closure.peak_memory || null), "number minor"],
-      ], closures, (closure) => `${closure.place} ${closure.try}`) : empty("No such closures"),
+      ], closures, (closure) => `${closure.place} ${closure.try} ${closure.node}`) : empty("No such closures"),
       pager({ ...page, shown: closures.length, total }),
       merged > 0 && h("p.note", `${count(merged, "more closure")} ran, of which only sums are kept. `, h("a", { href: link("search", { q: `job:${job.job} ${maker ?? ""}`.trim() }) }, "Search for their results"), ", or ask why of any name."),
     ];

@@ -13,13 +13,13 @@ export function node(id, query) {
     const [isGone, now] = [node.presence !== "member", node.sensors];
     return [
       h("div.heading", h("h1", `Node ${node.id}`), h("span.file", node.host), roles(node), spanChoices(query)),
-      notes([isGone && `it is no longer a member, and its history ends at ${moment(1000 * node.measured)}`, ...node.faults]),
+      notes([isGone && `it is no longer a member, and its history ends at ${moment(node.measured)}`, ...node.faults]),
       !isGone && tiles(
         ["Slots", node.slots, `on ${count(node.cores, "core")}`],
         ["Memory", bytes(node.memory), `in ${count(node.domains.length, "domain")}`],
         ["Free disk", bytes(now["disk.free"]), now["disk.size"] && `of ${bytes(now["disk.size"])}`],
         ["The node's process", bytes(now["ride.memory"]), now["ride.cpu"] != null && `${(100 * now["ride.cpu"]).toFixed(1)}% of a core`]),
-      charts(query, { node: id, to: isGone ? Math.ceil(node.measured) : null }),
+      charts(query, { node: id, to: isGone ? Math.ceil(Date.parse(node.measured) / 1000) : null }),
       !isGone && card("About", null, facts(
         ["Cluster", node.cluster],
         ["Addresses", node.addresses.join("\n")],

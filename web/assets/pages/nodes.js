@@ -40,7 +40,7 @@ function nodeTable(nodes) {
     ["Node", (node) => nodeLink(node.id)],
     ["Host", (node) => h("span.name", node.host)],
     ["Cluster", (node) => node.cluster, "minor"],
-    ["Role", (node) => [roles(node), node.presence !== "member" && h("span.muted", moment(1000 * node.measured))]],
+    ["Role", (node) => [roles(node), node.presence !== "member" && h("span.muted", moment(node.measured))]],
     ["Slots", live((now, node) => meter(now["slots.used"] / node.slots, `${number(now["slots.used"] && Math.round(now["slots.used"]))} / ${node.slots}`))],
     ["CPU", live((now) => meter(now["cpu.busy"], percent(now["cpu.busy"])))],
     ["Memory", live((now) => meter(now["memory.full"], bytes(now["memory.used"]), true))],

@@ -20,7 +20,7 @@ export function overview() {
   const [network, live] = [here().data, feed("jobs", { state: "running,suspended", limit: LIVE_MAX }, { every: 500 })];
   const stamp = live.data?.jobs.map((job) => job.job).join();
   const ended = feed("jobs", { state: "done,failed,stuck,cancelled", limit: ENDED_MAX }, { every: 2000, stamp });
-  const alerts = feed("alerts", { limit: ALERTS_MAX }, { every: 5000 }).data?.alerts.filter((alert) => Date.now() - 1000 * alert.time < ALERT_AGE_MAX_MS) ?? [];
+  const alerts = feed("alerts", { limit: ALERTS_MAX }, { every: 5000 }).data?.alerts.filter((alert) => Date.now() - Date.parse(alert.time) < ALERT_AGE_MAX_MS) ?? [];
   const closures = (state) => live.data && sum(live.data.jobs.map((job) => job.closures[state]));
   return [
     heading("Overview"),

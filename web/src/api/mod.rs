@@ -4,6 +4,7 @@ mod ask;
 mod jobs;
 mod network;
 mod nodes;
+mod reports;
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -39,12 +40,17 @@ fn routes() -> Vec<(&'static str, MethodRouter<Contact>)> {
         ("/api/jobs", route(jobs::list)),
         ("/api/jobs/{job}", route(jobs::one)),
         ("/api/jobs/{job}/graph", route(jobs::graph)),
+        ("/api/jobs/{job}/closures", route(reports::closures)),
         ("/api/jobs/{job}/logs", route(jobs::logs)),
         ("/api/jobs/{job}/why", route(jobs::why)),
+        ("/api/jobs/{job}/report", route(reports::json)),
+        ("/api/jobs/{job}/report.html", route(reports::page)),
+        ("/api/jobs/{job}/trace", route(reports::trace)),
         ("/api/find", route(jobs::find)),
         ("/api/nodes", route(nodes::list)),
         ("/api/nodes/{node}", route(nodes::one)),
         ("/api/history", route(nodes::history)),
+        ("/api/alerts", route(nodes::alerts)),
         ("/api/network", route(network::network)),
         ("/metrics", route(metrics::metrics)),
     ]

@@ -9,12 +9,13 @@ use ride_monitor::sensors::{
     Millis, NodeReadings, POINTS_MAX, Presence, Query, Series, Span, Value as Reading, names,
 };
 use ride_overlay::{Member, NodeId, View};
-use ride_terminal::answers;
+use ride_site::{Reply, Request};
+use ride_terminal::answers::{self, Error};
 use serde_json::{Value, json};
 
 use super::{Answer, Ask};
 use crate::problem::Problem;
-use crate::soundings::{self, widen};
+use crate::soundings;
 
 /// For a time or a span. It is past the year 30,000.
 const SECONDS_MAX: usize = 1 << 40;
@@ -59,6 +60,17 @@ pub async fn history(ask: Ask) -> Answer {
     Ok(Json(value))
 }
 
+pub async fn alerts(ask: Ask) -> Answer {
+    let page = ask.page(usize::MAX)?;
+    match ask.contact.request(Request::Alerts).await? {
+        Reply::Alerts(alerts) => {
+            let shown = Vec::from_iter(page.of(alerts.iter().rev()).map(answers::alert_json));
+            Ok(Json(json!({ "alerts": shown, "total": alerts.len() })))
+        }
+        other => Err(Error::from_reply(other).into()),
+    }
+}
+
 enum Node<'a> {
     Member(&'a Member, Option<&'a NodeReadings>),
     Gone(&'a NodeReadings),
@@ -73,7 +85,7 @@ impl<'a> Node<'a> {
         let is_gone =
             |node: &&NodeReadings| node.presence != Presence::Member && view.member(node.id).is_none();
         let mut gone = Vec::from_iter(readings.iter().filter(is_gone));
-        gone.sort_by_key(|node| std::cmp::Reverse(measured(node)));
+        gone.sort_by_key(|node| std::cmp::Reverse(node.series.samples.last().map(|sample| sample.end)));
         members.chain(gone.into_iter().map(Self::Gone)).collect()
     }
 
@@ -93,29 +105,25 @@ impl<'a> Node<'a> {
     }
 
     fn json(&self, view: &View) -> Value {
-        let (mut value, presence, readings) = match *self {
+        match *self {
+            Self::Gone(node) => answers::node_json(node),
             Self::Member(member, readings) => {
-                (answers::member_json(view, member), Presence::Member, readings)
+                let unmeasured = || json!({ "measured": null, "sensors": {}, "faults": [] });
+                let mut value = answers::member_json(view, member);
+                for (key, part) in readings.map_or_else(unmeasured, answers::node_json).as_object().into_iter().flatten() {
+                    value[key] = part.clone();
+                }
+                value["presence"] = json!(Presence::Member);
+                value
             }
-            Self::Gone(node) => (
-                json!({ "id": node.id.to_string(), "host": node.host, "cluster": node.cluster }),
-                node.presence,
-                Some(node),
-            ),
-        };
-        let latest = readings.into_iter().flat_map(|node| node.series.latest_values());
-        value["presence"] = json!(presence);
-        value["measured"] = json!(readings.and_then(measured).map(seconds));
-        value["sensors"] = json!(BTreeMap::from_iter(latest.map(|(name, value)| (name, widen(value)))));
-        value["faults"] = json!(readings.map_or(&[][..], |node| &node.faults));
-        value
+        }
     }
 }
 
 fn columns(Series { names, samples }: &Series) -> Value {
     let sensor = |(column, name): (usize, &str)| {
         let values = |part: fn(Reading) -> f32| {
-            Vec::from_iter(samples.iter().map(|sample| sample.value(column).map(part).map(widen)))
+            Vec::from_iter(samples.iter().map(|sample| sample.value(column).map(part).map(answers::number)))
         };
         let unit = names::sensor(name).map(|sensor| sensor.unit);
         (
@@ -128,10 +136,6 @@ fn columns(Series { names, samples }: &Series) -> Value {
         "ends": Vec::from_iter(samples.iter().map(|sample| seconds(sample.end))),
         "sensors": BTreeMap::from_iter(names.iter().map(|name| &**name).enumerate().map(sensor)),
     })
-}
-
-fn measured(node: &NodeReadings) -> Option<Millis> {
-    node.series.samples.last().map(|sample| sample.end)
 }
 
 fn seconds(time: Millis) -> f64 {

@@ -87,7 +87,7 @@ def test_names_labels_and_logs_stay_text(page, network):
     job = network.submit(
         f"""
         Item.s : 'echo "$s"; echo > Item' for s in ('{markup}') with label = '{markup.replace(" ", "/")} odd';
-        Bad.'{markup}' = Item.* : 'echo "{markup}"; exit 1';
+        Bad.'{markup}' = Item.'{markup}' : 'echo "{markup}"; exit 1' item;
         """,
         file="<img src=x onerror=alert(3)>.ride",
     )
@@ -119,10 +119,10 @@ def test_an_update_keeps_what_is_selected_and_typed(page, network):
     job = network.submit(f"Slow : 'echo first line; {gate('go')}; echo second line; echo > Slow';")
     page.goto(f"{network.link}#/jobs/{job}/logs")
     expect(page.locator(".output")).to_have_text("first line")
-    page.locator(".output").select_text()
+    page.locator(".output").dblclick(position={"x": 20, "y": 18})
     network.open_gate("go")
     expect(page.locator(".output")).to_contain_text("second line")
-    assert page.evaluate("getSelection().toString()").strip() == "first line"
+    assert page.evaluate("getSelection().toString()").strip() == "first"
 
     page.keyboard.press("1")
     page.get_by_role("searchbox").fill("half a wor")

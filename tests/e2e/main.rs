@@ -49,4 +49,5 @@ mod runs;
 mod sensors;
 mod sheets;
 mod support;
+mod web;
 mod workers;

@@ -62,7 +62,9 @@ fn network(desk: &Desk) -> (Vec<Node>, Dashboard) {
     let mut nodes = desk.network(2, "--slots 2");
     nodes.push(desk.join("n2", &nodes[0], &format!("--slots 2 {WEB}")));
     let web = Dashboard::of(&nodes[2].process);
-    until("all vote", || desk.members(&nodes[2]).iter().filter(|member| member["voter"] == true).count() == 3);
+    until("all vote", || {
+        desk.members(&nodes[2]).iter().filter(|member| member["voter"] == true).count() == 3
+    });
     (nodes, web)
 }
 
@@ -82,7 +84,10 @@ fn every_request_needs_the_token_which_outlasts_a_restart() {
             web.send("GET", &format!("{path}?token={short}"), &format!("Cookie: ride-token-1={token}0")),
         ];
         for response in wrong {
-            assert!(response.status == 401 && response.body.contains("needs its token"), "{path}: {response:?}");
+            assert!(
+                response.status == 401 && response.body.contains("needs its token"),
+                "{path}: {response:?}"
+            );
             assert!(!response.head.contains("set-cookie"));
         }
     }
@@ -113,7 +118,9 @@ fn an_address_that_cannot_be_used_is_refused_before_anything_starts() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap();
     for command in ["ride run main.ride", "ride-node join --dir n0 --listen 127.0.0.1:0"] {
-        desk.shell(&format!("{command} --web {address}")).exits(2).says(&format!("cannot listen on {address}"));
+        desk.shell(&format!("{command} --web {address}"))
+            .exits(2)
+            .says(&format!("cannot listen on {address}"));
         desk.shell(&format!("{command} --web 127.0.0.1:http")).exits(2).says("`http` is not a port");
     }
     assert_eq!(desk.list(""), ["main.ride"]);
@@ -205,8 +212,11 @@ fn promtool_accepts_the_metrics_whatever_things_are_called() {
     desk.write("settings.toml", "[plugin.odd-1]\ncommand = 'echo camelCase.ms-total 7; await end'");
     desk.ride("config set settings.toml --dir n0").exits(0);
     desk.detach("main.ride", &nodes[0]);
-    let series = |start: &str| web.get("/metrics").body.lines().filter(|line| line.starts_with(start)).count();
-    until("every node has measured", || series("ride_node_cpu_busy_ratio{") == 4 && series("ride_plugin_value{") == 4);
+    let series =
+        |start: &str| web.get("/metrics").body.lines().filter(|line| line.starts_with(start)).count();
+    until("every node has measured", || {
+        series("ride_node_cpu_busy_ratio{") == 4 && series("ride_plugin_value{") == 4
+    });
     until("both rules run", || series("ride_rule_closures{") == 2);
     let text = web.get("/metrics").body;
     for part in ["\nride_members 4\n", "\nride_scrape_complete 1\n", r#"rule="Odd.'a\"b\\c {é}'""#] {

@@ -110,7 +110,9 @@ impl<'a> Node<'a> {
             Self::Member(member, readings) => {
                 let unmeasured = || json!({ "measured": null, "sensors": {}, "faults": [] });
                 let mut value = answers::member_json(view, member);
-                for (key, part) in readings.map_or_else(unmeasured, answers::node_json).as_object().into_iter().flatten() {
+                for (key, part) in
+                    readings.map_or_else(unmeasured, answers::node_json).as_object().into_iter().flatten()
+                {
                     value[key] = part.clone();
                 }
                 value["presence"] = json!(Presence::Member);

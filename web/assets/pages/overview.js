@@ -29,13 +29,13 @@ export function overview() {
       ["Jobs under way", number(live.data?.total), ended.data && `${number(ended.data.total)} ended`],
       ["Closures running", number(closures("running")), live.data && `${number(closures("ready"))} ready, ${number(closures("waiting"))} waiting`],
       ["Closures done", number(closures("ran")), live.data && (closures("failed") ? h("span.bad", `${number(closures("failed"))} failed`) : "in the jobs under way")]),
-    alerts.length > 0 && card("Recent alerts", h("a.end", { href: link("alerts") }, "all alerts"), alertTable(alerts)),
     loaded(live, ({ jobs, total }) => [
       jobs.length > 0 && h("div.jobs", jobs.map(jobCard)),
       total > jobs.length && h("a", { href: link("jobs", { state: "running" }) }, `and ${number(total - jobs.length)} more`),
       total === 0 && ended.data?.total === 0 && card("", null, noJobs()),
     ]),
     charts({}, { count: 3 }),
+    alerts.length > 0 && card("Recent alerts", h("a.end", { href: link("alerts") }, "all alerts"), alertTable(alerts)),
     ended.data?.total > 0 && card("Latest jobs", h("a.end", { href: link("jobs") }, "all jobs"), jobTable(ended.data.jobs)),
   ];
 }

@@ -55,6 +55,9 @@ export function lineChart({ series, formatX = count, formatY = count, max, from,
   // Bytes are round in the unit that they are shown in.
   const unit = String(formatY(1024)).includes("KiB") ? 1024 ** Math.floor(Math.log2(Math.max(highest / 2, 1)) / 10) : 1;
   const top = max && highest <= max * 1.02 ? max : 2 * unit * roundUp((highest || 1) / 2 / unit);
+  // A plug-in's values may be negative.
+  const lowest = points.reduce((least, [, y]) => Math.min(least, y), 0);
+  const bottom = lowest && -roundUp(-lowest);
   const colours = series.map((line, index) => line.colour ?? seriesColour(index));
   const [left, right, above, below] = [66, 8, 8, 20];
   const picture = svg("svg", { height, role: "img", "aria-label": series.map((line) => line.label).join(", ") });
@@ -64,8 +67,8 @@ export function lineChart({ series, formatX = count, formatY = count, max, from,
 
   onWidth(chart, (width) => {
     const across = (x) => left + ((Math.min(Math.max(x, from), to) - from) / (to - from)) * (width - left - right);
-    const up = (y) => height - below - (y / top) * (height - above - below);
-    const grid = [0, top / 2, top].flatMap((y) => [
+    const up = (y) => height - below - ((y - bottom) / (top - bottom)) * (height - above - below);
+    const grid = [bottom, (bottom + top) / 2, top].flatMap((y) => [
       svg("line", { class: "chart-grid", x1: left, x2: width - right, y1: up(y), y2: up(y) }),
       svg("text", { x: left - 8, y: up(y) + 4, "text-anchor": "end" }, formatY(y)),
     ]);

@@ -181,11 +181,14 @@ fn nodes_that_can_only_dial_out_are_full_members() {
 fn one_cut_link_evicts_nobody_and_blocks_go_around_it() {
     each([0, 1], |end| {
         let Some(lab) = Lab::new(&exchange(3), 3) else { return };
-        let nodes = lab.nodes(0..3, "");
+        let nodes = lab.nodes(0..3, "--web :8080");
         let submit = lab.desk.start("submit main.ride --dir n2");
         lab.desk.await_runs("Big", 3);
         lab.cut(&[end], &[2]);
         std::thread::sleep(EVICTION_TIME);
+        let ask = r"printf 'GET /api/network?token=%s HTTP/1.0\r\n\r\n' $(cat n0/web-token) >&3; cat <&3";
+        let network = || lab.desk.shell(&format!("exec 3<>/dev/tcp/{}/8080; {ask}", address(0))).stdout;
+        until("the dashboard shows both ends of the cut", || network().matches("relayed").count() == 2);
         finish_exchange(&lab.desk, submit, &nodes);
     });
 }

@@ -22,7 +22,9 @@ export function draw(parent, ...children) {
   const nodes = children
     .flat(Infinity)
     .filter((child) => child != null && child !== false && child !== "")
-    .map((child) => (child instanceof Node ? child : update(spare.get(identity(child))?.pop() ?? create(parent, child), child)));
+    .map((child) =>
+      child instanceof Node ? child : update(spare.get(identity(child))?.pop() ?? create(parent, child), child),
+    );
   const kept = new Set(nodes);
   [...parent.childNodes].filter((node) => !kept.has(node)).forEach((node) => node.remove());
   let next = parent.firstChild;
@@ -40,7 +42,9 @@ function identity(child) {
 function create(parent, child) {
   if (!(child instanceof Tag)) return document.createTextNode("");
   const name = child.spec.split(".")[0];
-  return name === "svg" || parent.namespaceURI === SVG ? document.createElementNS(SVG, name) : document.createElement(name);
+  return name === "svg" || parent.namespaceURI === SVG
+    ? document.createElementNS(SVG, name)
+    : document.createElement(name);
 }
 
 function update(node, child) {

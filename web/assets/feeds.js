@@ -53,7 +53,9 @@ export function watch(render) {
 export function drawnFrom(state, name, make) {
   const last = (state.drawn ??= new Map()).get(name);
   const selection = getSelection();
-  const isInUse = last?.element.matches(":hover, :focus-within") || (last && !selection.isCollapsed && selection.containsNode(last.element, true));
+  const isInUse =
+    last?.element.matches(":hover, :focus-within") ||
+    (last && !selection.isCollapsed && selection.containsNode(last.element, true));
   if (last?.data !== state.data && !isInUse) state.drawn.set(name, { data: state.data, element: make(state.data) });
   return state.drawn.get(name).element;
 }

@@ -19,7 +19,11 @@ export const sum = (values) => values.reduce((a, b) => a + b, 0);
 export function moment(when) {
   const date = new Date(when);
   const isToday = date.toDateString() === new Date().toDateString();
-  return date.toLocaleString(undefined, { dateStyle: isToday ? undefined : "medium", timeStyle: "medium", hourCycle: "h23" });
+  return date.toLocaleString(undefined, {
+    dateStyle: isToday ? undefined : "medium",
+    timeStyle: "medium",
+    hourCycle: "h23",
+  });
 }
 
 export function clip(text, length) {

@@ -16,13 +16,20 @@ import { shell } from "./shell.js";
 
 function page({ path: [section, id, tab], query }) {
   switch (section) {
-    case undefined: return ["Overview", overview()];
-    case "jobs": return id ? [`Job ${id}`, job(id, tab, query)] : ["Jobs", jobs(query)];
-    case "nodes": return id ? [`Node ${id}`, node(id, query)] : ["Nodes", nodes(query)];
-    case "network": return ["Network", network(query)];
-    case "alerts": return ["Alerts", alerts(query)];
-    case "search": return ["Search", search(query)];
-    default: return ["Not found", empty("There is no such page", "The links above lead to all that there is.")];
+    case undefined:
+      return ["Overview", overview()];
+    case "jobs":
+      return id ? [`Job ${id}`, job(id, tab, query)] : ["Jobs", jobs(query)];
+    case "nodes":
+      return id ? [`Node ${id}`, node(id, query)] : ["Nodes", nodes(query)];
+    case "network":
+      return ["Network", network(query)];
+    case "alerts":
+      return ["Alerts", alerts(query)];
+    case "search":
+      return ["Search", search(query)];
+    default:
+      return ["Not found", empty("There is no such page", "The links above lead to all that there is.")];
   }
 }
 

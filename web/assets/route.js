@@ -6,7 +6,9 @@ export function route() {
 }
 
 export function withQuery(path, query) {
-  const text = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null && value !== "")).toString();
+  const text = new URLSearchParams(
+    Object.entries(query).filter(([, value]) => value != null && value !== ""),
+  ).toString();
   return text ? `${path}?${text}` : path;
 }
 

@@ -5,7 +5,13 @@ import { feed, isSlow } from "./feeds.js";
 import { moment, sentence } from "./format.js";
 import { go, link } from "./route.js";
 
-const SECTIONS = [["", "Overview"], ["jobs", "Jobs"], ["nodes", "Nodes"], ["network", "Network"], ["alerts", "Alerts"]];
+const SECTIONS = [
+  ["", "Overview"],
+  ["jobs", "Jobs"],
+  ["nodes", "Nodes"],
+  ["network", "Network"],
+  ["alerts", "Alerts"],
+];
 const root = document.documentElement;
 
 root.style.colorScheme = localStorage.getItem("theme") ?? "";
@@ -28,15 +34,45 @@ export function here() {
 export function shell({ path, query }, content) {
   const [level, word, warning] = health(here());
   return [
-    h("header.top",
+    h(
+      "header.top",
       h("a.brand", { href: link("") }, h("img", { src: "assets/icon.svg", alt: "" }), "RiDE"),
-      h("nav", { "aria-label": "Sections" }, SECTIONS.map(([section, name], n) =>
-        h("a", { href: link(section), title: `Key: ${n + 1}`, "aria-current": (path[0] ?? "") === section && "page" }, name))),
-      h("form.query", { role: "search", onsubmit: find },
-        h("input", { id: "query", type: "search", placeholder: "Search names and labels", "aria-label": "Search", value: query.q ?? "", autocomplete: "off", spellcheck: "false" }),
-        h("kbd", "/")),
-      h("span.pulse", { class: level, title: here().data && `Served by node ${here().data.node}, RiDE ${here().data.version}` }, word),
-      h("button.theme", { onclick: switchTheme, "aria-label": "Switch between light and dark", title: "Light or dark" })),
+      h(
+        "nav",
+        { "aria-label": "Sections" },
+        SECTIONS.map(([section, name], n) =>
+          h(
+            "a",
+            { href: link(section), title: `Key: ${n + 1}`, "aria-current": (path[0] ?? "") === section && "page" },
+            name,
+          ),
+        ),
+      ),
+      h(
+        "form.query",
+        { role: "search", onsubmit: find },
+        h("input", {
+          id: "query",
+          type: "search",
+          placeholder: "Search names and labels",
+          "aria-label": "Search",
+          value: query.q ?? "",
+          autocomplete: "off",
+          spellcheck: "false",
+        }),
+        h("kbd", "/"),
+      ),
+      h(
+        "span.pulse",
+        { class: level, title: here().data && `Served by node ${here().data.node}, RiDE ${here().data.version}` },
+        word,
+      ),
+      h("button.theme", {
+        onclick: switchTheme,
+        "aria-label": "Switch between light and dark",
+        title: "Light or dark",
+      }),
+    ),
     warning && h("div.banner", { class: level, role: "alert" }, warning),
     h("main", { key: path.slice(0, 2).join("/"), class: level === "bad" && "outdated" }, content),
   ];

@@ -29,6 +29,7 @@ const FILES: &[(&str, &str)] = files! {
     "pages/search.js"
     "pages/why.js"
     "parts/charts.js"
+    "parts/clusters.js"
     "parts/cube.js"
     "parts/graph.js"
     "parts/job-feeds.js"

@@ -14,7 +14,13 @@ import { report } from "./report.js";
 import { rules } from "./rules.js";
 import { why } from "./why.js";
 
-const TABS = [["", "Rules", rules], ["closures", "Closures", closures], ["failures", "Failures", failures], ["logs", "Logs", logs], ["report", "Report", report]];
+const TABS = [
+  ["", "Rules", rules],
+  ["closures", "Closures", closures],
+  ["failures", "Failures", failures],
+  ["logs", "Logs", logs],
+  ["report", "Report", report],
+];
 
 export function job(id, tab = "", query) {
   return loaded(feed(`jobs/${id}`, {}, { every: 500, until: hasEnded }), (job) => {
@@ -26,11 +32,32 @@ export function job(id, tab = "", query) {
       job.recoveries > 0 && `recovered ${count(job.recoveries, "time")} from the loss of a node`,
     ];
     return [
-      h("div.heading", h("h1", `Job ${job.job}`), h("span.file", job.file), h("span", { id: "state" }, badge(job.state)), job.open && badge("open"), h("b.end.clock", duration(job.seconds))),
-      h("div.overall", bar(overall(job)), h("footer", tally(job.closures), h("span.end", about.filter(Boolean).join(" · ")))),
+      h(
+        "div.heading",
+        h("h1", `Job ${job.job}`),
+        h("span.file", job.file),
+        h("span", { id: "state" }, badge(job.state)),
+        job.open && badge("open"),
+        h("b.end.clock", duration(job.seconds)),
+      ),
+      h(
+        "div.overall",
+        bar(overall(job)),
+        h("footer", tally(job.closures), h("span.end", about.filter(Boolean).join(" · "))),
+      ),
       notes([job.remark, ...job.warnings]),
-      h("nav.tabs", { "aria-label": "Views of the job" }, TABS.map(([path, name]) =>
-        h("a", { href: link(`jobs/${id}/${path}`), "aria-current": path === (tab === "why" ? "closures" : tab) && "page" }, name, path === "failures" && troubles > 0 && h("span.counter", number(troubles))))),
+      h(
+        "nav.tabs",
+        { "aria-label": "Views of the job" },
+        TABS.map(([path, name]) =>
+          h(
+            "a",
+            { href: link(`jobs/${id}/${path}`), "aria-current": path === (tab === "why" ? "closures" : tab) && "page" },
+            name,
+            path === "failures" && troubles > 0 && h("span.counter", number(troubles)),
+          ),
+        ),
+      ),
       h("div.stack", { key: tab }, show ? show(job, query) : empty("A job has no such page")),
     ];
   });

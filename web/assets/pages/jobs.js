@@ -13,9 +13,13 @@ export function jobs(query) {
   const answer = feed("jobs", { ...page, state: query.state }, { every: 1000, slot: "jobs" });
   return [
     heading("Jobs", choices("state", query.state, [["", "all"], ...STATES.map((state) => [state, state])])),
-    card("", null, loaded(answer, ({ jobs, total }) => [
-      total ? jobTable(jobs) : query.state ? empty(`No job is ${query.state}`) : noJobs(),
-      pager({ ...page, shown: jobs.length, total }),
-    ])),
+    card(
+      "",
+      null,
+      loaded(answer, ({ jobs, total }) => [
+        total ? jobTable(jobs) : query.state ? empty(`No job is ${query.state}`) : noJobs(),
+        pager({ ...page, shown: jobs.length, total }),
+      ]),
+    ),
   ];
 }

@@ -16,9 +16,18 @@ export function report(job) {
   const download = (path, label) => h("a.button", { href: `api/jobs/${job.job}/${path}`, download: true }, label);
   const refresh = () => ((refreshes += 1), redraw());
   return loaded(answer, () => [
-    h("div.toolbar",
-      !hasEnded(job) && [h("span.muted", `As of ${moment(answer.at)}`), h("button.button", { onclick: refresh }, "Refresh")],
-      h("span.end"), download("report.html", "Download the page"), download("trace", "Download a trace for Perfetto")),
-    drawnFrom(answer, answer.at, (data) => drawReport(data, { link: (name) => link(`jobs/${job.job}/why`, { name }), heading: false })),
+    h(
+      "div.toolbar",
+      !hasEnded(job) && [
+        h("span.muted", `As of ${moment(answer.at)}`),
+        h("button.button", { onclick: refresh }, "Refresh"),
+      ],
+      h("span.end"),
+      download("report.html", "Download the page"),
+      download("trace", "Download a trace for Perfetto"),
+    ),
+    drawnFrom(answer, answer.at, (data) =>
+      drawReport(data, { link: (name) => link(`jobs/${job.job}/why`, { name }), heading: false }),
+    ),
   ]);
 }

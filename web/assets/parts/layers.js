@@ -11,7 +11,10 @@ const BENDS_MAX = 4000;
  */
 export function layOut(boxes, edges) {
   for (const box of boxes) Object.assign(box, { above: [], below: [] });
-  const arcs = turnCycles(boxes, edges.filter((edge) => edge.from !== edge.to));
+  const arcs = turnCycles(
+    boxes,
+    edges.filter((edge) => edge.from !== edge.to),
+  );
   rank(boxes, arcs);
   const layers = fill(boxes, arcs);
   order(layers);
@@ -22,7 +25,10 @@ export function layOut(boxes, edges) {
 
 /** Also sorts the boxes, so that every arc leads to a later one. */
 function turnCycles(boxes, edges) {
-  const out = Map.groupBy(edges.filter((edge) => !edge.isBack), (edge) => edge.from);
+  const out = Map.groupBy(
+    edges.filter((edge) => !edge.isBack),
+    (edge) => edge.from,
+  );
   const [seen, finished] = [new Set(), []];
   const visit = (box) => {
     if (seen.has(box)) return;
@@ -39,7 +45,9 @@ function turnCycles(boxes, edges) {
 
 function rank(boxes, arcs) {
   boxes.forEach((box) => (box.rank = 0));
-  arcs.sort((a, b) => a.top.turn - b.top.turn).forEach(({ top, bottom }) => (bottom.rank = Math.max(bottom.rank, top.rank + 1)));
+  arcs
+    .sort((a, b) => a.top.turn - b.top.turn)
+    .forEach(({ top, bottom }) => (bottom.rank = Math.max(bottom.rank, top.rank + 1)));
   // A source goes just above its first reader.
   const fed = new Set(arcs.map((arc) => arc.bottom));
   for (const [box, own] of Map.groupBy(arcs, (arc) => arc.top)) {
@@ -98,7 +106,8 @@ function place(layers) {
     y += height + GAP.y;
   }
   for (let sweep = 0; sweep < 2 * SWEEPS; sweep++) {
-    for (const layer of sweep % 2 ? layers.toReversed() : layers) spread(layer, (box) => pull(box, [...box.above, ...box.below]));
+    for (const layer of sweep % 2 ? layers.toReversed() : layers)
+      spread(layer, (box) => pull(box, [...box.above, ...box.below]));
   }
   const all = layers.flat();
   const left = Math.min(...all.map((box) => box.x - box.width / 2));
@@ -130,13 +139,22 @@ function trace(arcs) {
     const at = new Map();
     for (const [box, own] of Map.groupBy(arcs, (arc) => arc.chain.at(end))) {
       const step = Math.min(22, (0.8 * box.width) / own.length);
-      own.sort((a, b) => a.chain.at(toward).x - b.chain.at(toward).x).forEach((arc, n) => at.set(arc, box.x + step * (n - (own.length - 1) / 2)));
+      own
+        .sort((a, b) => a.chain.at(toward).x - b.chain.at(toward).x)
+        .forEach((arc, n) => at.set(arc, box.x + step * (n - (own.length - 1) / 2)));
     }
     return at;
   };
   const [starts, ends] = [ports(0, 1), ports(-1, -2)];
   for (const arc of arcs) {
-    const bends = arc.chain.slice(1, -1).flatMap(({ x, y, reach }) => [[x, y - reach], [x, y + reach]]);
-    arc.edge.points = [[starts.get(arc), arc.top.y + arc.top.reach], ...bends, [ends.get(arc), arc.bottom.y - arc.bottom.reach]];
+    const bends = arc.chain.slice(1, -1).flatMap(({ x, y, reach }) => [
+      [x, y - reach],
+      [x, y + reach],
+    ]);
+    arc.edge.points = [
+      [starts.get(arc), arc.top.y + arc.top.reach],
+      ...bends,
+      [ends.get(arc), arc.bottom.y - arc.bottom.reach],
+    ];
   }
 }

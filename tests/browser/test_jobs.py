@@ -46,6 +46,9 @@ def test_a_job_is_followed_from_its_start_to_its_report(page, network):
 
     tab(page, "Closures")
     page.get_by_role("link", name="waiting", exact=True).click()
+    page.get_by_label("rule").select_option(label="Seed (line 2)")
+    expect(page.get_by_text("No closure waits")).to_be_visible()
+    page.get_by_label("rule").select_option(label="Total (line 4)")
     page.get_by_role("link", name="Total").click()
     expect(page.get_by_role("heading", name="Root cause: Part.3")).to_be_visible()
 

@@ -53,6 +53,17 @@ def test_a_node_is_followed_from_its_silence_to_its_loss(page, network):
     expect(page.get_by_role("alert")).to_contain_text("The node does not answer")
 
 
+def test_the_colours_follow_the_system_until_they_are_switched(page, network):
+    page.emulate_media(color_scheme="dark")
+    page.goto(network.link)
+    expect(page.locator(".pulse")).to_have_text("Live")
+    colour = "getComputedStyle(document.documentElement).backgroundColor"
+    dark = page.evaluate(colour)
+    page.get_by_label("Switch between light and dark").click()
+    page.reload()
+    expect(page.locator("html")).not_to_have_css("background-color", dark)
+
+
 def made_up_network(clusters, size):
     """Its first link is relayed."""
     claims = {"admitted": 0, "green": 0, "pending": 0, "red": 0}

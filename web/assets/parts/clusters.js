@@ -15,15 +15,29 @@ export function cubes({ clusters, troubles, jobs }, name) {
   const stateOf = linkStates(troubles);
   const chosen = clusters.find((cluster) => cluster.name === name);
   const shown = chosen ? [chosen] : clusters.slice(0, SHOWN_MAX);
-  const hint = chosen ? h("a.end", { href: link("network") }, "show all") : shown.length < clusters.length && h("span.end", "choose one to see its nodes");
+  const hint = chosen
+    ? h("a.end", { href: link("network") }, "show all")
+    : shown.length < clusters.length && h("span.end", "choose one to see its nodes");
   const upper = clusters.length > 1 && card("The cube of clusters", hint, upperCube(clusters, stateOf, chosen));
-  return [h("div.cubes", upper, shown.map((cluster) => lowerCube(cluster, stateOf, jobs.length))), legend()];
+  return [
+    h(
+      "div.cubes",
+      upper,
+      shown.map((cluster) => lowerCube(cluster, stateOf, jobs.length)),
+    ),
+    legend(),
+  ];
 }
 
 function lowerCube({ name, members }, stateOf, jobs) {
   const size = `${count(members.length, "node")}, ${count(sum(members.map((member) => member.slots)), "slot")}`;
   const corners = members.map((member) => corner(member, jobs));
-  return h("section.card", { key: name, class: members.length > 8 && "large" }, h("header", h("h2", name), h("span.end", size)), cube(corners, (a, b) => stateOf(members[a], members[b])));
+  return h(
+    "section.card",
+    { key: name, class: members.length > 8 && "large" },
+    h("header", h("h2", name), h("span.end", size)),
+    cube(corners, (a, b) => stateOf(members[a], members[b])),
+  );
 }
 
 export const pair = (a, b) => [a, b].sort().join(" ");
@@ -90,4 +104,3 @@ function legend() {
     ),
   );
 }
-

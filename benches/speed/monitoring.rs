@@ -84,7 +84,7 @@ fn workloads(args: &Args) -> Result<()> {
 
 fn traffic(time: Duration) -> Result<()> {
     println!(
-        "\n| {SIMULATED_NODES} simulated nodes | The busiest one's samples, in and out | Of 100 Mbit/s | In the worst second \
+        "\n| {SIMULATED_NODES} simulated nodes | The busiest one's monitoring, in and out | Of 100 Mbit/s | In the worst second \
          |\n|---|---|---|---|"
     );
     let layouts: [(&str, fn(usize) -> usize); 3] = [
@@ -93,7 +93,10 @@ fn traffic(time: Duration) -> Result<()> {
         ("One node in cluster-0, and 4 clusters", |node| if node == 0 { 0 } else { 1 + node % 4 }),
     ];
     for (name, cluster) in layouts {
-        let text = format!("Part.i : 'sim ms=2000' for i in 0..{SIMULATED_NODES};");
+        let text = format!(
+            "Part.i : 'sim ms=2000' for i in 0..{SIMULATED_NODES} * {};",
+            time.as_secs().div_ceil(2).max(1)
+        );
         let program = Program::in_memory(&text, Default::default()).map_err(|error| anyhow!("{error}"))?;
         let mut scenario = Scenario::new(1, SIMULATED_NODES, 1, 1);
         scenario.nodes.iter_mut().enumerate().for_each(|(node, spec)| spec.cluster = cluster(node));

@@ -136,10 +136,12 @@ impl Driver {
         }
     }
 
-    fn take_mail(&mut self, mail: impl Iterator<Item = Mail>) {
+    fn take_mail(&mut self, mut inbox: impl Iterator<Item = Mail>) {
         let began = Instant::now();
-        for mail in mail.take(MAIL_PER_FLUSH_MAX) {
+        for _ in 0..MAIL_PER_FLUSH_MAX {
+            let Some(mail) = inbox.next() else { return };
             match mail {
+                Mail::Event(Event::Halt) => self.halt(&mut inbox),
                 Mail::Event(event) => self.handle(event),
                 Mail::Finished(batch) => {
                     for Finished { attempt, outcome, ran, usage } in batch {
@@ -159,6 +161,17 @@ impl Driver {
             }
             self.take_pending();
         }
+    }
+
+    /// The end of a run's job is in samples that come after the halt. No other mail counts any more.
+    fn halt(&mut self, inbox: impl Iterator<Item = Mail>) {
+        self.crew.sensors.iter().for_each(Sensors::await_sample);
+        for mail in inbox.take(MAIL_PER_FLUSH_MAX) {
+            if let Mail::Event(event @ Event::Measured(_)) = mail {
+                self.handle(event);
+            }
+        }
+        self.handle(Event::Halt);
     }
 
     fn take_pending(&mut self) {

@@ -34,10 +34,11 @@ impl Packet {
         self.0.message_count()
     }
 
+    /// Whether it brings samples or the records of closures to their keepers.
     pub fn has_samples(&self) -> bool {
-        self.0
-            .batch()
-            .is_some_and(|batch| batch.messages().any(|message| matches!(message, Message::Sensors(_))))
+        self.0.batch().is_some_and(|batch| {
+            batch.messages().any(|message| matches!(message, Message::Sensors(_) | Message::Usage { .. }))
+        })
     }
 
     /// How many of them bring names to the closures that read them, or closures to a node with their inputs.

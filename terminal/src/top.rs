@@ -21,6 +21,7 @@ use crate::text::{self, harmless, table};
 const FIRST_SAMPLE_WAITS: (u32, Duration) = (5, Duration::from_millis(100));
 /// The table has so many of the nodes that are gone.
 const GONE_SHOWN_MAX: usize = 20;
+const ALL: &str = "all";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -116,8 +117,7 @@ impl Scene {
         };
         let rows =
             shown.iter().map(|node| row([node.id.to_string(), node.host.clone(), state(node)], &node.series));
-        let all =
-            (members > 1).then(|| row(["all".to_owned(), String::new(), format!("{members} up")], total));
+        let all = (members > 1).then(|| row([ALL.to_owned(), String::new(), format!("{members} up")], total));
         let header =
             ["NODE", "HOST", "STATE", "SLOTS", "CPU", "MEMORY", "DISK", "FREE", "NET IN", "NET OUT", "OTHER"];
 
@@ -157,9 +157,11 @@ fn row([node, host, state]: [String; 3], series: &Series) -> [String; 11] {
         None => cell(part),
     };
     let is_other = |name: &str| {
-        [names::GPU_BUSY, names::NFS_ROUND_TRIP].contains(&name) || names::sensor(name).is_none()
+        // A sum of plug-ins' values, such as temperatures, could mislead.
+        [names::GPU_BUSY, names::NFS_ROUND_TRIP].contains(&name)
+            || (node != ALL && names::sensor(name).is_none())
     };
-    let other = series.latest_values().filter(|(name, _)| is_other(name));
+    let other = Vec::from_iter(series.latest_values().filter(|(name, _)| is_other(name)));
     [
         node,
         host,
@@ -171,7 +173,8 @@ fn row([node, host, state]: [String; 3], series: &Series) -> [String; 11] {
         cell(names::DISK_FREE),
         cell(names::NET_RECEIVED),
         cell(names::NET_SENT),
-        Vec::from_iter(other.map(|(name, value)| format!("{name}={}", names::show(name, value)))).join(" "),
+        Vec::from_iter(other.into_iter().map(|(name, value)| format!("{name}={}", names::show(name, value))))
+            .join(" "),
     ]
 }
 

@@ -15,8 +15,8 @@ pub use series::{Mark, Millis, NAMES_MAX, Sample, Series, Value};
 /// Swapping, or reading back pages that were evicted, at this many bytes a second is paging.
 const PAGING_BYTES_MIN: f32 = (2 << 20) as f32;
 /// Programs that `read` a large file twice cause refaults too, but no faults, and any busy machine has a few faults.
-/// Few count only if they hold threads up, as on a slow disk.
-const PAGING_FAULTS_MIN: (f32, f32) = (20.0, 200.0);
+/// Few count only if they hold threads up, as on a slow disk, or where each reads far ahead.
+const PAGING_FAULTS_MIN: (f32, f32) = (2.0, 200.0);
 const PAGING_PRESSURE_MIN: f32 = 0.1;
 
 /// As RFC 3339 spells it.

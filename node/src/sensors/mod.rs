@@ -35,15 +35,18 @@ use crate::driver::Report;
 const FIRST_PAUSE: Duration = Duration::from_millis(60);
 /// The kernel counts CPU time in hundredths of a second, so a shorter sample would be mostly noise.
 const SAMPLE_TIME_MIN: Duration = Duration::from_millis(200);
+/// A sample takes about a millisecond, unless the machine is overloaded.
+const LAST_SAMPLE_WAIT: Duration = Duration::from_millis(100);
 const LAYOUT_PAUSE: Duration = Duration::from_secs(15);
 const ROOM_PAUSE: Duration = Duration::from_secs(2);
 /// A sample begins where the last one ended, unless the wall clock has been set by more than this.
 const DRIFT_MILLIS_MAX: u64 = 50;
 
-/// Every call returns at once. Dropping it ends the thread and the plug-ins, without waiting.
+/// Dropping it ends the thread and the plug-ins, without waiting.
 pub struct Sensors {
     orders: Sender<Order>,
     traffic: Arc<Traffic>,
+    started: Instant,
 }
 
 /// The bytes of packets.
@@ -54,7 +57,8 @@ struct Traffic {
 }
 
 enum Order {
-    Measure,
+    /// The sender is dropped once that is done.
+    Measure(Option<Sender<()>>),
     Sense(Duration, Vec<PlugIn>),
 }
 
@@ -81,11 +85,20 @@ impl Sensors {
             thread::sleep(FIRST_PAUSE);
             Sampler::new(dir, node, gpus, theirs).run(&taken, &report);
         })?;
-        Ok(Self { orders, traffic })
+        Ok(Self { orders, traffic, started: Instant::now() })
     }
 
     pub fn measure(&self) {
-        self.orders.send(Order::Measure).ok();
+        self.orders.send(Order::Measure(None)).ok();
+    }
+
+    /// Returns once what is worth a sample has been reported.
+    pub fn await_sample(&self) {
+        if self.started.elapsed() > FIRST_PAUSE + SAMPLE_TIME_MIN {
+            let (done, awaited) = mpsc::channel();
+            self.orders.send(Order::Measure(Some(done))).ok();
+            awaited.recv_timeout(LAST_SAMPLE_WAIT).ok();
+        }
     }
 
     pub fn sense(&self, interval: Duration, plug_ins: Vec<PlugIn>) {
@@ -130,18 +143,19 @@ impl Sampler {
         self.measure();
         let mut due = self.last.0 + SAMPLE_TIME_MIN;
         loop {
-            match orders.recv_timeout(due.saturating_duration_since(Instant::now())) {
-                Ok(Order::Measure) if self.last.0.elapsed() < SAMPLE_TIME_MIN => {}
-                Ok(Order::Measure) | Err(RecvTimeoutError::Timeout) => {
-                    report(Event::Measured(Box::new(self.measure())));
-                    due = self.last.0 + self.interval;
-                }
+            let _done = match orders.recv_timeout(due.saturating_duration_since(Instant::now())) {
+                Ok(Order::Measure(_)) if self.last.0.elapsed() < SAMPLE_TIME_MIN => continue,
+                Ok(Order::Measure(done)) => done,
+                Err(RecvTimeoutError::Timeout) => None,
                 Ok(Order::Sense(interval, plug_ins)) => {
                     self.sense(interval, plug_ins);
                     due = due.min(self.last.0 + interval);
+                    continue;
                 }
                 Err(RecvTimeoutError::Disconnected) => return,
-            }
+            };
+            report(Event::Measured(Box::new(self.measure())));
+            due = self.last.0 + self.interval;
         }
     }
 

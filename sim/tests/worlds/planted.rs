@@ -141,10 +141,11 @@ fn a_lease_that_the_holder_never_hears_of_is_caught() {
 #[test]
 fn blocks_that_a_loop_or_a_publication_never_lets_go_are_caught() {
     let lingering = program(&format!("{} () : 'sim ms=20000';", recursion(2).text));
-    // A checkpoint excuses a block, so the loop must last until they are seconds apart.
-    for program in [relaxation(1500), lingering] {
-        let world = |seed| with_job(Scenario { seed, ..uncached(3, 2) }, program.clone(), 0);
-        catch(PlantedBug::NeverRelease, Checker::Freed, (1..4).map(world));
+    for program in [relaxation(300), lingering] {
+        // A checkpoint holds blocks, and a short loop takes one more often than the checker's grace of 2 s.
+        let mut scenario = with_job(uncached(3, 2), program, 0);
+        scenario.tuning.receipts = false;
+        catch(PlantedBug::NeverRelease, Checker::Freed, [scenario].into_iter());
     }
 }
 

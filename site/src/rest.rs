@@ -28,6 +28,7 @@ impl Site {
             now < until
                 && self.council.is_none()
                 && self.leave.is_none()
+                && !self.core.outbox.has_local()
                 && self.core.has_lease
                 && !self.core.config.me.is_transient()
                 && self.core.congested == self.is_congested()

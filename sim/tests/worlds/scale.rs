@@ -11,6 +11,7 @@ const COSTLY: &str = "Part.i : 'sim ms=2100' for i in 0..N;";
 const ROWS: &str =
     "Part.j.i : 'sim' for j in 0..2*N, i in 0..K/2; Row.j = Part.j.* : system.sum for j in 0..2*N;";
 const TREE: &str = "Part.i : 'sim' for i in 0..K*N; Sum = Part.* : 'sim' with fanin = 4;";
+const SAVES: &str = "Part.i : 'sim' for i in 0..K*N/2; () = Part.i : home.'save part-$i';";
 const STENCIL: &str = "U.0.i : system.'calc i' for i in 0..2*N;
     U.(t+1).i = U.t.i U.t.((i+1) % (2*N)) : r = 'sim' a b for t in 0..K/2, i in 0..2*N;";
 
@@ -33,6 +34,16 @@ fn eight_times_the_nodes_do_not_give_the_busiest_three_times_the_messages() {
             [64, 512].map(|nodes| keeps_few_links(&world(text, nodes, clusters)).busiest_node_messages());
         assert!(2 * many <= 5 * few, "{few} and {many} messages for {text}");
     }
+}
+
+#[test]
+fn saves_reach_the_origin_in_convoys_even_across_a_checkpoint_and_a_crash() {
+    let [few, many] = [64, 256].map(|nodes| survive(&world(SAVES, nodes, 4)).busiest_node_messages());
+    assert!(many <= 2 * few, "{few} and {many} messages");
+    let mut scenario = world(SAVES, 56, 2);
+    scenario.tuning.checkpoint_closures = 20;
+    scenario.strike(Cue::Checkpoint, Harm::Crash, node(30)).delay = ms(30);
+    survive(&scenario);
 }
 
 #[test]

@@ -1,5 +1,5 @@
 //! Wide gathers in a large network. Their entries are joined at each hop, so that the decider gets a few long messages
-//! from its neighbours, and not one from every closure.
+//! from its neighbours, and not one from every closure. So are `home` closures, on their way to the origin.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use ride_overlay::{Convoys, NodeId, Time};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::work::BLOCK_OVERHEAD_BYTES;
+use super::work::{BLOCK_OVERHEAD_BYTES, Work};
 use super::{Env, Job};
 use crate::Block;
 use crate::message::JobMessage;
@@ -42,6 +42,8 @@ pub(super) struct Entries {
     /// When the first of them came.
     since: Time,
 }
+
+pub(super) type Homeward = Convoys<(), Work>;
 
 impl Job {
     pub(super) fn send_entry(&mut self, now: Time, gather: Gather, name: Name, block: Option<Block>) {
@@ -87,21 +89,48 @@ impl Job {
         }
         let Entries { waiting, makers, is_urgent, .. } = &mut self.convoys;
         (*makers, *is_urgent) = Default::default();
-        for (gather, mut entries) in if self.frozen { waiting.take_all() } else { waiting.take_due(env.now) }
-        {
+        for (gather, entries) in if self.frozen { waiting.take_all() } else { waiting.take_due(env.now) } {
             let hop = self.roster.next_hop(env.me, gather.home).unwrap_or(gather.home);
-            while !entries.is_empty() {
-                let mut bytes = 0;
-                let first = entries.iter().rposition(|(_, block)| {
-                    bytes += BLOCK_OVERHEAD_BYTES + block.as_ref().map_or(0, Block::carried_bytes);
-                    bytes > MESSAGE_BYTES_MAX
-                });
-                let part = match first {
-                    Some(first) => entries.split_off(first),
-                    None => std::mem::take(&mut entries),
-                };
+            for part in split(entries, |(_, block)| block.as_ref().map_or(0, Block::carried_bytes)) {
                 env.route(self.id, hop, JobMessage::Entries(Box::new(gather.clone()), part));
             }
         }
     }
+
+    /// Gives the work back, unless it is to join others on their way to the origin.
+    pub(super) fn unless_homeward(&mut self, env: &Env<'_>, mut work: Work) -> Option<Work> {
+        let is_away = self.roster.is_large() && env.me != self.admission.origin;
+        if !is_away || !work.form(&self.wiring).is_at_home(work.parts().1) {
+            return Some(work);
+        }
+        work.follow(env.trail);
+        self.homeward.add((), vec![work]);
+        None
+    }
+
+    pub(super) fn pass_homeward(&mut self, env: &mut Env<'_>) {
+        let due = if self.frozen { self.homeward.take_all() } else { self.homeward.take_due(env.now) };
+        for all in due.into_values() {
+            let hop = self.roster.next_hop(env.me, self.admission.origin).unwrap_or(self.admission.origin);
+            for work in split(all, |work| work.parts().1.carried_bytes(|_| true)) {
+                env.route(self.id, hop, JobMessage::Give { work, asked: None });
+            }
+        }
+    }
+}
+
+/// Cuts items into parts that each fit a message, from the last.
+fn split<T>(mut items: Vec<T>, carried_bytes: impl Fn(&T) -> u64) -> impl Iterator<Item = Vec<T>> {
+    std::iter::from_fn(move || {
+        let mut bytes = 0;
+        let first = items.iter().rposition(|item| {
+            bytes += BLOCK_OVERHEAD_BYTES + carried_bytes(item);
+            bytes > MESSAGE_BYTES_MAX
+        });
+        let part = match first {
+            Some(first) => items.split_off(first),
+            None => std::mem::take(&mut items),
+        };
+        (!part.is_empty()).then_some(part)
+    })
 }

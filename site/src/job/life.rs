@@ -95,6 +95,7 @@ impl Job {
             complete: vec![false; plan.rules.len()],
             lexicon: Arc::new(Lexicon::new(&plan)),
             convoys: Default::default(),
+            homeward: Default::default(),
             commons: Default::default(),
             scopes: Default::default(),
             pending: Default::default(),
@@ -274,7 +275,7 @@ impl Job {
             tracing::info!(parent: &self.span, "stopping");
             (0..self.wiring.plan.rules.len()).for_each(|rule| self.remember_waits(rule));
             (self.queue, self.recalls, self.absences, self.round) = Default::default();
-            (self.scopes, self.commons, self.pending, self.convoys) = Default::default();
+            (self.scopes, self.commons, self.pending, self.convoys, self.homeward) = Default::default();
             self.frozen = false;
             self.orphan_attempts(env);
         }

@@ -121,6 +121,7 @@ pub(crate) struct Job {
     complete: Vec<bool>,
     lexicon: Arc<lexicon::Lexicon>,
     convoys: convoy::Entries,
+    homeward: convoy::Homeward,
     commons: commons::Commons,
     scopes: scope::Scopes,
     pending: publishing::Pending,
@@ -310,6 +311,7 @@ impl Job {
         if self.is_live() {
             self.trade(env, load);
             self.pass_entries(env);
+            self.pass_homeward(env);
             self.pass_rounds(env);
             self.pass_waves(env);
         }
@@ -334,7 +336,7 @@ impl Job {
         }
         let deadlines =
             [self.time_limit(), self.trade_deadline(env), self.wave_deadline(env), self.holdings.next_fetch];
-        deadlines.into_iter().flatten().chain(self.entries_deadline()).min()
+        deadlines.into_iter().chain([self.entries_deadline(), self.homeward.next_deadline()]).flatten().min()
     }
 
     /// Whether it is to begin no closure now.

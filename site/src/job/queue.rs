@@ -180,15 +180,13 @@ impl Job {
         };
         if to == env.me {
             self.enqueue(env, work);
-        } else {
+        } else if let Some(work) = self.unless_homeward(env, work) {
             env.route(self.id, to, JobMessage::Give { work: vec![work], asked: None });
         }
     }
 
     pub(super) fn enqueue(&mut self, env: &mut Env<'_>, mut work: Work) {
-        if let Some(closure) = work.closure_mut().filter(|closure| closure.trail.at == 0) {
-            closure.trail = env.trail;
-        }
+        work.follow(env.trail);
         if self.recalls.is_on() {
             // Ranges are walked ahead of the slots, since most of their closures may be over already.
             let must_ask = self.must_ask(&work);

@@ -120,7 +120,9 @@ impl Job {
 
     pub(super) fn take_work(&mut self, env: &mut Env<'_>, work: Vec<Work>, asked: Option<Topic>) {
         asked.into_iter().for_each(|topic| self.boards.entry(topic).or_default().asking = false);
-        work.into_iter().for_each(|work| self.enqueue(env, work));
+        for work in work {
+            self.unless_homeward(env, work).into_iter().for_each(|work| self.enqueue(env, work));
+        }
     }
 
     /// When some queued work will have waited long enough to be worth moving.

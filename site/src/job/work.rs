@@ -168,6 +168,13 @@ impl Work {
         if let Self::Closure(closure) = self { Some(closure) } else { None }
     }
 
+    /// Gives a closure that has no trail yet that of its cause.
+    pub fn follow(&mut self, trail: Trail) {
+        if let Some(closure) = self.closure_mut().filter(|closure| closure.trail.at == 0) {
+            closure.trail = trail;
+        }
+    }
+
     pub fn blocks_mut(&mut self) -> impl Iterator<Item = &mut Block> {
         let action = match self {
             Self::Closure(closure) => &mut closure.action,

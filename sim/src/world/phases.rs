@@ -125,7 +125,10 @@ impl World<'_> {
             return;
         }
         let held = self.storm.blows.last().is_none_or(|blow| self.now >= blow.at + self.scenario.heals_after);
-        let leaving = self.nodes.iter().any(|node| node.process.leaving.is_some());
+        // One that is paused for good goes on leaving only if the final phase heals it.
+        let processes = self.nodes.iter().map(|node| &node.process);
+        let leaving =
+            processes.filter(|p| p.paused_until != Some(Duration::MAX)).any(|p| p.leaving.is_some());
         let spent = self.storm.next >= self.scenario.faults.len() && self.now >= self.storm.until;
         if spent && !leaving && (held || served) {
             self.enter(Phase::Calm);

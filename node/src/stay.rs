@@ -16,7 +16,7 @@ const SIGNAL_TIME: Duration = Duration::from_millis(300);
 
 /// The value of `--lifetime` or `--idle-exit`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
+    match ride_monitor::config::parse_duration(text).ok_or(()) {
         Ok(Duration::ZERO) => Err("it must be more than zero".to_owned()),
         Ok(duration) if duration > DURATION_MAX => Err("it is over 100 years".to_owned()),
         Ok(duration) => Ok(duration),

@@ -21,6 +21,8 @@ use crate::text::{self, harmless, table};
 const FIRST_SAMPLE_WAITS: (u32, Duration) = (5, Duration::from_millis(100));
 /// The table has so many of the nodes that are gone.
 const GONE_SHOWN_MAX: usize = 20;
+/// Each node's sample is about a kilobyte, so this keeps an open `top` at about 1% of 100 Mbit/s.
+const PAUSE_PER_NODE: Duration = Duration::from_millis(10);
 const ALL: &str = "all";
 
 #[derive(clap::Args)]
@@ -28,9 +30,9 @@ pub struct Args {
     /// Print the tables once, as when the output is no terminal
     #[arg(long)]
     once: bool,
-    /// Between two updates of the screen
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = ride_node::parse_duration)]
-    interval: Duration,
+    /// Between two updates of the screen [default: 1s, and 10ms for each node past a hundred]
+    #[arg(long, value_name = "TIME", value_parser = ride_node::parse_duration)]
+    interval: Option<Duration>,
 }
 
 struct Scene {
@@ -57,7 +59,8 @@ pub async fn top(place: &Place, args: Args, json: bool) -> Result<()> {
     }
     loop {
         print(frame(&scene.text()))?;
-        tokio::time::sleep(args.interval).await;
+        let usual = PAUSE_PER_NODE * scene.readings.nodes.len().max(100) as u32;
+        tokio::time::sleep(args.interval.unwrap_or(usual)).await;
         scene = target.ask_live(Scene::take).await?;
     }
 }

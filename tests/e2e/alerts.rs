@@ -131,3 +131,43 @@ fn a_webhook_is_tried_again_while_it_is_unavailable_and_its_url_stays_secret() {
     );
     assert!(!(format!("{alerts:?}") + &node.process.stderr()).contains("s3cret"));
 }
+
+#[test]
+fn a_lone_node_repeats_nothing_after_a_stop_and_tells_of_its_crash_in_order() {
+    let desk = Desk::new();
+    let mut nodes = [desk.found("n0", "")];
+    let settings = format!(
+        r#"[alert.a]
+           when = 'lost'
+           command = 'sleep 0.5; echo lost >> "$HERE/alerts"'
+           [alert.b]
+           when = 'returned'
+           {LOG}
+           [alert.c]
+           when = 'once.value > 0'
+           command = 'echo begun >> "$HERE/alerts"; await go'
+           [alert.d]
+           when = 'disk.free:/nowhere > 1'
+           {LOG}
+           [plugin.once]
+           command = '[ -e "$HERE/go" ] || echo value 1; sleep 600'"#
+    );
+    desk.configure(&nodes[0], &settings);
+    desk.await_file("alerts");
+    until("the blind alert is named", || {
+        desk.ride("top --dir n0").stdout.contains("`d` watches disk.free:/nowhere")
+    });
+    nodes[0].process.signal(Signal::TERM);
+    // Nothing shows that it is waiting for the command.
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    desk.write("go", "");
+    until("it has ended", || !nodes[0].process.is_running());
+    desk.restart(&mut nodes);
+    desk.settled_alerts(&nodes[0], 1);
+
+    nodes[0].process.kill();
+    desk.restart(&mut nodes);
+    let alerts = desk.settled_alerts(&nodes[0], 3);
+    assert!(alerts.iter().map(|alert| alert["time"].as_str()).is_sorted(), "{alerts:?}");
+    assert_eq!(desk.read("alerts"), format!("begun\nlost\nreturned {}\n", desk.ids(&nodes[0])[0]));
+}

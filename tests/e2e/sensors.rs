@@ -147,6 +147,17 @@ fn faulty_settings_are_refused_by_their_line_and_change_nothing() {
     desk.configure(&node, "# first\n");
     desk.write("bad.toml", "\u{feff}[alert.hot]\r\ncommand = 'true'\r\nwhen = 'cpu.bsy > 1'\r\n");
     desk.ride("config set bad.toml --dir n0").exits(2).says("bad.toml: line 3: there is no sensor `cpu.bsy`");
+    let alert =
+        |when, url| format!("plugin.q.command = 'q'\nalert.a = {{ when = '{when}', webhook = '{url}' }}");
+    for (text, flaw) in [
+        ("sensors.interval = '18446744073709551615s 1000ms'".to_owned(), "write the time"),
+        (alert("cpu.busy:zzz > 0", "http://h"), "cpu.busy has no parts"),
+        (alert("q.age > 5m", "http://[::1]"), "is no value of q.age"),
+        (alert("q.age > 5M", "http://[x:99999/"), "a webhook is a URL"),
+    ] {
+        desk.write("bad.toml", text);
+        desk.ride("config check bad.toml").exits(2).says(flaw);
+    }
     desk.ride("config check absent.toml").exits(2).says("cannot read absent.toml");
     assert_eq!(desk.ride("config show --dir n0").exits(0).stdout, "# first\n");
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{PlugIn, Program, Settings, Tags};
+use super::{PlugIn, Program, Settings, Tags, parse_duration};
 use crate::alerts::{Action, Cause, Comparison, Rule, Threshold};
 use crate::sensors::lines::is_name;
 use crate::sensors::names::{self, SENSORS, Unit};
@@ -106,8 +106,8 @@ fn duration(
     bounds: RangeInclusive<Duration>,
 ) -> Result<Option<Duration>, Flaw> {
     let Some(text) = text else { return Ok(None) };
-    let duration = humantime::parse_duration(text.get_ref())
-        .map_err(|_| flaw(&text, "write the time with a unit, like 500ms, 90s or 5m"))?;
+    let duration = parse_duration(text.get_ref())
+        .ok_or_else(|| flaw(&text, "write the time with a unit, like 500ms, 90s or 5m"))?;
     let [least, most] = [bounds.start(), bounds.end()].map(|bound| humantime::format_duration(*bound));
     let is_within = bounds.contains(&duration);
     is_within
@@ -186,8 +186,18 @@ fn rule(name: Spanned<String>, table: AlertTable, plug_ins: &[PlugIn]) -> Result
 
 fn is_url(text: &str) -> bool {
     let rest = text.strip_prefix("https://").or_else(|| text.strip_prefix("http://"));
-    let has_host = rest.is_some_and(|rest| !rest.is_empty() && !rest.starts_with(['/', ':', '?', '#']));
-    has_host && text.bytes().all(|byte| byte.is_ascii_graphic())
+    let authority =
+        rest.and_then(|rest| rest.split(['/', '?', '#']).next()?.rsplit('@').next()).unwrap_or("");
+    let (host, port) =
+        authority.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')).unwrap_or((authority, "0"));
+    let is_host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+        Some(address) => address.parse::<core::net::Ipv6Addr>().is_ok(),
+        None => {
+            !host.is_empty()
+                && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
+        }
+    };
+    is_host && port.parse::<u16>().is_ok() && text.bytes().all(|byte| byte.is_ascii_graphic())
 }
 
 fn threshold(text: &str, lasting: Duration, plug_ins: &[PlugIn]) -> Result<Threshold, String> {
@@ -204,11 +214,19 @@ fn threshold(text: &str, lasting: Duration, plug_ins: &[PlugIn]) -> Result<Thres
             "there is no sensor `{sensor:.80}`; `ride sensors` lists them, and a plug-in's are named PLUGIN.VALUE"
         ));
     }
+    let has_parts = ["disk.", "nfs.", "net.", "gpu."].iter().any(|start| sensor.starts_with(start));
+    if let (whole, Some(_)) = names::split(sensor)
+        && !has_parts
+    {
+        return Err(format!("{whole} has no parts"));
+    }
     let value = match (limit.strip_suffix('%'), unit) {
         (Some(percent), Some(Unit::Share) | None) => {
             percent.trim().parse().ok().map(|percent: f32| percent / 100.0)
         }
-        (_, Some(Unit::Seconds)) => humantime::parse_duration(limit).ok().map(|time| time.as_secs_f32()),
+        (_, Some(Unit::Seconds)) => parse_duration(limit).map(|time| time.as_secs_f32()),
+        // The unit of a plug-in's value is unknown, and `5m` may be meant as a time.
+        (_, None) if limit.contains(char::is_lowercase) => None,
         (_, Some(Unit::Bytes | Unit::BytesPerSecond) | None) => {
             ride_closure::parse_size(limit).map(|bytes| bytes as f32)
         }

@@ -8,7 +8,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ride_monitor::alerts::{Action, Alert, Delivery};
+use ride_monitor::alerts::{Action, Alert, Delivery, Kind};
 use ride_overlay::Time;
 
 use crate::council::Council;
@@ -42,6 +42,8 @@ pub struct Undelivered {
 pub(crate) struct Courier {
     errands: BTreeMap<u64, Errand>,
     was_seated: bool,
+    /// The version of the ledger whose alerts it has looked at, unless an errand has ended since.
+    followed: Option<u64>,
 }
 
 struct Errand {
@@ -103,7 +105,7 @@ impl Site {
                 Delivery::Failed(cause)
             }
         };
-        errand.stage = Stage::Over;
+        (errand.stage, self.courier.followed) = (Stage::Over, None);
         self.core.proposals.push(Command::Signal(Signal::Settled(number, delivery)));
     }
 
@@ -120,6 +122,7 @@ impl Site {
             let (kept, before) = (courier.errands.keys().copied().collect(), self.core.view.version());
             self.core.proposals.push(Command::Signal(Signal::Resigned { courier: stay, before, kept }));
         }
+        courier.followed.take_if(|_| !is_seated);
         if !is_member {
             courier.errands.retain(|_, errand| !matches!(errand.stage, Stage::Due(_)));
         }
@@ -127,15 +130,23 @@ impl Site {
             return;
         };
         let (head, takes_all) = (&ledger.head, self.core.config.has_bug(PlantedBug::EveryVoterAlerts));
+        if courier.followed.replace(head.version) == Some(head.version) {
+            return;
+        }
         courier.errands.retain(|number, errand| {
             errand.stage == Stage::UnderWay || head.alarms.pending.contains_key(number)
         });
         let open = courier.errands.values().filter(|errand| errand.stage != Stage::Over);
         let mut in_hand = BTreeSet::from_iter(open.map(|errand| errand.notice.alert.rule.clone()));
+        let mut first_news = BTreeMap::new();
         for (&number, pending) in &head.alarms.pending {
             let is_mine = takes_all || pending.courier.is_some_and(|(courier, _)| courier == stay);
             let alert = &pending.alert;
+            // A return must not overtake the node's loss, though another rule tells of that.
+            let is_in_turn = alert.kind == Kind::Threshold
+                || *first_news.entry(alert.node).or_insert(alert.kind) == alert.kind;
             if is_mine
+                && is_in_turn
                 && !in_hand.contains(&alert.rule)
                 && !courier.errands.contains_key(&number)
                 && let Some(rule) = head.settings.alerts.iter().find(|rule| rule.name == alert.rule)
@@ -154,12 +165,16 @@ impl Site {
         }
     }
 
-    /// The last node of cluster-0 stays in the view when it leaves, and its next start must not count as a loss.
+    /// The last node of cluster-0 stays in the view when it leaves, and its next start must not count as a loss. It asks
+    /// nobody any more, so it also logs the outcome that it has waited for.
     fn say_farewell(&mut self) {
         let me = &self.core.config.me;
         if self.core.is_leaving && !self.in_force.settings.alerts.is_empty() {
             let farewell = Command::Signal(Signal::Parted((me.id, me.life())));
-            self.council.as_mut().and_then(|council| council.propose(&farewell));
+            let signals = self.core.proposals.iter().filter(|command| matches!(command, Command::Signal(_)));
+            for command in signals.chain([&farewell]) {
+                self.council.as_mut().and_then(|council| council.propose(command));
+            }
         }
     }
 }

@@ -22,6 +22,17 @@ pub(crate) struct Lookout {
 }
 
 impl Lookout {
+    /// Whole sentences on the thresholds of parts that this node lacks, though it has their sensor.
+    pub fn blind_spots(&self, series: &Series) -> Vec<String> {
+        let tell = |(rule, (Threshold { sensor, .. }, _)): (&String, &(Threshold, Trigger))| {
+            let (whole, _) = names::split(sensor);
+            (series.latest(whole).is_some() && series.column(sensor).is_none()).then(|| {
+                format!("the alert `{rule}` watches {sensor}, which this node lacks; it has {whole}")
+            })
+        };
+        self.thresholds.iter().filter_map(tell).collect()
+    }
+
     /// A threshold that stays as it was does not fire again.
     pub fn follow(&mut self, settings: &Settings, tags: &[String]) {
         let mut before = std::mem::take(&mut self.thresholds);

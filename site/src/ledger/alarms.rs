@@ -22,8 +22,9 @@ pub(crate) type Stay = (NodeId, Life);
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Alarms {
     count: u64,
-    /// The leader's wall clock before its last change to the members.
-    clock: Millis,
+    /// The ledger has no clock, so losses and returns have no time and no courier until the leader has told its own.
+    #[serde(default)]
+    pub lacks_times: bool,
     pub pending: BTreeMap<u64, Pending>,
     settled: VecDeque<(u64, Alert)>,
     /// The sample with which each node last crossed each rule's threshold.
@@ -80,7 +81,7 @@ impl Head {
     pub(super) fn take_signal(&mut self, signal: Signal) {
         let alarms = Arc::make_mut(&mut self.alarms);
         match signal {
-            Signal::Clock(clock) => alarms.clock = clock,
+            Signal::Clock(clock) => alarms.date(clock),
             Signal::Crossed(crossing) => alarms.cross(self.version, &self.settings, &self.view, crossing),
             Signal::Settled(number, delivery) => alarms.settle(number, delivery),
             Signal::Resigned { courier, before, kept } => {
@@ -98,7 +99,8 @@ impl Head {
         let tell = |alarms: &mut Alarms, node: &Member, cause, kind, what| {
             let rules = self.settings.alerts.iter();
             for rule in rules.filter(|rule| rule.cause == cause && rule.tags.admit(&node.tags)) {
-                alarms.raise(version, alert(&rule.name, kind, alarms.clock, node, what));
+                alarms.raise(version, alert(&rule.name, kind, 0, node, what));
+                alarms.lacks_times = true;
             }
         };
         for node in gone.iter().filter_map(|&id| self.view.member(id)) {
@@ -124,7 +126,7 @@ impl Head {
         let view = &self.view;
         let is_there = |(id, life): Stay| view.member(id).is_some_and(|member| member.life() == life);
         let is_served = |pending: &Pending| pending.courier.is_some_and(|(stay, _)| is_there(stay));
-        if self.alarms.pending.values().all(is_served) {
+        if self.alarms.lacks_times || self.alarms.pending.values().all(is_served) {
             return;
         }
         let leader = view.member(view.leader()).filter(|leader| !view.is_leaving(leader.id));
@@ -143,6 +145,13 @@ impl Alarms {
         let all =
             BTreeMap::from_iter(self.settled.iter().map(|(number, alert)| (number, alert)).chain(pending));
         all.into_values().cloned().collect()
+    }
+
+    fn date(&mut self, clock: Millis) {
+        let pending = self.pending.values_mut().map(|pending| &mut pending.alert);
+        let all = self.settled.iter_mut().map(|(_, alert)| alert).chain(pending);
+        all.filter(|alert| alert.at == 0).for_each(|alert| alert.at = clock);
+        self.lacks_times = false;
     }
 
     fn cross(&mut self, version: u64, settings: &Settings, view: &View, crossing: Crossing) {

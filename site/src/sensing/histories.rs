@@ -9,9 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Book, Effect};
 
-/// The samples of one history. Those kept for others share a budget, but each has room for a few.
+/// The samples of one history. Those kept for members share a budget, but each has room for a few.
 const SAMPLES: (usize, usize) = (8, 1024);
 const KEPT_SAMPLES_MAX: usize = 4096;
+/// The nth last node that went has an nth of this, so that old ones take nothing from members, or from one just lost.
+const GONE_SAMPLES: usize = 2048;
 /// A node keeps the histories of so many that are gone, for so long.
 const GONE_MAX: usize = 1024;
 const GONE_MILLIS_MAX: u64 = 30 * 24 * 3600 * 1000;
@@ -56,6 +58,8 @@ pub(super) struct Histories {
     me: NodeId,
     own: History,
     kept: BTreeMap<NodeId, History>,
+    /// How many of those are of members.
+    wards: usize,
     written_at: Option<Time>,
     /// The book's size, and what that was when it was last written anew.
     bytes: (usize, usize),
@@ -72,7 +76,7 @@ impl History {
         Batch { after: self.whole_to, ..self.batch(node, self.series.mark()) }
     }
 
-    fn take(&mut self, batch: Batch, room: usize) {
+    fn take(&mut self, batch: Batch) {
         let mark = if batch.series.samples.is_empty() { batch.whole_to } else { batch.series.mark() };
         if mark >= self.series.mark() {
             // Another copy of the same samples may have missed the farewell.
@@ -86,7 +90,7 @@ impl History {
         if !batch.series.samples.is_empty() {
             self.written = self.written.min(batch.after);
             self.series.merge(&batch.series);
-            self.series.thin(room);
+            self.series.thin(SAMPLES.1);
         }
     }
 
@@ -98,7 +102,7 @@ impl History {
 impl Histories {
     pub fn open(me: &Member, book: &[u8], out: &mut Vec<Effect>) -> Result<Self, String> {
         let (own, kept, bytes) = (History::default(), BTreeMap::new(), (book.len(), 0));
-        let mut histories = Self { me: me.id, own, kept, written_at: None, bytes };
+        let mut histories = Self { me: me.id, own, kept, wards: 0, written_at: None, bytes };
         let pages = Book::Samples.read::<Batch>(book)?;
         out.extend(pages.complaint(Book::Samples).map(Effect::Warn));
         pages.records.into_iter().for_each(|batch| _ = histories.take(Time::ZERO, batch));
@@ -125,9 +129,9 @@ impl Histories {
         if node == self.me { Some(&mut self.own) } else { self.kept.get_mut(&node) }
     }
 
-    /// For how many samples of each other node.
+    /// For how many samples of each other member.
     pub fn room(&self) -> usize {
-        (KEPT_SAMPLES_MAX / self.kept.len().max(1)).clamp(SAMPLES.0, SAMPLES.1)
+        (KEPT_SAMPLES_MAX / self.wards.max(1)).clamp(SAMPLES.0, SAMPLES.1)
     }
 
     pub fn measure(&mut self, push: impl FnOnce(&mut Series)) {
@@ -145,9 +149,8 @@ impl Histories {
         if batch.node != self.me && !batch.series.samples.is_empty() {
             self.kept.entry(batch.node).or_default();
         }
-        let room = if batch.node == self.me { SAMPLES.1 } else { self.room() };
         let Some(history) = self.get_mut(batch.node) else { return (0, 0) };
-        history.take(batch, room);
+        history.take(batch);
         history.heard = Some(now);
         history.whole_to
     }
@@ -158,13 +161,18 @@ impl Histories {
             Some(_) => now < *history.heard.get_or_insert(now) + SILENCE_MAX,
             None => wall.saturating_sub(history.end()) < GONE_MILLIS_MAX,
         });
-        if self.kept.len() > GONE_MAX {
-            let gone = self.kept.iter().filter(|(id, _)| view.rank(**id).is_none());
-            let gone = BTreeSet::from_iter(gone.map(|(&id, history)| (history.end(), id)));
-            gone.into_iter().rev().skip(GONE_MAX).for_each(|(_, id)| _ = self.kept.remove(&id));
+        let gone = self.kept.iter().filter(|(id, _)| view.rank(**id).is_none());
+        let gone = BTreeSet::from_iter(gone.map(|(&id, history)| (history.end(), id)));
+        self.wards = self.kept.len() - gone.len();
+        for (place, (_, id)) in gone.into_iter().rev().enumerate() {
+            if place >= GONE_MAX {
+                self.kept.remove(&id);
+            } else if let Some(history) = self.kept.get_mut(&id) {
+                history.series.thin((GONE_SAMPLES / (place + 1)).max(SAMPLES.0));
+            }
         }
-        let room = self.room();
-        self.kept.values_mut().for_each(|history| history.series.thin(room));
+        let (room, kept) = (self.room(), self.kept.iter_mut());
+        kept.filter(|(id, _)| view.rank(**id).is_some()).for_each(|(_, history)| history.series.thin(room));
     }
 
     /// Adds to the book what has waited for long enough, or with `hurry` all that it lacks.

@@ -188,7 +188,10 @@ impl Site {
                     None => Presence::Lost,
                 },
                 series: Series::default(),
-                faults: if is_own { self.sensing.faults.clone() } else { Vec::new() },
+                faults: match is_own {
+                    true => [self.sensing.faults.clone(), self.lookout.blind_spots(&history.series)].concat(),
+                    false => Vec::new(),
+                },
             };
             survey.add(query, node, &history.series, boot, is_own);
         }

@@ -28,6 +28,8 @@ pub(crate) struct Steward {
     evicted_at: Option<Time>,
     /// The index of the last change to the members. Those that come meanwhile share the next.
     changed_at: u64,
+    /// The index at which it last told the ledger the time.
+    dated_at: u64,
     suspicions: BTreeMap<NodeId, evictions::Suspicion>,
     /// Since when a voter has been no member.
     vacant_since: Option<Time>,
@@ -68,7 +70,7 @@ impl Site {
             return self.steward = None;
         };
         let (version, view) = (ledger.head.version, ledger.view().clone());
-        let has_alerts = !ledger.head.settings.alerts.is_empty();
+        let lacks_times = ledger.head.alarms.lacks_times;
         if self.steward.is_none() {
             self.steward.insert(Steward::default()).welcome(now, self.core.config.me.clone());
             self.watch.report_again();
@@ -103,13 +105,17 @@ impl Site {
                 joiners.extend(mem::take(&mut steward.joiners).into_values());
             }
             joiners.retain(|joiner| view.member(joiner.id).is_none_or(|known| known.boot < joiner.boot));
-            if has_alerts && !(lost.is_empty() && joiners.is_empty()) {
-                council.propose(&Command::Signal(Signal::Clock(self.core.wall(now).as_millis() as u64)));
-            }
             let evict = (!lost.is_empty()).then_some(Command::Evict(lost));
             for command in evict.into_iter().chain((!joiners.is_empty()).then_some(Command::Join(joiners))) {
                 steward.changed_at = council.propose(&command).unwrap_or(0);
             }
+        }
+        if let Some((steward, council)) = self.steward.as_mut().zip(self.council.as_mut())
+            && lacks_times
+            && steward.dated_at <= version
+        {
+            let clock = Signal::Clock(self.core.wall(now).as_millis() as u64);
+            steward.dated_at = council.propose(&Command::Signal(clock)).unwrap_or(0);
         }
         self.find_the_lagging(now);
         self.fill_seats(now, out);

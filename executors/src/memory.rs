@@ -5,6 +5,7 @@
 
 use std::time::{Duration, Instant};
 
+use rustix::event::Timespec;
 use rustix::process::{Pid, getpid};
 
 use crate::tree::descendants;
@@ -28,8 +29,8 @@ impl Gauge {
     }
 
     /// The time until [`Gauge::check`] should be called.
-    pub fn pause(&self) -> Duration {
-        self.due.saturating_duration_since(Instant::now())
+    pub fn pause(&self) -> Timespec {
+        self.due.saturating_duration_since(Instant::now()).try_into().unwrap_or_default()
     }
 
     /// Tells if the limit is passed. The children in `spared` do not count.

@@ -3,6 +3,8 @@
 //! Reading `/proc` takes longer than many a closure. So both instruments keep time across closures, and work about once
 //! in [`PERIOD`] of running code, however that is cut up.
 
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 
 use procfs::process::{ClearRefs, Process};
@@ -24,8 +26,11 @@ const NEWS_INTERVAL: Micros = 1_000_000;
 const SECTOR_BYTES: u64 = 512;
 
 /// Looks at the states of threads, and at their memory. The kernel keeps neither for processes that have ended.
-#[derive(Default)]
 pub struct Sampler {
+    /// It stays set from one closure to the next. A wait with a timeout would set a timer each time, which a short closure
+    /// would feel.
+    timer: OwnedFd,
+    rings_at: Micros,
     /// Times of the [`clock`]. `looked` and `due` move on while no closure runs.
     began: Micros,
     looked: Micros,
@@ -60,15 +65,25 @@ pub fn now() -> Micros {
 }
 
 impl Sampler {
+    pub fn new() -> io::Result<Self> {
+        // SAFETY: the call takes no pointer, and nothing else owns the descriptor that it gives.
+        let timer = match unsafe { libc::timerfd_create(libc::CLOCK_MONOTONIC, libc::TFD_CLOEXEC) } {
+            -1 => return Err(io::Error::last_os_error()),
+            timer => unsafe { OwnedFd::from_raw_fd(timer) },
+        };
+        let (last, usage) = Default::default();
+        Ok(Self { timer, rings_at: 0, began: 0, looked: 0, due: 0, told: 0, last, usage })
+    }
+
     pub fn begin(&mut self, now: Micros) {
         let idle = now.saturating_sub(std::mem::replace(&mut self.began, now));
         self.looked += idle;
         self.due = (self.due + idle).max(self.looked + PERIOD);
     }
 
-    /// When [`Sampler::check`] should be called.
-    pub fn due(&self) -> Micros {
-        self.due
+    /// Becomes readable when [`Sampler::check`] should be called again.
+    pub fn alarm(&self) -> BorrowedFd<'_> {
+        self.timer.as_fd()
     }
 
     pub fn check(&mut self, now: Micros, processes: impl FnOnce() -> Vec<Pid>) {
@@ -77,6 +92,23 @@ impl Sampler {
             self.extrapolate(now);
             let pause = (now.saturating_sub(self.began) / 16).clamp(PERIOD, PAUSE_MAX);
             self.due = now + pause.max(self.last.threads * PAUSE_PER_THREAD);
+        }
+        if now >= self.rings_at || self.due < self.rings_at {
+            self.rings_at = self.due;
+            let it_value = libc::timespec {
+                tv_sec: (self.due / 1_000_000) as _,
+                tv_nsec: (self.due % 1_000_000 * 1000) as _,
+            };
+            let setting = libc::itimerspec { it_value, it_interval: libc::timespec::default() };
+            // SAFETY: the call only reads `setting`.
+            unsafe {
+                libc::timerfd_settime(
+                    self.timer.as_raw_fd(),
+                    libc::TFD_TIMER_ABSTIME,
+                    &setting,
+                    std::ptr::null_mut(),
+                )
+            };
         }
     }
 

@@ -9,7 +9,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
-use ride_monitor::usage::{Micros, Usage};
+use ride_monitor::usage::Usage;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, getpid};
@@ -50,7 +50,7 @@ impl Server {
             pinning: Pinning::new(),
             idle: Vec::new(),
             chunk: vec![0; OUTPUT_CHUNK_BYTES],
-            sampler: Sampler::default(),
+            sampler: Sampler::new()?,
             usage: Usage::default(),
         })
     }
@@ -193,24 +193,25 @@ impl Server {
             {
                 return Ok((end, false));
             }
-            let now = meter::now();
             if is_sampled {
-                self.sample(now, resident)?;
+                self.sample(resident)?;
             }
-            let until_sample =
-                is_sampled.then(|| Duration::from_micros(self.sampler.due().saturating_sub(now)));
-            let pause = gauge.as_ref().map(Gauge::pause).into_iter().chain(until_sample).min();
             // The alarm stands in for a source that has closed.
             let alarm = self.tree.alarm();
             let output_fd = output.map_or(alarm, AsFd::as_fd);
-            let sources =
-                [self.node.get_ref().as_fd(), alarm, output_fd, resident.map_or(alarm, Resident::answer)];
+            let sources = [
+                self.node.get_ref().as_fd(),
+                alarm,
+                output_fd,
+                resident.map_or(alarm, Resident::answer),
+                if is_sampled { self.sampler.alarm() } else { alarm },
+            ];
             let mut polled = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-            match poll(&mut polled, pause.map(|pause| pause.try_into().unwrap_or_default()).as_ref()) {
+            match poll(&mut polled, gauge.as_ref().map(Gauge::pause).as_ref()) {
                 Err(Errno::INTR) => continue,
                 result => result?,
             };
-            let [node_closed, child_ended, has_output, has_answer] =
+            let [node_closed, child_ended, has_output, has_answer, _] =
                 polled.map(|fd| !fd.revents().is_empty());
             if node_closed {
                 return Ok((End::Stopped, false));
@@ -234,7 +235,8 @@ impl Server {
         }
     }
 
-    fn sample(&mut self, now: Micros, resident: Option<&Resident>) -> io::Result<()> {
+    fn sample(&mut self, resident: Option<&Resident>) -> io::Result<()> {
+        let now = meter::now();
         let processes = || descendants(getpid(), &Vec::from_iter(self.idle.iter().map(|idle| idle.pid)));
         self.sampler.check(now, processes);
         let Some(mut usage) = self.sampler.news(now) else { return Ok(()) };

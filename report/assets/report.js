@@ -48,6 +48,11 @@ function figures(report) {
   return el("div", { class: "report-figures" }, all.slice(0, report.timeline.length ? all.length : 2).map(figure));
 }
 
+// What stands between backticks is code.
+function prose(text) {
+  return text.split("`").map((part, position) => (position % 2 ? el("code", {}, part) : part));
+}
+
 function findings(report) {
   if (report.findings.length === 0) {
     const text = report.state === "running" ? "Nothing has held this job up so far." : "Nothing held this job up.";
@@ -59,7 +64,7 @@ function findings(report) {
       { class: "report-card report-finding", "data-kind": finding.kind },
       el("header", {}, el("span", { class: "report-kind" }, finding.kind), el("h2", {}, finding.summary), el("p", {}, `cost about ${seconds(finding.seconds)}`)),
       el("ul", {}, finding.evidence.map((line) => el("li", {}, line))),
-      el("p", { class: "report-remedy" }, el("strong", {}, "Remedy "), finding.remedy),
+      el("p", { class: "report-remedy" }, el("strong", {}, "Remedy "), prose(finding.remedy)),
     ),
   );
 }

@@ -80,6 +80,12 @@ fn faults_are_paging_only_if_the_pages_had_been_there_before() {
 }
 
 #[test]
+fn reading_evicted_pages_again_and_again_is_paging_even_without_faults() {
+    assert_eq!(kinds(blocked(), &[(names::REFAULTS, 8e7), (names::PRESSURE_MEMORY, 0.15)]), [Kind::Paging]);
+    assert_eq!(kinds(blocked(), &[(names::REFAULTS, 2e6), (names::PRESSURE_MEMORY, 0.15)]), [Kind::Disk]);
+}
+
+#[test]
 fn what_others_do_to_the_machine_gives_a_healthy_job_no_finding() {
     let troubled = [
         (names::NFS_WAITING, 9.0),

@@ -126,37 +126,31 @@ fn synchronous_writes_blame_the_disk() {
 }
 
 #[test]
-fn a_mapped_file_beyond_a_cgroups_memory_is_paging() {
+fn faults_on_evicted_pages_are_paging() {
     let desk = Desk::with("P : python.'tasks.py:wander';");
     desk.write(
         "tasks.py",
-        "import mmap, os, random, time
+        "import mmap, os, time
+PAGEOUT = 21
 def wander():
     with open('file', 'w+b') as file:
-        for _ in range(400):
-            file.write(bytes(1 << 20))
-            os.fsync(file.fileno())
+        for _ in range(2048):
+            os.write(file.fileno(), bytes(4096))
+        os.fsync(file.fileno())
         pages = mmap.mmap(file.fileno(), 0)
         pages.madvise(mmap.MADV_RANDOM)
         end = time.time() + 4
         while time.time() < end:
-            pages[random.randrange(len(pages))]
+            pages[::4096]
+            pages.madvise(PAGEOUT)
     return 0
 ",
     );
-    // Version 1 lets a cgroup have both processes and children, so the test needs to move nothing but its own.
-    let own = fs::read_to_string("/proc/self/cgroup").unwrap();
-    let own = own.lines().find_map(|line| line.split_once(":memory:")).map_or("/none", |line| line.1);
-    let cgroup = format!("/sys/fs/cgroup/memory{own}/ride-test-{}", std::process::id());
-    if fs::create_dir(&cgroup).is_err() {
-        return eprintln!("no memory cgroup can be made here, so only recorded samples show paging");
+    let report = report_of(&desk, "");
+    if report["totals"]["written"] == 0 {
+        return skip("the folder for temporary files is on no disk");
     }
-    let ended = desk.shell(&format!(
-        "echo 150M > {cgroup}/memory.limit_in_bytes; echo $$ > {cgroup}/cgroup.procs; ride run main.ride"
-    ));
-    until("the cgroup is empty", || fs::remove_dir(&cgroup).is_ok());
-    ended.exits(0);
-    assert!(finding(&desk.ride("report --json").exits(0).json(), "paging").contains("major page faults"));
+    assert!(finding(&report, "paging").contains("major page faults"));
 }
 
 #[test]

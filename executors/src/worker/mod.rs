@@ -153,7 +153,11 @@ impl Worker {
             processes: 0,
             counted_at: None,
             renews: false,
-            meter: launch.is_measured.then(Default::default),
+            meter: launch
+                .is_measured
+                .then(Sampler::new)
+                .transpose()?
+                .map(|sampler| (sampler, Counters::default())),
         })
     }
 
@@ -354,11 +358,10 @@ impl Worker {
 
     fn wait(&mut self, deadline: Option<u64>, bell: &Bell) {
         let (now, is_busy) = (clock(), self.owes_an_answer());
-        let sample_due = self.meter.as_mut().filter(|_| is_busy).map(|(sampler, _)| {
+        let sample_alarm = self.meter.as_mut().filter(|_| is_busy).map(|(sampler, _)| {
             sampler.check(now / 1000, || own_processes(&self.supervisor));
-            sampler.due() * 1000
+            sampler.alarm()
         });
-        let deadline = deadline.into_iter().chain(sample_due).min();
         let timeout = deadline.map(|deadline| timespec(Duration::from_nanos(deadline.saturating_sub(now))));
         // The alarm stands in for a pipe that has closed, or has nothing to take.
         let alarm = self.supervisor.alarm();
@@ -367,6 +370,7 @@ impl Worker {
         let mut polled = [
             readable(None),
             readable(Some(bell.0.as_fd())),
+            readable(sample_alarm),
             readable(self.answers.source()),
             readable(self.output.stream.source()),
             unwritten.map_or(readable(None), |pipe| PollFd::new(pipe, PollFlags::OUT)),

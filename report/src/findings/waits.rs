@@ -26,6 +26,9 @@ const KERNEL_FAULTS_PER_SECOND_MIN: f64 = 2000.0;
 /// Starting a program that is not in the cache takes some major faults.
 const FAULTS_MIN: u64 = 100;
 const FAULTS_PER_BLOCKED_SECOND_MIN: f64 = 50.0;
+/// Without faults, it is paging to read so much again while the machine waits for memory this share of the time.
+const CYCLED_BYTES_MIN: u64 = 64 << 20;
+const PRESSURE_MIN: f32 = 0.03;
 
 /// A position in [`Records::nodes`], and a rule.
 type Group = (usize, u32);
@@ -62,9 +65,11 @@ fn cause(records: &Records, node: &Node, sums: &Sums) -> Option<Kind> {
         && usage.major_faults as f64 >= blocked * FAULTS_PER_BLOCKED_SECOND_MIN;
     let remote = sum(names::NFS_WAITING);
     // The first reading of a mapped file faults too, and only the machine knows whether a page had been there before.
-    let is_again =
-        mean(names::REFAULTS).is_none() || is_paging(mean) || sum(names::REFAULTS) > usage.read as f64 / 2.0;
-    if is_faulting && is_again {
+    let is_again = sum(names::REFAULTS) > usage.read as f64 / 2.0;
+    // Pages that are read in order come ahead of their faults.
+    let is_cycling =
+        is_again && usage.read >= CYCLED_BYTES_MIN && mean(names::PRESSURE_MEMORY) >= Some(PRESSURE_MIN);
+    if is_cycling || (is_faulting && (is_again || mean(names::REFAULTS).is_none() || is_paging(mean))) {
         Some(Kind::Paging)
     } else if blocked == 0.0 {
         None
@@ -180,9 +185,10 @@ impl Wait<'_> {
                 format!("{rule} waited {time} for {bytes}, at {rate}/s, and ran for {run}.")
             }
             Kind::Paging => {
-                let (faults, peak) = (usage.major_faults, show::bytes(usage.peak_memory));
+                let (faults, read, peak) =
+                    (usage.major_faults, show::bytes(usage.read), show::bytes(usage.peak_memory));
                 format!(
-                    "{rule} spent {time} of its {run} on that, with {faults} major page faults and up to {peak} resident."
+                    "{rule} spent {time} of its {run} on that: it read {read}, with {faults} major page faults and up to {peak} resident."
                 )
             }
             _ => {

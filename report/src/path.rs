@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ride_monitor::usage::{Micros, Span};
 use serde::Serialize;
 
-use crate::records::{Records, seconds};
+use crate::records::{Records, State, seconds};
 use crate::show;
 
 /// In a longer path, neighbours that are shorter than this part of it are shown as one.
@@ -87,6 +87,16 @@ pub(crate) fn trace_back(records: &Records) -> Vec<Link> {
         singles.map(|&piece| ((span(piece).sequel.anchor, span(piece).sequel.at), piece)),
     );
 
+    // A closure that runs again after a loss follows its own earlier try.
+    let mut broken = BTreeMap::<_, Vec<usize>>::new();
+    for &piece in
+        walk.all.iter().filter(|&&piece| matches!(records.pieces[piece].state, State::Lost | State::Stopped))
+    {
+        if let Some(single) = &span(piece).single {
+            broken.entry((span(piece).rule, &single.place)).or_default().push(piece);
+        }
+    }
+
     let (mut links, mut next) = (Vec::new(), walk.latest(&walk.all, Micros::MAX));
     while let Some(piece) = next.filter(|&piece| walk.seen.insert(piece)) {
         let Span { rule, start, sums, sequel, single, .. } = span(piece);
@@ -101,7 +111,11 @@ pub(crate) fn trace_back(records: &Records) -> Vec<Link> {
         }
         let first_rule = (trail.closures == u64::from(single.is_none())).then_some(*rule);
         let anchor = anchors.get(&(trail.anchor, trail.root())).copied();
-        next = anchor.or_else(|| walk.cause_by_time(first_rule, trail.root()));
+        let broken_off = || {
+            let earlier = broken.get(&(*rule, &single.as_ref()?.place))?;
+            walk.latest(earlier, trail.root())
+        };
+        next = anchor.or_else(broken_off).or_else(|| walk.cause_by_time(first_rule, trail.root()));
     }
     links.reverse();
     let mut ready = records.start;

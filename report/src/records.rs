@@ -9,7 +9,7 @@ use ride_overlay::NodeId;
 use ride_site::JobStatus;
 use serde::{Deserialize, Serialize};
 
-use crate::grid::STEPS;
+use crate::grid::{Grid, STEPS};
 use crate::show;
 
 /// How many nodes a note names.
@@ -113,6 +113,14 @@ impl Records {
 
     pub(crate) fn seconds(&self) -> f64 {
         self.since_start(self.end)
+    }
+
+    /// Without the time in which no closure had a slot, as while the job waited for nodes or was suspended.
+    pub(crate) fn active_seconds(&self) -> f64 {
+        let (grid, mut is_active) = (Grid::of(self), [false; STEPS]);
+        let spans = self.pieces.iter().map(|piece| &piece.span).filter(|span| span.slot.is_some());
+        spans.flat_map(|span| grid.spread(span.start..span.end)).for_each(|(step, _)| is_active[step] = true);
+        is_active.iter().filter(|&&is| is).count() as f64 * grid.step_seconds()
     }
 
     pub(crate) fn pieces_at(&self, node: &Node) -> &[Piece] {

@@ -15,6 +15,7 @@ use crate::records::{Node, Piece, Records, State, ratio, seconds};
 use crate::resources::{self, Resource};
 use crate::show;
 
+const PAUSE_SECONDS_MIN: f64 = 2.0;
 /// The formatter fails on a later one.
 const END_OF_YEAR_9999: u64 = 253_402_300_799;
 
@@ -121,7 +122,13 @@ impl Report {
             slots: records.nodes.iter().map(|node| u64::from(node.facts.slots)).sum(),
             busy: ratio(totals.slot_seconds, available.iter().sum()).min(1.0),
             findings: findings::find(records, &links),
-            notes: records.notes.iter().cloned().chain(merger_note(records)).collect(),
+            notes: records
+                .notes
+                .iter()
+                .cloned()
+                .chain(pause_note(records))
+                .chain(merger_note(records))
+                .collect(),
             totals,
             rules: rule_rows(records),
             nodes: nodes.collect(),
@@ -221,6 +228,16 @@ fn rule_rows(records: &Records) -> Vec<RuleRow> {
     let mut rows = Vec::from_iter(pieces.into_iter().map(row));
     rows.sort_by(|a, b| b.totals.slot_seconds.total_cmp(&a.totals.slot_seconds));
     rows
+}
+
+fn pause_note(records: &Records) -> Option<String> {
+    let (active, all) = (records.active_seconds(), records.seconds());
+    (active > 0.0 && all - active >= PAUSE_SECONDS_MIN.max(all / 4.0)).then(|| {
+        format!(
+            "For {} no closure had a slot. The findings are of the rest of the time.",
+            show::time(all - active)
+        )
+    })
 }
 
 fn merger_note(records: &Records) -> Option<String> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ride_monitor::sensors::{NodeReadings, Presence, Readings, Series, names};
-use ride_monitor::usage::{Chronicle, NodeFacts, Recorder, Single, Span, Sums, Trail, Usage};
+use ride_monitor::usage::{Chronicle, NodeFacts, Recorder, RuleFacts, Single, Span, Sums, Trail, Usage};
 use ride_overlay::NodeId;
 use ride_site::JobStatus;
 use serde_json::json;
@@ -65,8 +65,14 @@ fn blocked() -> Usage {
 
 #[test]
 fn a_wait_is_blamed_on_the_file_server_if_that_was_busier_than_the_disk() {
-    let nfs = [(names::NFS_WAITING, 1.6), (names::NFS_OPERATIONS, 400.0), (names::DISK_BUSY, 0.05)];
+    let nfs = [
+        (names::NFS_READ, 8e7),
+        (names::NFS_WAITING, 1.6),
+        (names::NFS_OPERATIONS, 400.0),
+        (names::DISK_BUSY, 0.05),
+    ];
     assert_eq!(kinds(blocked(), &nfs), [Kind::NetworkFilesystem]);
+    assert_eq!(kinds(blocked(), &nfs[1..]), [Kind::Disk]);
     assert_eq!(kinds(Usage { read: 0, ..blocked() }, &nfs), [Kind::NetworkFilesystem]);
     assert_eq!(kinds(blocked(), &[(names::NFS_WAITING, 0.02), (names::DISK_BUSY, 0.9)]), [Kind::Disk]);
 }
@@ -95,7 +101,7 @@ fn what_others_do_to_the_machine_gives_a_healthy_job_no_finding() {
     ];
     let starved = Usage { cpu: SECOND / 8, runnable: SECOND, written: 4096, ..Usage::default() };
     assert_eq!(kinds(starved, &troubled), []);
-    assert_eq!(kinds(Usage { blocked: SECOND / 3, ..starved }, &troubled[1..]), []);
+    assert_eq!(kinds(Usage { blocked: SECOND / 3, ..starved }, &troubled), []);
 }
 
 #[test]
@@ -105,6 +111,59 @@ fn slots_that_another_job_holds_are_not_idle() {
     assert!(report.findings.is_empty() && report.busy > 0.99, "{:?}", report.findings);
     let alone = shared.into_iter().map(|chronicle| Chronicle { others: Vec::new(), ..chronicle });
     assert_eq!(Report::of(&records(alone.collect(), &[])).findings[0].kind, Kind::Imbalance);
+}
+
+/// A node with so many slots, and closures that were all ready at the start: each one's rule, slot, start and length.
+fn schedule(slots: u32, closures: impl IntoIterator<Item = (u32, u32, f64, f64)>) -> Chronicle {
+    let facts = NodeFacts { slots, ..NodeFacts::default() };
+    let (mut recorder, cause) =
+        (Recorder::new((NodeId(1), 1, 1), facts, 1, Duration::ZERO, START), Trail::bare(START));
+    for (rule, slot, start, length) in closures {
+        let (start, run) = (START + (start * 1e6) as u64, (length * 1e6) as u64);
+        let sums = Sums { done: 1, held: run, run, ..Sums::default() };
+        let span =
+            Span { rule, slot: Some(slot), cores: 1, start, end: start + run, sums, ..Span::default() };
+        recorder.record(span, &cause, start + run, || Single { cause, ..Single::default() });
+    }
+    recorder.page(Duration::from_secs(10), START, Vec::new(), true)
+}
+
+fn kinds_of(chronicle: Chronicle) -> Vec<Kind> {
+    Report::of(&records(vec![chronicle], &[])).findings.iter().map(|finding| finding.kind).collect()
+}
+
+#[test]
+fn unequal_closures_leave_slots_idle_and_the_last_turn_of_equal_ones_is_no_fault() {
+    assert_eq!(kinds_of(schedule(8, (0..8).map(|i| (0, i, 0.0, f64::from(i + 1))))), [Kind::Imbalance]);
+    assert_eq!(
+        kinds_of(schedule(8, (0..8).map(|i| (0, i, 0.0, [4.0, 0.1][i as usize % 2])))),
+        [Kind::Imbalance]
+    );
+    assert_eq!(kinds_of(schedule(2, [(0, 0, 0.0, 0.2), (1, 1, 0.0, 10.0)])), [Kind::Serial]);
+    assert_eq!(kinds_of(schedule(4, (0..5).map(|i| (0, i % 4, f64::from(i / 4), 1.0)))), []);
+}
+
+#[test]
+fn a_reservation_that_leaves_slots_free_is_named_however_long_the_job_paused() {
+    let mut chronicle = schedule(8, (0..8).map(|i| (0, i % 2, f64::from(i / 2) / 2.0, 0.5)));
+    chronicle.rules.insert(0, RuleFacts { reserves: vec!["memory".to_owned()], ..RuleFacts::default() });
+    let report = Report::of(&records(vec![chronicle], &[]));
+    assert!(
+        report.findings[0].evidence[0].contains("memory")
+            && report.notes[0].contains("no closure had a slot")
+    );
+}
+
+#[test]
+fn the_critical_path_goes_through_a_try_that_was_lost() {
+    let (mut first, mut second) =
+        (schedule(1, [(0, 0, 0.0, 1.0), (1, 0, 1.0, 4.0)]), schedule(1, [(1, 0, 6.0, 4.0)]));
+    let ready_at = |span: &mut Span| span.single.as_mut().unwrap().cause = Trail::bare(span.start);
+    (first.running, first.is_closed, second.stay.0) = (first.spans.split_off(1), false, NodeId(2));
+    first.running.iter_mut().chain(&mut second.spans).for_each(ready_at);
+    second.rules.insert(1, RuleFacts { feeders: vec![0], ..RuleFacts::default() });
+    let path = Report::of(&records(vec![first, second], &[])).critical_path;
+    assert_eq!((path.closures, path.run, path.wait), (3, 9.0, 1.0));
 }
 
 #[test]

@@ -26,7 +26,7 @@ pub struct Args {
     /// Write the report as one HTML file, with its timeline and charts
     #[arg(short, long, value_name = "FILE.html")]
     output: Option<PathBuf>,
-    /// Write a trace that Perfetto opens [default: the file of -o, else job-JOB.trace.json]
+    /// Write a trace that Perfetto opens [default: the file of -o unless that is .html, else job-JOB.trace.json]
     #[arg(long, value_name = "FILE.json")]
     trace: Option<Option<PathBuf>>,
 }
@@ -45,8 +45,10 @@ pub async fn report(place: &Place, Args { mut job, mut output, mut trace }: Args
     // Once its nodes have been started again, they tell of a run that was killed as cancelled.
     let status = target.status(job).await?;
     let report = target.ask(job, async |contact| report_of(contact, status.clone()).await).await?;
-    let trace = trace
-        .map(|file| file.or_else(|| output.take()).unwrap_or_else(|| format!("job-{job}.trace.json").into()));
+    let trace = trace.map(|file| {
+        file.or_else(|| output.take_if(|file| file.extension().is_none_or(|end| end != "html")))
+            .unwrap_or_else(|| format!("job-{job}.trace.json").into())
+    });
     let mut written = String::new();
     for (file, render) in [(output, ride_report::html as fn(&Report) -> String), (trace, ride_report::trace)]
     {

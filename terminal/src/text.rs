@@ -4,6 +4,7 @@
 use std::io::Write;
 use std::time::{Duration, UNIX_EPOCH};
 
+pub use ride_report::show::count;
 use ride_site::TypedName;
 use tabwriter::TabWriter;
 
@@ -66,11 +67,6 @@ pub fn date(seconds_since_epoch: u64) -> String {
     const END_OF_YEAR_9999: u64 = 253_402_300_799;
     let time = UNIX_EPOCH + Duration::from_secs(seconds_since_epoch.min(END_OF_YEAR_9999));
     humantime::format_rfc3339_seconds(time).to_string()
-}
-
-/// `1 node`, `3 nodes`.
-pub fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 #[cfg(test)]

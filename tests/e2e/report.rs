@@ -231,8 +231,29 @@ fn the_page_and_the_trace_have_every_try_and_keep_names_as_text() {
         desk.ride(&format!("report {args}")).exits(0);
         assert!(desk.read(file).contains("traceEvents"));
     }
+    desk.ride("report 1 -o page.html --trace")
+        .exits(0)
+        .prints("wrote page.html")
+        .prints("wrote job-1.trace.json");
     desk.ride("report 1 -o no/such/folder.html").exits(1).says("cannot write no/such/folder.html");
     desk.ride("report 2").exits(2).says("holds no job 2");
+}
+
+#[test]
+fn a_browser_draws_the_page_by_itself() {
+    let desk = Desk::with("P.s : ': > P' for s in ('<b>bold</b>', 'b');");
+    if desk.shell("command -v chromium").code != Some(0) {
+        return skip("chromium is not installed");
+    }
+    desk.ride("run main.ride").exits(0);
+    desk.ride("report -o page.html").exits(0);
+    let drawn = desk.shell(
+        "chromium --headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
+         --disable-component-update --disable-sync --user-data-dir=profile $([ $EUID = 0 ] && echo --no-sandbox) \
+         --dump-dom file://$PWD/page.html",
+    );
+    let drawn = drawn.exits(0).prints("<h2>Critical path</h2>").prints("<h2>Time by rule</h2>");
+    assert!(!drawn.stdout.contains("<b>bold"));
 }
 
 #[test]

@@ -59,6 +59,10 @@ pub struct RuleFacts {
     pub gathers: bool,
     /// Whether its closures have `cores`, and so can use no others.
     pub is_pinned: bool,
+    /// What they need beyond a slot, as `with` spells it: `memory`, `gpus` or `cores`.
+    pub reserves: Vec<String>,
+    /// Whether they are loads or saves.
+    pub is_at_home: bool,
 }
 
 impl Chronicle {

@@ -45,7 +45,8 @@ pub struct Trail {
     /// With [`Trail::root`], it names the last closure on the way that has a span to itself. It is 0 if the way begins
     /// with no closure: at the job's start, a wave, a recovery or a terminal's addition.
     pub anchor: u32,
-    /// The merged closures since then: how many, the time from then to the end of the last, and how long they ran.
+    /// The merged closures since then: how many, the time from then to the end of the last, and how long they had
+    /// their slots once their inputs were there.
     pub closures: u64,
     pub length: Micros,
     pub run: Micros,
@@ -99,6 +100,7 @@ pub struct Single {
     pub cause: Trail,
 }
 
+#[inline]
 pub fn micros(time: Duration) -> Micros {
     time.as_secs().saturating_mul(1_000_000).saturating_add(time.subsec_micros().into())
 }
@@ -145,11 +147,13 @@ impl Trail {
     }
 
     /// When its anchor ended.
+    #[inline]
     pub fn root(&self) -> Micros {
         self.at.saturating_sub(self.length)
     }
 
     /// After one more merged closure.
+    #[inline]
     fn extended(&self, end: Micros, run: Micros) -> Self {
         let at = end.max(self.at);
         Self {

@@ -63,6 +63,11 @@ impl Recorder {
         Self { offset, nodes, draft, step_bits: step_bits(0), open, firsts, singles: 0, others: (0, clock) }
     }
 
+    /// A later generation has so many nodes.
+    pub fn set_nodes(&mut self, nodes: usize) {
+        self.nodes = u32::try_from(nodes).unwrap_or(u32::MAX).max(1);
+    }
+
     pub fn stay(&self) -> Stay {
         self.draft.stay
     }
@@ -106,7 +111,7 @@ impl Recorder {
             span.single = Some(Box::new(describe()));
             return self.draft.spans.push_mut(span).sequel;
         }
-        span.sequel = cause.extended(at, span.sums.run);
+        span.sequel = cause.extended(at, span.length().saturating_sub(span.sums.transfer));
         let sequel = span.sequel;
         match self.open_span(span.slot, span.rule, span.end) {
             Some(open) => open.absorb(&span),
@@ -182,6 +187,8 @@ impl Recorder {
     fn close_others(&mut self, end: Micros) {
         let (slots, start) = (self.others.0, mem::replace(&mut self.others.1, end));
         if slots > 0 {
+            // A job that is idle here writes no page, and its steps must still grow with its age.
+            self.step_bits = step_bits(end.saturating_sub(self.draft.from));
             let sums =
                 Sums { held: end.saturating_sub(start).saturating_mul(slots.into()), ..Sums::default() };
             let span = Span { start, end, sums, ..Span::default() };
@@ -257,6 +264,14 @@ mod tests {
         assert_eq!(tries(&Chronicle::assemble(copies.concat())), 5000);
         let parts = Chronicle::assemble([&pages[..2], &pages[3..]].concat());
         assert_eq!((parts[0].pages, parts[1].pages, tries(&parts)), ((0, 1), (3, 4), 4000));
+    }
+
+    #[test]
+    fn other_jobs_take_little_room_in_a_job_that_is_idle() {
+        let mut recorder = recorder();
+        (0..1_000_000)
+            .for_each(|change| recorder.share(Duration::from_millis(10 * change), change as u32 % 2 + 1));
+        assert!(recorder.draft.others.len() < 3000);
     }
 
     #[test]

@@ -11,7 +11,7 @@ use crate::path::Link;
 use crate::records::{Records, ratio, seconds};
 use crate::show;
 
-/// It matters from this share of the job's time, and this many seconds.
+/// It matters from this share of the time in which anything ran, and this many seconds.
 const SHARE_MIN: f64 = 0.25;
 const SECONDS_MIN: f64 = 0.5;
 /// A job is slack while it uses no more than this share of its slots, and full from the next.
@@ -20,8 +20,9 @@ const FULL_MIN: f64 = 0.8;
 /// It is lopsided while one node is full, another uses no more than the first share, and all together the second.
 const IDLE_NODE_MAX: f64 = 0.3;
 const LOPSIDED_MAX: f64 = 0.7;
-/// A straggler runs this many times as long as the closures beside it do on average.
-const STRAGGLING_MIN: f64 = 2.5;
+/// A straggler runs this many times as long as the closures beside it do on average. It takes more for one that
+/// waited for its slot, since some closure must be last.
+const STRAGGLING_MIN: (f64, f64) = (1.5, 2.5);
 /// A job of one closure needs no telling that nothing ran beside it, unless that is long.
 const LONE_SECONDS_MIN: f64 = 10.0;
 
@@ -57,6 +58,7 @@ pub(super) fn find(records: &Records, path: &[Link]) -> Vec<Finding> {
     let (used, others) = (Use::of(records), Others::of(records, path));
     let (mut serial, mut queued, mut stragglers, mut rules) =
         (Loss::default(), Loss::default(), Vec::new(), Vec::new());
+    let mut reserved = Vec::new();
     for link in path {
         let (is_slack, is_lopsided) = (|step| used.is_slack(step), |step: usize| used.is_lopsided[step]);
         let Some(piece) = link.piece else {
@@ -72,10 +74,15 @@ pub(super) fn find(records: &Records, path: &[Link]) -> Vec<Finding> {
         let has_company = count >= 3 || (count >= 1 && others.rules.contains(&span.rule));
         let was_full =
             || used.grid.spread(link.ready..link.end).any(|(step, _)| used.share(step) >= FULL_MIN);
-        if has_company && seconds(span.sums.run) >= STRAGGLING_MIN * mean {
+        let (has_waited, excess) = (link.wait() > link.run / 4, ratio(seconds(span.sums.run), mean));
+        let is_last_turn = count > 0 && (has_waited || (excess < STRAGGLING_MIN.0 && was_full()));
+        if records.rules.get(&span.rule).is_some_and(|rule| !rule.reserves.is_empty()) {
+            let wait = link.ready..link.ready + link.wait();
+            reserved.push((span.rule, used.loss(wait, 1.0, |step| is_slack(step) && !is_lopsided(step))));
+        }
+        if has_company && excess >= if has_waited { STRAGGLING_MIN.1 } else { STRAGGLING_MIN.0 } {
             stragglers.push(Straggler(piece, count, mean, loss));
-        } else if count == 0 || !(link.wait() > link.run / 4 || was_full()) {
-            // Anything else is the last of many that had to take turns.
+        } else if !is_last_turn {
             serial.add(loss);
             rules.push((span.rule, loss.seconds));
         }
@@ -85,6 +92,10 @@ pub(super) fn find(records: &Records, path: &[Link]) -> Vec<Finding> {
     let serial =
         Some(serial).filter(|loss| loss.matters(records) && (!is_lone || loss.seconds >= LONE_SECONDS_MIN));
     let serial = serial.map(|loss| describe_serial(records, path, loss, rules));
+    let serial = serial
+        .into_iter()
+        .chain(held_back(records, &reserved))
+        .max_by(|a, b| a.seconds.total_cmp(&b.seconds));
     serial.into_iter().chain(imbalance(records, queued, stragglers)).collect()
 }
 
@@ -108,6 +119,28 @@ fn describe_serial(records: &Records, path: &[Link], loss: Loss, rules: Vec<(u32
         remedy: "More slots will not help. Split the long steps into closures over parts of the data, drop inputs that a closure does not need, and reduce with `fanin` instead of a chain. Code that can use several threads may have `with cores`.".to_owned(),
         seconds: loss.cost,
     }
+}
+
+/// `waits` are those of rules that reserve something, while slots were free.
+fn held_back(records: &Records, waits: &[(u32, Loss)]) -> Option<Finding> {
+    let mut loss = Loss::default();
+    waits.iter().for_each(|(_, wait)| loss.add(*wait));
+    let describe = |(rule, time)| {
+        let reserves = records.rules[&rule].reserves.join(" and ");
+        format!(
+            "{} has `with` {reserves}, and waited {} for that with slots free.",
+            records.show_rule(rule),
+            show::time(time)
+        )
+    };
+    let rules = culprits(waits.iter().map(|(rule, wait)| (*rule, wait.seconds))).into_iter();
+    loss.matters(records).then(|| Finding {
+        kind: Kind::Serial,
+        summary: format!("For {} of the time, what closures reserve let few of them run at once.", loss.share_of(records)),
+        evidence: rules.map(describe).chain([loss.describe()]).collect(),
+        remedy: "Reserve no more than the closures use, which the table of rules shows, or add nodes that have more of it.".to_owned(),
+        seconds: loss.cost,
+    })
 }
 
 fn imbalance(records: &Records, queued: Loss, stragglers: Vec<Straggler>) -> Option<Finding> {
@@ -242,11 +275,11 @@ impl Loss {
     }
 
     fn matters(&self, records: &Records) -> bool {
-        self.seconds >= SECONDS_MIN.max(SHARE_MIN * records.seconds())
+        self.seconds >= SECONDS_MIN.max(SHARE_MIN * records.active_seconds())
     }
 
     fn share_of(&self, records: &Records) -> String {
-        show::share(ratio(self.seconds, records.seconds()))
+        show::share(ratio(self.seconds, records.active_seconds()))
     }
 
     fn describe(&self) -> String {

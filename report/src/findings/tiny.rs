@@ -24,8 +24,12 @@ pub(super) fn find(records: &Records) -> Option<Finding> {
     let own_time = |sums: &Sums| seconds(sums.run.saturating_sub(sums.usage.demand() - sums.usage.cpu));
     let is_tiny =
         |sums: &Sums| own_time(sums).max(seconds(sums.usage.cpu)) < MEAN_SECONDS_MAX * sums.tries() as f64;
+    let is_at_home = |rule: &u32| records.rules.get(rule).is_some_and(|rule| rule.is_at_home);
     let rules = BTreeMap::from_iter(
-        records.sums_by(|piece| piece.span.rule).into_iter().filter(|(_, sums)| is_tiny(sums)),
+        records
+            .sums_by(|piece| piece.span.rule)
+            .into_iter()
+            .filter(|(rule, sums)| is_tiny(sums) && !is_at_home(rule)),
     );
     let count = rules.values().map(Sums::tries).fold(0, u64::saturating_add);
     if count < SEVERAL.0 {

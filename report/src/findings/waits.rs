@@ -64,6 +64,13 @@ fn cause(records: &Records, node: &Node, sums: &Sums) -> Option<Kind> {
     let is_faulting = usage.major_faults >= FAULTS_MIN
         && usage.major_faults as f64 >= blocked * FAULTS_PER_BLOCKED_SECOND_MIN;
     let remote = sum(names::NFS_WAITING);
+    let bytes = usage.read.saturating_add(usage.written);
+    let has_io = bytes >= STORAGE_BYTES_PER_CLOSURE_MIN.saturating_mul(sums.tries().max(1));
+    // The calls may be other programs'. So they must have carried the closures' bytes, or those did little but wait.
+    let is_remote = match has_io {
+        true => sum(names::NFS_READ) + sum(names::NFS_WRITTEN) >= bytes as f64 / 2.0,
+        false => usage.blocked >= sums.run / 2,
+    };
     // The first reading of a mapped file faults too, and only the machine knows whether a page had been there before.
     let is_again = sum(names::REFAULTS) > usage.read as f64 / 2.0;
     // Pages that are read in order come ahead of their faults.
@@ -73,11 +80,10 @@ fn cause(records: &Records, node: &Node, sums: &Sums) -> Option<Kind> {
         Some(Kind::Paging)
     } else if blocked == 0.0 {
         None
-    } else if remote >= blocked / 4.0 && remote > sum(names::DISK_BUSY) {
+    } else if is_remote && remote >= blocked / 4.0 && remote > sum(names::DISK_BUSY) {
         Some(Kind::NetworkFilesystem)
     } else {
-        let least = STORAGE_BYTES_PER_CLOSURE_MIN.saturating_mul(sums.tries().max(1));
-        (usage.read.saturating_add(usage.written) >= least).then_some(Kind::Disk)
+        has_io.then_some(Kind::Disk)
     }
 }
 

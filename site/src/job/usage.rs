@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ride_closure::{Code, Plan, RuleId, Template};
+use ride_closure::{Code, Options, Plan, RuleId, Template};
 use ride_monitor::usage::{NodeFacts, Recorder, RuleFacts, Single, Span, Stay, Sums, Trail, Usage, micros};
 use ride_overlay::Time;
 
@@ -14,6 +14,8 @@ use crate::message::{Admission, Message};
 use crate::{AttemptId, Book, PlantedBug};
 
 const FEEDERS_MAX: usize = 64;
+/// Each page repeats the closures that run, at some 150 bytes each. A node of cluster-0 hears of one in this time at most.
+const DELAY_PER_RUNNING: Duration = Duration::from_millis(3);
 
 /// It has no recorder while monitoring is off.
 #[derive(Default)]
@@ -43,6 +45,7 @@ impl Recording {
         let mut recording = before
             .unwrap_or_else(|| Self { recorder: env.core.config.tuning.monitoring.then(new), due: None });
         recording.catch_up(env.now, admission.clock);
+        recording.recorder.iter_mut().for_each(|recorder| recorder.set_nodes(admission.homes));
         recording
     }
 
@@ -164,6 +167,10 @@ impl Job {
         // Any other cluster may vanish whole. In a large network few nodes would have to hear from all.
         let is_exposed =
             !view.is_candidate(env.me) && (!view.is_large() || env.core.config.me.is_transient());
+        let senders = view.members().len() / view.candidates().count().max(1);
+        if let Some(due) = self.recording.due.as_mut().filter(|_| is_exposed) {
+            *due = (*due).max(env.now + DELAY_PER_RUNNING * (senders * page.running.len()) as u32);
+        }
         let second = if is_exposed { view.candidate_for(env.me) } else { self.buddy(env) };
         if let Some(second) = second.filter(|_| !env.has_bug(PlantedBug::LoneChronicle)) {
             env.core.outbox.route(second, Message::Usage { job, bytes: bytes.clone().into() });
@@ -204,11 +211,15 @@ fn facts(plan: &Plan, id: RuleId) -> RuleFacts {
     let Some(rule) = plan.rules.get(id) else {
         return RuleFacts { title: "published closures".to_owned(), ..RuleFacts::default() };
     };
+    let Options { memory, gpus, cores, .. } = &rule.options;
+    let reserves = [("memory", memory.is_empty()), ("gpus", gpus.is_empty()), ("cores", cores.is_empty())];
     RuleFacts {
         line: rule.line,
         title: rule.title.clone(),
         feeders: rule.feeders.iter().flatten().take(FEEDERS_MAX).map(|&feeder| feeder as u32).collect(),
         gathers: rule.inputs().any(Template::is_many),
-        is_pinned: !rule.options.cores.is_empty(),
+        is_pinned: !cores.is_empty(),
+        reserves: reserves.into_iter().filter(|(_, lacks)| !lacks).map(|(key, _)| key.to_owned()).collect(),
+        is_at_home: matches!(rule.code, Code::Load(_) | Code::Save(_)),
     }
 }

@@ -16,6 +16,8 @@ use crate::protocol::clock;
 const PERIOD: Micros = 25_000;
 /// A long closure is looked at after each sixteenth of its age, up to this.
 const PAUSE_MAX: Micros = 250_000;
+/// A stream of closures shorter than this feels every look, and waits for little. It gets the longest pause.
+const BRIEF_MAX: Micros = 250;
 /// Some two hundred times what it takes to look at one.
 const PAUSE_PER_THREAD: Micros = 5_000;
 /// The first readings of a process come sooner, so that a short job has some.
@@ -36,6 +38,8 @@ pub struct Sampler {
     looked: Micros,
     due: Micros,
     told: Micros,
+    /// Whether the last closure was brief.
+    was_brief: bool,
     last: Look,
     usage: Usage,
 }
@@ -72,7 +76,7 @@ impl Sampler {
             timer => unsafe { OwnedFd::from_raw_fd(timer) },
         };
         let (last, usage) = Default::default();
-        Ok(Self { timer, rings_at: 0, began: 0, looked: 0, due: 0, told: 0, last, usage })
+        Ok(Self { timer, rings_at: 0, began: 0, looked: 0, due: 0, told: 0, was_brief: false, last, usage })
     }
 
     pub fn begin(&mut self, now: Micros) {
@@ -90,7 +94,9 @@ impl Sampler {
         if now >= self.due {
             self.last = Look::at(&processes());
             self.extrapolate(now);
-            let pause = (now.saturating_sub(self.began) / 16).clamp(PERIOD, PAUSE_MAX);
+            let age = now.saturating_sub(self.began);
+            let is_brief = self.was_brief && age < PERIOD / 4;
+            let pause = if is_brief { PAUSE_MAX } else { (age / 16).clamp(PERIOD, PAUSE_MAX) };
             self.due = now + pause.max(self.last.threads * PAUSE_PER_THREAD);
         }
         if now >= self.rings_at || self.due < self.rings_at {
@@ -126,7 +132,7 @@ impl Sampler {
             self.extrapolate(now);
             self.due = now + PERIOD;
         }
-        self.began = now;
+        self.was_brief = now.saturating_sub(std::mem::replace(&mut self.began, now)) < BRIEF_MAX;
         std::mem::take(&mut self.usage)
     }
 

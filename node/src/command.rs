@@ -161,6 +161,11 @@ pub fn main(dashboard: Dashboard<Client>) -> ExitCode {
     status
 }
 
+/// Whether this process must print no secret. Slurm puts a job's output in a file, which others may be able to read.
+pub fn prints_for_others() -> bool {
+    Allocation::of_this_process().is_some()
+}
+
 fn start(mut join: Join, dashboard: Dashboard<Client>) -> anyhow::Result<ExitCode> {
     let ends = join.lifetime.map(|lifetime| Instant::now() + lifetime);
     // Before anything else reads standard input.
@@ -194,8 +199,8 @@ async fn run(
     dashboard: Dashboard<Client>,
 ) -> ExitCode {
     let quiet = join.exit_with_stdin;
-    // What such a node prints goes to a file, which others may be able to read.
-    let hides_ticket = join.temporary || Allocation::of_this_process().is_some();
+    // A launcher keeps what a temporary node prints in a file too.
+    let hides_ticket = join.temporary || prints_for_others();
     let mut stops = match watch_for_stops(&join) {
         Ok(stops) => stops,
         Err(error) => return fail(&error.into(), BROKE),

@@ -36,7 +36,7 @@ mod ticket;
 mod web_port;
 
 pub use client::{Client, ClientError};
-pub use command::{command_line, main};
+pub use command::{command_line, main, prints_for_others};
 pub use embedded::Embedded;
 pub use folder::{default_dir, default_slots, state_dir, ticket_path};
 pub use local::supervise_if_asked;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use futures::{StreamExt, stream};
 use ride_overlay::NodeId;
 use ride_site::{JobId, Reply, Request, TypedName};
 use tokio::sync::{mpsc, watch};
@@ -13,6 +14,7 @@ use crate::local::{LogChunk, LogCursor, LogReply, LogRequest, LogRest};
 use crate::log_merge::Merge;
 
 const FOLLOW_PAUSE: Duration = Duration::from_millis(100);
+const MEMBERS_AT_ONCE: usize = 32;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum LogEvent {
@@ -107,9 +109,7 @@ impl Reading {
         let mut due = client.members().await?;
         self.merge.begin_pass(&due);
         while !due.is_empty() {
-            for node in due {
-                self.read_piece(client, node, follow).await?;
-            }
+            self.read_pieces(client, due, follow).await?;
             while let Some((node, chunk)) = self.merge.next(follow) {
                 self.has_shown = true;
                 self.events.send(Ok(LogEvent::Output { node, chunk })).await.ok();
@@ -119,23 +119,37 @@ impl Reading {
         Ok(())
     }
 
-    async fn read_piece(&mut self, client: &Client, node: NodeId, follow: bool) -> Result<(), ClientError> {
-        if self.merge.holds(node) {
-            return Ok(());
+    async fn read_pieces(
+        &mut self,
+        client: &Client,
+        due: Vec<NodeId>,
+        follow: bool,
+    ) -> Result<(), ClientError> {
+        let first = if follow { LogCursor::default() } else { LogCursor::sparing() };
+        let mut calls = Vec::new();
+        for node in due {
+            if !self.merge.holds(node) {
+                let cursor = self.cursors.entry(node).or_insert_with(|| first.clone()).clone();
+                let request = LogRequest { job: self.job, name: self.name.clone(), cursor };
+                calls.push(async move { (node, client.logs_of(node, request).await) });
+            }
         }
-        let cursor = self.cursors.entry(node).or_default().clone();
-        match client.logs_of(node, LogRequest { job: self.job, name: self.name.clone(), cursor }).await {
-            Ok(LogReply { chunks, cursor, more }) => {
-                self.cursors.insert(node, cursor);
-                // In a follow, one talkative closure must not keep the others from their turn.
-                let talks = follow && chunks.last().is_some_and(|chunk| chunk.rest == LogRest::Unknown);
-                self.merge.add(node, chunks, more && !talks);
+        // In a follow the merge relies on each member being read after the one before.
+        let mut replies = stream::iter(calls).buffered(if follow { 1 } else { MEMBERS_AT_ONCE });
+        while let Some((node, reply)) = replies.next().await {
+            match reply {
+                Ok(LogReply { chunks, cursor, more }) => {
+                    self.cursors.insert(node, cursor);
+                    // In a follow, one talkative closure must not keep the others from their turn.
+                    let talks = follow && chunks.last().is_some_and(|chunk| chunk.rest == LogRest::Unknown);
+                    self.merge.add(node, chunks, more && !talks);
+                }
+                Err(ClientError::Failed(cause)) => {
+                    self.merge.add(node, Vec::new(), false);
+                    self.report(node, &cause).await;
+                }
+                Err(error) => return Err(error),
             }
-            Err(ClientError::Failed(cause)) => {
-                self.merge.add(node, Vec::new(), false);
-                self.report(node, &cause).await;
-            }
-            Err(error) => return Err(error),
         }
         Ok(())
     }

@@ -1,12 +1,12 @@
 //! `run --web`: the dashboard of one run, and how long it outlasts the job.
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::time::Duration;
 
-use ride_node::{Dashboard, WebAddress, WebPort};
-use rustix::process::getpid;
+use ride_node::{Dashboard, WebAddress, WebPort, prints_for_others};
+use rustix::process::{getpid, setpgid};
 use rustix::termios::tcgetpgrp;
 
 use crate::attach::Interrupts;
@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(num_args = 0..=1, default_missing_value = ANY_LOCAL_PORT)]
     web: Option<WebAddress>,
     /// Keep the dashboard up so long after the job's end, such as 10m [default: until Ctrl-C if typed at a prompt, else 0s]
-    #[arg(long, value_name = "TIME", requires = "web", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", requires = "web", value_parser = parse_time)]
     linger: Option<Duration>,
 }
 
@@ -39,16 +39,19 @@ pub struct Web {
 pub struct Linger(Option<Duration>);
 
 impl Args {
-    pub async fn open(&self, serve: Dashboard<Contact>) -> Result<Option<Web>> {
+    pub async fn open(&self, serve: Dashboard<Contact>, json: bool) -> Result<Option<Web>> {
         let Some(address) = &self.web else { return Ok(None) };
         let port = WebPort::open(address).await.map_err(Error::refused)?;
-        Ok(Some(Web { port, serve, linger: Linger(self.linger) }))
+        // Whoever reads JSON waits for its end.
+        let linger = Linger(self.linger.or(json.then_some(Duration::ZERO)));
+        Ok(Some(Web { port, serve, linger }))
     }
 }
 
 impl Web {
     pub fn start(self, folder: &Path, contact: &Contact) -> Result<()> {
-        output::say(&self.port.serve(self.serve, folder, contact.clone(), false).map_err(Error::refused)?);
+        let lines = self.port.serve(self.serve, folder, contact.clone(), prints_for_others());
+        output::say(&lines.map_err(Error::refused)?);
         Ok(())
     }
 }
@@ -70,10 +73,17 @@ impl Linger {
     }
 }
 
+fn parse_time(text: &str) -> std::result::Result<Duration, &'static str> {
+    ride_monitor::config::parse_duration(text).ok_or("it must be a time such as 0s, 10m or 2h")
+}
+
 /// An interactive shell makes each command the leader of the terminal's foreground group. A script's commands stay in
-/// the script's group, even on a terminal.
+/// the script's group, even on a terminal. One that has a terminal made for it, as by `ssh -t`, leads the session too.
 fn is_typed_at_a_prompt() -> bool {
-    tcgetpgrp(io::stderr()).is_ok_and(|group| group == getpid())
+    let leads_foreground = tcgetpgrp(io::stderr()).is_ok_and(|group| group == getpid());
+    // For a group's leader `setpgid` changes nothing, and fails only if it leads the session. `getsid` has no id to give
+    // for a session that began outside this process's namespace.
+    io::stdin().is_terminal() && leads_foreground && setpgid(None, None).is_ok()
 }
 
 /// Keeps a `--web` without a value from taking the program for one, as in `ride run --web main.ride`.

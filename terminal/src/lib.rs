@@ -97,7 +97,7 @@ async fn dispatch(
     let programs = || [Cli::command()].into_iter().chain(siblings.map(|command| command())).collect();
     match command {
         Command::Run { job, size, web } => {
-            submit::run(&place, &job, &size, web.open(serve).await?, json).await
+            submit::run(&place, &job, &size, web.open(serve, json).await?, json).await
         }
         Command::Each(args) => each::each(&place, *args, json).await,
         Command::Submit { job: args, into: Some(job), detach, .. } => {

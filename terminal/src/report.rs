@@ -4,8 +4,9 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use console::style;
-use ride_report::{Finding, Listing, Records, Report, Selection, Totals, show};
+use ride_report::{Finding, Records, Report, Totals, show};
 use ride_site::{JobId, JobStatus, Reply, Request};
+use tokio::task::spawn_blocking;
 
 use crate::args::{Place, job_id};
 use crate::contact::Contact;
@@ -64,31 +65,21 @@ pub async fn report(place: &Place, Args { mut job, mut output, mut trace }: Args
     }
 }
 
-pub async fn fetch(contact: &Contact, job: JobId) -> Result<Report> {
-    report_of(contact, status(contact, job).await?).await
+/// All that the nodes have of a job. It may be much, so another thread reads it.
+pub async fn records(contact: &Contact, status: JobStatus) -> Result<Records> {
+    let books = match slowly(contact.request(Request::Usage(status.job))).await? {
+        Reply::Usage(books) => books,
+        other => return Err(Error::from_reply(other)),
+    };
+    let read = move || {
+        let (chronicles, faults) = books.open(status.job);
+        let notes = faults.iter().map(|fault| format!("On one node, {fault}.")).collect();
+        Records::new(status, chronicles, &books.live, notes)
+    };
+    spawn_blocking(read).await.map_err(Error::failed)
 }
 
-/// Some of the tries that a job has started.
-pub async fn closures(contact: &Contact, job: JobId, selection: &Selection) -> Result<Listing> {
-    Ok(records(contact, status(contact, job).await?).await?.list(selection))
-}
-
-async fn status(contact: &Contact, job: JobId) -> Result<JobStatus> {
-    Target::Node(contact.clone()).status(job).await
-}
-
-async fn records(contact: &Contact, status: JobStatus) -> Result<Records> {
-    match slowly(contact.request(Request::Usage(status.job))).await? {
-        Reply::Usage(books) => {
-            let (chronicles, faults) = books.open(status.job);
-            let notes = faults.iter().map(|fault| format!("On one node, {fault}.")).collect();
-            Ok(Records::new(status, chronicles, &books.live, notes))
-        }
-        other => Err(Error::from_reply(other)),
-    }
-}
-
-async fn report_of(contact: &Contact, status: JobStatus) -> Result<Report> {
+pub async fn report_of(contact: &Contact, status: JobStatus) -> Result<Report> {
     let mut records = records(contact, status).await?;
     if let Some(query) = records.sensor_query() {
         match slowly(contact.request(Request::Sensors(query))).await? {
@@ -96,7 +87,7 @@ async fn report_of(contact: &Contact, status: JobStatus) -> Result<Report> {
             other => return Err(Error::from_reply(other)),
         }
     }
-    Ok(Report::of(&records))
+    spawn_blocking(move || Report::of(&records)).await.map_err(Error::failed)
 }
 
 fn write(file: &Path, text: &str) -> Result<()> {

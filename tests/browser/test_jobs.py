@@ -59,7 +59,8 @@ def test_a_job_is_followed_from_its_start_to_its_report(page, network):
     expect(page.get_by_role("heading", name="Timeline")).to_be_visible()
     expect(page.locator(".report")).to_contain_text("Part.3")
     with page.expect_download() as download:
-        page.get_by_role("link", name="Perfetto").click()
+        page.get_by_role("button", name="Perfetto").click()
+    assert download.value.suggested_filename == f"job-{job}-trace.json"
     assert json.loads(download.value.path().read_text())["traceEvents"]
 
 

@@ -18,7 +18,12 @@ def test_a_browser_without_the_token_is_refused(page, network):
     assert page.url == network.address
     assert page.evaluate("document.cookie") == ""
     assert page.reload().status == 200
-    page.context.clear_cookies()
+    expect(page.locator(".pulse")).to_have_text("Live")
+    # Other ports of this host are sent the cookie.
+    [cookie] = page.context.cookies()
+    assert cookie["value"] not in network.link
+    assert page.request.get(f"{network.address}api/jobs").status == 401
+    page.evaluate("localStorage.clear()")
     expect(page.get_by_role("alert")).to_contain_text("needs its token")
 
 
@@ -32,7 +37,7 @@ def test_a_node_is_followed_from_its_silence_to_its_loss(page, network):
     page.goto(f"{network.link}#/nodes/{far}")
     expect(page.locator(".card", has_text="oven.heat")).to_contain_text("217")
     # By then its keepers have had a batch.
-    history = f"{network.address}api/history?node={far}"
+    history = network.link.replace("/?", f"/api/history?node={far}&")
     until("it has five samples", lambda: len(page.request.get(history).json()["ends"]) >= 5)
     page.get_by_role("link", name="Network").click()
     expect(page.locator(".cubes .corner")).to_have_count(2 + 3)

@@ -1,5 +1,6 @@
 //! `--web`, as programs use it. `tests/browser` has what people see of it.
 
+use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
@@ -81,7 +82,7 @@ fn every_request_needs_the_token_which_outlasts_a_restart() {
             web.send("GET", &path, "Accept: */*"),
             web.send("POST", &path, "Accept: */*"),
             web.send("GET", &format!("{path}?token="), "Authorization: Bearer "),
-            web.send("GET", &format!("{path}?token={short}"), &format!("Cookie: ride-token-1={token}0")),
+            web.send("GET", &format!("{path}?token={short}"), &format!("Cookie: ride-pages-1={token}")),
         ];
         for response in wrong {
             assert!(
@@ -92,12 +93,24 @@ fn every_request_needs_the_token_which_outlasts_a_restart() {
         }
     }
     let page = web.send("GET", &format!("/?token={token}"), "Origin: http://elsewhere.invalid");
-    let cookie = format!("ride-token-{}={token}", web.address.rsplit(':').next().unwrap());
-    for header in [&format!("{cookie}; path=/; httponly; samesite=strict"), "default-src 'none'", "nosniff"] {
+    for header in ["; path=/; httponly; samesite=strict", "default-src 'none'", "nosniff"] {
         assert!(page.status == 200 && page.head.contains(header), "{page:?}");
     }
     assert!(!page.head.contains("access-control"));
-    assert_eq!(web.send("GET", "/api/jobs", &format!("Cookie: other=é; {cookie}")).status, 200);
+    let cookie = page.head.split_once("set-cookie: ").unwrap().1.split_once(';').unwrap().0;
+    let (name, value) = cookie.split_once('=').unwrap();
+    assert_eq!(name, format!("ride-pages-{}", web.address.rsplit(':').next().unwrap()));
+    assert!(!token.contains(value));
+    for (path, status) in [
+        ("/", 200),
+        ("/assets/main.js", 200),
+        ("/api/jobs", 401),
+        ("/metrics", 401),
+        (&*format!("/api/jobs?token={value}"), 401),
+        (&*format!("/api/jobs?token={token}"), 200),
+    ] {
+        assert_eq!(web.send("GET", path, &format!("Cookie: other=é; {cookie}")).status, status, "{path}");
+    }
 
     assert!(!desk.read("n0/ticket").contains(token));
     assert_eq!(desk.path("n0/web-token").metadata().unwrap().permissions().mode() & 0o777, 0o600);
@@ -127,14 +140,21 @@ fn an_address_that_cannot_be_used_is_refused_before_anything_starts() {
 }
 
 #[test]
-fn silent_connections_lock_nobody_out() {
+fn silent_connections_lock_nobody_out_and_close_none_with_the_token() {
     let desk = Desk::new();
     let node = desk.found("n0", WEB);
     let web = Dashboard::of(&node.process);
+    let request = format!("GET /api/here?token={} HTTP/1.1\r\nHost: {}\r\n", web.token, web.address);
+    let (mut early, mut answers) = (TcpStream::connect(&web.address).unwrap(), String::new());
+    write!(early, "{request}\r\n").unwrap();
+    early.read_exact(&mut [0]).unwrap();
     let silent = Vec::from_iter((0..200).map(|_| TcpStream::connect(&web.address).unwrap()));
     assert_eq!(web.json("/api/here")["members"], 1);
     silent[0].set_nonblocking(true).unwrap();
     assert_eq!((&silent[0]).read(&mut [0]).unwrap(), 0, "the oldest has been closed");
+    write!(early, "{request}Connection: close\r\n\r\n").unwrap();
+    early.read_to_string(&mut answers).unwrap();
+    assert_eq!(answers.matches("200 OK").count(), 2, "{answers}");
 }
 
 #[test]
@@ -177,6 +197,37 @@ fn the_api_tells_what_the_commands_do() {
         let response = web.get(path);
         assert!(response.status == status && response.body.contains(cause), "{path}: {response:?}");
     }
+}
+
+#[test]
+fn pages_of_many_logs_have_each_once_and_whole() {
+    let desk = Desk::with("Part.i : 'seq 1000; echo > Part' for i in 0..60;");
+    let (_nodes, web) = network(&desk);
+    desk.ride("submit main.ride --dir n0").exits(0);
+    let (whole, mut names) = (desk.shell("seq 1000").stdout, BTreeSet::new());
+    for (offset, more) in [(0, true), (25, true), (50, false)] {
+        let page = web.json(&format!("/api/jobs/1/logs?offset={offset}&limit=25"));
+        assert_eq!(page["more"], more);
+        for log in page["logs"].as_array().unwrap() {
+            assert_eq!(log["text"], whole);
+            assert!(names.insert(log["closure"].to_string()));
+        }
+    }
+    assert_eq!(names.len(), 60);
+}
+
+#[test]
+fn records_that_are_kept_hide_neither_a_jobs_end_nor_another_job() {
+    let desk = Desk::with("Part.i : 'meet 3; await end; echo > Part' for i in 0..6;");
+    let (nodes, web) = network(&desk);
+    desk.detach("main.ride", &nodes[0]);
+    until("all run", || web.json("/api/jobs/1/closures?state=running")["total"] == 6);
+    desk.write("end", "");
+    until("the job has ended", || web.json("/api/jobs/1")["state"] == "done");
+    assert_eq!(web.json("/api/jobs/1/closures?state=done")["total"], 6);
+    desk.write("second.ride", "Other : 'echo > Other';");
+    desk.ride("submit second.ride --dir n0").exits(0);
+    assert_eq!(web.json("/api/jobs/2/closures")["closures"][0]["name"], "Other");
 }
 
 #[test]
@@ -250,16 +301,31 @@ fn a_run_that_lingers_keeps_its_jobs_exit_status() {
     assert_eq!(web.json("/api/jobs/1/logs")["logs"][0]["text"], "hello\n");
     run.press_ctrl_c();
     run.end().exits(1);
+    desk.ride("run main.ride --web --linger 18446744073709551615s1000ms").exits(2).says("must be a time");
+}
+
+#[test]
+fn under_slurm_a_run_prints_only_where_its_token_is() {
+    let desk = Desk::with("A : 'echo > A';");
+    let ended = desk.shell("SLURM_JOB_ID=7 ride run main.ride --web").exits(0).says("its token is in");
+    assert!(!(ended.stdout + &ended.stderr).contains("token="));
 }
 
 #[test]
 fn on_a_terminal_a_run_stays_only_if_it_was_typed_there() {
     let desk = Desk::with("A : 'echo > A';");
-    let on_a_terminal = |command: &str| {
+    let on_a_terminal = |flags: &str, command: &str| {
         let script = "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))";
-        Process::spawn(desk.command("python3").args(["-uc", script, "sh", "-c", command]))
+        Process::spawn(desk.command("python3").args(["-uc", script, "bash", "--norc", flags, command]))
     };
-    on_a_terminal("ride run main.ride --web; echo status $?").end().exits(0).prints("status 0");
-    let typed = on_a_terminal("exec ride run main.ride --web");
+    for (flags, command) in [
+        ("-c", "ride run main.ride --web; exit $?"),
+        ("-c", "exec ride run main.ride --web"),
+        ("-ic", "ride run main.ride --web --json; exit $?"),
+        ("-ic", "ride run main.ride --web < /dev/null; exit $?"),
+    ] {
+        on_a_terminal(flags, command).end().exits(0).prints("The dashboard is at");
+    }
+    let typed = on_a_terminal("-ic", "ride run main.ride --web; exit $?");
     until("it stays", || typed.stdout().contains("stays up until Ctrl-C"));
 }

@@ -1,6 +1,7 @@
 // Answers of the API, kept fresh for as long as a page asks for them each time that it is drawn.
 
 import { withQuery } from "./route.js";
+import { fetchWithToken } from "./token.js";
 
 /** An answer that takes longer is worth a word. */
 const SLOW_MS = 5000;
@@ -97,7 +98,7 @@ async function load(state) {
 
 async function ask(url, signal) {
   try {
-    const response = await fetch(url, { signal });
+    const response = await fetchWithToken(url, { signal });
     const body = await response.json();
     return response.ok ? { status: 200, data: body } : { status: response.status, error: body.error };
   } catch {

@@ -33,9 +33,6 @@ function page({ path: [section, id, tab], query }) {
   }
 }
 
-// The cookie has the token now, so it need not stay on the screen or in a bookmark.
-if (location.search) history.replaceState(null, "", location.pathname + location.hash);
-
 let shown = route().path.join("/");
 addEventListener("hashchange", () => {
   const path = route().path.join("/");

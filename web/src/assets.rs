@@ -45,6 +45,7 @@ const FILES: &[(&str, &str)] = files! {
     "style/drawings.css"
     "style/parts.css"
     "style/shell.css"
+    "token.js"
 };
 
 pub fn router() -> Router {
@@ -54,6 +55,11 @@ pub fn router() -> Router {
     own.chain(shared).chain([page]).fold(Router::new(), |router, (path, kind, text)| {
         router.route(&path, get(async move || ([(CONTENT_TYPE, kind)], text)))
     })
+}
+
+/// These are the same in every dashboard, and tell nothing of the network.
+pub fn has(path: &str) -> bool {
+    path == "/" || path.starts_with("/assets/")
 }
 
 fn content_type(name: &str) -> &'static str {

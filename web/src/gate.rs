@@ -1,5 +1,7 @@
 //! The one place that decides who is let in, and that tells browsers what a response may do.
 
+use std::borrow::Cow;
+
 use axum::extract::{Query, Request, State};
 use axum::http::header::{self, HeaderName};
 use axum::http::uri::Authority;
@@ -7,10 +9,13 @@ use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
+use crate::assets;
+use crate::connections::Trust;
 use crate::problem::Problem;
 use crate::token::Token;
 
-const COOKIE: &str = "ride-token";
+/// A browser sends it to every port of the host, so it opens only the [`assets`]. Their scripts bring the token.
+const COOKIE: &str = "ride-pages";
 const REFUSAL: &str = "This dashboard needs its token. Open the link that the node printed, or send `Authorization: \
     Bearer TOKEN`. The token is in the file `web-token`, in the folder of the node or the run.";
 
@@ -24,16 +29,20 @@ const POLICIES: [(HeaderName, &str); 6] = [
     (header::REFERRER_POLICY, "no-referrer"),
     (header::CACHE_CONTROL, "no-store"),
     (header::X_FRAME_OPTIONS, "DENY"),
-    // A page from another port of this host is sent the cookie too, and must not embed what it gets with it.
     (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
 ];
 
 pub async fn pass(State(token): State<Token>, request: Request, next: Next) -> Response {
-    let mut response = if is_in_link(&token, &request) {
-        let cookie =
-            format!("{COOKIE}-{}={}; Path=/; HttpOnly; SameSite=Strict", port(&request), token.text());
+    let is_link = is_in_link(&token, &request);
+    let has_token = is_link || is_bearer(&token, &request);
+    if has_token && let Some(trust) = request.extensions().get::<Trust>() {
+        trust.grant();
+    }
+    let mut response = if is_link {
+        let (port, value) = (port(&request), token.for_cookie());
+        let cookie = format!("{COOKIE}-{port}={}; Path=/; HttpOnly; SameSite=Strict", value.text());
         ([(header::SET_COOKIE, cookie)], next.run(request).await).into_response()
-    } else if is_in_headers(&token, &request) {
+    } else if has_token || (assets::has(request.uri().path()) && has_cookie(&token.for_cookie(), &request)) {
         next.run(request).await
     } else {
         refuse(&request)
@@ -47,17 +56,20 @@ fn is_in_link(token: &Token, request: &Request) -> bool {
     pairs.is_ok_and(|pairs| pairs.iter().any(|(key, value)| key == "token" && token.is(value)))
 }
 
-fn is_in_headers(token: &Token, request: &Request) -> bool {
-    // Other programs on this host may have set cookies that are not ASCII.
-    let texts = |name: HeaderName| {
-        request.headers().get_all(name).into_iter().map(|value| String::from_utf8_lossy(value.as_bytes()))
-    };
-    let is_bearer =
-        |(scheme, rest): (&str, &str)| scheme.eq_ignore_ascii_case("bearer") && token.is(rest.trim());
-    let is_cookie = |(name, value): (&str, &str)| name.starts_with(COOKIE) && token.is(value);
-    texts(header::AUTHORIZATION).any(|text| text.split_once(' ').is_some_and(is_bearer))
-        || texts(header::COOKIE)
-            .any(|text| text.split(';').filter_map(|one| one.trim().split_once('=')).any(is_cookie))
+fn is_bearer(token: &Token, request: &Request) -> bool {
+    let fits = |(scheme, rest): (&str, &str)| scheme.eq_ignore_ascii_case("bearer") && token.is(rest.trim());
+    texts(request, header::AUTHORIZATION).any(|text| text.split_once(' ').is_some_and(fits))
+}
+
+fn has_cookie(wanted: &Token, request: &Request) -> bool {
+    let fits = |(name, value): (&str, &str)| name.starts_with(COOKIE) && wanted.is(value);
+    texts(request, header::COOKIE)
+        .any(|text| text.split(';').filter_map(|one| one.trim().split_once('=')).any(fits))
+}
+
+/// Other programs on this host may have set cookies that are not ASCII.
+fn texts(request: &Request, name: HeaderName) -> impl Iterator<Item = Cow<'_, str>> {
+    request.headers().get_all(name).into_iter().map(|value| String::from_utf8_lossy(value.as_bytes()))
 }
 
 /// As the browser sees it, which may be through a tunnel. A host's ports share their cookies, so each needs a name.

@@ -1,7 +1,7 @@
 //! The dashboard, its API and the metrics: a terminal with an HTTP face.
 //!
-//! It asks one node what `ride` would ask, and keeps nothing. All of it runs on one thread of its own, so a large
-//! answer delays none of the node's traffic. Every request passes the [`gate`] first.
+//! It asks one node what `ride` would ask, and stores nothing. It runs on threads of its own, so a large answer
+//! delays none of the node's traffic. Every request passes the [`gate`] first.
 
 mod api;
 mod assets;
@@ -28,11 +28,14 @@ use crate::token::Token;
 
 /// `why` follows a chain of causes by recursion.
 const STACK_BYTES: usize = 8 << 20;
+/// These work on jobs' records, which would hold up the one thread that answers.
+const WORKERS_MAX: usize = 2;
 
 /// A [`ride_node::Dashboard`] for `ride run`.
 pub fn serve(listener: TcpListener, token_file: &Path, contact: Contact) -> anyhow::Result<String> {
     let token = Token::read_or_make(token_file)?;
-    let (text, runtime) = (token.text().to_owned(), Builder::new_current_thread().enable_all().build()?);
+    let text = token.text().to_owned();
+    let runtime = Builder::new_current_thread().max_blocking_threads(WORKERS_MAX).enable_all().build()?;
     let listener = {
         let _within = runtime.enter();
         tokio::net::TcpListener::from_std(listener)?

@@ -7,7 +7,9 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use ride_terminal::answers::{Error, Exit};
 use serde_json::json;
+use tokio::task::JoinError;
 
+#[derive(Clone)]
 pub struct Problem {
     status: StatusCode,
     message: String,
@@ -32,6 +34,12 @@ impl From<Error> for Problem {
             Exit::Failed | Exit::PipeClosed => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self::new(status, error)
+    }
+}
+
+impl From<JoinError> for Problem {
+    fn from(_: JoinError) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "the dashboard met an internal error")
     }
 }
 

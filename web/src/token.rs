@@ -8,6 +8,7 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 
 const RANDOM_BYTES: usize = 24;
+const COOKIE_DIGITS: usize = 16;
 const LENGTHS: RangeInclusive<usize> = 16..=256;
 
 #[derive(Clone)]
@@ -46,6 +47,11 @@ impl Token {
     /// Digests are compared in constant time, and are all of one length.
     pub fn is(&self, offered: &str) -> bool {
         blake3::hash(offered.as_bytes()) == self.digest
+    }
+
+    /// Only a holder of the token can make this, and it does not lead back to the token.
+    pub fn for_cookie(&self) -> Self {
+        Self::new(self.digest.to_hex()[..COOKIE_DIGITS].to_owned())
     }
 
     fn new(text: String) -> Self {

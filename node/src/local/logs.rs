@@ -24,6 +24,7 @@ use super::turn::Turn;
 const JOB_BYTES_MAX: u64 = 256 << 20;
 /// What a log takes on the disk beyond its bytes.
 const FILE_BYTES: u64 = 4096;
+const REPLY_BYTES_MIN: usize = 16 << 10;
 const REPLY_BYTES_MAX: usize = 1 << 20;
 /// A failure's report shows at most this much of the end of the output.
 const END_BYTES_MAX: usize = 4096;
@@ -45,6 +46,15 @@ pub struct LogCursor {
     next: u64,
     /// The earlier logs that may hold more, each with the offset of its first unread byte.
     unfinished: Vec<(u64, u64)>,
+    /// The size limit of the next reply, if that is not the usual one.
+    room: Option<usize>,
+}
+
+impl LogCursor {
+    /// For a reader that may want only the beginning. The first reply is small, and each may be twice the last.
+    pub fn sparing() -> Self {
+        Self { room: Some(REPLY_BYTES_MIN), ..Self::default() }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,7 +62,7 @@ pub struct LogReply {
     pub chunks: Vec<LogChunk>,
     /// To send with the next request.
     pub cursor: LogCursor,
-    /// Whether the reply was cut at its size limit (about 1 MiB), so that asking again at once gives more.
+    /// Whether the reply was cut at its size limit (at most about 1 MiB), so that asking again at once gives more.
     pub more: bool,
 }
 
@@ -121,12 +131,17 @@ impl Logs {
     /// What this node has past the cursor. It never waits for output: to follow, ask again after a pause.
     pub fn read(&self, request: &LogRequest) -> io::Result<LogReply> {
         let folder = self.logs_of(request.job);
+        let room = request.cursor.room.map(|room| room.clamp(REPLY_BYTES_MIN, REPLY_BYTES_MAX));
         let mut reader = Reader {
             logs: self,
             job: request.job,
             chunks: Vec::new(),
-            cursor: LogCursor { next: request.cursor.next, unfinished: Vec::new() },
-            room: REPLY_BYTES_MAX,
+            cursor: LogCursor {
+                next: request.cursor.next,
+                unfinished: Vec::new(),
+                room: room.map(|room| 2 * room),
+            },
+            room: room.unwrap_or(REPLY_BYTES_MAX),
         };
         match File::open(folder.join(INDEX)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),

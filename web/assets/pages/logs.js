@@ -14,10 +14,12 @@ export function logs(job, query) {
   );
 }
 
-export function logPage(job, query, { limit, bytes }) {
+/** If it `isSettled`, no further log will begin. */
+export function logPage(job, query, { limit, bytes, isSettled = false }) {
   const page = { offset: offsetOf(query), limit };
+  const until = ({ logs, more, missing }) => (more || isSettled) && !missing.length && !logs.some((log) => log.running);
   return loaded(
-    jobFeed(job, "logs", { ...page, bytes, name: query.name }, { every: 1000 }),
+    jobFeed(job, "logs", { ...page, bytes, name: query.name }, { every: 1000, until, stamp: isSettled }),
     ({ logs, more, missing }) => [
       notes(missing),
       logs.length

@@ -14,14 +14,11 @@ const INDENT_MAX = 12;
 const MATCHES_MAX = 100;
 
 export function why(job, query) {
-  const answer = jobFeed(
-    job,
-    "why",
-    { name: query.name },
-    { every: 2000, until: (story) => ["made", "failed"].includes(story.state) },
-  );
+  const isFinal = (story) => ["made", "failed"].includes(story?.state);
+  const answer = jobFeed(job, "why", { name: query.name }, { every: 2000, until: isFinal });
   const [story, isPattern] = [answer.data, query.name?.endsWith(".*")];
   const roots = story?.root_causes.filter((root) => root.state && root.name !== story.name) ?? [];
+  const isSettled = !isPattern && isFinal(story);
   return [
     // Of a pattern, `why` tells only what holds it up.
     loaded(answer, () => !(isPattern && story.state === "waiting" && !story.causes.length) && account(job, story)),
@@ -33,7 +30,7 @@ export function why(job, query) {
         null,
         tree(job, story.causes, (step) => [step.says, step.closure]),
       ),
-    query.name && card("Log", null, logPage(job, query, { limit: 10, bytes: 256 << 10 })),
+    query.name && card("Log", null, logPage(job, query, { limit: 10, bytes: 256 << 10, isSettled })),
     story?.resume && card("Reuse", null, reuse(story.resume)),
     story?.lineage.length > 1 && card("Lineage", null, tree(job, story.lineage, ancestry)),
   ];

@@ -2,18 +2,21 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
+use std::sync::Arc;
 
 use ride_site::JobId;
 use ride_terminal::answers::{Contact, job_id};
 use serde::de::DeserializeOwned;
 use serde::de::value::{self, StrDeserializer};
 
+use super::Kept;
 use crate::problem::Problem;
 
 const LIMIT_MAX: usize = 1000;
 
 pub struct Ask {
     pub contact: Contact,
+    pub(super) kept: Arc<Kept>,
     pub(super) parameters: HashMap<String, String>,
 }
 

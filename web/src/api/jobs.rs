@@ -1,5 +1,7 @@
 //! Jobs, their rules and logs, `why` and `find`.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::http::StatusCode;
 use ride_closure::Search;
@@ -14,11 +16,15 @@ use crate::problem::Problem;
 /// A search finds all that come before its page too.
 const HITS_PASSED_MAX: usize = 100_000;
 const LOG_BYTES_MAX: usize = 4 << 20;
+const LIST_AGE_MAX: Duration = Duration::from_secs(1);
 
 pub async fn list(ask: Ask) -> Answer {
     let states: Option<Vec<JobState>> =
         ask.optional("state", |words| words.split(',').map(word).collect())?;
-    let (page, mut jobs) = (ask.page(usize::MAX)?, answers::statuses(&ask.contact, None).await?);
+    let (page, contact) = (ask.page(usize::MAX)?, ask.contact.clone());
+    let fetch = async move { answers::statuses(&contact, None).await.map_err(Problem::from) };
+    let all = ask.kept.jobs.get((), Duration::ZERO..=LIST_AGE_MAX, fetch).await?;
+    let mut jobs = Vec::from_iter(all.iter());
     jobs.retain(|job| states.as_ref().is_none_or(|states| states.contains(&job.state)));
     let row = |job: &JobStatus| {
         let mut row = answers::job_json(job);
@@ -27,7 +33,9 @@ pub async fn list(ask: Ask) -> Answer {
         }
         row
     };
-    Ok(Json(json!({ "jobs": Vec::from_iter(page.of(jobs.iter().rev()).map(row)), "total": jobs.len() })))
+    Ok(Json(
+        json!({ "jobs": Vec::from_iter(page.of(jobs.iter().copied().rev()).map(row)), "total": jobs.len() }),
+    ))
 }
 
 pub async fn one(ask: Ask) -> Answer {
@@ -70,7 +78,7 @@ pub async fn find(ask: Ask) -> Answer {
     Ok(Json(json!({ "hits": hits, "more": found.more, "remarks": answers::search_remarks(&found) })))
 }
 
-async fn known(ask: &Ask) -> Answer<JobStatus> {
+pub async fn known(ask: &Ask) -> Answer<JobStatus> {
     let job = ask.job()?;
     let status = answers::status(&ask.contact, job).await?;
     status.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, format!("there is no job {job}")))

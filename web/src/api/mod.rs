@@ -4,23 +4,29 @@ mod ask;
 mod jobs;
 mod network;
 mod nodes;
+mod recent;
 mod reports;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 use axum::routing::{MethodRouter, get};
 use futures::FutureExt;
+use ride_monitor::sensors::Readings;
+use ride_report::{Records, Report};
+use ride_site::{JobId, JobState, JobStatus};
 use ride_terminal::answers::Contact;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::ask::Ask;
+use self::recent::Recent;
 use crate::metrics;
 use crate::problem::Problem;
 
@@ -29,12 +35,23 @@ const ANSWER_TIME_MAX: Duration = Duration::from_secs(30);
 
 pub type Answer<T = axum::Json<serde_json::Value>> = Result<T, Problem>;
 
-pub fn router(contact: Contact) -> Router {
-    let router = routes().into_iter().fold(Router::new(), |router, (path, route)| router.route(path, route));
-    router.with_state(contact)
+/// The answers that requests share. Those of a job are by its state too, so that its end shows at once.
+#[derive(Default)]
+struct Kept {
+    jobs: Recent<(), Vec<JobStatus>>,
+    readings: Recent<(), Readings>,
+    records: Recent<(JobId, JobState), Records>,
+    reports: Recent<(JobId, JobState), Report>,
 }
 
-fn routes() -> Vec<(&'static str, MethodRouter<Contact>)> {
+type Sources = (Contact, Arc<Kept>);
+
+pub fn router(contact: Contact) -> Router {
+    let router = routes().into_iter().fold(Router::new(), |router, (path, route)| router.route(path, route));
+    router.with_state((contact, Arc::new(Kept::default())))
+}
+
+fn routes() -> Vec<(&'static str, MethodRouter<Sources>)> {
     vec![
         ("/api/here", route(network::here)),
         ("/api/jobs", route(jobs::list)),
@@ -57,32 +74,29 @@ fn routes() -> Vec<(&'static str, MethodRouter<Contact>)> {
 }
 
 /// The terminal's futures cannot move between threads, as axum's must, so each is a task of this thread.
-fn route<F, T>(answer: fn(Ask) -> F) -> MethodRouter<Contact>
+fn route<F, T>(answer: fn(Ask) -> F) -> MethodRouter<Sources>
 where
     F: Future<Output = Answer<T>> + 'static,
     T: IntoResponse + 'static,
 {
     type Parameters = HashMap<String, String>;
     get(
-        move |State(contact): State<Contact>,
+        move |State((contact, kept)): State<Sources>,
               Path(path): Path<Parameters>,
               Query(mut parameters): Query<Parameters>| {
             parameters.extend(path);
-            let answer = timeout(ANSWER_TIME_MAX, answer(Ask { contact, parameters }));
-            let task =
-                spawn_local(answer.map(|answer| answer.unwrap_or_else(|_| Err(too_slow())).into_response()));
-            AbortOnDropHandle::new(task).map(|response| response.unwrap_or_else(|_| broken()))
+            let answer = in_time(answer(Ask { contact, kept, parameters }));
+            let task = spawn_local(answer.map(IntoResponse::into_response));
+            AbortOnDropHandle::new(task).map(|response| response.map_err(Problem::from))
         },
     )
 }
 
-fn too_slow() -> Problem {
-    let seconds = ANSWER_TIME_MAX.as_secs();
-    Problem::new(StatusCode::GATEWAY_TIMEOUT, format!("the network has not answered within {seconds} s"))
-}
-
-fn broken() -> Response {
-    Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "the dashboard met an internal error").into_response()
+async fn in_time<T>(answer: impl Future<Output = Answer<T>>) -> Answer<T> {
+    timeout(ANSWER_TIME_MAX, answer).await.unwrap_or_else(|_| {
+        let message = format!("the network has not answered within {} s", ANSWER_TIME_MAX.as_secs());
+        Err(Problem::new(StatusCode::GATEWAY_TIMEOUT, message))
+    })
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Nodes with their sensors, the history of those, and the alerts.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use axum::Json;
 use axum::http::StatusCode;
@@ -19,15 +19,24 @@ use crate::soundings;
 
 /// For a time or a span. It is past the year 30,000.
 const SECONDS_MAX: usize = 1 << 40;
+/// For so long the samples of all nodes serve further requests.
+const READINGS_AGE: Duration = Duration::from_secs(1);
 
 pub async fn list(ask: Ask) -> Answer {
     let (page, text) =
         (ask.page(usize::MAX)?, ask.optional("match", str::parse::<String>)?.unwrap_or_default());
     let outlook = soundings::outlook(&ask.contact).await?;
-    let readings = soundings::readings(&ask.contact, &outlook, Query::latest()).await?;
-    let (mut nodes, text) = (Node::all(&outlook.view, &readings.nodes), text.to_lowercase());
+    // Samples that are kept must not hide that the majority is gone.
+    if let Some(why) = &outlook.stall {
+        return Err(Error::no_node(why).into());
+    }
+    let (contact, view) = (ask.contact.clone(), outlook.view.clone());
+    let fetch =
+        async move { soundings::readings(&contact, &outlook, Query::latest()).await.map_err(Problem::from) };
+    let readings = ask.kept.readings.get((), READINGS_AGE..=READINGS_AGE, fetch).await?;
+    let (mut nodes, text) = (Node::all(&view, &readings.nodes), text.to_lowercase());
     nodes.retain(|node| node.words().any(|word| word.to_lowercase().contains(&text)));
-    let shown = Vec::from_iter(page.of(&nodes).map(|node| node.json(&outlook.view)));
+    let shown = Vec::from_iter(page.of(&nodes).map(|node| node.json(&view)));
     Ok(Json(json!({ "nodes": shown, "total": nodes.len() })))
 }
 

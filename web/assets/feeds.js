@@ -14,15 +14,16 @@ let changed = () => {};
 /**
  * Gives `{ data, error }`, which are both absent at first.
  * It asks again after `every` milliseconds `until` an answer is final, and whenever `stamp` changes.
+ * A slow answer lengthens the pause, unless the feed `isSteady`.
  * With a `slot`, the last answer stays until that to another query has come.
  */
-export function feed(path, query = {}, { every = 0, until, stamp, slot } = {}) {
+export function feed(path, query = {}, { every = 0, until, stamp, slot, isSteady } = {}) {
   const url = withQuery(`api/${path}`, query);
   const key = slot ?? url;
   if (!feeds.has(key)) feeds.set(key, {});
   const state = feeds.get(key);
   const isDue = state.url !== url || state.stamp !== stamp || (every && !state.every);
-  Object.assign(state, { url, stamp, every, until, isStale: state.isStale || state.url !== url });
+  Object.assign(state, { url, stamp, every, until, isSteady, isStale: state.isStale || state.url !== url });
   used.add(key);
   if (isDue) load(state);
   return state;
@@ -90,7 +91,8 @@ async function load(state) {
   if (!answer.error) state.at = Date.now();
   if (isPassing || (state.every && !(data && state.until?.(data)))) {
     // A node that is slow to answer is asked less often.
-    const pause = Math.max(state.every || RETRY_MS, Math.min(3 * (performance.now() - began), SLOW_MS));
+    const relief = state.isSteady ? 0 : Math.min(3 * (performance.now() - began), SLOW_MS);
+    const pause = Math.max(state.every || RETRY_MS, relief);
     state.timer = setTimeout(() => (document.hidden ? (state.isAsleep = true) : load(state)), pause);
   }
   changed();

@@ -13,7 +13,9 @@ const TROUBLES_SHOWN_MAX = 100;
 const GREEN = "admission makes most rules green at once; the closures of the others claim their names one by one";
 
 export function network(query) {
-  return [heading("Network"), loaded(feed("network", {}, { every: 2000 }), (fabric) => content(fabric, query))];
+  // A silent node makes the answer slow, and is dropped within seconds, so a longer pause would miss it.
+  const answer = feed("network", {}, { every: 2000, isSteady: true });
+  return [heading("Network"), loaded(answer, (fabric) => content(fabric, query))];
 }
 
 function content(fabric, query) {

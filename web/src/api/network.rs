@@ -27,6 +27,8 @@ pub async fn here(ask: Ask) -> Answer {
 pub async fn network(ask: Ask) -> Answer {
     let outlook = soundings::outlook(&ask.contact).await?;
     let all = timeout(PATIENCE, soundings::fabric(&ask.contact, &outlook)).await.ok().and_then(Result::ok);
+    // A link may have fallen silent during the wait.
+    let outlook = if all.is_some() { outlook } else { soundings::outlook(&ask.contact).await? };
     let (view, fabric) = (&outlook.view, all.as_ref().unwrap_or(&outlook.fabric));
     let claims = HashMap::<_, _>::from_iter(fabric.sites.iter().copied());
     let member = |Member { id, host, slots, .. }: &Member| {

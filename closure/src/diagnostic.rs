@@ -275,8 +275,10 @@ impl Report {
 }
 
 /// `1 input`, `2 inputs`.
-pub(crate) fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+/// `1 closure`, `3 closures`.
+pub fn count(number: impl ToString, noun: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
 }
 
 /// The start of a text, on one line, for a message or a table.

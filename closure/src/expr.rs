@@ -160,6 +160,18 @@ impl Expr {
 }
 
 impl BinaryOp {
+    /// A greater one binds more tightly.
+    pub fn precedence(self) -> u8 {
+        match self {
+            Self::Or => 1,
+            Self::And => 2,
+            Self::Equal | Self::NotEqual => 3,
+            Self::Less | Self::LessOrEqual | Self::Greater | Self::GreaterOrEqual => 4,
+            Self::Add | Self::Subtract => 5,
+            Self::Multiply | Self::Divide | Self::Remainder => 6,
+        }
+    }
+
     fn apply(self, left: Outcome, right: Outcome) -> Outcome {
         match self {
             Self::And | Self::Or => {

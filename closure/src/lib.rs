@@ -31,12 +31,12 @@ mod walk;
 
 pub use compile::{Compiled, compile, compile_open};
 pub use cursor::{Cursor, Step};
-pub use diagnostic::{Diagnostic, Diagnostics, Place, Related, Severity};
+pub use diagnostic::{Diagnostic, Diagnostics, Place, Related, Severity, count};
 pub use encoding::decode;
 pub use expr::{BinaryOp, EvalError, Expr, Op};
 pub use host::{Guard, Host, MemoryHost};
 pub use limits::{PUBLISHED_BYTES_MAX, SOURCE_BYTES_MAX};
-pub use lower::options::bytes as parse_size;
+pub use lower::options::{bytes as parse_size, parse_duration};
 pub use name::{Family, Name};
 pub use path::{check_save, local_path, normal_path};
 pub use pattern::{Pattern, PatternIndex};

@@ -16,11 +16,11 @@ const SIGNAL_TIME: Duration = Duration::from_millis(300);
 
 /// The value of `--lifetime` or `--idle-exit`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    match ride_monitor::config::parse_duration(text).ok_or(()) {
-        Ok(Duration::ZERO) => Err("it must be more than zero".to_owned()),
-        Ok(duration) if duration > DURATION_MAX => Err("it is over 100 years".to_owned()),
-        Ok(duration) => Ok(duration),
-        Err(_) => Err("write it with a unit, like 90s, 5m or '1h 30m'".to_owned()),
+    match ride_closure::parse_duration(text).ok() {
+        Some(Duration::ZERO) => Err("it must be more than zero".to_owned()),
+        Some(duration) if duration > DURATION_MAX => Err("it is over 100 years".to_owned()),
+        Some(duration) => Ok(duration),
+        None => Err("write it with a unit, like 90s, 5m or '1h 30m'".to_owned()),
     }
 }
 

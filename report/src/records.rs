@@ -219,10 +219,8 @@ impl Records {
         for (nodes, beginning, end) in notes.into_iter().filter(|(nodes, ..)| !nodes.is_empty()) {
             let named = Vec::from_iter(nodes.iter().take(NAMED_MAX).map(NodeId::to_string)).join(", ");
             let more = if nodes.len() > NAMED_MAX { ", …" } else { "" };
-            self.notes.push(format!(
-                "{beginning} {} ({named}{more}). {end}",
-                show::count(nodes.len() as u64, "node")
-            ));
+            self.notes
+                .push(format!("{beginning} {} ({named}{more}). {end}", show::count(nodes.len(), "node")));
         }
     }
 }

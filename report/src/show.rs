@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+pub use ride_closure::count;
 use ride_monitor::sensors::names::Unit;
 
 /// `420 µs`, `1.25 s`, `2h 5m 3s`.
@@ -22,9 +23,4 @@ pub fn bytes(bytes: u64) -> String {
 
 pub fn share(share: f64) -> String {
     Unit::Share.show(share as f32)
-}
-
-/// `1 closure`, `3 closures`.
-pub fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

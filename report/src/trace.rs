@@ -11,11 +11,14 @@ use crate::{Closure, Report, Step};
 /// The process of the critical path and the counters. Those of the nodes follow.
 const JOB: usize = 1;
 
+/// Each with where its last slice ends.
+type Threads = Vec<(usize, i64)>;
+
 #[derive(Default)]
 struct Trace {
     events: Vec<Value>,
-    /// The threads of each process and slot, each with where its last slice ends.
-    threads: BTreeMap<(usize, Option<u32>), Vec<(usize, i64)>>,
+    /// Those of each process and slot.
+    threads: BTreeMap<(usize, Option<u32>), Threads>,
     last_thread: usize,
 }
 

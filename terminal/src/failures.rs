@@ -97,7 +97,7 @@ pub fn summary(status: &JobStatus) -> String {
         }
     }
     if let rest @ 1.. = rules.count() {
-        let _ = writeln!(text, "  and {}", text::count(rest as u64, "more rule"));
+        let _ = writeln!(text, "  and {}", text::count(rest, "more rule"));
     }
     text + &hint
 }

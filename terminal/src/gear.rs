@@ -64,7 +64,7 @@ pub fn lacks(members: &[Member], matters: impl Fn(&str) -> bool) -> Vec<String> 
     let line = |((what, why), ids): (&(String, String), Vec<String>)| {
         let who = match ids.len() {
             1 => format!("node {} lacks", ids[0]),
-            count if count == members.len() => format!("all {} lack", text::count(count as u64, "node")),
+            count if count == members.len() => format!("all {} lack", text::count(count, "node")),
             _ => format!("nodes {} lack", ids.join(", ")),
         };
         harmless(&format!("{who} {what}: {why}"))

@@ -132,7 +132,7 @@ impl Host {
             if self.contact().adrift() > ADRIFT_TIME_MAX
                 && let losses @ 1.. = self.network.losses()
             {
-                let nodes = text::count(losses as u64, "node");
+                let nodes = text::count(losses, "node");
                 return Error::no_node(format!(
                     "the run has lost {nodes}, and with that its voters' majority"
                 ))

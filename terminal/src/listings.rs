@@ -44,7 +44,7 @@ pub async fn status(place: &Place, job: JobId, json: bool) -> Result<()> {
     field(&mut head, "file", &status.file);
     field(&mut head, "submitted", &text::date(status.submitted_at));
     if status.recoveries > 0 {
-        let times = text::count(status.recoveries.into(), "time");
+        let times = text::count(status.recoveries, "time");
         field(&mut head, "recovered", &format!("{times}, from the loss of a node"));
     }
     field(&mut head, "note", status.remark.as_deref().unwrap_or_default());

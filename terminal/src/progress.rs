@@ -35,7 +35,7 @@ impl Display {
     pub fn show(&mut self, status: &JobStatus, transfers: usize) {
         let mut line = summary::headline(status);
         if transfers > 0 {
-            line += &format!("; {} to transfer", text::count(transfers as u64, "file"));
+            line += &format!("; {} to transfer", text::count(transfers, "file"));
         }
         // With several rules, the pace of one says little of the job's end.
         if let [rule] = &status.rules[..]

@@ -52,8 +52,7 @@ pub async fn config(place: &Place, command: Command, json: bool) -> Result<()> {
             &json!({ "interval": interval.as_secs_f64(), "plugins": plug_ins, "alerts": alerts }),
         );
     }
-    let (plug_ins, alerts) =
-        (text::count(plug_ins.len() as u64, "plug-in"), text::count(alerts.len() as u64, "alert"));
+    let (plug_ins, alerts) = (text::count(plug_ins.len(), "plug-in"), text::count(alerts.len(), "alert"));
     note(&format!(
         "{outcome}: a sample every {}, {plug_ins} and {alerts}",
         humantime::format_duration(interval)

@@ -4,7 +4,7 @@
 use std::io::Write;
 use std::time::{Duration, UNIX_EPOCH};
 
-pub use ride_report::show::count;
+pub use ride_closure::count;
 use ride_site::TypedName;
 use tabwriter::TabWriter;
 

@@ -318,9 +318,23 @@ pub fn bytes(text: &str) -> Option<u64> {
     (1.0..=i64::MAX as f64).contains(&bytes).then_some(bytes as u64)
 }
 
+/// As the library reads a time, but without its panic where the parts of one add up to an overflow.
+pub fn parse_duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    const BYTES_MAX: usize = 64;
+    const DIGITS_MAX: usize = 10;
+    let numbers = text.split(|c: char| !(c.is_ascii_digit() || c.is_whitespace()));
+    let digits = numbers.map(|number| number.bytes().filter(u8::is_ascii_digit).count());
+    let digits = Vec::from_iter(digits.filter(|&digits| digits > 0));
+    let is_modest = text.len() <= BYTES_MAX && digits.iter().all(|&digits| digits <= DIGITS_MAX);
+    match is_modest || digits.len() <= 1 {
+        true => humantime::parse_duration(text),
+        false => Err(humantime::DurationError::NumberOverflow),
+    }
+}
+
 fn duration(value: &Value, span: Span) -> Result<Duration, Problem> {
     let refuse = |why: &str| Problem::new(span, format!("{} is no time limit: {why}", value.quoted()));
-    match (value, humantime::parse_duration(&value.to_string())) {
+    match (value, parse_duration(&value.to_string())) {
         (Value::Int(number @ 1..), _) => {
             Err(refuse("it has no unit").help(format!("for seconds, write `'{number}s'`")))
         }

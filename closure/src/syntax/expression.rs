@@ -54,10 +54,10 @@ impl<'s> Parser<'s, '_> {
     fn operators(&mut self, floor: u8, depth: usize, terms: &mut Vec<Term<'s>>) -> Parsed<()> {
         self.operand(depth, terms)?;
         while let Kind::Operator(op) = self.peek().kind
-            && precedence(op) > floor
+            && op.precedence() > floor
         {
             self.bump();
-            self.operators(precedence(op), depth, terms)?;
+            self.operators(op.precedence(), depth, terms)?;
             terms.push(Term::Binary(op));
         }
         if self.peek().kind == Kind::Equals {
@@ -123,15 +123,4 @@ fn not_an_integer(span: Span, text: &str) -> Problem {
     let text = excerpt(text);
     Problem::new(span, format!("`{text}` is not an integer"))
         .help(format!("as text, it needs quotes: `'{text}'`"))
-}
-
-fn precedence(op: BinaryOp) -> u8 {
-    match op {
-        BinaryOp::Or => 1,
-        BinaryOp::And => 2,
-        BinaryOp::Equal | BinaryOp::NotEqual => 3,
-        BinaryOp::Less | BinaryOp::LessOrEqual | BinaryOp::Greater | BinaryOp::GreaterOrEqual => 4,
-        BinaryOp::Add | BinaryOp::Subtract => 5,
-        BinaryOp::Multiply | BinaryOp::Divide | BinaryOp::Remainder => 6,
-    }
 }

@@ -63,3 +63,9 @@ fn a_flood_of_errors_is_cut_short() {
     assert_eq!(diagnostics.list().len(), 101);
     assert_eq!(diagnostics.list()[100].message, "and 50 more errors");
 }
+
+#[test]
+fn a_time_whose_parts_overflow_is_an_error() {
+    assert!(ride_closure::parse_duration("18446744073709551615s 1000ms").is_err());
+    assert_eq!(ride_closure::parse_duration("90000000000ns").unwrap().as_secs(), 90);
+}

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{PlugIn, Program, Settings, Tags, parse_duration};
+use super::{PlugIn, Program, Settings, Tags};
 use crate::alerts::{Action, Cause, Comparison, Rule, Threshold};
 use crate::sensors::lines::is_name;
 use crate::sensors::names::{self, SENSORS, Unit};
@@ -106,7 +106,8 @@ fn duration(
     bounds: RangeInclusive<Duration>,
 ) -> Result<Option<Duration>, Flaw> {
     let Some(text) = text else { return Ok(None) };
-    let duration = parse_duration(text.get_ref())
+    let duration = ride_closure::parse_duration(text.get_ref())
+        .ok()
         .ok_or_else(|| flaw(&text, "write the time with a unit, like 500ms, 90s or 5m"))?;
     let [least, most] = [bounds.start(), bounds.end()].map(|bound| humantime::format_duration(*bound));
     let is_within = bounds.contains(&duration);
@@ -224,7 +225,7 @@ fn threshold(text: &str, lasting: Duration, plug_ins: &[PlugIn]) -> Result<Thres
         (Some(percent), Some(Unit::Share) | None) => {
             percent.trim().parse().ok().map(|percent: f32| percent / 100.0)
         }
-        (_, Some(Unit::Seconds)) => parse_duration(limit).map(|time| time.as_secs_f32()),
+        (_, Some(Unit::Seconds)) => ride_closure::parse_duration(limit).ok().map(|time| time.as_secs_f32()),
         // The unit of a plug-in's value is unknown, and `5m` may be meant as a time.
         (_, None) if limit.contains(char::is_lowercase) => None,
         (_, Some(Unit::Bytes | Unit::BytesPerSecond) | None) => {

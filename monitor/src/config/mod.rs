@@ -67,15 +67,6 @@ impl Settings {
     }
 }
 
-/// As the library reads a time, but without its panic on one that overflows.
-pub fn parse_duration(text: &str) -> Option<Duration> {
-    const BYTES_MAX: usize = 64;
-    const DIGITS_MAX: usize = 10;
-    let mut numbers = text.split(|c: char| !(c.is_ascii_digit() || c.is_whitespace()));
-    let is_modest = numbers.all(|number| number.bytes().filter(u8::is_ascii_digit).count() <= DIGITS_MAX);
-    (is_modest && text.len() <= BYTES_MAX).then(|| humantime::parse_duration(text).ok())?
-}
-
 impl Default for Settings {
     fn default() -> Self {
         Self {

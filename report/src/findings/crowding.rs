@@ -38,7 +38,7 @@ pub(super) fn find(records: &Records) -> Option<Finding> {
     let mut evidence = Vec::from_iter(nodes.iter().map(|&(node, time)| {
         let (Node { id, facts, .. }, crowd) = (&records.nodes[node], &crowds[node]);
         let (slots, threads, cpus) =
-            (show::count(facts.slots.into(), "slot"), crowd.thread_seconds / time, crowd.cpu_seconds / time);
+            (show::count(facts.slots, "slot"), crowd.thread_seconds / time, crowd.cpu_seconds / time);
         format!(
             "For {}, node {id} with {slots} had {threads:.1} runnable threads for {cpus:.1} CPUs.",
             show::time(time)

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ride_closure::{Code, Options, Plan, Rule, RuleId, Value};
+use ride_closure::{Code, Options, Plan, Rule, RuleId, Value, count};
 use ride_overlay::{DeviceKind, Member, NodeId, View};
 use serde::{Deserialize, Serialize};
 
@@ -314,10 +314,6 @@ fn digests(rule: &Rule) -> impl Iterator<Item = u64> {
 
 fn a_node_with(demand: &Demand, view: &View) -> String {
     format!("a node with {}", demand.explain(view))
-}
-
-fn count(number: u32, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 fn size(bytes: u64) -> String {

@@ -75,7 +75,7 @@ async fn serve(place: &Place, mut provider: impl Provider, max: usize, patience:
     let (mut interrupts, policy) = (interrupts()?, Policy::new(provider.sources(), max, patience));
     tell(&format!(
         "adding nodes while closures wait, in up to {}; Ctrl-C ends them",
-        text::count(max as u64, "allocation")
+        text::count(max, "allocation")
     ));
     let outcome = follow(&contact, &mut provider, policy, &mut interrupts).await;
     tokio::select! {
@@ -148,7 +148,7 @@ async fn let_all_go(provider: &mut impl Provider) {
     provider.cancel(&ids).await;
     tell(&format!(
         "letting {} go; interrupt again not to wait for that",
-        text::count(ids.len() as u64, "allocation")
+        text::count(ids.len(), "allocation")
     ));
     while !ids.is_empty() && Instant::now() < deadline {
         sleep(FAREWELL_INTERVAL).await;

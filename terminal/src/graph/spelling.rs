@@ -100,7 +100,7 @@ fn spell(Expr(ops): &Expr, rule: &Rule) -> (String, u8) {
             Op::Negate => (format!("-{}", pop(PREFIX)), PREFIX),
             Op::Not => (format!("!{}", pop(PREFIX)), PREFIX),
             Op::Binary(op) => {
-                let (mark, tightness) = operator(*op);
+                let (mark, tightness) = (mark(*op), op.precedence());
                 let (right, left) = (pop(tightness + 1), pop(tightness));
                 (format!("{left}{mark}{right}"), tightness)
             }
@@ -114,20 +114,20 @@ fn operand((text, tightness): (String, u8), least: u8) -> String {
     if tightness < least { format!("({text})") } else { text }
 }
 
-fn operator(op: BinaryOp) -> (&'static str, u8) {
+fn mark(op: BinaryOp) -> &'static str {
     match op {
-        BinaryOp::Multiply => ("*", 6),
-        BinaryOp::Divide => ("/", 6),
-        BinaryOp::Remainder => ("%", 6),
-        BinaryOp::Add => ("+", 5),
-        BinaryOp::Subtract => ("-", 5),
-        BinaryOp::Less => (" < ", 4),
-        BinaryOp::LessOrEqual => (" <= ", 4),
-        BinaryOp::Greater => (" > ", 4),
-        BinaryOp::GreaterOrEqual => (" >= ", 4),
-        BinaryOp::Equal => (" == ", 3),
-        BinaryOp::NotEqual => (" != ", 3),
-        BinaryOp::And => (" && ", 2),
-        BinaryOp::Or => (" || ", 1),
+        BinaryOp::Multiply => "*",
+        BinaryOp::Divide => "/",
+        BinaryOp::Remainder => "%",
+        BinaryOp::Add => "+",
+        BinaryOp::Subtract => "-",
+        BinaryOp::Less => " < ",
+        BinaryOp::LessOrEqual => " <= ",
+        BinaryOp::Greater => " > ",
+        BinaryOp::GreaterOrEqual => " >= ",
+        BinaryOp::Equal => " == ",
+        BinaryOp::NotEqual => " != ",
+        BinaryOp::And => " && ",
+        BinaryOp::Or => " || ",
     }
 }

@@ -50,8 +50,8 @@ pub fn program(workflow: &Workflow, Scale { speedup, shrink }: &Scale) -> String
          param SHRINK = {shrink};\n\
          param CHECKED = 1 / (SPEEDUP + 0 > 0) / (SHRINK + 0 > 0);    # both are whole numbers above zero\n\n",
         label(name),
-        count(tasks.len() as u64, "task"),
-        count(files.len() as u64, "file"),
+        count(tasks.len(), "task"),
+        count(files.len(), "file"),
     );
     for (number, file) in
         files.iter().enumerate().filter(|(_, file)| file.maker.is_none() && file.readers > 0)

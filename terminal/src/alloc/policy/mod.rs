@@ -228,8 +228,8 @@ impl Allocation {
         let (before, last_seen) = (mem::replace(&mut self.state, report.state.clone()), self.seen);
         if report.members.len() > self.hosts {
             self.hosts = report.members.len();
-            let slots = report.members.iter().map(|member| u64::from(member.slots)).sum();
-            let (slots, nodes) = (count(slots, "slot"), count(self.hosts as u64, "node"));
+            let slots: u64 = report.members.iter().map(|member| u64::from(member.slots)).sum();
+            let (slots, nodes) = (count(slots, "slot"), count(self.hosts, "node"));
             out.push(Action::Tell(format!("{} has joined, with {slots} on {nodes}", self.name)));
             self.joined.get_or_insert(now);
             record.shape.learn(&self.id, &report.members);

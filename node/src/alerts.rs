@@ -59,7 +59,7 @@ fn run(program: &Program, dir: PathBuf, notice: &Notice, facts: &str) -> Result<
     let (name, variables) =
         (format!("alert-{}", notice.alert.rule), fields.into_iter().map(variable).collect());
     let Started { mut supervisor, mut input, output, errors } =
-        (Errand { name, program: program.clone(), dir, variables })
+        (Errand { name, program: program.clone(), dir, variables, awaits_children: true })
             .start()
             .map_err(|error| miss(format!("its command cannot be started: {error}"), true))?;
     let (stopper, (ended, end_came), limit) =

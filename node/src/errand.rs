@@ -23,6 +23,8 @@ pub struct Errand {
     /// The node's folder, as an absolute path. The program runs there.
     pub dir: PathBuf,
     pub variables: Vec<(String, String)>,
+    /// Whether it lasts as long as what it leaves in the background, as a mailer may.
+    pub awaits_children: bool,
 }
 
 /// Dropping the supervisor ends the program.
@@ -47,7 +49,7 @@ impl Errand {
             }
         };
         let launch = Launch {
-            program,
+            program: if self.awaits_children { with_its_children(program) } else { program },
             via: None,
             folder: self.dir.clone().into(),
             environment: Vec::new(),
@@ -61,6 +63,18 @@ impl Errand {
         let [input, output, errors] = supervisor.run_piped(&launch)?.map(File::from);
         Ok(Started { supervisor, input, output, errors })
     }
+}
+
+/// They inherit a pipe, whose reader ends with the last of them.
+fn with_its_children(program: ride_executors::Program) -> ride_executors::Program {
+    use ride_executors::Program::{Command, Shell};
+    let strict = |text: &str| ["-euo", "pipefail", "-c", text].map(str::to_owned).to_vec();
+    let (name, arguments) = match program {
+        Shell(text) => ("bash".to_owned(), strict(&text)),
+        Command { name, arguments } => (name.to_string_lossy().into_owned(), arguments),
+    };
+    let wrapper = strict(r#""$@" 9>&1 >/dev/null | cat"#);
+    Command { name: "bash".into(), arguments: [wrapper, vec!["ride".to_owned(), name], arguments].concat() }
 }
 
 /// Empties a stream on a thread of its own, which at the end sends the last line that was not blank.

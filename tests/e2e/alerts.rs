@@ -25,8 +25,10 @@ impl Desk {
     }
 }
 
+type Requests = Arc<Mutex<Vec<(String, Value)>>>;
+
 /// Gives these answers in turn. Returns its address, and the first line and the body of each request.
-fn webhook(answers: &'static [&str]) -> (String, Arc<Mutex<Vec<(String, Value)>>>) {
+fn webhook(answers: &'static [&str]) -> (String, Requests) {
     let (listener, requests) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(Vec::new())));
     let (address, heard) = (listener.local_addr().unwrap().to_string(), requests.clone());
     std::thread::spawn(move || {
@@ -95,7 +97,7 @@ fn each_crossing_of_a_plug_ins_value_runs_the_command_once_with_its_facts_as_tex
     let settings = r#"
         sensors.interval = "100ms"
         plugin.tank.command = 'while :; do cat "$HERE/level"; sleep 0.05; done'
-        alert.high = { when = "tank.level > 5", for = "300ms", command = 'cat >> "$HERE/facts"; : "$RIDE_ALERT_CLUSTER"' }
+        alert.high = { when = "tank.level > 5", for = "300ms", command = 'facts=$(cat); (sleep 0.2; echo "$facts" >> "$HERE/facts") 2>/dev/null & : "$RIDE_ALERT_CLUSTER"' }
         alert.low = { when = "tank.level < 5", for = "600ms", command = 'echo no pump >&2; exit 4' }"#;
     desk.configure(&node, settings);
     desk.settled_alerts(&node, 1);

@@ -52,6 +52,7 @@ struct State {
 impl Running {
     pub fn start(plug_in: PlugIn, dir: &Path, node: NodeId, interval: Duration) -> Self {
         let errand = Errand {
+            awaits_children: false,
             name: format!("plugin-{}", plug_in.name),
             program: plug_in.program.clone(),
             dir: dir.to_owned(),

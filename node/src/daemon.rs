@@ -225,7 +225,10 @@ impl Port {
         let peers = Arc::new(peers);
         let mailbox = channels.mailbox.clone();
         let post: Post = Arc::new(move |event| match event {
-            LinkEvent::Frame { .. } => mailbox.hand_in(Mail::Link(event)),
+            LinkEvent::Frame { ref bytes, .. } => {
+                let length = bytes.len();
+                mailbox.take_packet(Mail::Link(event), length)
+            }
             _ => mailbox.send(Mail::Link(event)),
         });
         let (door, callers) = Door::new(peers.clone(), channels.view.subscribe(), post.clone());

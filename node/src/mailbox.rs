@@ -20,6 +20,9 @@ use crate::net::LinkEvent;
 pub const STACK_BYTES: usize = 16 << 20;
 /// A guest has work of its own, so after this it leaves further turns to the site's thread.
 const VISIT_TIME_MAX: Duration = Duration::from_micros(200);
+/// A packet that follows the last this closely was already waiting, and a larger one is part of some bulk.
+const PACKET_GAP_MIN: Duration = Duration::from_micros(20);
+const LONE_PACKET_BYTES_MAX: usize = 16 << 10;
 
 pub enum Mail {
     Event(Event),
@@ -52,6 +55,8 @@ struct State {
     /// A guest's, for the site's thread to go on with.
     panic: Option<Box<dyn Any + Send>>,
     is_closed: bool,
+    /// When the last packet was handed over, and since when they have followed each other without a gap.
+    stream: Option<(Instant, Instant)>,
 }
 
 impl Mailbox {
@@ -100,6 +105,18 @@ impl Mailbox {
         if is_urgent || is_sooner {
             self.0.stirred.notify_one();
         }
+    }
+
+    /// Hands in a packet, but leaves a stream of them to the site's thread. They then share its flushes, and the caller
+    /// goes on reading all links.
+    pub fn take_packet(&self, mail: Mail, bytes: usize) {
+        let (now, stream) = (Instant::now(), lock(&self.0.state).stream);
+        let since = stream.filter(|&(last, _)| now - last < PACKET_GAP_MIN).map_or(now, |(_, since)| since);
+        match now - since < VISIT_TIME_MAX && bytes <= LONE_PACKET_BYTES_MAX {
+            true => self.hand_in(mail),
+            false => self.send(mail),
+        }
+        lock(&self.0.state).stream = Some((Instant::now(), since));
     }
 
     fn next(&self) -> Option<Mail> {

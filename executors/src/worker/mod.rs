@@ -63,6 +63,8 @@ pub struct Worker {
     cpus: Vec<u32>,
     /// How many processes it had, with its supervisor's, when it said hello.
     processes: usize,
+    /// The last of those, once it has been looked for.
+    last_process: Option<Pid>,
     /// The machine's [`tree::last_started`] when it last had no more than those.
     counted_at: Option<u32>,
     renews: bool,
@@ -151,6 +153,7 @@ impl Worker {
             silent_since: None,
             cpus: launch.cpus.clone(),
             processes: 0,
+            last_process: None,
             counted_at: None,
             renews: false,
             meter: launch
@@ -188,6 +191,7 @@ impl Worker {
 
     /// Tells whether it is as good as new.
     pub fn await_renewal(&mut self, bell: &Bell) -> bool {
+        self.last_process = None;
         let heard = self.hear_line::<Hello>(Some(clock() + nanos(RENEWAL_TIME_MAX)), bell, &mut Deaf);
         matches!(heard, Heard::Said(_)) && self.is_ready() && self.count_processes() == self.processes
     }
@@ -270,8 +274,9 @@ impl Worker {
     }
 
     /// Moves the calling thread to the CPU that its last process ran on, without pinning it there.
-    pub fn visit_its_core(&self) {
-        if let Some(cpu) = tree::descendants(self.supervisor.pid(), &[]).pop().and_then(tree::last_cpu) {
+    pub fn visit_its_core(&mut self) {
+        self.last_process = self.last_process.or_else(|| own_processes(&self.supervisor).pop());
+        if let Some(cpu) = self.last_process.and_then(tree::last_cpu) {
             Pinning::new().visit(cpu);
         }
     }

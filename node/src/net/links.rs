@@ -292,6 +292,8 @@ async fn carry(
                 Ok(bytes) => post(LinkEvent::Frame { peer, connection, bytes }),
                 Err(error) => return error,
             }
+            // One read may bring thousands of frames, and other links wait for this thread.
+            tokio::task::coop::consume_budget().await;
         }
     };
     let write = async {

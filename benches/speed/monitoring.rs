@@ -18,6 +18,8 @@ const SIMULATED_NODES: usize = 1024;
 const SIMULATED_TIME: Duration = Duration::from_secs(60);
 const LINK_BYTES_PER_SECOND: f64 = 100e6 / 8.0;
 
+type ClusterOf = fn(usize) -> usize;
+
 pub fn monitoring(args: &Args) -> Result<()> {
     idle(IDLE_TIME / args.shrink as u32)?;
     workloads(args)?;
@@ -59,15 +61,16 @@ fn cpu_time(pid: u32) -> Result<Duration> {
 
 fn workloads(args: &Args) -> Result<()> {
     println!("\n| Workload | Nodes | With monitoring | Without | Slower by |\n|---|---|---|---|---|");
-    let workloads: [(&str, Workload, u64); 5] = [
+    let workloads: [(&str, Workload, u64); 6] = [
         ("`system` closures on inline blocks", sums, SYSTEM_CLOSURES),
         ("`system` closures on stored blocks", stored, STORED_CLOSURES),
         ("shell closures", echoes, SHELL_CLOSURES),
+        ("shell closures that each hash 50 MB", hashes, 20),
         ("Python calls", same_calls, 10 * CALLS),
         ("steps of a Python chain", hops, 5 * HOPS),
     ];
     for (name, workload, count) in workloads {
-        let count = count / args.shrink;
+        let count = count.div_ceil(args.shrink);
         for slots in [&[2][..], &[1, 1]] {
             let networks = [Network::start(slots, &[])?, Network::start(slots, &OFF)?];
             for network in &networks {
@@ -82,12 +85,21 @@ fn workloads(args: &Args) -> Result<()> {
     Ok(())
 }
 
+/// Long enough that each one's peak of memory is taken.
+fn hashes(network: &Network, count: u64) -> Result<Duration> {
+    let program = format!(
+        "Part.i : 'head -c 50M /dev/zero | md5sum > /dev/null; echo 1 > Part' for i in 0..{count};
+         Sum = Part.* : system.sum; () = Sum : home.'save out';"
+    );
+    network.time(&program, &format!("{count}\n"))
+}
+
 fn traffic(time: Duration) -> Result<()> {
     println!(
         "\n| {SIMULATED_NODES} simulated nodes | The busiest one's monitoring, in and out | Of 100 Mbit/s | In the worst second \
          |\n|---|---|---|---|"
     );
-    let layouts: [(&str, fn(usize) -> usize); 3] = [
+    let layouts: [(&str, ClusterOf); 3] = [
         ("One cluster", |_| 0),
         ("16 clusters", |node| node % 16),
         ("One node in cluster-0, and 4 clusters", |node| if node == 0 { 0 } else { 1 + node % 4 }),

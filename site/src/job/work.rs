@@ -31,6 +31,10 @@ pub(super) const CARRIED_BYTES_MAX: u64 = 256 << 20;
 pub(super) const BLOCK_OVERHEAD_BYTES: u64 = 64;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly all are closures, and a box would cost each an allocation"
+)]
 pub(crate) enum Work {
     Closure(Closure),
     Range(Box<Range>),

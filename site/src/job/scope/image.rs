@@ -30,10 +30,11 @@ impl ScopeImage {
         let is_loop = |id: &RuleId| plan.rules.get(*id).is_some_and(|rule| rule.is_loop());
         let is_own = match self.id {
             ScopeId::Loop(id) => is_loop(&id),
-            ScopeId::Tree(_) => self.state.tree.as_ref().is_some_and(|tree| tree.fits(program)),
+            ScopeId::Tree(_) => self.state.tree.is_some(),
             ScopeId::Publication(_) => false,
         };
         self.plan.as_ref().map_or(is_own, |plan| plan.validate().is_ok())
+            && self.state.tree.as_ref().is_none_or(|tree| tree.fits(program))
             && self.state.loops.keys().chain(self.state.frames.keys().flatten()).all(is_loop)
             && self
                 .state

@@ -15,7 +15,7 @@ use crate::council::Ballot;
 use crate::desk::{Answer, Ask, Asker};
 use crate::job::{
     Ack, BoardMessage, Call, Claim, Closure, CommonsErrand, Demand, Gather, Hold, News, Range, Recollection,
-    Report, Restored, Rival, ScopeId, Shortage, Spread, Sum, Tiding, Topic, Weight, Work,
+    Report, Restored, Rival, ScopeId, Shortage, Spread, Sum, Tiding, Topic, Weight, Word, Work,
 };
 use crate::keeper::{Errand, Keeping, Lack};
 use crate::ledger::{Docket, Setback};
@@ -227,11 +227,9 @@ pub(crate) enum JobMessage {
     Demand(u64, Box<Demand>),
     /// To the origin: all that this node has too little time left for.
     Short(NodeId, Shortage),
-    /// To a block's holder: some of its reads are over.
-    Release {
-        block: BlockId,
-        weight: Weight,
-    },
+    Word(Word),
+    /// Those of many readers, on their way to this holder. Each hop adds its own.
+    Words(NodeId, Vec<Word>),
     /// To a block's holder: it has been announced from a receipt.
     Hold(RuleId, Box<Hold>),
     /// To a block's holder: keep it until the job has ended.
@@ -241,13 +239,8 @@ pub(crate) enum JobMessage {
     },
     /// From a block's holder: take a copy.
     Copy(Arc<Stored>),
-    /// To a block's holder: `at` has a copy.
-    Copied {
-        block: BlockId,
-        at: NodeId,
-    },
-    /// From a block's holder: no closure will read it again.
-    Freed(BlockId),
+    /// From a block's holder, on its way to these nodes: no closure will read it again.
+    Freed(BlockId, Vec<NodeId>),
     Spread(Spread),
     /// To their home: receipts, and blocks that the sender has.
     File {
@@ -304,6 +297,7 @@ impl Bulk for Message {
     fn bulk(&self) -> usize {
         let items = match self {
             Self::Job(_, _, JobMessage::Entries(_, entries)) => entries.len(),
+            Self::Job(_, _, JobMessage::Words(_, words)) => words.len(),
             Self::Job(_, _, JobMessage::File { receipts, offers }) => receipts.len() + offers.len(),
             Self::Job(_, _, JobMessage::Give { work, .. }) => work.iter().map(Work::bulk).sum(),
             Self::Job(_, _, JobMessage::Tell(_, _, tiding)) => tiding.bulk(),

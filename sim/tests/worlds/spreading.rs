@@ -44,3 +44,18 @@ fn a_block_spreads_on_when_a_reader_that_passes_it_on_is_lost_or_cut_off() {
         }
     }
 }
+
+#[test]
+fn the_holder_of_a_block_that_all_read_hears_little_more_from_four_times_the_readers_and_frees_it() {
+    let [few, many] = [64, 256].map(|nodes| {
+        let text = format!(
+            "Model : 'sim ms=1 large=100 bytes=5000'; Score.i = Model : 'sim' for i in 0..{};
+             () : 'sim ms=4000';",
+            4 * nodes
+        );
+        let mut scenario = with_job(Scenario::new(1, nodes, 4, 1), program(&text), 0);
+        scenario.disks.room = 0;
+        survive(&scenario).busiest_node_messages()
+    });
+    assert!(many <= 2 * few, "{few} and {many} messages");
+}

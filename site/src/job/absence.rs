@@ -125,7 +125,8 @@ impl Job {
             self.tally.of(rule).dormant -= 1;
             if let Action::Run { weight, .. } = closure.action {
                 // A long chain of these must not unwind on the stack.
-                let reads = closure.action.reads(closure.form(&self.wiring).query, closure.tie.as_deref());
+                let wiring = self.wiring.clone();
+                let reads = closure.action.reads(closure.form(&wiring).query, closure.tie.as_deref());
                 reads.for_each(|stored| self.release_later(env, stored, weight));
             }
         }

@@ -6,9 +6,10 @@ use std::mem;
 use std::sync::Arc;
 
 use ride_closure::{Name, RuleId};
-use ride_overlay::{NodeId, Time};
+use ride_overlay::{Convoys, NodeId, Time};
 use serde::{Deserialize, Serialize};
 
+use super::readers::Word;
 use super::spreading::Spreading;
 use super::work::{WHOLE, Weight};
 use super::{Env, Job};
@@ -29,6 +30,8 @@ pub(super) struct Holdings {
     /// When to try the fetches again whose holders could not be reached.
     pub next_fetch: Option<Time>,
     pub spreading: Spreading,
+    /// By the holder that they are on their way to.
+    pub words: Convoys<NodeId, Word>,
 }
 
 struct Held {
@@ -138,9 +141,9 @@ impl Job {
         }
     }
 
-    pub(super) fn release_later(&self, env: &mut Env<'_>, stored: &Stored, weight: Weight) {
+    pub(super) fn release_later(&mut self, env: &mut Env<'_>, stored: &Stored, weight: Weight) {
         if stored.custody != Custody::Pinned && weight > 0 {
-            env.route(self.id, stored.holder, JobMessage::Release { block: stored.id, weight });
+            self.tell_holder(env, stored.holder, Word::Release(stored.id, weight));
         }
     }
 
@@ -151,7 +154,7 @@ impl Job {
             return;
         }
         let Some(Held { stored, copies, .. }) = self.holdings.held.remove(&block) else { return };
-        copies.into_iter().for_each(|at| env.route(self.id, at, JobMessage::Freed(block)));
+        self.free_copies(env, block, copies);
         match stored.custody {
             Custody::Absent => self.fade(env, block),
             _ => env.core.stock.release(block, self.id.job),
@@ -177,7 +180,7 @@ impl Job {
     pub(super) fn copied(&mut self, env: &mut Env<'_>, block: BlockId, at: NodeId) {
         match self.holdings.held.get_mut(&block) {
             Some(held) => held.copies.push(at),
-            None => env.route(self.id, at, JobMessage::Freed(block)),
+            None => self.free_copies(env, block, vec![at]),
         }
     }
 
@@ -208,7 +211,7 @@ impl Job {
         env.core.stock.take_up(stored.id, self.id.job, Worth::Nothing);
         self.answer_referred(env, stored.id);
         if stored.custody == Custody::Counted {
-            env.route(self.id, stored.holder, JobMessage::Copied { block: stored.id, at: env.me });
+            self.tell_holder(env, stored.holder, Word::Copied(stored.id, env.me));
         }
     }
 

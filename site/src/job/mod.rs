@@ -43,6 +43,7 @@ mod listing;
 mod origin;
 mod publishing;
 mod queue;
+mod readers;
 mod recall;
 mod rounds;
 mod running;
@@ -80,6 +81,7 @@ pub use self::demand::Demand;
 pub(crate) use self::holdings::Hold;
 pub(crate) use self::publishing::Ack;
 pub(crate) use self::queue::Lane;
+pub(crate) use self::readers::Word;
 pub(crate) use self::rounds::{Call, Sum};
 pub(crate) use self::scope::Tiding;
 pub(crate) use self::shortage::Shortage;
@@ -264,10 +266,10 @@ impl Job {
                 self.holdings.pin(block);
                 self.tally.of(maker).closed += 1;
             }
-            JobMessage::Release { block, weight } => self.take_release(env, block, weight),
+            JobMessage::Word(word) => self.take_word(env, word),
             JobMessage::Copy(stored) => _ = self.obtain(env, &stored),
-            JobMessage::Copied { block, at } => self.copied(env, block, at),
-            JobMessage::Freed(block) => self.drop_copy(env, block),
+            JobMessage::Words(holder, words) => self.take_words(env, holder, words),
+            JobMessage::Freed(block, copies) => self.take_freed(env, block, copies),
             JobMessage::Spread(message) => self.take_spread(env, message),
             JobMessage::File { receipts, offers } => self.take_file(receipts, offers),
             JobMessage::Restore(restored) => self.take_restored(*restored),
@@ -312,6 +314,7 @@ impl Job {
             self.trade(env, load);
             self.pass_entries(env);
             self.pass_homeward(env);
+            self.pass_words(env);
             self.pass_rounds(env);
             self.pass_waves(env);
         }
@@ -336,7 +339,9 @@ impl Job {
         }
         let deadlines =
             [self.time_limit(), self.trade_deadline(env), self.wave_deadline(env), self.holdings.next_fetch];
-        deadlines.into_iter().chain([self.entries_deadline(), self.homeward.next_deadline()]).flatten().min()
+        let convoys =
+            [self.entries_deadline(), self.homeward.next_deadline(), self.holdings.words.next_deadline()];
+        deadlines.into_iter().chain(convoys).flatten().min()
     }
 
     /// Whether it is to begin no closure now.

@@ -74,7 +74,7 @@ impl Linger {
 }
 
 fn parse_time(text: &str) -> std::result::Result<Duration, &'static str> {
-    ride_monitor::config::parse_duration(text).ok_or("it must be a time such as 0s, 10m or 2h")
+    ride_closure::parse_duration(text).map_err(|_| "it must be a time such as 0s, 10m or 2h")
 }
 
 /// An interactive shell makes each command the leader of the terminal's foreground group. A script's commands stay in

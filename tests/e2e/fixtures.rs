@@ -49,7 +49,8 @@ fn every_stored_folder_opens_whole() {
         assert_eq!(desk.status(1, &node)["closures"]["ran"], 4);
         let has_chronicles = desk.has("n/books/usage-1");
         let report = desk.ride("report 1 --json --dir n").exits(0).json();
-        assert_eq!(report["totals"]["done"], if has_chronicles { 4 } else { 0 });
+        assert_eq!(report["totals"]["done"], 4);
+        assert_eq!(report["timeline"].as_array().unwrap().is_empty(), !has_chronicles);
         desk.shell("ride get 1 Kept --dir n | tac | cmp - text").exits(0);
         desk.ride("wait 1 --dir n").exits(0);
         assert_eq!(desk.read("count"), "1500\n");

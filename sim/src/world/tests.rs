@@ -92,7 +92,7 @@ fn running_more_closures_than_slots_is_caught() {
     let crowd = |world: &mut World| {
         (100..102).for_each(|attempt| world.apply(0, start_b(world, attempt, Block::inline(b"1"))));
     };
-    assert_eq!(fired(crowd), [Checker::Unique, Checker::Reruns, Checker::Slots]);
+    assert_eq!(fired(crowd), [Checker::Unique, Checker::Reruns, Checker::Usage, Checker::Slots]);
 }
 
 #[test]

@@ -153,6 +153,7 @@ impl Job {
         let is_closed = self.has_stopped(env);
         let is_behind = |recorder: &Recorder| !is_closed || !recorder.is_closed() || recorder.has_news();
         if !self.recording.recorder.as_deref().is_some_and(is_behind) {
+            self.recording.due = None;
             return;
         }
         let running = self.running_spans(env.now);

@@ -54,14 +54,15 @@ pub fn check(world: &World, found: &mut Violations) {
         let unseen = world.nodes[node].member.boot as usize
             - BTreeSet::from_iter(stays.keys().map(|life| life.0)).len();
         let sure = Vec::from_iter(ended.clone().filter(|(life, stay)| {
-            stay.last_version >= configured.1 && !seen.leavers.contains(&(node, life.0))
+            (configured.1..seen.audited).contains(&stay.last_version)
+                && !seen.leavers.contains(&(node, life.0))
         }));
-        let last = stays.keys().next_back();
+        let last = stays.keys().rfind(|life| life.1 <= seen.audited);
+        let returned = sure.iter().filter(|(life, _)| Some(*life) < last).count();
+        // One that was lost before the settings came may return after them.
+        let untold = ended.clone().filter(|(_, stay)| stay.last_version < configured.1).count();
         expect(Kind::Lost, sure.len()..=ended.count() + unseen);
-        expect(
-            Kind::Returned,
-            sure.iter().filter(|(life, _)| Some(*life) != last).count()..=count(Kind::Lost),
-        );
+        expect(Kind::Returned, returned..=count(Kind::Lost) + untold);
         let crossings: &[Duration] = seen.crossings.get(&node).map_or(&[], Vec::as_slice);
         let is_steady = monitoring.spares_keepers && stays.len() == 1 && present.is_some();
         expect(Kind::Threshold, if is_steady { crossings.len() } else { 0 }..=crossings.len());

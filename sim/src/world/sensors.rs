@@ -52,6 +52,8 @@ pub struct Observatory {
     /// The nodes and boots that ended while they were leaving.
     pub leavers: Vec<(usize, u64)>,
     pub alerts: Option<Vec<Alert>>,
+    /// The newest view when those were asked for. The world may end before a later loss has had its alert.
+    pub audited: u64,
     /// With when they were asked for.
     pub readings: Option<(Duration, Readings)>,
     /// For each node: the second in which it last carried samples, the bytes then, the most in any, and all.
@@ -171,7 +173,10 @@ impl World<'_> {
         let request = match own {
             Observatory { configured: None, .. } => Request::Configure(SETTINGS.to_owned()),
             Observatory { audit_began: None, .. } => return false,
-            Observatory { alerts: None, .. } => Request::Alerts,
+            Observatory { alerts: None, .. } => {
+                own.audited = self.members.newest().version();
+                Request::Alerts
+            }
             Observatory { readings: None, .. } => {
                 let span =
                     Span::Between { from: wall(Duration::ZERO), to: wall(self.now), points: POINTS_MAX };

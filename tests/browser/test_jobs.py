@@ -129,17 +129,18 @@ def test_an_update_keeps_what_is_selected_and_typed(page, network):
     assert page.evaluate("getSelection().toString()").strip() == "first"
 
     page.keyboard.press("1")
-    page.get_by_role("searchbox").fill("half a wor")
+    expect(page.locator(".output")).to_have_count(0)
+    page.get_by_role("searchbox", name="Search").fill("half a wor")
     network.submit("Quick : 'echo > Quick';")
     expect(rows(page)).to_have_count(2)
-    expect(page.get_by_role("searchbox")).to_be_focused()
-    expect(page.get_by_role("searchbox")).to_have_value("half a wor")
+    expect(page.get_by_role("searchbox", name="Search")).to_be_focused()
+    expect(page.get_by_role("searchbox", name="Search")).to_have_value("half a wor")
 
 
 def test_mistakes_are_named(page, network):
     page.expected = "status of 40[04]"
     page.goto(f"{network.link}#/jobs/99")
     expect(page.get_by_text("There is no job 99.")).to_be_visible()
-    page.get_by_role("searchbox").fill("(frame")
+    page.get_by_role("searchbox", name="Search").fill("(frame")
     page.keyboard.press("Enter")
     expect(page.locator(".trouble")).to_contain_text("never closed")

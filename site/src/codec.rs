@@ -6,7 +6,7 @@ use bincode::enc::write::SizeWriter;
 use serde::{Deserialize, Serialize};
 
 /// Nodes and terminals talk only if they agree on this. Raise it with any change to an encoded type.
-pub const PROTOCOL_VERSION: u32 = 5;
+pub const PROTOCOL_VERSION: u32 = 6;
 
 /// No encoded value may be larger. The largest are plans and the inputs of a gather.
 pub const MESSAGE_BYTES_MAX: usize = 1 << 30;

@@ -287,6 +287,8 @@ pub struct Task {
     pub keep_folder: bool,
     /// Whether its outcome is to come with its usage.
     pub is_measured: bool,
+    /// Whether its code must be kept from the node's folder and process, and from other jobs.
+    pub is_confined: bool,
 }
 
 /// What a site has reserved on its node for a batch of tasks.

@@ -23,7 +23,7 @@ use crate::poll::{Poll, Returns, Ticket};
 use crate::receipt::{Receipt, Subject};
 use crate::sensing::SensorMessage;
 use crate::settings::SettingsMessage;
-use crate::{Block, BlockId, JobId, Made, Reuse, Stored};
+use crate::{Block, BlockId, JobId, Made, Reuse, Stored, Terms};
 
 /// What one link carries at a time. Drivers only encode, carry and decode it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -153,6 +153,7 @@ pub(crate) struct Admission {
     pub plan: Arc<Plan>,
     pub code_files: Arc<[Block]>,
     pub reuse: Reuse,
+    pub terms: Arc<Terms>,
     /// Whether a closure that fits no node fails.
     pub is_alone: bool,
     /// The generation and the epoch of the checkpoint that it starts from.

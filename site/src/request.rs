@@ -10,7 +10,7 @@ use ride_monitor::sensors::{Query, Readings};
 use ride_overlay::{NodeId, View};
 use serde::{Deserialize, Serialize};
 
-use crate::{Backlog, Block, Bytes, Explanation, Fabric, Fault, Outlook, UsageBooks};
+use crate::{Backlog, Block, Bytes, Explanation, Fabric, Fault, Outlook, Terms, UsageBooks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct JobId(pub u64);
@@ -159,6 +159,8 @@ pub struct Submission {
     pub reuse: Reuse,
     /// Seconds since the Unix epoch, by the terminal's clock. It is only shown.
     pub submitted_at: u64,
+    #[serde(default)]
+    pub terms: Arc<Terms>,
 }
 
 /// What a terminal brings to an open job.
@@ -271,6 +273,8 @@ pub struct JobStatus {
     /// Whole sentences for its owner, on nodes that paged while it ran there.
     #[serde(default)]
     pub warnings: Vec<String>,
+    #[serde(default)]
+    pub terms: Arc<Terms>,
 }
 
 pub const RULES_SHOWN_MAX: usize = 200;

@@ -107,6 +107,7 @@ impl Net {
             is_alone: false,
             reuse,
             submitted_at: 0,
+            terms: Default::default(),
         };
         assert!(
             matches!(self.ask(Request::Submit(Box::new(submission))), Reply::Admitted(job) if job.0 == number)

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, value_parser};
 use ride_node::equipment::Configuration;
-use ride_site::{JobId, Reuse, TypedName};
+use ride_site::{JobId, Reuse, Terms, TypedName};
 
 use crate::error::Error;
 
@@ -303,6 +303,10 @@ pub struct RunSize {
 }
 
 impl JobFlags {
+    pub fn terms(&self) -> Terms {
+        Terms::default()
+    }
+
     pub fn reuse(&self) -> Reuse {
         match (self.resume, self.dry_run) {
             (false, _) => Reuse::Nothing,

@@ -275,6 +275,7 @@ impl Run {
             foreseen: Vec::new(),
             remark: Some(why),
             warnings: Vec::new(),
+            terms: Default::default(),
         }
     }
 

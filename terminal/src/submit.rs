@@ -240,8 +240,17 @@ impl<'a> Draft<'a> {
         let submit = async |client: &Client| {
             let (code_files, loads) = files.upload(client).await?;
             let (plan, fail_fast, reuse) = (plan.clone(), args.fail_fast, args.reuse());
-            let submission =
-                Submission { token, plan, code_files, loads, fail_fast, is_alone, reuse, submitted_at };
+            let submission = Submission {
+                token,
+                plan,
+                code_files,
+                loads,
+                fail_fast,
+                is_alone,
+                reuse,
+                submitted_at,
+                terms: args.terms().into(),
+            };
             is_sent.set(true);
             match slowly(ask(client, Request::Submit(Box::new(submission)))).await? {
                 Reply::Admitted(job) => Ok(job),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const PURE_CRATES: [&str; 5] = ["closure", "overlay", "index", "monitor", "site"];
+const PURE_CRATES: [&str; 8] = ["closure", "overlay", "index", "access", "queue", "trust", "monitor", "site"];
 
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))

@@ -52,6 +52,7 @@ fn start_b(world: &World, attempt: u64, input: Block) -> Effect {
         code_files: [].into(),
         keep_folder: false,
         is_measured: false,
+        is_confined: false,
     }])
 }
 

@@ -93,6 +93,7 @@ impl Job {
             plan: submission.plan.clone(),
             code_files: submission.code_files.iter().map(locate).collect(),
             reuse: submission.reuse,
+            terms: entry.terms.clone(),
             is_alone: submission.is_alone,
             base,
             guarded: entry.losses >= 2,

@@ -14,7 +14,7 @@ use super::deposit::{Content, Deposit, Results, Snapshot};
 use super::{Head, JobNews, Listing};
 use crate::stock::Term;
 use crate::{
-    Block, BlockId, Bytes, Control, JobId, JobState, JobStatus, Miss, Reuse, Stored, Submission, codec,
+    Block, BlockId, Bytes, Control, JobId, JobState, JobStatus, Miss, Reuse, Stored, Submission, Terms, codec,
 };
 
 /// A job fails if the results of one closure, or one file, cannot be had this often.
@@ -30,6 +30,8 @@ pub(crate) struct Entry {
     pub token: u64,
     pub file: String,
     pub submitted_at: u64,
+    #[serde(default)]
+    pub terms: Arc<Terms>,
     /// Until the job has ended.
     pub submission: Option<Arc<Submission>>,
     pub deposits: BTreeMap<u64, Deposit>,
@@ -113,6 +115,7 @@ impl Entry {
             token: submission.token,
             file: submission.plan.file.clone(),
             submitted_at: submission.submitted_at,
+            terms: submission.terms.clone(),
             is_dry: submission.reuse == Reuse::DryRun,
             logged_bytes: size(&submission),
             submission: Some(submission),
@@ -193,6 +196,7 @@ impl Entry {
             foreseen: Vec::new(),
             remark: None,
             warnings: self.warnings.iter().map(|(_, text)| text.clone()).collect(),
+            terms: self.terms.clone(),
         }
     }
 

@@ -1,0 +1,1 @@
+//! Queues, quotas and the order of waiting work, without I/O.

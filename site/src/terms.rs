@@ -1,0 +1,21 @@
+//! The terms on which a job shares the network.
+
+use ride_access::Owner;
+use ride_trust::Checking;
+use serde::{Deserialize, Serialize};
+
+/// The default is that of a network without accounts or queues. Each field is stored under its name.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Terms {
+    /// The leader sets it, whatever the terminal has sent.
+    pub owner: Option<Owner>,
+
+    /// The name and the version of the application that it runs.
+    pub application: Option<(String, String)>,
+
+    pub queue: Option<String>,
+
+    /// If its closures may be lent to volunteers.
+    pub volunteers: Option<Checking>,
+}

@@ -69,7 +69,7 @@ impl Client {
 
     /// Connects to a node at one of the ticket's addresses. See [`Ticket::read`].
     pub async fn by_ticket(ticket: &Ticket) -> Result<Self, ClientError> {
-        let credentials = Credentials::for_terminal(ticket.secret.clone())
+        let credentials = Credentials::for_terminal(ticket)
             .map_err(|error| ClientError::Failed(format!("cannot make a key for this terminal: {error}")))?;
         match credentials.dial_calls(&ticket.addresses).await {
             Ok(wire) => Ok(Self { is_near: false, ..Self::over(wire) }),

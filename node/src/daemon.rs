@@ -142,7 +142,7 @@ impl Daemon {
                 contact.as_ref().map(|contact| Event::Join { contact: contact.id }),
             ),
         };
-        let Ticket { secret, addresses: leads } = network.ticket.clone();
+        let Ticket { secret, addresses: leads, .. } = network.ticket.clone();
         folder.state.network = Some(Network { cluster: opened.me.cluster.clone(), ..network });
 
         let (me, Port { peers, links, callers, mut tasks }) = (opened.me.clone(), port);
@@ -269,6 +269,6 @@ fn choose_own_network(known: Option<Network>, opened: &Opened, folder: &Folder) 
         )),
         None => {}
     }
-    let ticket = Ticket { secret: Secret::random()?, addresses: Vec::new() };
+    let ticket = Ticket::new(Secret::random()?);
     Ok(Network { ticket, cluster: opened.me.cluster.clone(), dials_only: false })
 }

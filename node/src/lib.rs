@@ -19,6 +19,7 @@ pub mod equipment;
 mod errand;
 mod folder;
 mod janitor;
+mod lesser;
 pub mod local;
 mod log_merge;
 mod log_reader;

@@ -8,10 +8,12 @@ use std::path::Path;
 use std::str::FromStr;
 
 use data_encoding::BASE32_DNSSEC;
+use ride_access::Grant;
 use ride_overlay::{Member, View};
 use ride_site::codec;
 use serde::{Deserialize, Serialize};
 
+use crate::lesser::{self, Lesser};
 use crate::net::address;
 
 /// Its digit is the format's version.
@@ -31,6 +33,9 @@ pub(crate) struct Secret(pub [u8; 32]);
 pub struct Ticket {
     pub(crate) secret: Secret,
     pub(crate) addresses: Vec<SocketAddr>,
+    /// If so, its secret is not the network's. Only its text holds this.
+    #[serde(skip)]
+    pub(crate) lesser: Option<Lesser>,
 }
 
 /// No message repeats the ticket, since a damaged one still holds most of the secret.
@@ -70,17 +75,30 @@ impl Ticket {
 
     /// One ticket for each address, in order, for those who must choose among the nodes that answer.
     pub fn split(&self) -> Vec<Self> {
-        self.addresses
-            .iter()
-            .map(|&address| Self { secret: self.secret.clone(), addresses: vec![address] })
-            .collect()
+        self.addresses.iter().map(|&address| Self { addresses: vec![address], ..self.clone() }).collect()
+    }
+
+    /// What it stands for, if it is a lesser one.
+    pub fn grant(&self) -> Option<Grant> {
+        self.lesser.map(|lesser| lesser.grant)
+    }
+
+    /// A lesser ticket with the same addresses. This one must be a member's.
+    pub(crate) fn for_grant(&self, grant: Grant) -> Self {
+        let (secret, lesser) = self.secret.lesser(grant);
+        Self { secret, addresses: self.addresses.clone(), lesser: Some(lesser) }
+    }
+
+    pub(crate) fn new(secret: Secret) -> Self {
+        Self { secret, addresses: Vec::new(), lesser: None }
     }
 
     /// The ticket that a node hands out: its own addresses, and the other voters', so that it outlives the node.
     pub(crate) fn of_node(secret: Secret, me: &Member, view: Option<&View>) -> Self {
         let voters = view.into_iter().flat_map(View::voters).filter(|voter| voter.id != me.id);
         let others: Vec<_> = voters.flat_map(best_addresses).take(OTHER_VOTERS_ADDRESSES_MAX).collect();
-        Self { secret, addresses: if me.dials_only { Vec::new() } else { address::of(me) } }.and(&others)
+        Self { addresses: if me.dials_only { Vec::new() } else { address::of(me) }, ..Self::new(secret) }
+            .and(&others)
     }
 
     pub(crate) fn of_members(secret: Secret, view: Option<&View>) -> Self {
@@ -89,7 +107,7 @@ impl Ticket {
         members
             .sort_by_key(|member| view.map(|view| (view.is_leaving(member.id), !view.is_voter(member.id))));
         let addresses: Vec<_> = members.into_iter().take(ADDRESSES_MAX).flat_map(best_addresses).collect();
-        Self { secret, addresses: Vec::new() }.and(&addresses)
+        Self::new(secret).and(&addresses)
     }
 
     /// Adds the addresses that it lacks and has room for.
@@ -114,21 +132,28 @@ impl FromStr for Ticket {
             let versioned = version.is_some_and(|(version, _)| version.parse::<u32>().is_ok());
             return Err(if versioned { TicketError::Version } else { TicketError::NoTicket });
         };
+        let (word, body) = body.split_once('-').map_or((None, body), |(word, body)| (Some(word), body));
         let bytes = BASE32_DNSSEC.decode(body.as_bytes()).map_err(|_| TicketError::Damaged)?;
-        match bytes.split_last_chunk() {
-            Some((payload, sum)) if *sum == checksum(payload) => {
-                codec::decode(payload).map_err(|_| TicketError::Damaged)
+        let ticket = match bytes.split_last_chunk().filter(|(payload, sum)| **sum == checksum(payload)) {
+            Some((payload, _)) if word.is_none() => codec::decode(payload).ok(),
+            Some((payload, _)) => {
+                codec::decode(payload).ok().map(|(ticket, lesser)| Self { lesser: Some(lesser), ..ticket })
             }
-            _ => Err(TicketError::Damaged),
-        }
+            None => None,
+        };
+        ticket.filter(|ticket| ticket.grant().map(lesser::word) == word).ok_or(TicketError::Damaged)
     }
 }
 
 impl fmt::Display for Ticket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut bytes = codec::encode(self).map_err(|_| fmt::Error)?;
+        let (word, bytes) = match self.lesser {
+            None => (String::new(), codec::encode(self)),
+            Some(lesser) => (format!("{}-", lesser::word(lesser.grant)), codec::encode(&(self, lesser))),
+        };
+        let mut bytes = bytes.map_err(|_| fmt::Error)?;
         bytes.extend(checksum(&bytes));
-        write!(f, "{PREFIX}{}", BASE32_DNSSEC.encode(&bytes))
+        write!(f, "{PREFIX}{word}{}", BASE32_DNSSEC.encode(&bytes))
     }
 }
 
@@ -167,7 +192,7 @@ mod tests {
 
     fn ticket() -> Ticket {
         let addresses = ["127.0.0.1:4000", "[::1]:4000"].map(|text| text.parse().unwrap()).into();
-        Ticket { secret: Secret([7; 32]), addresses }
+        Ticket { addresses, ..Ticket::new(Secret([7; 32])) }
     }
 
     #[test]
@@ -187,6 +212,18 @@ mod tests {
             let mut typo = text.clone();
             typo.replace_range(at..=at, if &text[at..=at] == "g" { "0" } else { "g" });
             assert!(matches!(Ticket::read(&typo), Err(TicketError::Damaged)), "typo at {at}");
+        }
+    }
+
+    #[test]
+    fn a_lesser_ticket_says_what_it_is_and_has_a_secret_of_its_own() {
+        let [token, other] = [1, 2].map(|number| ticket().for_grant(Grant::Token(number)));
+        let text = token.to_string();
+        assert!(text.starts_with("ride1-token-"));
+        assert_eq!(Ticket::read(&text).unwrap(), token);
+        assert!(token.secret != ticket().secret && token.secret != other.secret);
+        for disguise in ["", "volunteer-"] {
+            assert!(matches!(Ticket::read(&text.replace("token-", disguise)), Err(TicketError::Damaged)));
         }
     }
 

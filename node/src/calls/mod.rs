@@ -132,7 +132,10 @@ impl Services {
     /// Answers those who call at the port.
     pub async fn serve_all(self: Arc<Self>, mut callers: mpsc::UnboundedReceiver<Visitor>) {
         let mut sessions = JoinSet::new();
-        while let Some(Visitor { peer, wire, is_transfer }) = callers.recv().await {
+        while let Some(Visitor { peer, grant, wire, is_transfer }) = callers.recv().await {
+            if grant.is_some() {
+                continue;
+            }
             while sessions.try_join_next().is_some() {}
             let services = self.clone();
             sessions.spawn(async move {

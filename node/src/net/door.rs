@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use ride_access::Grant;
 use ride_overlay::{NodeId, View};
 use tokio::net::TcpListener;
 use tokio::sync::{Notify, Semaphore, mpsc, watch};
@@ -34,6 +35,8 @@ pub struct Door {
 /// A proven connection for calls.
 pub struct Visitor {
     pub peer: NodeId,
+    /// If it has only a lesser ticket.
+    pub grant: Option<Grant>,
     pub wire: Wire,
     /// Whether it is for one [`transfer`](super::transfer).
     pub is_transfer: bool,
@@ -88,8 +91,11 @@ impl Door {
         }
     }
 
-    async fn admit(&self, Proven { peer, mut wire }: Proven) -> Result<(), HelloError> {
-        let lane = frame::receive(&mut wire, OPENING_BYTES_MAX).await?;
+    async fn admit(&self, Proven { peer, grant, mut wire }: Proven) -> Result<(), HelloError> {
+        let lane: Lane = frame::receive(&mut wire, OPENING_BYTES_MAX).await?;
+        if !lane.admits(grant) {
+            return Err(HelloError::WrongTicket);
+        }
         let verdict = match &lane {
             Lane::Join { addresses } => self.judge_join(peer, addresses).await,
             _ => Verdict::Open,
@@ -98,8 +104,8 @@ impl Door {
         match lane {
             Lane::Join { .. } => {}
             Lane::Packets => (self.post)(LinkEvent::Accepted { peer, wire: Box::new(wire) }),
-            Lane::Calls => drop(self.calls.send(Visitor { peer, wire, is_transfer: false })),
-            Lane::Transfer => drop(self.calls.send(Visitor { peer, wire, is_transfer: true })),
+            Lane::Calls => drop(self.calls.send(Visitor { peer, grant, wire, is_transfer: false })),
+            Lane::Transfer => drop(self.calls.send(Visitor { peer, grant, wire, is_transfer: true })),
             Lane::Standby => self.peers.adopt_standby(peer, wire),
         }
         Ok(())

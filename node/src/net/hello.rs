@@ -6,6 +6,9 @@
 //!
 //! With its hello each end sends a random share, and the keys of the records that follow come from both. An end that
 //! has sent its share says no more until it is spoken to, so Noise never reads ahead into a record.
+//!
+//! The holder of a [lesser](crate::lesser) ticket opens with other bytes. The listener then first signs as a member, and
+//! the dialler names its grant. The rest is the same, with the grant's secret in the place of the network's.
 
 use std::io;
 use std::net::SocketAddr;
@@ -14,6 +17,7 @@ use std::time::Duration;
 use libp2p::core::upgrade::{InboundConnectionUpgrade, OutboundConnectionUpgrade};
 use libp2p::identity::Keypair;
 use libp2p::{PeerId, noise};
+use ride_access::Grant;
 use ride_overlay::NodeId;
 use ride_site::codec::PROTOCOL_VERSION;
 use rustix::net::sockopt;
@@ -24,10 +28,12 @@ use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompat
 
 use super::loan::Loan;
 use super::records::{Cipher, Key, Records};
-use crate::ticket::Secret;
+use crate::lesser::{self, GRANT_BYTES, Lesser, SIGNATURE_BYTES};
+use crate::ticket::{Secret, Ticket};
 
 /// Sent in the clear before Noise, so that a stranger is turned away at its first bytes.
 pub(super) const MAGIC: [u8; 4] = *b"RiDE";
+const LESSER_MAGIC: [u8; 4] = *b"RiDe";
 pub(super) const HELLO_TIME_MAX: Duration = Duration::from_secs(10);
 const CONNECT_TIME_MAX: Duration = Duration::from_secs(3);
 /// A connection ends when its peer has taken nothing for this long. TCP alone would retry for a quarter of an
@@ -43,11 +49,14 @@ pub struct Credentials {
     identity: PeerId,
     noise: noise::Config,
     pub(super) secret: Secret,
+    lesser: Option<Lesser>,
     pub(super) version: u32,
 }
 
 pub struct Proven {
     pub peer: NodeId,
+    /// If the other end has proved only a lesser ticket. Its id is then no member's, whatever it is.
+    pub grant: Option<Grant>,
     pub wire: Wire,
 }
 
@@ -98,12 +107,22 @@ pub fn node_id(identity: PeerId) -> NodeId {
 impl Credentials {
     pub(crate) fn new(key: &Keypair, secret: Secret) -> Result<Self, noise::Error> {
         let noise = noise::Config::new(key)?;
-        Ok(Self { identity: key.public().to_peer_id(), noise, secret, version: PROTOCOL_VERSION })
+        Ok(Self {
+            identity: key.public().to_peer_id(),
+            noise,
+            secret,
+            lesser: None,
+            version: PROTOCOL_VERSION,
+        })
+    }
+
+    pub(crate) fn of_ticket(key: &Keypair, ticket: &Ticket) -> Result<Self, noise::Error> {
+        Ok(Self { lesser: ticket.lesser, ..Self::new(key, ticket.secret.clone())? })
     }
 
     /// With an identity that is used once.
-    pub(crate) fn for_terminal(secret: Secret) -> Result<Self, noise::Error> {
-        Self::new(&Keypair::generate_ed25519(), secret)
+    pub(crate) fn for_terminal(ticket: &Ticket) -> Result<Self, noise::Error> {
+        Self::of_ticket(&Keypair::generate_ed25519(), ticket)
     }
 
     #[cfg(test)]
@@ -122,7 +141,7 @@ impl Credentials {
             .map_err(|_| HelloError::Silent)??;
         in_time(async {
             tune(&tcp)?;
-            tcp.write_all(&MAGIC).await?;
+            tcp.write_all(if self.lesser.is_some() { &LESSER_MAGIC } else { &MAGIC }).await?;
             let tcp = Loan::new(tcp);
             let handshake = self.noise.clone().upgrade_outbound(tcp.clone().compat(), NOISE);
             let (listener, output) = handshake.await.map_err(|_| HelloError::Stranger)?;
@@ -133,11 +152,23 @@ impl Credentials {
             if expected.is_some_and(|expected| expected != peer) {
                 return Err(HelloError::OtherNode(peer));
             }
-            let proof = self.proof(Role::Dialler, self.identity, listener).into();
-            Hello { version: self.version, proof }.write(&mut noise, Some(&ours)).await?;
-            self.check(&Hello::read(&mut noise).await?, self.proof(Role::Listener, self.identity, listener))?;
-            let [sealer, opener] = self.keys(&ours, &Share::read(&mut noise).await?);
-            Ok(Proven { peer, wire: Records::new(tcp.end(noise), sealer, opener) })
+            if let Some(lesser) = &self.lesser {
+                let mut signature = [0; SIGNATURE_BYTES];
+                let version = noise.read_u32().await?;
+                self.check_version(version)?;
+                noise.read_exact(&mut signature).await?;
+                if !lesser.is_signed(self.identity, listener, &signature) {
+                    return Err(HelloError::WrongTicket);
+                }
+                noise.write_all(&lesser::grant_bytes(lesser.grant)).await?;
+            }
+            let proof = |prover| self.secret.proof(prover, self.identity, listener);
+            Hello { version: self.version, proof: proof(Role::Dialler).into() }
+                .write(&mut noise, Some(&ours))
+                .await?;
+            self.check(&Hello::read(&mut noise).await?, proof(Role::Listener))?;
+            let [sealer, opener] = self.secret.keys(&ours, &Share::read(&mut noise).await?);
+            Ok(Proven { peer, grant: None, wire: Records::new(tcp.end(noise), sealer, opener) })
         })
         .await
     }
@@ -147,32 +178,58 @@ impl Credentials {
             tune(&tcp)?;
             let mut magic = [0; MAGIC.len()];
             tcp.read_exact(&mut magic).await?;
-            if magic != MAGIC {
+            if magic != MAGIC && magic != LESSER_MAGIC {
                 return Err(HelloError::Stranger);
             }
             let tcp = Loan::new(tcp);
             let handshake = self.noise.clone().upgrade_inbound(tcp.clone().compat(), NOISE);
             let (dialler, output) = handshake.await.map_err(|_| HelloError::Stranger)?;
             let mut noise = output.compat();
+            let grant = match magic {
+                LESSER_MAGIC => Some(self.hear_grant(&mut noise, dialler).await?),
+                _ => None,
+            };
+            let secret = grant.map_or_else(|| self.secret.clone(), |grant| self.secret.of_grant(grant));
             let hello = Hello::read(&mut noise).await?;
-            if let Err(refusal) = self.check(&hello, self.proof(Role::Dialler, dialler, self.identity)) {
+            if let Err(refusal) = self.check(&hello, secret.proof(Role::Dialler, dialler, self.identity)) {
                 // It still gets a hello, with no proof, from which it can tell what is wrong.
                 Hello { version: self.version, proof: [0; 32] }.write(&mut noise, None).await?;
                 return Err(refusal);
             }
             let (theirs, ours) = (Share::read(&mut noise).await?, Share::new()?);
-            let proof = self.proof(Role::Listener, dialler, self.identity).into();
+            let proof = secret.proof(Role::Listener, dialler, self.identity).into();
             Hello { version: self.version, proof }.write(&mut noise, Some(&ours)).await?;
-            let [opener, sealer] = self.keys(&theirs, &ours);
-            Ok(Proven { peer: node_id(dialler), wire: Records::new(tcp.end(noise), sealer, opener) })
+            let [opener, sealer] = secret.keys(&theirs, &ours);
+            Ok(Proven { peer: node_id(dialler), grant, wire: Records::new(tcp.end(noise), sealer, opener) })
         })
         .await
     }
 
+    async fn hear_grant(&self, noise: &mut Noise, dialler: PeerId) -> Result<Grant, HelloError> {
+        noise.write_u32(self.version).await?;
+        noise.write_all(&self.secret.sign(dialler, self.identity)).await?;
+        noise.flush().await?;
+        let mut grant = [0; GRANT_BYTES];
+        noise.read_exact(&mut grant).await?;
+        lesser::grant_of(grant).ok_or(HelloError::Stranger)
+    }
+
+    fn check(&self, hello: &Hello, proof: blake3::Hash) -> Result<(), HelloError> {
+        self.check_version(hello.version)?;
+        // `Hash` compares in constant time.
+        if proof == hello.proof { Ok(()) } else { Err(HelloError::WrongTicket) }
+    }
+
+    fn check_version(&self, theirs: u32) -> Result<(), HelloError> {
+        if theirs == self.version { Ok(()) } else { Err(HelloError::Version { ours: self.version, theirs }) }
+    }
+}
+
+impl Secret {
     /// Those of what the dialler sends, and of what the listener does.
     fn keys(&self, dialler: &Share, listener: &Share) -> [Key; 2] {
         [(Role::Dialler, dialler.cipher), (Role::Listener, listener.cipher)].map(|(sender, cipher)| {
-            let mut hasher = blake3::Hasher::new_keyed(&self.secret.0);
+            let mut hasher = blake3::Hasher::new_keyed(&self.0);
             hasher
                 .update(b"RiDE records")
                 .update(&[sender as u8])
@@ -184,20 +241,12 @@ impl Credentials {
 
     fn proof(&self, prover: Role, dialler: PeerId, listener: PeerId) -> blake3::Hash {
         // A peer id's bytes state their own length, so the two cannot be split in another way.
-        blake3::Hasher::new_keyed(&self.secret.0)
+        blake3::Hasher::new_keyed(&self.0)
             .update(b"RiDE hello")
             .update(&[prover as u8])
             .update(&dialler.to_bytes())
             .update(&listener.to_bytes())
             .finalize()
-    }
-
-    fn check(&self, hello: &Hello, proof: blake3::Hash) -> Result<(), HelloError> {
-        if hello.version != self.version {
-            return Err(HelloError::Version { ours: self.version, theirs: hello.version });
-        }
-        // `Hash` compares in constant time.
-        if proof == hello.proof { Ok(()) } else { Err(HelloError::WrongTicket) }
     }
 }
 
@@ -264,15 +313,16 @@ mod tests {
     #[test]
     fn a_proof_holds_for_one_secret_one_role_and_one_pair_of_identities() {
         let [a, b, c] = [(); 3].map(|()| PeerId::random());
-        let [ours, theirs] = [1, 2].map(|byte| Credentials::for_terminal(Secret([byte; 32])).unwrap());
-        let hello = Hello { version: PROTOCOL_VERSION, proof: ours.proof(Role::Dialler, a, b).into() };
-        assert!(ours.check(&hello, ours.proof(Role::Dialler, a, b)).is_ok());
+        let [ours, theirs] =
+            [1, 2].map(|byte| Credentials::for_terminal(&Ticket::new(Secret([byte; 32]))).unwrap());
+        let hello = Hello { version: PROTOCOL_VERSION, proof: ours.secret.proof(Role::Dialler, a, b).into() };
+        assert!(ours.check(&hello, ours.secret.proof(Role::Dialler, a, b)).is_ok());
         for other in [
-            theirs.proof(Role::Dialler, a, b),
-            ours.proof(Role::Listener, a, b),
-            ours.proof(Role::Dialler, b, a),
-            ours.proof(Role::Dialler, c, b),
-            ours.proof(Role::Dialler, a, c),
+            theirs.secret.proof(Role::Dialler, a, b),
+            ours.secret.proof(Role::Listener, a, b),
+            ours.secret.proof(Role::Dialler, b, a),
+            ours.secret.proof(Role::Dialler, c, b),
+            ours.secret.proof(Role::Dialler, a, c),
         ] {
             assert!(matches!(ours.check(&hello, other), Err(HelloError::WrongTicket)));
         }

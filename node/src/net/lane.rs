@@ -9,6 +9,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures::stream::{FuturesUnordered, Stream, StreamExt};
+use ride_access::Grant;
 use ride_overlay::NodeId;
 use serde::{Deserialize, Serialize};
 
@@ -49,6 +50,16 @@ pub(super) enum Verdict {
 /// Why each address failed.
 #[derive(Debug, Default)]
 pub struct Misses(pub(super) Vec<(SocketAddr, HelloError)>);
+
+impl Lane {
+    pub(super) fn admits(&self, grant: Option<Grant>) -> bool {
+        match grant {
+            None => true,
+            Some(Grant::SignIn | Grant::Token(_)) => matches!(self, Self::Calls),
+            Some(Grant::Invitation(_)) => false,
+        }
+    }
+}
 
 impl Credentials {
     /// For a terminal, which takes any node.

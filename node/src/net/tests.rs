@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use libp2p::identity::Keypair;
+use ride_access::Grant;
 use ride_overlay::{Member, NodeId, View};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -16,7 +17,7 @@ use super::hello::{MAGIC, Wire};
 use super::lane::Lane;
 use super::links::QUEUED_BYTES_HIGH;
 use super::*;
-use crate::ticket::Secret;
+use crate::ticket::{Secret, Ticket};
 
 const SECRET: Secret = Secret([1; 32]);
 /// Only turns a hang into a failure.
@@ -367,4 +368,32 @@ async fn a_caller_waits_for_a_slow_answer_but_not_for_a_frozen_node() {
 
     frame::send(&mut call, &"answer").await.unwrap();
     assert_eq!(frame::receive::<String>(&mut waiting.io, 100).await.unwrap(), "answer");
+}
+
+#[tokio::test]
+async fn a_lesser_ticket_proves_its_own_grant_and_opens_no_lane_of_members() {
+    let mut station = Station::new(1).await;
+    let token = Ticket::new(SECRET).for_grant(Grant::Token(7));
+    let dial = async |ticket: &Ticket, lane| {
+        Credentials::for_terminal(ticket).unwrap().dial_lane(&[station.address], None, lane).await
+    };
+    assert!(dial(&token, Lane::Calls).await.is_ok());
+    for lane in [Lane::Packets, Lane::Standby, Lane::Transfer, Lane::Join { addresses: Vec::new() }] {
+        assert!(dial(&token, lane).await.is_err());
+    }
+    let as_another =
+        Ticket { secret: token.secret.clone(), ..Ticket::new(SECRET).for_grant(Grant::Token(8)) };
+    for ticket in [as_another, Ticket::new(token.secret.clone())] {
+        assert!(dial(&ticket, Lane::Calls).await.err().unwrap().refused());
+    }
+    assert_eq!(station.visitors.recv().await.unwrap().grant, Some(Grant::Token(7)));
+    assert!(station.visitors.is_empty());
+}
+
+#[tokio::test]
+async fn one_holder_of_an_invitation_cannot_pass_for_a_member_with_another() {
+    let invitation = Ticket::new(SECRET).for_grant(Grant::Invitation(1));
+    let impostor = Station::with(credentials(1, invitation.secret.clone())).await;
+    let outcome = Credentials::for_terminal(&invitation).unwrap().dial(impostor.address, None).await;
+    assert!(matches!(outcome, Err(HelloError::WrongTicket)));
 }

@@ -257,6 +257,7 @@ pub fn code(code: Code) -> Closure {
         berth: Arc::new(Berth { cores: 1, ..Default::default() }),
         keep_folder: false,
         is_measured: true,
+        is_confined: false,
     };
     Closure(task).results("Out")
 }

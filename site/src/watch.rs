@@ -149,6 +149,10 @@ impl Site {
                 voters.filter(|&id| !view.is_large() || (is_unassured && !self.links.has_way(now, view, id))),
             );
         }
+        // Its voters and neighbours may all have left while it was cut off.
+        if self.membership.is_member() && now > self.watch.assured + LEASE && !view.is_large() {
+            wanted.extend(view.members().iter().map(|member| member.id));
+        }
         wanted.extend(self.seat().and_then(Council::leader));
         if let Some(steward) = &self.steward {
             wanted.extend(steward.suspects().chain(view.roll().learners.iter().copied()));

@@ -2,5 +2,6 @@
 
 pub mod alerts;
 pub mod config;
+pub mod notifications;
 pub mod sensors;
 pub mod usage;

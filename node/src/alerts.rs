@@ -1,20 +1,23 @@
-//! One try at delivering an alert. Whether there is another is for the site to say.
+//! One try at delivering an alert or a notification. Whether there is another is for the site to say.
 
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread;
+use std::time::Duration;
 
 use ride_executors::End;
-use ride_monitor::alerts::Action;
+use ride_monitor::alerts::{Action, Alert};
 use ride_monitor::config::Program;
-use ride_site::{Event, Notice, Undelivered};
+use ride_site::{Event, Matter, Parcel, Undelivered};
+use serde::Serialize;
 use serde_json::Value;
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Error, Timeout};
 
 use crate::driver::Report;
 use crate::errand::{self, Errand, Started};
+use crate::mail;
 
 pub struct Notifier {
     /// The node's folder, as an absolute path.
@@ -24,13 +27,16 @@ pub struct Notifier {
 
 impl Notifier {
     /// Returns at once.
-    pub fn notify(&self, notice: Arc<Notice>) {
-        let (dir, report, number) = (self.dir.clone(), self.report.clone(), notice.number);
+    pub fn notify(&self, parcel: Arc<Parcel>) {
+        let (dir, report, number) = (self.dir.clone(), self.report.clone(), parcel.number);
         let deliver = move || {
-            let facts = serde_json::to_string(&notice.alert.facts()).unwrap_or_default();
-            let result = match &notice.action {
-                Action::Run(program) => run(program, dir, &notice, &facts),
-                Action::Post(url) => post(url, &notice, &facts),
+            let (Parcel { matter, action, .. }, limit) = (&*parcel, parcel.time_limit);
+            let result = match (action, matter) {
+                (Action::Post(url), Matter::Alert(alert)) => post(url, &parcel, &alert.facts()),
+                (Action::Post(url), Matter::Notification(news)) => post(url, &parcel, &news.facts()),
+                (Action::Run(program), Matter::Alert(alert)) => run(program, dir, alert, limit),
+                (Action::Mail(server, to), Matter::Notification(news)) => mail::send(server, to, news, limit),
+                _ => Err(miss("it cannot be delivered in that way", false)),
             };
             report(Event::Notified { number, result });
         };
@@ -45,8 +51,9 @@ fn miss(cause: impl Into<String>, is_worth_repeating: bool) -> Undelivered {
 }
 
 /// The facts are on standard input, and each in a variable.
-fn run(program: &Program, dir: PathBuf, notice: &Notice, facts: &str) -> Result<(), Undelivered> {
-    let fields: serde_json::Map<_, _> = serde_json::from_str(facts).unwrap_or_default();
+fn run(program: &Program, dir: PathBuf, alert: &Alert, limit: Duration) -> Result<(), Undelivered> {
+    let facts = serde_json::to_string(&alert.facts()).unwrap_or_default();
+    let fields: serde_json::Map<_, _> = serde_json::from_str(&facts).unwrap_or_default();
     let variable = |(field, value): (String, Value)| {
         let name = if field == "alert" { "RIDE_ALERT".to_owned() } else { format!("RIDE_ALERT_{field}") };
         let text = match value {
@@ -56,14 +63,12 @@ fn run(program: &Program, dir: PathBuf, notice: &Notice, facts: &str) -> Result<
         };
         (name.to_uppercase(), text)
     };
-    let (name, variables) =
-        (format!("alert-{}", notice.alert.rule), fields.into_iter().map(variable).collect());
+    let (name, variables) = (format!("alert-{}", alert.rule), fields.into_iter().map(variable).collect());
     let Started { mut supervisor, mut input, output, errors } =
         (Errand { name, program: program.clone(), dir, variables, awaits_children: true })
             .start()
             .map_err(|error| miss(format!("its command cannot be started: {error}"), true))?;
-    let (stopper, (ended, end_came), limit) =
-        (supervisor.stopper(), mpsc::channel::<()>(), notice.time_limit);
+    let (stopper, (ended, end_came)) = (supervisor.stopper(), mpsc::channel::<()>());
     let (_, last_words) = (errand::last_line(output), errand::last_line(errors));
     let line = format!("{facts}\n");
     let watch = move || {
@@ -86,7 +91,8 @@ fn run(program: &Program, dir: PathBuf, notice: &Notice, facts: &str) -> Result<
     }
 }
 
-fn post(url: &str, notice: &Notice, facts: &str) -> Result<(), Undelivered> {
+fn post(url: &str, parcel: &Parcel, facts: &impl Serialize) -> Result<(), Undelivered> {
+    let facts = serde_json::to_string(facts).unwrap_or_default();
     #[expect(deprecated, reason = "the other provider, with post-quantum key exchange, is a large C library")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let tls = TlsConfig::builder()
@@ -94,14 +100,14 @@ fn post(url: &str, notice: &Notice, facts: &str) -> Result<(), Undelivered> {
         .unversioned_rustls_crypto_provider(provider);
     let config = Agent::config_builder()
         .tls_config(tls.build())
-        .timeout_global(Some(notice.time_limit))
-        .timeout_resolve(Some(notice.time_limit / 4))
-        .timeout_connect(Some(notice.time_limit / 4))
+        .timeout_global(Some(parcel.time_limit))
+        .timeout_resolve(Some(parcel.time_limit / 4))
+        .timeout_connect(Some(parcel.time_limit / 4))
         .max_redirects(0)
         .http_status_as_error(false)
         .user_agent(concat!("ride/", env!("CARGO_PKG_VERSION")));
     let request = config.build().new_agent().post(url).content_type("application/json");
-    let status = request.header("Idempotency-Key", &notice.alert.id).send(facts).map_err(explain)?.status();
+    let status = request.header("Idempotency-Key", parcel.matter.id()).send(facts).map_err(explain)?.status();
     let is_unavailable = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
     status
         .is_success()
@@ -131,11 +137,11 @@ fn explain(error: Error) -> Undelivered {
             unreached("its host is not found")
         }
         Error::BadUri(_) | Error::Http(_) => miss("its webhook's URL is malformed", false),
-        Error::Timeout(_) => miss("its webhook did not answer in time, and may have had the alert", false),
+        Error::Timeout(_) => miss("its webhook did not answer in time, and may have had it", false),
         Error::Rustls(error) => miss(format!("its webhook's TLS failed: {error}"), false),
         Error::Io(error) if error.get_ref().is_some_and(|inner| inner.is::<rustls::Error>()) => {
             miss(format!("its webhook's TLS failed: {error}"), false)
         }
-        _ => miss("its webhook gave no proper answer, and may have had the alert", false),
+        _ => miss("its webhook gave no proper answer, and may have had it", false),
     }
 }

@@ -270,7 +270,7 @@ impl Driver {
                     sensors.sense(interval, plug_ins);
                 }
             }
-            Effect::Notify(notice) => self.crew.notifier.notify(notice),
+            Effect::Notify(parcel) => self.crew.notifier.notify(parcel),
             Effect::Note(_) => {}
         }
     }

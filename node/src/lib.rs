@@ -23,6 +23,7 @@ mod lesser;
 pub mod local;
 mod log_merge;
 mod log_reader;
+mod mail;
 mod mailbox;
 mod net;
 mod node;

@@ -168,6 +168,7 @@ async fn pass_through(client: &Client, file: &Path) -> (JobId, Block) {
         fail_fast: false,
         reuse: Reuse::Nothing,
         submitted_at: 0,
+        recipients: Vec::new(),
         terms: Default::default(),
     };
     let admitted = client.request(Request::Submit(submission.into())).await.unwrap();

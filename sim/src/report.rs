@@ -111,7 +111,7 @@ pub fn simulate(scenario: &Scenario) -> Report {
             .tries
             .iter()
             .filter(|one| one.is_taken)
-            .map(|one| one.alert.rule.clone())
+            .filter_map(|one| Some(one.matter.alert()?.rule.clone()))
             .collect(),
         per_name: scenario.counts_per_name.then(|| PerName::count(&world)),
         trace_digest: world.digest.finalize().to_hex()[..32].to_owned(),

@@ -187,6 +187,7 @@ impl Site {
             }
             Request::Submit(submission) => {
                 has_room("job", codec::encoded_len(&submission))?;
+                ledger.judge_recipients(&submission).map_err(|cause| last(Reply::Refused(cause)))?;
                 let token = submission.token;
                 Ok((
                     Command::Submit(JobId(ledger.head.docket.next_job), submission.into()),

@@ -9,7 +9,7 @@ use ride_monitor::usage::Usage;
 use ride_overlay::{Member, NodeId, View};
 
 use crate::{
-    Block, BlockId, Book, Findings, JobId, Lookup, Measurement, Notice, Packet, Reply, Request, Stored,
+    Block, BlockId, Book, Findings, JobId, Lookup, Measurement, Packet, Parcel, Reply, Request, Stored,
     Undelivered,
 };
 
@@ -233,8 +233,8 @@ pub enum Effect {
         interval: Duration,
         plug_ins: Vec<PlugIn>,
     },
-    /// Try once to deliver an alert.
-    Notify(Arc<Notice>),
+    /// Try once to deliver an alert or a notification.
+    Notify(Arc<Parcel>),
     /// A whole sentence for the node's operator.
     Warn(String),
     Note(Note),

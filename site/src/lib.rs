@@ -41,7 +41,7 @@ mod usage;
 mod watch;
 mod watchers;
 
-pub use alerts::{Notice, Undelivered};
+pub use alerts::{Matter, Parcel, Undelivered};
 pub use block::*;
 pub use book::Book;
 pub use catalog::{PLAIN_NAMES_MAX, Tier, pages, scan_books};

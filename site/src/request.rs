@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ride_closure::{Card, Plan, Search, Values};
 use ride_monitor::alerts::Alert;
+use ride_monitor::notifications::Recipient;
 use ride_monitor::sensors::{Query, Readings};
 use ride_overlay::{NodeId, View};
 use serde::{Deserialize, Serialize};
@@ -159,6 +160,9 @@ pub struct Submission {
     pub reuse: Reuse,
     /// Seconds since the Unix epoch, by the terminal's clock. It is only shown.
     pub submitted_at: u64,
+    /// Those who are told of its start and end.
+    #[serde(default)]
+    pub recipients: Vec<Recipient>,
     #[serde(default)]
     pub terms: Arc<Terms>,
 }
@@ -293,6 +297,17 @@ pub enum JobState {
 }
 
 impl JobState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Suspended => "suspended",
+            Self::Done => "done",
+            Self::Failed => "failed",
+            Self::Stuck => "stuck",
+            Self::Cancelled => "cancelled",
+        }
+    }
+
     pub fn has_ended(self) -> bool {
         !matches!(self, Self::Running | Self::Suspended)
     }

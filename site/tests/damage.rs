@@ -107,6 +107,7 @@ impl Net {
             is_alone: false,
             reuse,
             submitted_at: 0,
+            recipients: Vec::new(),
             terms: Default::default(),
         };
         assert!(

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, value_parser};
+use ride_monitor::notifications::Recipient;
 use ride_node::equipment::Configuration;
 use ride_site::{JobId, Reuse, Terms, TypedName};
 
@@ -60,7 +61,7 @@ pub enum Command {
         open: bool,
         /// Add the program to this open job, and return once the job has taken it
         #[arg(long, value_name = "JOB", value_parser = job_id)]
-        #[arg(conflicts_with_all = ["open", "fail_fast", "resume", "dry_run"])]
+        #[arg(conflicts_with_all = ["open", "fail_fast", "resume", "dry_run", "mail", "webhook"])]
         into: Option<JobId>,
     },
     /// Run one command for each matching file, or for each line, with no program
@@ -289,6 +290,12 @@ pub struct JobFlags {
     /// With --resume: list what would run first and why, and run nothing
     #[arg(long, requires = "resume")]
     pub dry_run: bool,
+    /// Send mail to this address when the job starts and ends; may be repeated
+    #[arg(long, value_name = "ADDRESS")]
+    pub mail: Vec<String>,
+    /// Post to this URL when the job starts and ends; may be repeated
+    #[arg(long, value_name = "URL")]
+    pub webhook: Vec<String>,
 }
 
 /// The nodes of a run on this machine.
@@ -305,6 +312,11 @@ pub struct RunSize {
 impl JobFlags {
     pub fn terms(&self) -> Terms {
         Terms::default()
+    }
+
+    pub fn recipients(&self) -> Vec<Recipient> {
+        let mail = self.mail.iter().cloned().map(Recipient::Mail);
+        mail.chain(self.webhook.iter().cloned().map(Recipient::Webhook)).collect()
     }
 
     pub fn reuse(&self) -> Reuse {

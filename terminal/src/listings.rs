@@ -20,7 +20,7 @@ pub async fn jobs(place: &Place, json: bool) -> Result<()> {
     let row = |status: &JobStatus| {
         [
             status.job.to_string(),
-            summary::state(status.state).to_owned() + if status.is_open { ",open" } else { "" },
+            status.state.name().to_owned() + if status.is_open { ",open" } else { "" },
             text::date(status.submitted_at),
             text::duration(status.elapsed),
             status.closures.ran.to_string(),

@@ -63,6 +63,11 @@ pub async fn run_here(
     web: Option<Web>,
     json: bool,
 ) -> Result<()> {
+    if !order.flags.recipients().is_empty() {
+        return Err(Error::refused(
+            "--mail and --webhook need a joined network, whose nodes outlast the job",
+        ));
+    }
     let (args, slots) = (order.flags, slots.unwrap_or_else(ride_node::default_slots));
     let outfit = &Outfit { slots, config, probe: order.program.mentions_devices };
     // The nodes end with this process, so a polite kill had better leave a record of the job.
@@ -249,6 +254,7 @@ impl<'a> Draft<'a> {
                 is_alone,
                 reuse,
                 submitted_at,
+                recipients: args.recipients(),
                 terms: args.terms().into(),
             };
             is_sent.set(true);

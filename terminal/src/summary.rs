@@ -54,17 +54,6 @@ pub fn seconds(duration: Duration) -> f64 {
     duration.as_micros() as f64 / 1e6
 }
 
-pub fn state(state: JobState) -> &'static str {
-    match state {
-        JobState::Running => "running",
-        JobState::Suspended => "suspended",
-        JobState::Done => "done",
-        JobState::Failed => "failed",
-        JobState::Stuck => "stuck",
-        JobState::Cancelled => "cancelled",
-    }
-}
-
 /// That of a standing query, of a rule in a loop and of the published closures is not known until they are complete.
 pub fn total(rule: &RuleStatus) -> String {
     rule.total.map_or("?".to_owned(), |total| total.to_string())
@@ -82,7 +71,7 @@ pub fn headline(status: &JobStatus) -> String {
     if status.nodes.len() > 1 {
         parts.push(format!("on {} nodes", status.nodes.len()));
     }
-    let (state, elapsed) = (state(status.state), text::duration(status.elapsed));
+    let (state, elapsed) = (status.state.name(), text::duration(status.elapsed));
     let open = if status.is_open { " and open" } else { "" };
     format!("job {} {state}{open} {preposition} {elapsed}: {}", status.job, parts.join(", "))
 }

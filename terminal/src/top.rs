@@ -142,8 +142,7 @@ impl Scene {
             let counts = status.closures;
             let [running, ready, ran, failed] =
                 [counts.running, counts.ready, counts.ran, counts.failed].map(|count| count.to_string());
-            let (state, time) =
-                (crate::summary::state(status.state).to_owned(), text::whole_duration(status.elapsed));
+            let (state, time) = (status.state.name().to_owned(), text::whole_duration(status.elapsed));
             [status.job.to_string(), state, time, running, ready, ran, failed, status.file.clone()]
         };
         table(

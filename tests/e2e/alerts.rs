@@ -28,7 +28,7 @@ impl Desk {
 type Requests = Arc<Mutex<Vec<(String, Value)>>>;
 
 /// Gives these answers in turn. Returns its address, and the first line and the body of each request.
-fn webhook(answers: &'static [&str]) -> (String, Requests) {
+pub fn webhook(answers: &'static [&str]) -> (String, Requests) {
     let (listener, requests) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(Vec::new())));
     let (address, heard) = (listener.local_addr().unwrap().to_string(), requests.clone());
     std::thread::spawn(move || {

@@ -30,6 +30,7 @@ mod loops;
 mod majority;
 mod manual;
 mod network;
+mod notifications;
 mod open;
 mod opencl;
 mod partitions;

@@ -8,7 +8,7 @@ use ride_overlay::NodeId;
 use serde::{Deserialize, Serialize};
 
 pub use self::trigger::Trigger;
-use crate::config::{Program, Tags};
+use crate::config::{MailServer, Program, Tags};
 use crate::sensors::{Millis, names};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -48,6 +48,8 @@ pub enum Action {
     Run(Program),
     /// To this URL, which may be a secret.
     Post(String),
+    /// To this address.
+    Mail(MailServer, String),
 }
 
 /// It holds no secret.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::mail::{MailTable, WebhooksTable};
 use super::{PlugIn, Program, Settings, Tags};
 use crate::alerts::{Action, Cause, Comparison, Rule, Threshold};
 use crate::sensors::lines::is_name;
@@ -28,6 +29,8 @@ pub(super) struct Flaw(pub usize, pub String);
 struct File {
     version: Option<Spanned<u32>>,
     sensors: SensorsTable,
+    mail: Option<MailTable>,
+    webhooks: WebhooksTable,
     plugin: BTreeMap<Spanned<String>, PlugInTable>,
     alert: BTreeMap<Spanned<String>, AlertTable>,
 }
@@ -74,6 +77,8 @@ pub(super) fn read(text: &str) -> Result<Settings, Flaw> {
     }
     let mut settings = Settings { text: text.to_owned(), ..Settings::default() };
     settings.interval = duration(file.sensors.interval, INTERVALS)?.unwrap_or(settings.interval);
+    settings.mail = file.mail.map(MailTable::read).transpose()?;
+    settings.webhooks = file.webhooks.read()?;
     for (name, table) in file.plugin {
         check_name(&name, "plug-ins", settings.plug_ins.len(), PLUG_INS_MAX)?;
         settings.plug_ins.push(plug_in(name, table)?);
@@ -85,7 +90,7 @@ pub(super) fn read(text: &str) -> Result<Settings, Flaw> {
     Ok(settings)
 }
 
-fn flaw<T>(at: &Spanned<T>, cause: impl Into<String>) -> Flaw {
+pub(super) fn flaw<T>(at: &Spanned<T>, cause: impl Into<String>) -> Flaw {
     Flaw(at.span().start, cause.into())
 }
 
@@ -185,7 +190,7 @@ fn rule(name: Spanned<String>, table: AlertTable, plug_ins: &[PlugIn]) -> Result
     Ok(Rule { name: name.into_inner(), cause, action, tags: table.tags })
 }
 
-fn is_url(text: &str) -> bool {
+pub(crate) fn is_url(text: &str) -> bool {
     let rest = text.strip_prefix("https://").or_else(|| text.strip_prefix("http://"));
     let authority =
         rest.and_then(|rest| rest.split(['/', '?', '#']).next()?.rsplit('@').next()).unwrap_or("");

@@ -1,6 +1,7 @@
 //! The network's settings: one TOML text, which the voters keep. `docs/monitoring.md` is its manual.
 
 mod file;
+mod mail;
 #[cfg(test)]
 mod tests;
 
@@ -8,6 +9,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::file::is_url;
+pub use self::mail::{MailServer, Security};
 use crate::alerts::Rule;
 
 pub const TEXT_BYTES_MAX: usize = 1 << 20;
@@ -20,6 +23,9 @@ pub struct Settings {
     pub text: String,
     /// Between two samples.
     pub interval: Duration,
+    pub mail: Option<MailServer>,
+    /// The beginnings of those that accounts' jobs may call.
+    pub webhooks: Vec<String>,
     pub plug_ins: Vec<PlugIn>,
     pub alerts: Vec<Rule>,
 }
@@ -72,6 +78,8 @@ impl Default for Settings {
         Self {
             text: String::new(),
             interval: Duration::from_secs(1),
+            mail: None,
+            webhooks: Vec::new(),
             plug_ins: Vec::new(),
             alerts: Vec::new(),
         }

@@ -1,4 +1,5 @@
-//! Alerts: each loss, return and crossing raises one, and it is delivered twice only if a courier was lost with it.
+//! Alerts: each loss, return and crossing raises one, and it is delivered twice only if a courier was lost with it. Each
+//! job's start and end is told likewise, and in that order.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
@@ -6,6 +7,7 @@ use std::time::Duration;
 
 use ride_monitor::alerts::{Delivery, Kind};
 use ride_overlay::{Life, NodeId};
+use ride_site::Matter;
 
 use super::{Checker, Violations};
 use crate::Harm;
@@ -18,11 +20,15 @@ pub fn check(world: &World, found: &mut Violations) {
         return found.add(Checker::Alerts, "some alerts stay pending, or the operator gets no answer");
     };
     let mut tries: BTreeMap<&str, Vec<&Try>> = BTreeMap::new();
-    seen.tries.iter().for_each(|one| tries.entry(&one.alert.id).or_default().push(one));
+    seen.tries.iter().for_each(|one| tries.entry(one.matter.id()).or_default().push(one));
     let has_surprises = world.storm.blows.iter().any(|blow| blow.harm != Harm::Leave);
     let mut raised: BTreeMap<(NodeId, Kind), usize> = BTreeMap::new();
     for (id, tries) in &tries {
-        *raised.entry((tries[0].alert.node, tries[0].alert.kind)).or_default() += 1;
+        tries[0]
+            .matter
+            .alert()
+            .into_iter()
+            .for_each(|alert| *raised.entry((alert.node, alert.kind)).or_default() += 1);
         let takers = Vec::from_iter(tries.iter().filter(|one| one.is_taken).map(|one| one.courier));
         let is_lost = |(node, life): &&(usize, Option<Life>)| {
             let member = world.members.newest().member(world.nodes[*node].member.id);
@@ -37,6 +43,7 @@ pub fn check(world: &World, found: &mut Violations) {
             found.add(Checker::Alerts, format!("{} is listed as delivered, and never was", alert.id));
         }
     }
+    check_notifications(world, found);
     for (node, stays) in stays(world).into_iter().enumerate() {
         let id = world.nodes[node].member.id;
         let count = |kind| raised.get(&(id, kind)).copied().unwrap_or(0);
@@ -66,6 +73,30 @@ pub fn check(world: &World, found: &mut Violations) {
         let crossings: &[Duration] = seen.crossings.get(&node).map_or(&[], Vec::as_slice);
         let is_steady = monitoring.spares_keepers && stays.len() == 1 && present.is_some();
         expect(Kind::Threshold, if is_steady { crossings.len() } else { 0 }..=crossings.len());
+    }
+}
+
+fn check_notifications(world: &World, found: &mut Violations) {
+    for status in
+        world.terminals[..world.scenario.jobs.len()].iter().filter_map(|terminal| terminal.status.as_ref())
+    {
+        let (mut ids, mut told) = (BTreeSet::new(), Vec::new());
+        for one in world.observatory.tries.iter().filter(|one| one.is_taken) {
+            match &one.matter {
+                Matter::Notification(news) if news.job == status.job.0 && ids.insert(&news.id) => {
+                    told.push(news.state.as_deref())
+                }
+                _ => {}
+            }
+        }
+        let end = Some(status.state.name());
+        // One that is cancelled at once never starts.
+        if told != [None, end] && (told != [end] || status.closures.ran > 0) {
+            found.add(
+                Checker::Alerts,
+                format!("of job {}, which is {end:?}, the receiver hears {told:?}", status.job),
+            );
+        }
     }
 }
 

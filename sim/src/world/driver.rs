@@ -44,7 +44,7 @@ impl World<'_> {
             Effect::Reply { id, reply } => self.reply(node, id, reply),
             Effect::Measure => {}
             Effect::Sense { plug_ins, .. } => self.nodes[node].process.runs_plug_ins = !plug_ins.is_empty(),
-            Effect::Notify(notice) => self.notify(node, &notice),
+            Effect::Notify(parcel) => self.notify(node, &parcel),
             Effect::Warn(warning) => info!("warns: {warning}"),
             Effect::Note(Note::Branch(name)) => {
                 info!("takes the branch '{name}'");

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ride_monitor::alerts::{Alert, Delivery};
+use ride_monitor::notifications::Recipient;
 use ride_monitor::sensors::{Millis, POINTS_MAX, Query, Readings, Span, names};
 use ride_overlay::Life;
-use ride_site::{Event, Measurement, Notice, Reply, Request, RequestId, Undelivered};
+use ride_site::{Event, Matter, Measurement, Parcel, Reply, Request, RequestId, Undelivered};
 use tracing::info;
 
 use super::node::EPOCH;
@@ -34,6 +35,8 @@ pub const LEVEL: f32 = 1000.0;
 const PROBED_NODES: usize = 8;
 const SPELL_SECONDS: u64 = 5;
 const SPELLS: u64 = 7;
+/// Fewer than a courier bears.
+const REFUSALS_MAX: usize = 5;
 const DELIVERY_TIME_MAX: Duration = Duration::from_millis(400);
 /// The operator asks again after this, and waits this long for the last crossings to be logged.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -64,9 +67,9 @@ pub struct Observatory {
     names: Vec<Arc<str>>,
 }
 
-/// A courier's try at delivering an alert.
+/// A courier's try at delivering an alert or a notification.
 pub struct Try {
-    pub alert: Alert,
+    pub matter: Matter,
     pub courier: (usize, Option<Life>),
     pub is_taken: bool,
 }
@@ -146,18 +149,34 @@ impl World<'_> {
         self.post(node, Event::Measured(Box::new(measured)));
     }
 
+    /// Of every job.
+    pub(super) fn recipients(&self) -> Vec<Recipient> {
+        Vec::from_iter(
+            self.scenario.monitoring.as_ref().map(|_| Recipient::Webhook("http://receiver".to_owned())),
+        )
+    }
+
+    /// Whether the receiver has had the news of each job's end.
+    fn knows_of_all_ends(&self) -> bool {
+        let taken = || self.observatory.tries.iter().filter(|one| one.is_taken);
+        self.terminals.iter().filter_map(|terminal| terminal.job).all(|job| {
+            taken().any(|one| matches!(&one.matter, Matter::Notification(news) if news.job == job.0 && news.state.is_some()))
+        })
+    }
+
     /// The receiver takes an alert at once or not at all, and its answer takes a while.
-    pub(super) fn notify(&mut self, node: usize, notice: &Notice) {
-        let is_taken = self.rng.u32(0..5) > 0;
-        info!("delivers '{}' as {}; taken: {is_taken}", notice.alert.message, notice.alert.id);
+    pub(super) fn notify(&mut self, node: usize, parcel: &Parcel) {
+        let tried = self.observatory.tries.iter().filter(|one| one.matter.id() == parcel.matter.id()).count();
+        let is_taken = self.rng.u32(0..5) > 0 || tried >= REFUSALS_MAX;
+        info!("delivers {:?}; taken: {is_taken}", parcel.matter);
         self.observatory.tries.push(Try {
-            alert: notice.alert.clone(),
+            matter: parcel.matter.clone(),
             courier: (node, self.life(node)),
             is_taken,
         });
         let miss = Undelivered { cause: "the receiver is busy".to_owned(), is_worth_repeating: true };
         let (at, result) = (self.within(DELIVERY_TIME_MAX), if is_taken { Ok(()) } else { Err(miss) });
-        self.plan(at, node, Act::Post(Box::new(Event::Notified { number: notice.number, result })));
+        self.plan(at, node, Act::Post(Box::new(Event::Notified { number: parcel.number, result })));
         self.stay_until(at);
     }
 
@@ -186,7 +205,7 @@ impl World<'_> {
                     ..Query::latest()
                 })
             }
-            _ => return true,
+            _ => return self.knows_of_all_ends(),
         };
         if self.now >= self.observatory.next_request {
             let members = Vec::from_iter(self.survivors().filter(|&node| self.is_in(node)));

@@ -281,6 +281,7 @@ impl World<'_> {
             is_alone: false,
             reuse: if spec.resumes.is_some() { Reuse::Resume } else { Reuse::Nothing },
             submitted_at: 0,
+            recipients: self.recipients(),
             terms: Default::default(),
             token: self.terminals[terminal].token,
         }

@@ -1,4 +1,5 @@
-//! Delivering the alerts that the ledger has given to this node, in order for each rule.
+//! Delivering the alerts and notifications that the ledger has given to this node, in order for each rule, and for each
+//! recipient of a job.
 //!
 //! An alert goes to another courier only if this one is out of the view, or gives it back unbegun. So a change of the
 //! leader repeats nothing, and neither does an orderly leave, which waits for the deliveries under way.
@@ -9,7 +10,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ride_monitor::alerts::{Action, Alert, Delivery, Kind};
+use ride_monitor::config::Settings;
+use ride_monitor::notifications::{Notification, Recipient};
 use ride_overlay::Time;
+use serde::{Deserialize, Serialize};
 
 use crate::council::Council;
 use crate::ledger::{Command, Signal};
@@ -19,13 +23,28 @@ const TIME_LIMIT: Duration = Duration::from_secs(20);
 /// The pause doubles with each try.
 const TRIES_MAX: u32 = 7;
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
+/// Of alerts, and of notifications, so that a user's dead webhook holds up no alert.
 const UNDER_WAY_MAX: usize = 16;
 
-/// An alert for the driver to deliver.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Matter {
+    Alert(Alert),
+    Notification(Notification),
+}
+
+/// Within one, each matter waits for the one before it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Line {
+    Rule(String),
+    Job(u64, Recipient),
+}
+
+/// What the driver is to deliver.
 #[derive(Debug)]
-pub struct Notice {
+pub struct Parcel {
     pub number: u64,
-    pub alert: Alert,
+    pub matter: Matter,
     pub action: Action,
     pub time_limit: Duration,
 }
@@ -34,7 +53,7 @@ pub struct Notice {
 pub struct Undelivered {
     /// It holds no part of a webhook's URL.
     pub cause: String,
-    /// Whether the receiver is known not to have taken the alert, and may take it later.
+    /// Whether the receiver may take it later, and another try can do no harm.
     pub is_worth_repeating: bool,
 }
 
@@ -47,7 +66,7 @@ pub(crate) struct Courier {
 }
 
 struct Errand {
-    notice: Arc<Notice>,
+    parcel: Arc<Parcel>,
     tries: u32,
     stage: Stage,
 }
@@ -58,6 +77,34 @@ enum Stage {
     UnderWay,
     /// Its outcome is on its way to the log.
     Over,
+}
+
+impl Matter {
+    pub fn id(&self) -> &str {
+        let (Self::Alert(Alert { id, .. }) | Self::Notification(Notification { id, .. })) = self;
+        id
+    }
+
+    pub fn alert(&self) -> Option<&Alert> {
+        if let Self::Alert(alert) = self { Some(alert) } else { None }
+    }
+
+    fn line(&self) -> Line {
+        match self {
+            Self::Alert(alert) => Line::Rule(alert.rule.clone()),
+            Self::Notification(news) => Line::Job(news.job, news.recipient.clone()),
+        }
+    }
+
+    fn action(&self, settings: &Settings) -> Result<Action, String> {
+        match self {
+            Self::Alert(alert) => {
+                let rule = settings.alerts.iter().find(|rule| rule.name == alert.rule);
+                rule.map(|rule| rule.action.clone()).ok_or_else(|| "it is not in the settings".to_owned())
+            }
+            Self::Notification(news) => news.recipient.action(settings, news.user.is_some()),
+        }
+    }
 }
 
 impl Courier {
@@ -78,11 +125,18 @@ impl Site {
         }
         self.follow_alarms(now);
         let errands = &mut self.courier.errands;
-        let mut under_way = errands.values().filter(|errand| errand.stage == Stage::UnderWay).count();
+        let kind = |errand: &Errand| usize::from(errand.parcel.matter.alert().is_some());
+        let mut under_way = [0; 2];
+        errands
+            .values()
+            .filter(|errand| errand.stage == Stage::UnderWay)
+            .for_each(|errand| under_way[kind(errand)] += 1);
         for errand in errands.values_mut().filter(|_| self.core.has_lease && !self.core.is_leaving) {
-            if matches!(errand.stage, Stage::Due(at) if at <= now) && under_way < UNDER_WAY_MAX {
-                (errand.stage, errand.tries, under_way) = (Stage::UnderWay, errand.tries + 1, under_way + 1);
-                out.push(Effect::Notify(errand.notice.clone()));
+            if matches!(errand.stage, Stage::Due(at) if at <= now) && under_way[kind(errand)] < UNDER_WAY_MAX
+            {
+                under_way[kind(errand)] += 1;
+                (errand.stage, errand.tries) = (Stage::UnderWay, errand.tries + 1);
+                out.push(Effect::Notify(errand.parcel.clone()));
             }
         }
     }
@@ -101,7 +155,9 @@ impl Site {
                 return errand.stage = Stage::Due(now + FIRST_PAUSE * (1 << (errand.tries - 1)));
             }
             Err(Undelivered { cause, .. }) => {
-                out.push(Effect::Warn(format!("the alert `{}` failed: {cause}", errand.notice.alert.rule)));
+                let warning =
+                    |alert: &Alert| Effect::Warn(format!("the alert `{}` failed: {cause}", alert.rule));
+                out.extend(errand.parcel.matter.alert().map(warning));
                 Delivery::Failed(cause)
             }
         };
@@ -109,16 +165,13 @@ impl Site {
         self.core.proposals.push(Command::Signal(Signal::Settled(number, delivery)));
     }
 
-    /// Takes up the next alert of each rule that has none in hand.
+    /// Takes up the next matter of each line that has none in hand.
     fn follow_alarms(&mut self, now: Time) {
         let (me, courier) = (&self.core.config.me, &mut self.courier);
         let (stay, is_member) = ((me.id, me.life()), self.membership.is_member());
         let is_seated = is_member && self.core.view.holds_log(me.id);
         // With no seat it hears no more of the ledger, and could miss what it was given last.
-        if mem::replace(&mut courier.was_seated, is_seated)
-            && !is_seated
-            && !self.in_force.settings.alerts.is_empty()
-        {
+        if mem::replace(&mut courier.was_seated, is_seated) && !is_seated {
             let (kept, before) = (courier.errands.keys().copied().collect(), self.core.view.version());
             self.core.proposals.push(Command::Signal(Signal::Resigned { courier: stay, before, kept }));
         }
@@ -137,30 +190,36 @@ impl Site {
             errand.stage == Stage::UnderWay || head.alarms.pending.contains_key(number)
         });
         let open = courier.errands.values().filter(|errand| errand.stage != Stage::Over);
-        let mut in_hand = BTreeSet::from_iter(open.map(|errand| errand.notice.alert.rule.clone()));
-        let mut first_news = BTreeMap::new();
+        let mut in_hand = BTreeSet::from_iter(open.map(|errand| errand.parcel.matter.line()));
+        let (mut first_news, mut begun_lines) = (BTreeMap::new(), BTreeSet::new());
         for (&number, pending) in &head.alarms.pending {
             let is_mine = takes_all || pending.courier.is_some_and(|(courier, _)| courier == stay);
-            let alert = &pending.alert;
-            // A return must not overtake the node's loss, though another rule tells of that.
-            let is_in_turn = alert.kind == Kind::Threshold
-                || *first_news.entry(alert.node).or_insert(alert.kind) == alert.kind;
-            if is_mine
-                && is_in_turn
-                && !in_hand.contains(&alert.rule)
-                && !courier.errands.contains_key(&number)
-                && let Some(rule) = head.settings.alerts.iter().find(|rule| rule.name == alert.rule)
+            let matter = &pending.matter;
+            // A return must not overtake the node's loss, though another rule tells of that. Nor must a job's end
+            // overtake its start, though another courier has that.
+            let is_in_turn = match matter.alert() {
+                Some(Alert { kind: Kind::Threshold, .. }) => true,
+                Some(alert) => *first_news.entry(alert.node).or_insert(alert.kind) == alert.kind,
+                None => begun_lines.insert(matter.line()),
+            };
+            if !is_mine
+                || !is_in_turn
+                || courier.errands.contains_key(&number)
+                || !in_hand.insert(matter.line())
             {
-                let notice = Notice {
-                    number,
-                    alert: alert.clone(),
-                    action: rule.action.clone(),
-                    time_limit: TIME_LIMIT,
-                };
-                in_hand.insert(alert.rule.clone());
-                courier
-                    .errands
-                    .insert(number, Errand { notice: notice.into(), tries: 0, stage: Stage::Due(now) });
+                continue;
+            }
+            match matter.action(&head.settings) {
+                Ok(action) => {
+                    let parcel = Parcel { number, matter: matter.clone(), action, time_limit: TIME_LIMIT };
+                    courier
+                        .errands
+                        .insert(number, Errand { parcel: parcel.into(), tries: 0, stage: Stage::Due(now) });
+                }
+                Err(cause) => self
+                    .core
+                    .proposals
+                    .push(Command::Signal(Signal::Settled(number, Delivery::Failed(cause)))),
             }
         }
     }
@@ -169,7 +228,9 @@ impl Site {
     /// nobody any more, so it also logs the outcome that it has waited for.
     fn say_farewell(&mut self) {
         let me = &self.core.config.me;
-        if self.core.is_leaving && !self.in_force.settings.alerts.is_empty() {
+        if self.core.is_leaving
+            && !(self.in_force.settings.alerts.is_empty() && self.courier.errands.is_empty())
+        {
             let farewell = Command::Signal(Signal::Parted((me.id, me.life())));
             let signals = self.core.proposals.iter().filter(|command| matches!(command, Command::Signal(_)));
             for command in signals.chain([&farewell]) {

@@ -5,5 +5,5 @@ mod courier;
 mod lookout;
 
 pub(crate) use self::courier::Courier;
-pub use self::courier::{Notice, Undelivered};
+pub use self::courier::{Matter, Parcel, Undelivered};
 pub(crate) use self::lookout::Lookout;

@@ -55,6 +55,7 @@ impl Network {
             is_alone: false,
             reuse: Reuse::Nothing,
             submitted_at: 0,
+            recipients: Vec::new(),
             terms: Default::default(),
         };
         assert!(matches!(network.ask(Request::Submit(submission.into())), Reply::Admitted(JOB)));

@@ -39,7 +39,8 @@ impl Council {
         let was_sole = |log: &Log| {
             let mut ledger = log.ledger.clone()?;
             // The view may have reached the disk before the note that its entry is committed.
-            let commit = view.filter(|view| is_sole(view)).map_or(0, |view| view.version()).max(log.vote.commit);
+            let commit =
+                view.filter(|view| is_sole(view)).map_or(0, |view| view.version()).max(log.vote.commit);
             let committed = log.entries.iter().take_while(|entry| entry.index <= commit);
             committed.for_each(|entry| super::log::apply(&mut ledger, entry));
             Some(is_sole(ledger.view()))

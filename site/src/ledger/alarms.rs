@@ -1,17 +1,20 @@
-//! The alerts in the ledger: raising each once, and choosing its courier.
+//! The alerts and notifications in the ledger: raising each once, and choosing its courier.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use ride_monitor::alerts::{Alert, Cause, Delivery, Kind};
 use ride_monitor::config::Settings;
+use ride_monitor::notifications::Notification;
 use ride_monitor::sensors::{Mark, Millis};
 use ride_overlay::{Life, Member, NodeId, View};
 use serde::{Deserialize, Serialize};
 
-use super::Head;
+use super::notifications::Audience;
+use super::{Head, Ledger};
+use crate::{JobId, Matter};
 
-/// Further alerts fail at once.
+/// Further alerts fail at once, and so do further notifications.
 const PENDING_MAX: usize = 4096;
 const SETTLED_MAX: usize = 200;
 /// The voters remember so many lost nodes for their return, and so many crossings of nodes that are gone.
@@ -22,7 +25,7 @@ pub(crate) type Stay = (NodeId, Life);
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Alarms {
     count: u64,
-    /// The ledger has no clock, so losses and returns have no time and no courier until the leader has told its own.
+    /// The ledger has no clock, so losses, returns and notifications have no time and no courier until the leader has told its own.
     #[serde(default)]
     pub lacks_times: bool,
     pub pending: BTreeMap<u64, Pending>,
@@ -33,11 +36,17 @@ pub(crate) struct Alarms {
     lost: BTreeMap<NodeId, u64>,
     /// A member that has ended in good order.
     parted: Option<Stay>,
+    #[serde(default)]
+    pub(super) audiences: BTreeMap<JobId, Audience>,
+    /// How many of those that are pending are notifications.
+    #[serde(default)]
+    notifications: usize,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Pending {
-    pub alert: Alert,
+    #[serde(rename = "alert")]
+    pub matter: Matter,
     /// With the version at which it was given the alert.
     pub courier: Option<(Stay, u64)>,
 }
@@ -66,24 +75,18 @@ pub(crate) struct Crossing {
     pub value: f32,
 }
 
-impl Head {
-    pub(super) fn configure(&mut self, settings: Arc<Settings>) {
-        let alarms = Arc::make_mut(&mut self.alarms);
-        let has = |name: &String| settings.alerts.iter().any(|rule| rule.name == *name);
-        alarms.crossed.retain(|(_, rule), _| has(rule));
-        let orphans = alarms.pending.iter().filter(|(_, pending)| !has(&pending.alert.rule));
-        for number in Vec::from_iter(orphans.map(|(&number, _)| number)) {
-            alarms.settle(number, Delivery::Failed("it was taken out of the settings".to_owned()));
-        }
-        self.settings = settings;
-    }
-
+impl Ledger {
     pub(super) fn take_signal(&mut self, signal: Signal) {
-        let alarms = Arc::make_mut(&mut self.alarms);
+        let Head { alarms, version, settings, view, .. } = &mut self.head;
+        let alarms = Arc::make_mut(alarms);
         match signal {
             Signal::Clock(clock) => alarms.date(clock),
-            Signal::Crossed(crossing) => alarms.cross(self.version, &self.settings, &self.view, crossing),
-            Signal::Settled(number, delivery) => alarms.settle(number, delivery),
+            Signal::Crossed(crossing) => alarms.cross(*version, settings, view, crossing),
+            Signal::Settled(number, delivery) => {
+                if let Some((job, cause)) = alarms.settle(number, delivery) {
+                    self.change(job, |entry| entry.tell_of_undelivered(&cause));
+                }
+            }
             Signal::Resigned { courier, before, kept } => {
                 for (_, pending) in alarms.pending.iter_mut().filter(|(number, _)| !kept.contains(number)) {
                     pending.courier.take_if(|(stay, since)| *stay == courier && *since < before);
@@ -91,6 +94,19 @@ impl Head {
             }
             Signal::Parted(stay) => alarms.parted = Some(stay),
         }
+    }
+}
+
+impl Head {
+    pub(super) fn configure(&mut self, settings: Arc<Settings>) {
+        let alarms = Arc::make_mut(&mut self.alarms);
+        let has = |name: &String| settings.alerts.iter().any(|rule| rule.name == *name);
+        alarms.crossed.retain(|(_, rule), _| has(rule));
+        let orphans = alarms.pending_alerts().filter(|(_, alert)| !has(&alert.rule));
+        for number in Vec::from_iter(orphans.map(|(&number, _)| number)) {
+            alarms.settle(number, Delivery::Failed("it was taken out of the settings".to_owned()));
+        }
+        self.settings = settings;
     }
 
     /// Before the view changes so. A node that has started again is among both.
@@ -141,16 +157,31 @@ impl Head {
 impl Alarms {
     /// The latest last.
     pub fn recent(&self) -> Vec<Alert> {
-        let pending = self.pending.iter().map(|(number, pending)| (number, &pending.alert));
-        let all =
-            BTreeMap::from_iter(self.settled.iter().map(|(number, alert)| (number, alert)).chain(pending));
-        all.into_values().cloned().collect()
+        let settled = self.settled.iter().map(|(number, alert)| (number, alert));
+        BTreeMap::from_iter(settled.chain(self.pending_alerts())).into_values().cloned().collect()
+    }
+
+    pub(super) fn notify(&mut self, version: u64, notification: Notification) -> Result<(), String> {
+        if self.notifications >= PENDING_MAX {
+            return Err(format!("{PENDING_MAX} others were waiting before it"));
+        }
+        (self.count, self.notifications, self.lacks_times) = (self.count + 1, self.notifications + 1, true);
+        let id = format!("job-{}-{version}-{}", notification.job, self.count);
+        let matter = Matter::Notification(Notification { id, ..notification });
+        self.pending.insert(self.count, Pending { matter, courier: None });
+        Ok(())
+    }
+
+    fn pending_alerts(&self) -> impl Iterator<Item = (&u64, &Alert)> {
+        self.pending.iter().filter_map(|(number, pending)| Some((number, pending.matter.alert()?)))
     }
 
     fn date(&mut self, clock: Millis) {
-        let pending = self.pending.values_mut().map(|pending| &mut pending.alert);
-        let all = self.settled.iter_mut().map(|(_, alert)| alert).chain(pending);
-        all.filter(|alert| alert.at == 0).for_each(|alert| alert.at = clock);
+        let pending = self.pending.values_mut().map(|pending| match &mut pending.matter {
+            Matter::Alert(Alert { at, .. }) | Matter::Notification(Notification { at, .. }) => at,
+        });
+        let all = self.settled.iter_mut().map(|(_, alert)| &mut alert.at).chain(pending);
+        all.filter(|at| **at == 0).for_each(|at| *at = clock);
         self.lacks_times = false;
     }
 
@@ -175,16 +206,24 @@ impl Alarms {
     fn raise(&mut self, version: u64, alert: Alert) {
         self.count += 1;
         let alert = Alert { id: format!("{}-{version}-{}", alert.node, self.count), ..alert };
-        self.pending.insert(self.count, Pending { alert, courier: None });
-        if self.pending.len() > PENDING_MAX {
+        self.pending.insert(self.count, Pending { matter: Matter::Alert(alert), courier: None });
+        if self.pending.len() > PENDING_MAX + self.notifications {
             self.settle(self.count, Delivery::Failed(format!("{PENDING_MAX} alerts were waiting before it")));
         }
     }
 
-    fn settle(&mut self, number: u64, delivery: Delivery) {
-        if let Some(Pending { alert, .. }) = self.pending.remove(&number) {
-            self.settled.push_back((number, Alert { delivery, ..alert }));
-            self.settled.drain(..self.settled.len().saturating_sub(SETTLED_MAX));
+    /// Gives the job and the cause if a notification has failed.
+    fn settle(&mut self, number: u64, delivery: Delivery) -> Option<(JobId, String)> {
+        match self.pending.remove(&number)?.matter {
+            Matter::Alert(alert) => {
+                self.settled.push_back((number, Alert { delivery, ..alert }));
+                self.settled.drain(..self.settled.len().saturating_sub(SETTLED_MAX));
+                None
+            }
+            Matter::Notification(notification) => {
+                self.notifications = self.notifications.saturating_sub(1);
+                Some((JobId(notification.job), delivery.fault()?.to_owned()))
+            }
         }
     }
 }

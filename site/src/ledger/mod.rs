@@ -6,6 +6,7 @@ mod additions;
 mod alarms;
 mod deposit;
 mod entry;
+mod notifications;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -230,12 +231,13 @@ impl Ledger {
                 docket.settings = version;
                 self.head.configure(settings)
             }
-            Command::Signal(signal) => self.head.take_signal(signal),
+            Command::Signal(signal) => self.take_signal(signal),
             Command::Warn { job, host, text } => self.change(job, |entry| entry.warn(host, text)),
             Command::Lagging(voters) => self.head.lagging = voters,
             Command::Submit(at_least, submission) => {
                 if self.job_of(submission.token).is_none() {
                     docket.next_job = docket.next_job.max(at_least.0);
+                    self.note_recipients(JobId(docket.next_job), &submission);
                     self.jobs.insert(JobId(docket.next_job), Entry::new(version, submission));
                     docket.next_job += 1;
                 }
@@ -337,6 +339,7 @@ impl Ledger {
         self.head.dispatch();
         self.jobs.retain(|_, entry| !entry.is_void());
         self.jobs.iter_mut().for_each(|(&job, entry)| entry.review(job, &self.head));
+        self.raise_notifications();
         let mut spent = Vec::from_iter(self.jobs.iter().filter(|(_, entry)| entry.is_spent()));
         spent.sort_by_key(|(_, entry)| Reverse(entry.ended_at));
         let (mut count, mut bytes, mut logged_bytes) = (0, 0u64, 0);

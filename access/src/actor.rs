@@ -34,20 +34,32 @@ impl Actor {
         }
     }
 
+    pub fn user(&self) -> Option<&str> {
+        self.owner().map(|owner| owner.user.as_str())
+    }
+
     pub fn administers(&self) -> bool {
         matches!(self, Self::Operator | Self::Account(_, Role::Administrator))
     }
 
     /// Whether it stands above this owner, as an administrator or as the moderator of its organisation.
     pub fn oversees(&self, owner: Option<&Owner>) -> bool {
-        let moderates = |own: &Owner| {
-            own.organisation.is_some() && owner.is_some_and(|owner| owner.organisation == own.organisation)
-        };
-        self.administers() || matches!(self, Self::Account(own, Role::Moderator) if moderates(own))
+        self.administers()
+            || (matches!(self, Self::Account(_, Role::Moderator)) && self.is_colleague_of(owner))
     }
 
     /// Whether it may change what belongs to this owner.
     pub fn manages(&self, owner: Option<&Owner>) -> bool {
         self.oversees(owner) || self.owner().zip(owner).is_some_and(|(own, owner)| own.user == owner.user)
+    }
+
+    /// Whether it may see what belongs to this owner.
+    pub fn sees(&self, owner: Option<&Owner>) -> bool {
+        self.manages(owner) || self.is_colleague_of(owner)
+    }
+
+    fn is_colleague_of(&self, owner: Option<&Owner>) -> bool {
+        let pair = self.owner().zip(owner);
+        pair.is_some_and(|(own, owner)| own.organisation.is_some() && own.organisation == owner.organisation)
     }
 }

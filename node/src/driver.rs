@@ -150,10 +150,10 @@ impl Driver {
                 }
                 Mail::Link(event) => self.take_link_event(event),
                 Mail::Request(request, reply) => {
-                    self.last_request += 1;
-                    let id = RequestId(self.last_request);
-                    self.requests.insert(id, reply);
-                    self.handle(Event::Request { id, request });
+                    self.take_request(reply, |id| Event::Request { id, request })
+                }
+                Mail::RequestBy(token, request, reply) => {
+                    self.take_request(reply, |id| Event::RequestBy { id, token, request })
                 }
             }
             if self.is_over() || began.elapsed() > MAIL_TIME_MAX {
@@ -161,6 +161,12 @@ impl Driver {
             }
             self.take_pending();
         }
+    }
+
+    fn take_request(&mut self, reply: oneshot::Sender<Reply>, event: impl FnOnce(RequestId) -> Event) {
+        self.last_request += 1;
+        self.requests.insert(RequestId(self.last_request), reply);
+        self.handle(event(RequestId(self.last_request)));
     }
 
     /// The end of a run's job is in samples that come after the halt. No other mail counts any more.

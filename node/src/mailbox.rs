@@ -29,6 +29,8 @@ pub enum Mail {
     Finished(Vec<Finished>),
     Link(LinkEvent),
     Request(Request, oneshot::Sender<Reply>),
+    /// With the token that its terminal has proved.
+    RequestBy(u64, Request, oneshot::Sender<Reply>),
 }
 
 /// Has no bound, since a full mailbox would stop links from being drained. What fills it is bounded at the

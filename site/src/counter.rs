@@ -3,17 +3,19 @@
 
 use std::mem;
 
+use ride_access::{Actor, Throttle};
 use ride_monitor::config::Settings;
 use ride_overlay::{Time, View};
 
 use crate::council::Council;
 use crate::desk::{Answer, Ask, Asker};
-use crate::ledger::{Command, Entry};
+use crate::ledger::{Command, Entry, Ledger};
 use crate::memory::{find_result, not_held};
 use crate::message::Message;
 use crate::poll::Question;
 use crate::{
-    Backlog, BlockState, Control, Effect, Explanation, JobId, JobStatus, Reply, Request, Seen, Site, codec,
+    AccountReply, Backlog, BlockState, Control, Effect, Explanation, JobId, JobStatus, Reply, Request, Seen,
+    Site, codec, rights,
 };
 
 /// Past this size of the log and a submission together, it is refused: a snapshot must fit in one message.
@@ -26,6 +28,8 @@ pub(crate) struct Counter {
     /// What it answers once the ledger has this version, and more if need be.
     waiting: Vec<(Asker, u64, Until)>,
     pub watchers: Vec<(Asker, JobId, Seen)>,
+    /// At the leader, so that it counts the guesses at every node.
+    pub throttle: Throttle,
 }
 
 enum Until {
@@ -35,6 +39,8 @@ enum Until {
     /// The addition with this token has its verdict.
     Judged(JobId, u64),
     Ended(JobId),
+    /// The change to the accounts with this number has its verdict.
+    Changed(u64),
     /// The asker has no vote and no deposit left.
     Dispensable,
 }
@@ -58,6 +64,7 @@ impl Site {
                 let query = query.bounded(self.core.view.members().len());
                 return self.poll(now, asker, Question::Sensors(query), out);
             }
+            Request::Outlook => Answer::last(Reply::Outlook(self.outlook(now).into())),
             Request::Fabric => return self.poll(now, asker, Question::Fabric, out),
             Request::Plan(job) => {
                 let memory = self.jobs.get(&job).map(|job| &job.memory).or(self.records.get(&job));
@@ -95,7 +102,7 @@ impl Site {
     }
 
     /// The leader's part.
-    pub(crate) fn serve_the_waiting(&mut self, out: &mut Vec<Effect>) {
+    pub(crate) fn serve_the_waiting(&mut self, now: Time, out: &mut Vec<Effect>) {
         // Without a majority its ledger may be out of date.
         if !self.core.has_lease || self.council.as_ref().is_none_or(Council::is_handing_over) {
             return;
@@ -104,7 +111,15 @@ impl Site {
             let (command, until) = match ask {
                 Ask::Propose(command) => (Some(command), Until::Logged(Reply::Done.into())),
                 Ask::Leave => (None, Until::Dispensable),
-                Ask::Leader(request) | Ask::Site(request) => match self.consider(asker, request) {
+                Ask::Clear(request) => {
+                    let cleared = |(ledger, actor): (&Ledger, _)| AccountReply::Cleared(ledger.sight(&actor));
+                    let judged = self.judge(now, asker, &request).map(cleared).map(Reply::Accounts);
+                    let answer =
+                        judged.map_or_else(|answer| answer, |reply| Some(Answer::last(reply).into()));
+                    answer.into_iter().for_each(|answer| self.reply(asker, *answer));
+                    continue;
+                }
+                Ask::Leader(request) | Ask::Site(request) => match self.consider(now, asker, request) {
                     Ok((command, until)) => (Some(command), until),
                     Err(answer) => {
                         answer.into_iter().for_each(|answer| self.reply(asker, *answer));
@@ -141,6 +156,7 @@ impl Site {
                     .jobs
                     .get(job)
                     .map_or(Some(no_job(*job)), |entry| entry.verdict(*token, lost_upload)),
+                Until::Changed(number) => Some(ledger.verdict_on_change(*number)),
                 Until::Ended(job) => {
                     ledger.jobs.get(job).is_none_or(|e| e.ending.is_some()).then_some(Reply::Done)
                 }
@@ -165,8 +181,27 @@ impl Site {
         }
     }
 
+    /// Whom a request comes from, if it may be made. The error is the answer.
+    fn judge(
+        &self,
+        now: Time,
+        asker: Asker,
+        request: &Request,
+    ) -> Result<(&Ledger, Actor), Option<Box<Answer>>> {
+        let ledger = self.council.as_ref().and_then(Council::ledger).ok_or(None)?;
+        let actor = ledger.head.accounts.actor(asker.token, self.core.wall(now)).map_err(Reply::Denied);
+        let judged = actor.and_then(|actor| rights::judge(ledger, &actor, request).map(|()| (ledger, actor)));
+        judged.map_err(|reply| Some(Answer::last(reply).into()))
+    }
+
     /// What to log for a request. If that is nothing, the error is the answer, unless another will give it.
-    fn consider(&mut self, asker: Asker, request: Request) -> Result<(Command, Until), Option<Box<Answer>>> {
+    fn consider(
+        &mut self,
+        now: Time,
+        asker: Asker,
+        request: Request,
+    ) -> Result<(Command, Until), Option<Box<Answer>>> {
+        let actor = &self.judge(now, asker, &request)?.1;
         let ledger = self.council.as_ref().and_then(Council::ledger).ok_or(None)?;
         let view = &self.core.view;
         let ranked = |rank, reply| Some(Box::new(Answer { rank, reply }));
@@ -185,7 +220,15 @@ impl Site {
                 let until = Until::Judged(job, addition.token);
                 Ok((Command::Add(job, addition), until))
             }
-            Request::Submit(submission) => {
+            Request::Accounts(request) => {
+                let change = self
+                    .consider_accounts(now, asker, actor, request)
+                    .map_err(|reply| reply.and_then(last))?;
+                let until = Until::Changed(change.number);
+                Ok((Command::Accounts(change.into()), until))
+            }
+            Request::Submit(mut submission) => {
+                submission.assign_to(actor);
                 has_room("job", codec::encoded_len(&submission))?;
                 ledger.judge_recipients(&submission).map_err(|cause| last(Reply::Refused(cause)))?;
                 let token = submission.token;
@@ -246,15 +289,18 @@ impl Site {
                         .as_ref()
                         .ok_or_else(|| last(Reply::Refused(format!("job {job} has not ended"))))?;
                 }
+                let is_swept =
+                    |e: &Entry| jobs.is_empty() && (actor.administers() || e.terms.user() == actor.user());
                 let ended = ledger
                     .jobs
                     .iter()
-                    .filter(|(id, e)| e.ending.is_some() && (jobs.is_empty() || jobs.contains(id)));
+                    .filter(|(id, e)| e.ending.is_some() && (is_swept(e) || jobs.contains(id)));
                 let (removed, spared): (Vec<_>, Vec<_>) =
                     ended.partition(|(_, e)| all || !jobs.is_empty() || e.is_spent());
                 let [removed, spared] =
                     [removed, spared].map(|jobs| Vec::from_iter(jobs.into_iter().map(|(id, _)| *id)));
-                let command = Command::Clean { jobs: removed.clone(), caches: jobs.is_empty() };
+                let command =
+                    Command::Clean { jobs: removed.clone(), caches: jobs.is_empty() && actor.administers() };
                 Ok((command, Until::Logged(Reply::Cleaned { removed, spared }.into())))
             }
             Request::Get { job, name } => {

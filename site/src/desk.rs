@@ -2,11 +2,15 @@
 //!
 //! A question is lost only with a member or a leader, and every one is safe to repeat. So all that are open are asked
 //! again in each new era, and of each new leader.
+//!
+//! Only the leader knows what a token may do. So it clears a token's request before any other site is asked, and a watch
+//! once more before its news is passed on.
 
 use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
+use ride_access::{Denial, Ground};
 use ride_closure::Plan;
 use ride_overlay::{NodeId, Time};
 use serde::{Deserialize, Serialize};
@@ -15,16 +19,22 @@ use crate::job::add_backlogs;
 use crate::ledger::Command;
 use crate::memory::NAMES_SHOWN_MAX;
 use crate::message::Message;
-use crate::{Added, Block, Effect, Reply, Request, RequestId, Site, Submission};
+use crate::{
+    AccountReply, Added, Block, Effect, PlantedBug, Reply, Request, RequestId, Sight, Site, Submission,
+};
 
 /// A terminal waits this long for a node that has no majority, which covers a join.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// For one token, of watches and of other requests each. One that its terminal has given up stays until it is answered.
+const OPEN_MAX: usize = 1024;
 
 /// Where an answer goes.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Asker {
     pub node: NodeId,
     pub ask: u64,
+    /// None for the operator, and for a site that asks for itself.
+    pub token: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,6 +43,8 @@ pub(crate) enum Ask {
     Leader(Request),
     /// For any site, which answers from what it runs or remembers.
     Site(Request),
+    /// For the leader, which only judges it, and tells what its asker may see.
+    Clear(Request),
     Propose(Command),
     /// The asker has handed over, and is to be taken out of the view. That is the only answer.
     Leave,
@@ -53,10 +65,21 @@ pub(crate) struct Desk {
 struct Open {
     /// `None` if the site asks for itself.
     terminal: Option<RequestId>,
+    token: Option<u64>,
+    /// Once the leader has cleared it.
+    sight: Option<Sight>,
+    /// The news for a watch, until the leader has cleared that.
+    held: Option<Reply>,
     ask: Ask,
     since: Time,
     awaited: usize,
     best: Option<Answer>,
+}
+
+impl Open {
+    fn new(now: Time, terminal: Option<RequestId>, token: Option<u64>, ask: Ask) -> Self {
+        Self { terminal, token, sight: None, held: None, ask, since: now, awaited: 0, best: None }
+    }
 }
 
 impl Desk {
@@ -69,6 +92,16 @@ impl Desk {
     pub fn number(&mut self) -> u64 {
         self.numbers += 1;
         self.numbers
+    }
+
+    /// What one of its own askers may see, unless that no longer waits.
+    pub fn sight(&self, asker: Asker) -> Option<Sight> {
+        if asker.token.is_none() { Some(Sight::All) } else { self.open.get(&asker.ask)?.sight.clone() }
+    }
+
+    fn is_crowded_by(&self, new: &Open) -> bool {
+        let is_like = |open: &&Open| open.token == new.token && open.ask.is_watch() == new.ask.is_watch();
+        new.token.is_some() && self.open.values().filter(is_like).count() >= OPEN_MAX
     }
 
     pub fn awaits_the_log(&self) -> bool {
@@ -90,32 +123,38 @@ impl Submission {
 }
 
 impl Request {
-    /// Whether the asked site answers it by a poll, without the leader.
+    /// Whether the asked site answers it by itself or by a poll, without the leader.
     fn is_polled(&self) -> bool {
-        matches!(self, Self::Sensors(_) | Self::Fabric)
+        matches!(self, Self::Sensors(_) | Self::Fabric | Self::Outlook)
     }
 }
 
 impl Ask {
     /// What a terminal has put in this node's store for it.
     fn uploads(&self) -> Vec<&Block> {
-        match self {
-            Self::Leader(Request::Submit(submission)) => submission.blocks().collect(),
-            Self::Leader(Request::Loaded { block, .. }) => block.iter().collect(),
-            Self::Leader(Request::Add(_, addition)) => addition.blocks(),
-            _ => Vec::new(),
-        }
+        if let Self::Leader(request) = self { request.blocks() } else { Vec::new() }
+    }
+
+    fn is_watch(&self) -> bool {
+        matches!(self, Self::Leader(Request::Watch { .. }))
     }
 }
 
 impl Site {
-    pub(crate) fn take_request(&mut self, now: Time, id: RequestId, request: Request, out: &mut Vec<Effect>) {
+    pub(crate) fn take_request(
+        &mut self,
+        now: Time,
+        id: RequestId,
+        token: Option<u64>,
+        request: Request,
+        out: &mut Vec<Effect>,
+    ) {
         let check = |plan: &Plan, code_files: &[Block]| match code_files.len() == plan.code_files.len() {
             true => plan.validate(),
             false => Err("it lacks code files".into()),
         };
         let fault = match &request {
-            Request::Outlook => {
+            Request::Outlook if token.is_none() => {
                 return out.push(Effect::Reply { id, reply: Reply::Outlook(self.outlook(now).into()) });
             }
             Request::Submit(job) => check(&job.plan, &job.code_files),
@@ -125,25 +164,32 @@ impl Site {
             },
             _ => Ok(()),
         };
-        let ask = Ask::Leader(request);
-        ask.uploads().into_iter().filter_map(Block::stored).for_each(|stored| self.core.stock.lend(stored));
+        let open = Open::new(now, Some(id), token, Ask::Leader(request));
+        open.ask
+            .uploads()
+            .into_iter()
+            .filter_map(Block::stored)
+            .for_each(|stored| self.core.stock.lend(stored));
         match fault {
-            Ok(()) => self.ask(now, Some(id), ask),
-            Err(fault) => {
-                let open = Open { terminal: Some(id), ask, since: now, awaited: 0, best: None };
-                self.close(open, Reply::Refused(format!("the job is malformed: {fault}")), out)
+            Ok(()) if self.desk.is_crowded_by(&open) => {
+                let cause = format!("the token has {OPEN_MAX} requests that wait at this node");
+                self.close(open, Reply::Denied(Denial::new(Ground::Throttled, cause)), out)
             }
+            Ok(()) => self.send_out(open),
+            Err(fault) => self.close(open, Reply::Refused(format!("the job is malformed: {fault}")), out),
         }
     }
 
     pub(crate) fn ask(&mut self, now: Time, terminal: Option<RequestId>, ask: Ask) {
-        self.send_out(Open { terminal, ask, since: now, awaited: 0, best: None });
+        self.send_out(Open::new(now, terminal, None, ask));
     }
 
     pub(crate) fn ask_again(&mut self) {
         self.inquiries.clear();
         self.polls.begin_again(self.core.view.era());
-        mem::take(&mut self.desk.open).into_values().for_each(|open| self.send_out(open));
+        mem::take(&mut self.desk.open)
+            .into_values()
+            .for_each(|open| self.send_out(Open { sight: None, ..open }));
     }
 
     pub(crate) fn reply(&mut self, asker: Asker, answer: Answer) {
@@ -153,6 +199,17 @@ impl Site {
     pub(crate) fn take_answer(&mut self, ask: u64, answer: Answer, out: &mut Vec<Effect>) {
         let Some(mut open) = self.desk.open.remove(&ask) else { return };
         let best = match (open.best.take(), answer) {
+            (_, Answer { reply: Reply::Accounts(AccountReply::Cleared(sight)), .. }) => {
+                match open.held.take() {
+                    Some(news) => Answer::last(news),
+                    None => return self.send_out(Open { sight: Some(sight), ..open }),
+                }
+            }
+            (_, Answer { reply: news @ Reply::Progress(_), .. })
+                if open.token.is_some() && !self.core.config.has_bug(PlantedBug::WatchOnAfterRevocation) =>
+            {
+                return self.send_out(Open { held: Some(news), ..open });
+            }
             (
                 Some(Answer { reply: Reply::Jobs(mut jobs), rank }),
                 Answer { reply: Reply::Jobs(more), .. },
@@ -217,8 +274,7 @@ impl Site {
     }
 
     fn send_out(&mut self, open: Open) {
-        let asker = Asker { node: self.core.me(), ask: self.desk.number() };
-        let view = &self.core.view;
+        let (me, view) = (self.core.me(), &self.core.view);
         let mut asked =
             Vec::from_iter(self.membership.is_member().then(|| (view.leader(), open.ask.clone())));
         if let (Ask::Leader(request), true) = (&open.ask, self.membership.is_member()) {
@@ -226,19 +282,27 @@ impl Site {
             let sites = view.members().iter().map(|member| member.id).filter(|&id| match request {
                 Request::Jobs(_) => view.holds_log(id),
                 Request::Get { .. } | Request::Why { .. } | Request::Backlog | Request::Usage(_) => true,
-                Request::Find(_) => id == asker.node,
-                Request::Plan(_) => id == asker.node || view.holds_log(id),
-                _ => request.is_polled() && id == asker.node,
+                Request::Find(_) => id == me,
+                Request::Plan(_) => id == me || view.holds_log(id),
+                _ => request.is_polled() && id == me,
             });
             asked.extend(sites.map(|id| (id, Ask::Site(request.clone()))));
+            let is_for_sites = asked.iter().any(|(_, ask)| matches!(ask, Ask::Site(_)));
+            if open.token.is_some() && ((is_for_sites && open.sight.is_none()) || open.held.is_some()) {
+                asked = vec![(view.leader(), Ask::Clear(request.clone()))];
+            }
         }
+        let asker = Asker { node: me, ask: self.desk.number(), token: open.token };
         self.desk.open.insert(asker.ask, Open { awaited: asked.len(), best: None, ..open });
         asked
             .into_iter()
             .for_each(|(to, ask)| self.core.outbox.route(to, Message::Ask(asker, Box::new(ask))));
     }
 
-    fn close(&mut self, open: Open, reply: Reply, out: &mut Vec<Effect>) {
+    fn close(&mut self, open: Open, mut reply: Reply, out: &mut Vec<Effect>) {
+        if let Some(sight) = open.sight.filter(|_| !self.core.config.has_bug(PlantedBug::ShowAllJobs)) {
+            sight.narrow(&mut reply);
+        }
         open.ask
             .uploads()
             .into_iter()

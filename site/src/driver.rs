@@ -90,6 +90,10 @@ pub enum PlantedBug {
     EveryVoterAlerts,
     /// The pages of a chronicle go to no second node.
     LoneChronicle,
+    /// The news of a job goes to a watcher whose token was revoked while it waited.
+    WatchOnAfterRevocation,
+    /// A list of jobs has those that its asker may not see.
+    ShowAllJobs,
 }
 
 /// What a node finds in its folder when it starts.
@@ -146,6 +150,8 @@ pub enum Event {
     Searched { id: DiskId, findings: Findings },
     /// A terminal's request. It gets one [`Effect::Reply`], perhaps much later.
     Request { id: RequestId, request: Request },
+    /// The same from a terminal that has proved only this token.
+    RequestBy { id: RequestId, token: u64, request: Request },
 }
 
 /// Why a block could not be had or stored. Each text is a whole sentence that names the cause.

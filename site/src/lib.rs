@@ -3,6 +3,7 @@
 //! A site has no clock, thread, socket, file or randomness, and no effect depends on hash order. The node and
 //! the simulator are its two drivers.
 
+mod accounts;
 mod alerts;
 mod berths;
 mod block;
@@ -30,6 +31,7 @@ mod poll;
 mod receipt;
 mod request;
 mod rest;
+mod rights;
 mod sensing;
 mod settings;
 mod site;
@@ -41,6 +43,7 @@ mod usage;
 mod watch;
 mod watchers;
 
+pub use accounts::{AccountReply, AccountRequest, Vouched};
 pub use alerts::{Matter, Parcel, Undelivered};
 pub use block::*;
 pub use book::Book;
@@ -52,6 +55,7 @@ pub use job::{Backlog, Demand, Pile};
 pub use message::Packet;
 pub use request::*;
 pub use ride_index::catalog::{Findings, Lookup};
+pub use rights::{ACCOUNT_BYTES_MAX, Sight};
 pub use sensing::Measurement;
 pub use site::Site;
 pub use terms::Terms;

@@ -7,7 +7,7 @@ use ride_overlay::NodeId;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{Block, Fault, Input, JobId, Made, codec};
+use crate::{Block, Fault, Input, JobId, Made, Terms, codec};
 
 /// It is stored in a compact form, so any change to it needs a new version of the books.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -63,7 +63,11 @@ const STREET_LENGTH: i64 = 32;
 
 /// What each rule of a plan adds to the digests of its closures.
 #[derive(Debug)]
-pub(crate) struct Signatures(Vec<(u64, blake3::Hash)>);
+pub(crate) struct Signatures {
+    rules: Vec<(u64, blake3::Hash)>,
+    /// Of the job's account. Every digest of a subject depends on it, so no receipt serves another owner's closure.
+    key: Option<[u8; 32]>,
+}
 
 impl Subject {
     /// Picks the home of its receipts: see [`by_key`] and [`by_street`].
@@ -142,18 +146,25 @@ impl Signatures {
             *twin += 1;
             (digest(&(names, *twin)), code)
         };
-        Self(plan.rules.iter().map(sign).collect())
+        Self { rules: plan.rules.iter().map(sign).collect(), key: None }
+    }
+
+    pub fn on(self, terms: &Terms) -> Self {
+        Self {
+            key: terms.user().map(|user| blake3::derive_key("RiDE receipts, version 1", user.as_bytes())),
+            ..self
+        }
     }
 
     /// Each rule's [`Subject::rule`] and [`Subject::code`].
     pub fn rules(&self) -> impl Iterator<Item = (u64, u64)> {
-        self.0.iter().map(|(rule, code)| (*rule, word(code.as_bytes())))
+        (0..self.rules.len()).map(|id| self.rule(id))
     }
 
     /// What closures have in common that agree in names, code, locals, `with` values and binding. It is not 0.
     pub fn identity(&self, plan: &Plan, id: RuleId, binding: &Binding) -> u64 {
         let (rule, mut hasher) = (&plan.rules[id], blake3::Hasher::new());
-        add(&mut hasher, &(self.0[id].1.as_bytes(), &rule.options, binding, rule.alternatives.len()));
+        add(&mut hasher, &(self.rules[id].1.as_bytes(), &rule.options, binding, rule.alternatives.len()));
         for name in rule.results.iter().map(|result| &result.template).chain(rule.inputs()) {
             add(&mut hasher, &plan.show_template(name, binding));
         }
@@ -161,9 +172,8 @@ impl Signatures {
     }
 
     pub fn subject(&self, rule: RuleId, binding: &Binding, inputs: &[Input]) -> Subject {
-        let (name, code) = &self.0[rule];
-        let mut hasher = blake3::Hasher::new();
-        hasher.update(code.as_bytes());
+        let mut hasher = self.key.as_ref().map_or_else(blake3::Hasher::new, blake3::Hasher::new_keyed);
+        hasher.update(self.rules[rule].1.as_bytes());
         add(&mut hasher, binding);
         for input in inputs {
             match input {
@@ -180,7 +190,13 @@ impl Signatures {
         let mut key = [0; 16];
         hasher.finalize_xof().fill(&mut key);
         let binding = binding.iter().flatten().fold(0, |hash, value: &Value| value.mix_into(hash));
-        Subject { key, rule: *name, code: word(code.as_bytes()), binding }
+        let (rule, code) = self.rule(rule);
+        Subject { key, rule, code, binding }
+    }
+
+    fn rule(&self, id: RuleId) -> (u64, u64) {
+        let ((name, code), owner) = (&self.rules[id], self.key.map_or(0, |key| word(&key)));
+        (name ^ owner, word(code.as_bytes()) ^ owner)
     }
 }
 

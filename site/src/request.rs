@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ride_access::Denial;
 use ride_closure::{Card, Plan, Search, Values};
 use ride_monitor::alerts::Alert;
 use ride_monitor::notifications::Recipient;
@@ -11,7 +12,10 @@ use ride_monitor::sensors::{Query, Readings};
 use ride_overlay::{NodeId, View};
 use serde::{Deserialize, Serialize};
 
-use crate::{Backlog, Block, Bytes, Explanation, Fabric, Fault, Outlook, Terms, UsageBooks};
+use crate::{
+    AccountReply, AccountRequest, Backlog, Block, Bytes, Explanation, Fabric, Fault, Outlook, Terms,
+    UsageBooks,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct JobId(pub u64);
@@ -32,10 +36,17 @@ pub enum Request {
     /// Gets [`Reply::Jobs`]: every job, or just the given one.
     Jobs(Option<JobId>),
     /// Gets [`Reply::Progress`], as soon as there is something that `seen` does not cover or the job has ended.
-    Watch { job: JobId, seen: Seen },
+    Watch {
+        job: JobId,
+        seen: Seen,
+    },
     /// Answers an entry of [`Progress::loads`], and gets [`Reply::Done`] once the block is safe. A stored block
     /// must be in the asked node's store, and the site owns it from now on.
-    Loaded { job: JobId, path: String, block: Result<Block, String> },
+    Loaded {
+        job: JobId,
+        path: String,
+        block: Result<Block, String>,
+    },
     /// Adds to an open job, and gets [`Reply::Done`] once the addition is safe and the job has taken it. Stored blocks
     /// in it must be in the asked node's store, and the site owns them from now on.
     Add(JobId, Arc<Addition>),
@@ -44,10 +55,17 @@ pub enum Request {
     /// Gets [`Reply::Done`] once it has taken effect, or if it already had.
     Control(JobId, Control),
     /// Forgets jobs that have ended. With no job named, it empties every node's cache and takes those that have
-    /// neither kept results nor saves that no terminal has written, or with `all` those too. Gets [`Reply::Cleaned`].
-    Clean { jobs: Vec<JobId>, all: bool },
+    /// neither kept results nor saves that no terminal has written, or with `all` those too. For an account that is
+    /// no administrator's it takes only its own, and leaves the caches. Gets [`Reply::Cleaned`].
+    Clean {
+        jobs: Vec<JobId>,
+        all: bool,
+    },
     /// Gets [`Reply::Block`] if the block is kept, saved or still held for a reader.
-    Get { job: JobId, name: TypedName },
+    Get {
+        job: JobId,
+        name: TypedName,
+    },
     /// Gets [`Reply::Plan`].
     Plan(JobId),
     /// Gets [`Reply::Outlook`] from the asked node itself, at once and even without a majority.
@@ -55,7 +73,10 @@ pub enum Request {
     /// Gets [`Reply::Fabric`], of all sites.
     Fabric,
     /// Gets [`Reply::Why`]. A name with [`Card::UNKNOWN`] among its segments is a pattern.
-    Why { job: JobId, name: TypedName },
+    Why {
+        job: JobId,
+        name: TypedName,
+    },
     /// Gets [`Reply::Found`], which covers all that had finished when it was asked.
     Find(Find),
     /// Gets [`Reply::Backlog`], of all the jobs that are not suspended.
@@ -70,6 +91,7 @@ pub enum Request {
     Configuration,
     /// Gets [`Reply::Usage`], which covers all that had happened when it was asked.
     Usage(JobId),
+    Accounts(AccountRequest),
 }
 
 /// A longer list takes several requests, so that no site is held up by it.
@@ -130,6 +152,8 @@ pub enum Reply {
     Done,
     /// A whole sentence that names the cause.
     Refused(String),
+    /// For who the caller is, or is not.
+    Denied(Denial),
     /// The asked node cannot act for the network now. The sentence names the missing voters. The request may still
     /// take effect when they are back.
     NoMajority(String),
@@ -140,6 +164,7 @@ pub enum Reply {
     /// The text of the settings, which may hold secrets.
     Configuration(String),
     Usage(UsageBooks),
+    Accounts(AccountReply),
 }
 
 /// Stored blocks in it must be in the asked node's store. The site owns them from now on, even if it refuses.

@@ -282,7 +282,8 @@ impl Site {
                     self.take_returns(now, ticket, Returns::Catalog(catch), out);
                 }
             }
-            Event::Request { id, request } => self.take_request(now, id, request, out),
+            Event::Request { id, request } => self.take_request(now, id, None, request, out),
+            Event::RequestBy { id, token, request } => self.take_request(now, id, Some(token), request, out),
         }
     }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Terms {
-    /// The leader sets it, whatever the terminal has sent.
+    /// For an account's job the leader sets it, whatever the terminal has sent.
     pub owner: Option<Owner>,
 
     /// The name and the version of the application that it runs.
@@ -18,4 +18,11 @@ pub struct Terms {
 
     /// If its closures may be lent to volunteers.
     pub volunteers: Option<Checking>,
+}
+
+impl Terms {
+    /// The name of its owner's account.
+    pub fn user(&self) -> Option<&str> {
+        self.owner.as_ref().map(|owner| owner.user.as_str())
+    }
 }

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::process::ExitCode;
 
+use ride_access::{Denial, Ground};
 use ride_node::ClientError;
 use ride_site::Reply;
 
@@ -13,6 +14,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[derive(Debug)]
 pub struct Error {
     pub exit: Exit,
+    /// If it was refused for who asked.
+    pub ground: Option<Ground>,
     /// None if there is nothing left to say.
     message: Option<String>,
 }
@@ -41,13 +44,14 @@ impl Error {
 
     /// For a cause that the user has already been shown.
     pub fn silent(exit: Exit) -> Self {
-        Self { exit, message: None }
+        Self { exit, ground: None, message: None }
     }
 
     /// For any reply but the one that the request asks for.
     pub fn from_reply(reply: Reply) -> Self {
         match reply {
             Reply::Refused(why) => Self::refused(why),
+            Reply::Denied(denial) => denial.into(),
             Reply::NoMajority(why) => Self::no_node(why),
             _ => Self::failed("the node's reply does not fit the request"),
         }
@@ -67,13 +71,19 @@ impl Error {
     }
 
     fn new(exit: Exit, message: impl Display) -> Self {
-        Self { exit, message: Some(format!("{message:#}")) }
+        Self { exit, ground: None, message: Some(format!("{message:#}")) }
     }
 }
 
 impl Display for Error {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(self.message.as_deref().unwrap_or_default())
+    }
+}
+
+impl From<Denial> for Error {
+    fn from(denial: Denial) -> Self {
+        Self { ground: Some(denial.ground), ..Self::refused(denial) }
     }
 }
 

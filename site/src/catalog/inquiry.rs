@@ -118,7 +118,8 @@ impl Site {
         out: &mut Vec<Effect>,
     ) {
         let (number, asker) = (self.desk.number(), inquiry.asker);
-        let quest = Quest { job: inquiry.find.job, lookup: Arc::new(lookup), waiting };
+        let Some(sight) = self.desk.sight(asker) else { return };
+        let quest = Quest { job: inquiry.find.job, sight, lookup: Arc::new(lookup), waiting };
         self.inquiries.0.insert(number, inquiry);
         self.begin_poll(now, number, asker, Question::Catalog(quest), out);
     }

@@ -12,11 +12,12 @@ use crate::disk::Wait;
 use crate::job::WaitingPart;
 use crate::poll::{Returns, Ticket};
 use crate::site::Core;
-use crate::{Effect, JobId, Site};
+use crate::{Effect, JobId, Sight, Site};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Quest {
     pub job: Option<JobId>,
+    pub sight: Sight,
     pub lookup: Arc<Lookup>,
     /// How many closures that wait to consider, counted from the first in name order. It may be none.
     pub waiting: usize,
@@ -33,7 +34,7 @@ pub(crate) struct Catch {
 
 impl Quest {
     fn has_job(&self, job: JobId, core: &Core) -> bool {
-        self.job.is_none_or(|only| only == job) && core.docket.jobs.contains_key(&job)
+        self.job.is_none_or(|only| only == job) && self.sight.has(job) && core.docket.jobs.contains_key(&job)
     }
 }
 

@@ -96,9 +96,9 @@ impl Job {
 
     pub(super) fn signatures_of<'a>(&'a self, closure: &'a Closure) -> &'a Signatures {
         match closure.recipe() {
-            Some(recipe) => {
-                recipe.signatures.get_or_init(|| Signatures::new(&recipe.plan, self.code_files(closure)))
-            }
+            Some(recipe) => recipe.signatures.get_or_init(|| {
+                Signatures::new(&recipe.plan, self.code_files(closure)).on(&self.admission.terms)
+            }),
             None => self.signatures(),
         }
     }
@@ -350,7 +350,9 @@ impl Job {
     }
 
     fn signatures(&self) -> &Signatures {
-        self.signatures.get_or_init(|| Signatures::new(&self.wiring.plan, &self.admission.code_files))
+        self.signatures.get_or_init(|| {
+            Signatures::new(&self.wiring.plan, &self.admission.code_files).on(&self.admission.terms)
+        })
     }
 
     /// A dry run has all receipts in one place, where those of a closure's earlier forms can be found too. In a large

@@ -12,6 +12,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ride_access::{Accounts, Change};
 use ride_closure::RuleId;
 use ride_monitor::config::Settings;
 use ride_overlay::{Member, NodeId, Roll, View};
@@ -47,6 +48,8 @@ pub(crate) struct Head {
     pub settings: Arc<Settings>,
     #[serde(default)]
     pub alarms: Arc<Alarms>,
+    #[serde(default)]
+    pub accounts: Arc<Accounts>,
 }
 
 /// What every member must know of the jobs. It is flooded with the view.
@@ -123,6 +126,7 @@ pub(crate) enum Command {
     Add(JobId, Arc<Addition>),
     Configure(Arc<Settings>),
     Signal(Signal),
+    Accounts(Box<Change>),
     /// For the job's owner. Each host has one say.
     Warn {
         job: JobId,
@@ -168,9 +172,9 @@ impl Docket {
 impl Ledger {
     pub fn new(view: Arc<View>, first_job: JobId) -> Self {
         let docket = Arc::new(Docket { version: view.version(), next_job: first_job.0, ..Docket::default() });
-        let (lagging, settings, alarms) = Default::default();
+        let (lagging, settings, alarms, accounts) = Default::default();
         Self {
-            head: Head { version: view.version(), view, docket, lagging, settings, alarms },
+            head: Head { version: view.version(), view, docket, lagging, settings, alarms, accounts },
             jobs: BTreeMap::new(),
         }
     }
@@ -231,6 +235,7 @@ impl Ledger {
                 docket.settings = version;
                 self.head.configure(settings)
             }
+            Command::Accounts(change) => Arc::make_mut(&mut self.head.accounts).apply(*change),
             Command::Signal(signal) => self.take_signal(signal),
             Command::Warn { job, host, text } => self.change(job, |entry| entry.warn(host, text)),
             Command::Lagging(voters) => self.head.lagging = voters,
@@ -342,8 +347,17 @@ impl Ledger {
         self.raise_notifications();
         let mut spent = Vec::from_iter(self.jobs.iter().filter(|(_, entry)| entry.is_spent()));
         spent.sort_by_key(|(_, entry)| Reverse(entry.ended_at));
+        // Owners take turns, so that the many jobs of one do not push out the few of another.
+        let mut later = BTreeMap::<_, usize>::new();
+        let mut spent = Vec::from_iter(spent.into_iter().map(|(job, entry)| {
+            let later = later.entry(entry.terms.user()).or_default();
+            let turn = *later;
+            *later += usize::from(!entry.is_dry);
+            (turn, job, entry)
+        }));
+        spent.sort_by_key(|(turn, ..)| *turn);
         let (mut count, mut bytes, mut logged_bytes) = (0, 0u64, 0);
-        let surplus = spent.into_iter().enumerate().filter(|&(place, (_, entry))| {
+        let surplus = spent.into_iter().enumerate().filter(|&(place, (turn, _, entry))| {
             // A dry run must not push out the job that it has promised to reuse.
             if entry.is_dry {
                 return place >= SPENT_JOBS_MAX;
@@ -351,9 +365,9 @@ impl Ledger {
             (count, bytes, logged_bytes) =
                 (count + 1, bytes.saturating_add(entry.bytes), logged_bytes + entry.logged_bytes);
             count > SPENT_JOBS_MAX
-                || (count > 1 && (bytes > SPENT_BYTES_MAX || logged_bytes > SPENT_LOGGED_BYTES_MAX))
+                || (turn > 0 && (bytes > SPENT_BYTES_MAX || logged_bytes > SPENT_LOGGED_BYTES_MAX))
         });
-        Vec::from_iter(surplus.map(|(_, (job, _))| *job)).iter().for_each(|job| _ = self.jobs.remove(job));
+        Vec::from_iter(surplus.map(|(_, (_, job, _))| *job)).iter().for_each(|job| _ = self.jobs.remove(job));
         docket.jobs = self.jobs.iter().map(|(&job, entry)| (job, entry.listing())).collect();
         if docket != *self.head.docket {
             self.head.docket = Arc::new(Docket { version: self.head.version, ..docket });

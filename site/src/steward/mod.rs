@@ -121,7 +121,7 @@ impl Site {
         self.fill_seats(now, out);
         if self.membership.is_member() {
             self.review_deposits(now, out);
-            self.serve_the_waiting(out);
+            self.serve_the_waiting(now, out);
         }
     }
 }

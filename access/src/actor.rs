@@ -26,6 +26,16 @@ pub enum Actor {
     Account(Owner, Role),
 }
 
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::User => "user",
+            Self::Moderator => "moderator",
+            Self::Administrator => "administrator",
+        }
+    }
+}
+
 impl Actor {
     pub fn owner(&self) -> Option<&Owner> {
         match self {

@@ -170,6 +170,7 @@ fn start(mut join: Join, dashboard: Dashboard<Client>) -> anyhow::Result<ExitCod
     let ends = join.lifetime.map(|lifetime| Instant::now() + lifetime);
     // Before anything else reads standard input.
     let ticket = read_ticket(join.ticket.as_deref())?;
+    ticket.iter().try_for_each(Ticket::check_for_node)?;
     let mut temporary = join.temporary.then(|| TemporaryDir::new(join.dir.as_deref())).transpose()?;
     join.dir = temporary.as_ref().and_then(TemporaryDir::path).or(join.dir);
     let threads = default_slots().div_ceil(2).min(NETWORK_THREADS_MAX) as usize;

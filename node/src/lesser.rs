@@ -8,7 +8,7 @@ use libp2p::identity::ed25519::{Keypair, PublicKey, SecretKey};
 use ride_access::Grant;
 use serde::{Deserialize, Serialize};
 
-use crate::ticket::Secret;
+use crate::ticket::{Secret, Ticket};
 
 pub const GRANT_BYTES: usize = 9;
 pub const SIGNATURE_BYTES: usize = 64;
@@ -28,6 +28,14 @@ impl Lesser {
     }
 }
 
+impl Ticket {
+    /// The same with the other's addresses first, if the two are lesser tickets of one network.
+    pub fn at_addresses_of(&self, other: &Self) -> Option<Self> {
+        (self.lesser?.network == other.lesser?.network)
+            .then(|| Self { addresses: other.addresses.clone(), ..self.clone() }.and(&self.addresses))
+    }
+}
+
 impl Secret {
     /// Of the network's secret.
     pub(crate) fn lesser(&self, grant: Grant) -> (Self, Lesser) {
@@ -37,6 +45,18 @@ impl Secret {
     pub(crate) fn of_grant(&self, grant: Grant) -> Self {
         let mut hasher = blake3::Hasher::new_keyed(&self.0);
         Self(hasher.update(b"RiDE grant").update(&grant_bytes(grant)).finalize().into())
+    }
+
+    /// Whether a lesser ticket comes from this secret. `Hash` compares in constant time.
+    pub(crate) fn has_made(&self, ticket: &Ticket) -> bool {
+        ticket.grant().is_some_and(|grant| blake3::Hash::from(self.of_grant(grant).0) == ticket.secret.0)
+    }
+
+    /// A number that only a member can make of these bytes. Each guess at it takes a call.
+    pub(crate) fn seal(&self, bytes: &[u8]) -> u64 {
+        let mut seal = [0; 8];
+        blake3::Hasher::new_keyed(&self.0).update(b"RiDE seal").update(bytes).finalize_xof().fill(&mut seal);
+        u64::from_le_bytes(seal)
     }
 
     /// It names both ends, which Noise has authenticated, so it is of no use on another connection.

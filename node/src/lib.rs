@@ -37,6 +37,7 @@ mod tests;
 mod ticket;
 mod web_port;
 
+pub use calls::{AccountCall, PASSWORD_BYTES_MAX};
 pub use client::{Client, ClientError};
 pub use command::{command_line, main, prints_for_others};
 pub use embedded::Embedded;

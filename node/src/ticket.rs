@@ -51,6 +51,8 @@ pub enum TicketError {
     Version,
     #[error("the ticket is cut short or mistyped: copy it again from the file `ticket` in a member's folder")]
     Damaged,
+    #[error("a token, or a ticket for signing in, is for `ride` alone: a node needs the file `ticket` in a member's folder")]
+    ForTerminal,
 }
 
 impl Ticket {
@@ -81,6 +83,13 @@ impl Ticket {
     /// What it stands for, if it is a lesser one.
     pub fn grant(&self) -> Option<Grant> {
         self.lesser.map(|lesser| lesser.grant)
+    }
+
+    pub(crate) fn check_for_node(&self) -> Result<(), TicketError> {
+        match self.grant() {
+            Some(Grant::SignIn | Grant::Token(_)) => Err(TicketError::ForTerminal),
+            None | Some(Grant::Invitation(_)) => Ok(()),
+        }
     }
 
     /// A lesser ticket with the same addresses. This one must be a member's.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::counter::no_job;
 use crate::ledger::{Entry, Ledger};
-use crate::{AccountRequest, Block, JobId, Reply, Request, Submission, codec};
+use crate::{AccountRequest, Block, JobId, Reply, Request, Stored, Submission, codec};
 
 /// How much of the voters' log one account's jobs may take.
 pub const ACCOUNT_BYTES_MAX: usize = 128 << 20;
@@ -168,6 +168,13 @@ impl Reply {
             Self::Progress(progress) => progress.saves.iter_mut().map(|save| &mut save.block).collect(),
             _ => Vec::new(),
         }
+    }
+}
+
+impl Stored {
+    /// The same block for a terminal, which has no use for a lineage, with a node's seal in its place.
+    pub fn sealed(&self, seal: u64) -> Self {
+        Self { lineage: seal, ..self.clone() }
     }
 }
 

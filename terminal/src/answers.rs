@@ -1,5 +1,6 @@
 //! What the commands find out, as values, for the dashboard. The JSON is what `--json` prints.
 
+pub use crate::accounts::{actor_json, profile_json, profiles, role, token_json, token_number, tokens};
 pub use crate::args::{Selection, job_id, selection};
 pub use crate::contact::Contact;
 pub use crate::error::{Error, Exit, Result};

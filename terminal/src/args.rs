@@ -33,7 +33,7 @@ pub struct Place {
     /// A node's folder [default: $RIDE_DIR], or where `run` keeps its runs [default: .ride]
     #[arg(long, global = true, display_order = 101)]
     pub dir: Option<PathBuf>,
-    /// Reach a node over the network: a ticket, or a file that holds one
+    /// Reach a node over the network: a ticket or a token, or a file that holds one
     #[arg(long, global = true, conflicts_with = "dir", display_order = 102)]
     pub ticket: Option<String>,
 }
@@ -127,6 +127,18 @@ pub enum Command {
     /// Set or show the network's settings: its sensors, their plug-ins, and alerts
     #[command(subcommand)]
     Config(crate::settings::Command),
+    /// Add, list, change and remove accounts
+    #[command(subcommand)]
+    User(crate::accounts::users::Command),
+    /// Make, list and revoke the tokens that give a terminal an account's rights
+    #[command(subcommand)]
+    Token(crate::accounts::tokens::Command),
+    /// Sign in with a password, from a prompt or standard input, and keep a token for later commands
+    Login(crate::accounts::login::Args),
+    /// Revoke and remove the token of `ride login`
+    Logout,
+    /// Tell whom the network takes this terminal for
+    Whoami,
     /// Add nodes from Slurm or over ssh while there is work for them
     Alloc(crate::alloc::Args),
     /// Print the output of a job's closures

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use futures::stream::{self, Stream};
+use ride_access::Denial;
 use ride_node::{Client, Ticket, ticket_path};
 use ride_overlay::View;
 use ride_site::{Reply, Request};
@@ -81,6 +82,7 @@ struct State {
 enum Sounding {
     Fit(Client),
     NoMajority(String),
+    Denied(Denial),
     Silent,
 }
 
@@ -109,6 +111,7 @@ impl Way {
                 Ok(client) => match client.request(Request::Nodes).await {
                     Ok(Reply::Nodes(_)) => Sounding::Fit(client),
                     Ok(Reply::NoMajority(why)) => Sounding::NoMajority(why),
+                    Ok(Reply::Denied(denial)) => Sounding::Denied(denial),
                     _ => Sounding::Silent,
                 },
                 Err(_) => Sounding::Silent,
@@ -158,7 +161,7 @@ impl Contact {
         self.shared.state().adrift_since.map_or(Duration::ZERO, |since| since.elapsed())
     }
 
-    /// Never gives [`Reply::NoMajority`].
+    /// Never gives [`Reply::NoMajority`] or [`Reply::Denied`].
     pub async fn request(&self, request: Request) -> Result<Reply> {
         self.call(async |client| ask(client, request.clone()).await).await
     }
@@ -211,6 +214,7 @@ impl Contact {
         let client = loop {
             match tokio::time::timeout(RETRY_INTERVAL_MIN, soundings.next()).await {
                 Ok(Some(Sounding::Fit(client))) => break client,
+                Ok(Some(Sounding::Denied(denial))) => return Err(denial.into()),
                 Ok(Some(Sounding::NoMajority(why))) => (last_answer, minority) = (Instant::now(), Some(why)),
                 _ => {}
             }
@@ -276,7 +280,7 @@ impl Shared {
 /// One request to one node.
 pub async fn ask(client: &Client, request: Request) -> Result<Reply> {
     match client.request(request).await? {
-        reply @ Reply::NoMajority(_) => Err(Error::from_reply(reply)),
+        reply @ (Reply::NoMajority(_) | Reply::Denied(_)) => Err(Error::from_reply(reply)),
         reply => Ok(reply),
     }
 }

@@ -92,6 +92,7 @@ impl From<ClientError> for Error {
         match error {
             ClientError::NoNode(why) => Self::no_node(why),
             ClientError::Refused(why) => Self::refused(why),
+            ClientError::Denied(denial) => denial.into(),
             ClientError::Failed(why) => Self::failed(why),
         }
     }

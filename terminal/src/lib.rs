@@ -3,6 +3,7 @@
 //! Results go to standard output; progress and errors go to standard error. Nothing here prints with
 //! `println!` or `eprintln!`, which panic on a closed pipe: see [`output`].
 
+mod accounts;
 mod additions;
 mod alloc;
 pub mod answers;
@@ -129,6 +130,11 @@ async fn dispatch(
         Command::Nodes => listings::nodes(&place, json).await,
         Command::Top(args) => top::top(&place, args, json).await,
         Command::Sensors(args) => sensors::sensors(&place, args, json).await,
+        Command::User(command) => accounts::users::user(&place, command, json).await,
+        Command::Token(command) => accounts::tokens::token(&place, command, json).await,
+        Command::Login(args) => accounts::login::login(&place, args, json).await,
+        Command::Logout => accounts::login::logout().await,
+        Command::Whoami => accounts::login::whoami(&place, json).await,
         Command::Alerts => settings::alerts(&place, json).await,
         Command::Config(command) => settings::config(&place, command, json).await,
         Command::Alloc(args) => alloc::alloc(&place, args, json).await,

@@ -5,9 +5,11 @@ use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
-use ride_node::Ticket;
+use ride_access::Grant;
+use ride_node::{ClientError, Ticket};
 use ride_site::{JobId, JobState, JobStatus, Reply, Request};
 
+use crate::accounts::login;
 use crate::args::Place;
 use crate::contact::{Contact, Way};
 use crate::error::{Error, Exit, Result};
@@ -24,11 +26,23 @@ pub enum Target {
 
 /// Connects to a joined node.
 pub async fn node(place: &Place) -> Result<Contact> {
-    let way = match ticket(place) {
-        Some(ticket) => Way::Ticket(Ticket::read(&ticket).map_err(Error::refused)?),
-        None => Way::Dir(place.dir.clone().map_or_else(ride_node::default_dir, Ok).map_err(Error::no_node)?),
+    let way = way(place)?;
+    let client = way.connect().await?;
+    // Before anything large is sent with a token that no longer holds.
+    if let Err(ClientError::Denied(denial)) = client.actor().await {
+        return Err(denial.into());
+    }
+    Ok(Contact::new(client, vec![way]))
+}
+
+/// The ticket for signing in stands for the last login to its network.
+pub fn way(place: &Place) -> Result<Way> {
+    let Some(ticket) = ticket(place) else {
+        return Ok(Way::Dir(place.dir.clone().map_or_else(ride_node::default_dir, Ok).map_err(Error::no_node)?));
     };
-    Ok(Contact::new(way.connect().await?, vec![way]))
+    let ticket = Ticket::read(&ticket).map_err(Error::refused)?;
+    let login = (ticket.grant() == Some(Grant::SignIn)).then(login::stored).flatten();
+    Ok(Way::Ticket(login.and_then(|login| login.at_addresses_of(&ticket)).unwrap_or(ticket)))
 }
 
 /// Awaits what other nodes must answer too, and says so if they are slow.
@@ -46,10 +60,11 @@ pub fn implied_dir(place: &Place) -> Option<String> {
     variable("RIDE_DIR").filter(|_| place.dir.is_none())
 }
 
-/// The ticket that the command line or the environment gives.
+/// The ticket that the command line, the environment or the last login gives.
 pub fn ticket(place: &Place) -> Option<String> {
     let names_folder = place.dir.is_some() || variable("RIDE_DIR").is_some();
-    place.ticket.clone().or_else(|| variable("RIDE_TICKET").filter(|_| !names_folder))
+    let implied = || variable("RIDE_TICKET").or_else(|| login::stored_path()?.into_os_string().into_string().ok());
+    place.ticket.clone().or_else(|| implied().filter(|_| !names_folder))
 }
 
 fn variable(name: &str) -> Option<String> {

@@ -26,6 +26,6 @@ pub use door::{Door, Visitor};
 pub use hello::{Credentials, HelloError, node_id};
 pub use links::{LinkEvent, LinkNews, Links, Post};
 pub use lookout::Lookout;
-pub use mux::{CallStream, Mux, StreamIo};
+pub use mux::{CallStream, Duplex, Mux, StreamIo};
 pub use peers::Peers;
 pub use seek::{Contact, SeekError};

@@ -68,6 +68,9 @@ pub async fn alloc(place: &Place, args: Args, _json: bool) -> Result<()> {
 
 async fn serve(place: &Place, mut provider: impl Provider, max: usize, patience: Duration) -> Result<()> {
     let contact = target::node(place).await?;
+    if contact.client().token().is_some() {
+        return Err(Error::refused("new nodes need the network's ticket, which a token does not give"));
+    }
     contact.client().ticket().await?.ok_or_else(|| {
         Error::refused("no node can join a `ride run`; start a network with `ride-node join`")
     })?;

@@ -103,14 +103,14 @@ impl Reason {
     }
 }
 
-/// The latest job before this one in which the name's closure ended. Those of the same program go first.
+/// The owner's latest job before this one in which the name's closure ended. Those of the same program go first.
 async fn earlier(
     target: &Target,
     status: &JobStatus,
     name: &TypedName,
 ) -> Result<Option<(String, Explanation)>> {
     let mut jobs = target.jobs().await?;
-    jobs.retain(|other| other.job < status.job);
+    jobs.retain(|other| other.job < status.job && other.terms.user() == status.terms.user());
     jobs.sort_by_key(|other| std::cmp::Reverse((other.file == status.file, other.job)));
     let mut forgotten = None;
     for JobStatus { job, .. } in jobs.into_iter().take(JOBS_ASKED_MAX) {

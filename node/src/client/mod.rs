@@ -3,20 +3,25 @@
 //! Every call has a stream of its own, so calls may run at once and dropping one's future abandons it.
 //! Everything here needs a tokio runtime with I/O and time enabled.
 
+mod accounts;
+
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use ride_access::Denial;
 use ride_overlay::NodeId;
-use ride_site::{Block, INLINE_BYTES_MAX, JobId, Kind, Linked, Reply, Request, Stored, TypedName};
+use ride_site::{ACCOUNT_BYTES_MAX, Block, INLINE_BYTES_MAX, JobId, Kind, Linked, Reply, Request, Stored, TypedName};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 use crate::bridge::{blocking, read_blocking, write_blocking};
-use crate::calls::{Call, Found, NEAR_BYTES_MIN, Reach, Seer};
+use crate::calls::{Answer, Call, Found, NEAR_BYTES_MIN, Reach, Rebuff, Seer, Services};
+use crate::lesser::Lesser;
 use crate::local::original::{self, Sight};
 use crate::local::{self, LogReply, LogRequest};
 use crate::log_reader::LogReader;
@@ -39,6 +44,9 @@ pub enum ClientError {
     /// A node answers, but not to this ticket or this protocol version. A whole sentence.
     #[error("{0}")]
     Refused(String),
+    /// A node answers, but not to this caller.
+    #[error("{0}")]
+    Denied(Denial),
     /// The call failed, on either side. A whole sentence.
     #[error("{0}")]
     Failed(String),
@@ -52,6 +60,10 @@ pub struct Client {
     transfers: Arc<Semaphore>,
     /// Whether the node is known to be on this machine.
     is_near: bool,
+    /// If it has connected with a lesser ticket.
+    lesser: Option<Lesser>,
+    /// If the node is in this process.
+    host: Option<(Weak<Services>, Handle)>,
 }
 
 impl Client {
@@ -72,7 +84,7 @@ impl Client {
         let credentials = Credentials::for_terminal(ticket)
             .map_err(|error| ClientError::Failed(format!("cannot make a key for this terminal: {error}")))?;
         match credentials.dial_calls(&ticket.addresses).await {
-            Ok(wire) => Ok(Self { is_near: false, ..Self::over(wire) }),
+            Ok(wire) => Ok(Self { is_near: false, lesser: ticket.lesser, ..Self::over(wire) }),
             Err(misses) if misses.refused() => {
                 Err(ClientError::Refused(format!("the connection was refused: {misses}")))
             }
@@ -84,21 +96,28 @@ impl Client {
     pub(crate) fn of(node: &Node) -> Self {
         let (near, far) = tokio::io::duplex(PIPE_BYTES);
         tokio::spawn(node.services.clone().serve(far));
-        Self::over(near)
+        Self { host: Some((Arc::downgrade(&node.services), Handle::current())), ..Self::over(near) }
     }
 
     pub(crate) fn over(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Self {
-        Self { mux: Mux::caller(stream), transfers: Arc::new(Semaphore::new(TRANSFERS_MAX)), is_near: true }
+        let (mux, transfers) = (Mux::caller(stream), Arc::new(Semaphore::new(TRANSFERS_MAX)));
+        Self { mux, transfers, is_near: true, lesser: None, host: None }
     }
 
     pub async fn request(&self, request: Request) -> Result<Reply, ClientError> {
-        answer(&mut self.begin(&Call::Request(request)).await?).await
+        match hear(&mut self.begin(&Call::Request(request)).await?).await? {
+            Ok(reply) => Ok(reply),
+            Err(Rebuff::Denied(denial)) => Ok(Reply::Denied(denial)),
+            Err(Rebuff::NoNode(cause)) => Ok(Reply::NoMajority(cause)),
+            Err(Rebuff::Failed(cause)) => Err(ClientError::Failed(cause)),
+        }
     }
 
     /// A ticket with the addresses of the present members, voters first, for moving to another node when this
-    /// one is lost. An embedded node has none.
+    /// one is lost. It allows what this client's does. An embedded node has none.
     pub async fn ticket(&self) -> Result<Option<Ticket>, ClientError> {
-        answer(&mut self.begin(&Call::Ticket).await?).await
+        let ticket: Option<Ticket> = answer(&mut self.begin(&Call::Ticket).await?).await?;
+        Ok(ticket.map(|ticket| Ticket { lesser: self.lesser, ..ticket }))
     }
 
     /// A file or folder as a block: inline if it is small, else in the node's store.
@@ -124,9 +143,13 @@ impl Client {
     }
 
     /// Files or folders as linked blocks, each with whether any member sees it. It reads none of their bytes.
+    /// For a token none does, since a member would read them with its own rights.
     pub async fn link(&self, paths: Vec<PathBuf>) -> Result<Vec<(Arc<Linked>, bool)>, ClientError> {
         let describe = move || paths.iter().map(|path| original::describe(path).map(Arc::new)).collect();
         let links: Vec<_> = blocking(describe).await.map_err(failed)?;
+        if self.lesser.is_some() {
+            return Ok(links.into_iter().map(|linked| (linked, false)).collect());
+        }
         let mut seen = Vec::with_capacity(links.len());
         for some in links.chunks(LINKS_PER_CALL_MAX) {
             seen.extend(self.seers(some).await?.iter().map(|seer| matches!(seer, Seer::At(_))));
@@ -196,6 +219,11 @@ impl Client {
 
     async fn begin(&self, call: &Call) -> Result<CallStream, ClientError> {
         let call = frame::encode(call).map_err(failed)?;
+        // The node would stop reading, which looks like its loss.
+        if self.lesser.is_some() && call.len() > ACCOUNT_BYTES_MAX {
+            let limit = ACCOUNT_BYTES_MAX >> 20;
+            return Err(ClientError::Refused(format!("an account's request may have at most {limit} MiB")));
+        }
         let mut stream = self.mux.open().await.map_err(gone)?;
         frame::send_encoded(&mut stream.io, &call).await.map_err(gone)?;
         Ok(stream)
@@ -205,7 +233,7 @@ impl Client {
         let seers: Vec<_> = answer(&mut self.begin(&Call::Seers(links.to_vec())).await?).await?;
         match seers.len() == links.len() {
             true => Ok(seers),
-            false => Err(ClientError::Failed("the node's answer does not fit the call".into())),
+            false => Err(misfit()),
         }
     }
 
@@ -271,8 +299,18 @@ impl Client {
 }
 
 async fn answer<T: DeserializeOwned>(stream: &mut CallStream) -> Result<T, ClientError> {
-    match frame::receive::<Result<T, String>>(&mut stream.io, frame::BYTES_MAX).await {
-        Ok(answer) => answer.map_err(ClientError::Failed),
+    hear(stream).await?.map_err(|rebuff| match rebuff {
+        Rebuff::Denied(denial) => ClientError::Denied(denial),
+        Rebuff::NoNode(cause) => ClientError::NoNode(cause),
+        Rebuff::Failed(cause) => ClientError::Failed(cause),
+    })
+}
+
+async fn hear<T: DeserializeOwned>(stream: &mut CallStream) -> Result<Result<T, Rebuff>, ClientError> {
+    match frame::receive(&mut stream.io, frame::BYTES_MAX).await {
+        Ok(Answer::Given(value)) => Ok(Ok(value)),
+        Ok(Answer::Failed(cause)) => Ok(Err(Rebuff::Failed(cause))),
+        Ok(Answer::Rebuffed(rebuff)) => Ok(Err(rebuff)),
         Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(failed(error)),
         Err(error) => Err(gone(error)),
     }
@@ -296,6 +334,10 @@ fn read_inline(path: &Path) -> io::Result<Option<Block>> {
 
 fn failed(error: io::Error) -> ClientError {
     ClientError::Failed(error.to_string())
+}
+
+fn misfit() -> ClientError {
+    ClientError::Failed("the node's answer does not fit the call".into())
 }
 
 fn gone(_: io::Error) -> ClientError {

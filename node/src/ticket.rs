@@ -51,7 +51,9 @@ pub enum TicketError {
     Version,
     #[error("the ticket is cut short or mistyped: copy it again from the file `ticket` in a member's folder")]
     Damaged,
-    #[error("a token, or a ticket for signing in, is for `ride` alone: a node needs the file `ticket` in a member's folder")]
+    #[error(
+        "a token, or a ticket for signing in, is for `ride` alone: a node needs the file `ticket` in a member's folder"
+    )]
     ForTerminal,
 }
 

@@ -36,6 +36,8 @@ pub struct Scenario {
     pub counts_per_name: bool,
     /// Without it, nodes take no samples and raise no alerts.
     pub monitoring: Option<Monitoring>,
+    /// Whether its jobs have owners, whose accounts change while their tokens ask about the jobs.
+    pub has_accounts: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -168,6 +170,7 @@ impl Scenario {
             planted_bug: None,
             counts_per_name: false,
             monitoring: None,
+            has_accounts: false,
         }
     }
 

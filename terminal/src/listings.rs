@@ -21,6 +21,7 @@ pub async fn jobs(place: &Place, json: bool) -> Result<()> {
         [
             status.job.to_string(),
             status.state.name().to_owned() + if status.is_open { ",open" } else { "" },
+            status.terms.user().unwrap_or_default().to_owned(),
             text::date(status.submitted_at),
             text::duration(status.elapsed),
             status.closures.ran.to_string(),
@@ -29,8 +30,9 @@ pub async fn jobs(place: &Place, json: bool) -> Result<()> {
             status.file.clone(),
         ]
     };
-    print(table(
-        ["JOB", "STATE", "SUBMITTED", "TIME", "RAN", "REUSED", "FAILED", "FILE"],
+    print(text::table_with_optional(
+        ["JOB", "STATE", "OWNER", "SUBMITTED", "TIME", "RAN", "REUSED", "FAILED", "FILE"],
+        &["OWNER"],
         jobs.iter().map(row),
     ))
 }
@@ -42,6 +44,7 @@ pub async fn status(place: &Place, job: JobId, json: bool) -> Result<()> {
     }
     let mut head = summary::headline(&status) + "\n";
     field(&mut head, "file", &status.file);
+    field(&mut head, "owner", status.terms.user().unwrap_or_default());
     field(&mut head, "submitted", &text::date(status.submitted_at));
     if status.recoveries > 0 {
         let times = text::count(status.recoveries, "time");
@@ -144,6 +147,9 @@ pub fn job_json(status: &JobStatus) -> Value {
     value["open"] = json!(status.is_open);
     value["file"] = json!(status.file);
     value["submitted"] = json!(text::date(status.submitted_at));
+    if let Some(owner) = &status.terms.owner {
+        (value["owner"], value["organisation"]) = (json!(owner.user), json!(owner.organisation));
+    }
     value["remark"] = json!(status.remark);
     value["warnings"] = json!(status.warnings);
     value

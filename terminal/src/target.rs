@@ -38,7 +38,9 @@ pub async fn node(place: &Place) -> Result<Contact> {
 /// The ticket for signing in stands for the last login to its network.
 pub fn way(place: &Place) -> Result<Way> {
     let Some(ticket) = ticket(place) else {
-        return Ok(Way::Dir(place.dir.clone().map_or_else(ride_node::default_dir, Ok).map_err(Error::no_node)?));
+        return Ok(Way::Dir(
+            place.dir.clone().map_or_else(ride_node::default_dir, Ok).map_err(Error::no_node)?,
+        ));
     };
     let ticket = Ticket::read(&ticket).map_err(Error::refused)?;
     let login = (ticket.grant() == Some(Grant::SignIn)).then(login::stored).flatten();
@@ -63,7 +65,8 @@ pub fn implied_dir(place: &Place) -> Option<String> {
 /// The ticket that the command line, the environment or the last login gives.
 pub fn ticket(place: &Place) -> Option<String> {
     let names_folder = place.dir.is_some() || variable("RIDE_DIR").is_some();
-    let implied = || variable("RIDE_TICKET").or_else(|| login::stored_path()?.into_os_string().into_string().ok());
+    let implied =
+        || variable("RIDE_TICKET").or_else(|| login::stored_path()?.into_os_string().into_string().ok());
     place.ticket.clone().or_else(|| implied().filter(|_| !names_folder))
 }
 

@@ -36,9 +36,22 @@ fn escape(text: &str, needs_escape: impl Fn(char) -> bool) -> String {
 
 /// Aligned columns under a header.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let mut writer = TabWriter::new(Vec::new());
-    for row in std::iter::once(header.map(str::to_owned)).chain(rows) {
-        let cells = row.map(|cell| harmless(&cell));
+    table_with_optional(header, &[], rows)
+}
+
+/// An optional column is left out if all its cells are empty, and else has `-` in those.
+pub fn table_with_optional<const N: usize>(
+    header: [&str; N],
+    optional: &[&str],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let (mut writer, rows) = (TabWriter::new(Vec::new()), Vec::from_iter(rows));
+    let is_optional = |column: usize| optional.contains(&header[column]);
+    let is_shown = |&column: &usize| !is_optional(column) || rows.iter().any(|row| !row[column].is_empty());
+    let columns = Vec::from_iter((0..N).filter(is_shown));
+    for row in std::iter::once(&header.map(str::to_owned)).chain(&rows) {
+        let cell = |&at: &usize| harmless(if is_optional(at) && row[at].is_empty() { "-" } else { &row[at] });
+        let cells = Vec::from_iter(columns.iter().map(cell));
         writeln!(writer, "{}", cells.join("\t")).expect("memory takes any write");
     }
     let bytes = writer.into_inner().expect("memory takes any write");

@@ -2,6 +2,7 @@
 //!
 //! No test asserts how long something takes. Closures and tests meet through files in `$HERE`.
 
+mod accounts;
 mod alerts;
 mod alloc;
 mod architecture;

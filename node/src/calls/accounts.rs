@@ -22,14 +22,31 @@ pub const PASSWORD_BYTES_MAX: usize = 1024;
 #[derive(Clone, Serialize, Deserialize)]
 pub enum AccountCall {
     /// Gets a token.
-    SignIn { user: String, password: String, order: Order },
+    SignIn {
+        user: String,
+        password: String,
+        order: Order,
+    },
     /// Gets the ticket that only lets its holder sign in.
     SignInTicket,
-    Add { user: String, organisation: Option<String>, role: Role, password: Option<String> },
+    Add {
+        user: String,
+        organisation: Option<String>,
+        role: Role,
+        password: Option<String>,
+    },
     /// What is `None` stays as it is.
-    Set { user: String, organisation: Option<Option<String>>, role: Option<Role> },
+    Set {
+        user: String,
+        organisation: Option<Option<String>>,
+        role: Option<Role>,
+    },
     /// An account needs the old one to change its own.
-    Password { user: String, old: Option<String>, new: String },
+    Password {
+        user: String,
+        old: Option<String>,
+        new: String,
+    },
     Remove(String),
     /// Gets a token of the account that is named, or else of the caller's.
     Issue(Option<String>, Order),
@@ -69,9 +86,9 @@ impl Services {
         from: IpAddr,
         call: AccountCall,
     ) -> Result<Option<String>, Rebuff> {
-        let ticket = self.ticket().ok_or(Denial::invalid(
-            "a `ride run` has no accounts; start a network with `ride-node join`",
-        ))?;
+        let ticket = self
+            .ticket()
+            .ok_or(Denial::invalid("a `ride run` has no accounts; start a network with `ride-node join`"))?;
         let edit = match call {
             AccountCall::SignInTicket => return Ok(Some(ticket.for_grant(Grant::SignIn).to_string())),
             AccountCall::SignIn { user, password, order } => {
@@ -121,13 +138,16 @@ impl Services {
 
     /// Gives the hash that it matches. The turn comes first, so that a crowd of right passwords is never charged at once.
     async fn check_password(&self, user: &str, password: String, from: IpAddr) -> Result<String, Rebuff> {
-        let (turn, guess) = (self.hashing_turn().await?, Guess { user: user.to_owned(), source: source(from) });
+        let (turn, guess) =
+            (self.hashing_turn().await?, Guess { user: user.to_owned(), source: source(from) });
         let hash = match self.vouch(None, Vouched::Guess(guess.clone())).await? {
             Some(AccountReply::Hash(hash)) => hash,
             _ => None,
         };
         let check = move || match hash {
-            Some(hash) => Argon2::default().verify_password(password.as_bytes(), hash.as_str()).ok().map(|()| hash),
+            Some(hash) => {
+                Argon2::default().verify_password(password.as_bytes(), hash.as_str()).ok().map(|()| hash)
+            }
             // It takes as long, so the time does not tell which names exist.
             None => std::hint::black_box(Argon2::default().hash_password(password.as_bytes())).ok().and(None),
         };

@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use ride_access::{Actor, Denial, Grant, Ground};
 use ride_site::{
-    ACCOUNT_BYTES_MAX, AccountReply, AccountRequest, Block, INLINE_BYTES_MAX, JobId, Reply, Request, Stored, codec,
+    ACCOUNT_BYTES_MAX, AccountReply, AccountRequest, Block, INLINE_BYTES_MAX, JobId, Reply, Request, Stored,
+    codec,
 };
 use tokio::io::AsyncReadExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -85,7 +86,10 @@ impl Guest {
         let secret = services.peers.as_ref().ok_or_else(Denial::lapsed)?.secret().clone();
         let Share { connections, turns } = services.shares.of(&services.actor(token, None).await?);
         let place = connections.try_acquire_owned().map_err(|_| {
-            Denial::new(Ground::Throttled, format!("the account has {CONNECTIONS_MAX} connections with this node"))
+            Denial::new(
+                Ground::Throttled,
+                format!("the account has {CONNECTIONS_MAX} connections with this node"),
+            )
         })?;
         let (session, cut) = (Session::new(services.clone()), CancellationToken::new());
         Ok(Arc::new(Self { session, secret, token, from, turns, _place: place, cut }))
@@ -103,7 +107,8 @@ impl Guest {
             Err(error) => return reply::<()>(&mut stream, Err(error)).await,
         };
         let (services, session) = (&self.session.services, self.session.clone());
-        let takes_turn = matches!(call, Call::Upload | Call::Block { .. } | Call::Doubt { .. } | Call::Account(..));
+        let takes_turn =
+            matches!(call, Call::Upload | Call::Block { .. } | Call::Doubt { .. } | Call::Account(..));
         let _turn = if takes_turn { Some(self.turn().await) } else { None };
         let job = if let Call::Logs { request, .. } = &call { Some(request.job) } else { None };
         let actor = match (services.actor(self.token, job).await, &call) {
@@ -125,7 +130,9 @@ impl Guest {
             Call::Account(call, _) => {
                 give(&mut stream, services.change_accounts(Some(self.token), self.from, call).await).await
             }
-            Call::Block { ref stored, .. } | Call::Doubt { ref stored, .. } if self.seal(&actor, stored) != **stored => {
+            Call::Block { ref stored, .. } | Call::Doubt { ref stored, .. }
+                if self.seal(&actor, stored) != **stored =>
+            {
                 let cause = "the block was not given to this token, or its account has changed since";
                 give::<()>(&mut stream, Err(Rebuff::Failed(cause.into()))).await
             }
@@ -137,7 +144,11 @@ impl Guest {
                 }
             },
             // These would have a node use its own rights to the files of its machine.
-            Call::Seers(_) | Call::Look { .. } | Call::Original { .. } | Call::Locate { .. } | Call::Request(_) => {
+            Call::Seers(_)
+            | Call::Look { .. }
+            | Call::Original { .. }
+            | Call::Locate { .. }
+            | Call::Request(_) => {
                 let cause = "only the holder of the network's ticket may reach the files of a node's machine";
                 give::<()>(&mut stream, Err(Rebuff::Failed(cause.into()))).await
             }
@@ -184,7 +195,8 @@ impl Guest {
 
     /// The seal holds for this token, while its account has this role and this organisation.
     fn seal(&self, actor: &Actor, stored: &Stored) -> Stored {
-        let what = codec::encode(&(self.token, actor, stored.sealed(0))).expect("a block's description is small");
+        let what =
+            codec::encode(&(self.token, actor, stored.sealed(0))).expect("a block's description is small");
         stored.sealed(self.secret.seal(&what))
     }
 

@@ -41,7 +41,12 @@ impl Lobby {
 
 impl Services {
     /// Answers a connection that has proved a token or the ticket for signing in, until it ends.
-    pub(crate) async fn serve_lesser(self: Arc<Self>, grant: Grant, from: IpAddr, wire: impl Duplex + 'static) {
+    pub(crate) async fn serve_lesser(
+        self: Arc<Self>,
+        grant: Grant,
+        from: IpAddr,
+        wire: impl Duplex + 'static,
+    ) {
         let mut ousted = Box::pin(self.lobby.enter(from));
         let recognition = async {
             match grant {
@@ -66,9 +71,16 @@ impl Services {
         tokio::select! { () = ousted => {}, () = answer_calls(wire, CALLS_MAX, answer) => {} }
     }
 
-    async fn answer_stranger(self: Arc<Self>, rebuff: Rebuff, from: IpAddr, mut stream: StreamIo) -> std::io::Result<()> {
+    async fn answer_stranger(
+        self: Arc<Self>,
+        rebuff: Rebuff,
+        from: IpAddr,
+        mut stream: StreamIo,
+    ) -> std::io::Result<()> {
         let answer = match frame::receive(&mut stream, CALL_BYTES_MAX).await {
-            Ok(Call::Account(call @ AccountCall::SignIn { .. }, _)) => self.change_accounts(None, from, call).await,
+            Ok(Call::Account(call @ AccountCall::SignIn { .. }, _)) => {
+                self.change_accounts(None, from, call).await
+            }
             _ => Err(rebuff),
         };
         give(&mut stream, answer).await

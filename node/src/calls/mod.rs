@@ -266,7 +266,9 @@ impl Session {
             Call::Locate { stored, reach } => {
                 reply(&mut stream, self.services.locate(&stored, reach).await).await
             }
-            Call::Account(call, from) => give(&mut stream, self.services.change_accounts(None, from, call).await).await,
+            Call::Account(call, from) => {
+                give(&mut stream, self.services.change_accounts(None, from, call).await).await
+            }
         }
     }
 
@@ -276,18 +278,28 @@ impl Session {
             self.services.ask(None, request).await
         };
         // The caller sends no more, unless it gives up.
-        let answer = tokio::select! { biased; answer = answer => answer, _ = stream.read_u8() => return Ok(()) };
+        let answer =
+            tokio::select! { biased; answer = answer => answer, _ = stream.read_u8() => return Ok(()) };
         give(&mut stream, answer).await
     }
 
     /// From here on the site frees the request's blocks. `may_bring` gets each, with the upload that has its id.
-    fn hand_over(&self, request: &Request, may_bring: fn(&Block, Option<&Arc<Stored>>) -> bool) -> Result<(), Denial> {
+    fn hand_over(
+        &self,
+        request: &Request,
+        may_bring: fn(&Block, Option<&Arc<Stored>>) -> bool,
+    ) -> Result<(), Denial> {
         if matches!(request, Request::Accounts(AccountRequest::Vouched(_))) {
             return Err(Denial::forbidden("only a node may ask that"));
         }
         let (blocks, mut uploads) = (request.blocks(), self.uploads());
-        if !blocks.iter().all(|block| may_bring(block, block.stored().and_then(|stored| uploads.get(&stored.id)))) {
-            return Err(Denial::forbidden("a token's terminal may bring only the blocks that it has just uploaded"));
+        if !blocks
+            .iter()
+            .all(|block| may_bring(block, block.stored().and_then(|stored| uploads.get(&stored.id))))
+        {
+            return Err(Denial::forbidden(
+                "a token's terminal may bring only the blocks that it has just uploaded",
+            ));
         }
         for stored in blocks.into_iter().filter_map(Block::stored) {
             uploads.remove(&stored.id);
@@ -299,7 +311,9 @@ impl Session {
         // The thread notes the block, since this task is dropped if the connection ends meanwhile.
         let ingest = move || {
             let block = self.services.store.ingest(read_blocking(&mut stream));
-            self.uploads().extend(block.as_ref().ok().and_then(Block::stored).map(|stored| (stored.id, stored.clone())));
+            self.uploads().extend(
+                block.as_ref().ok().and_then(Block::stored).map(|stored| (stored.id, stored.clone())),
+            );
             Ok((block, stream))
         };
         let (block, mut stream) = blocking(ingest).await?;
@@ -347,6 +361,7 @@ async fn give<T: Serialize>(stream: &mut StreamIo, answer: Result<T, Rebuff>) ->
 }
 
 async fn send<T: Serialize>(stream: &mut StreamIo, answer: Answer<T>) -> io::Result<()> {
-    let bytes = frame::encode(&answer).or_else(|error| frame::encode(&Answer::<()>::Failed(error.to_string())))?;
+    let bytes =
+        frame::encode(&answer).or_else(|error| frame::encode(&Answer::<()>::Failed(error.to_string())))?;
     frame::send_encoded(stream, &bytes).await
 }

@@ -48,10 +48,13 @@ impl Client {
     /// A client of the same node, which must be in this process, with only the rights of the token that has this text.
     /// The node treats it as it would over the network. [`Client::actor`] tells whether the token still holds.
     pub fn as_token(&self, text: &str, from: IpAddr) -> Result<Self, ClientError> {
-        let stranger = || ClientError::Denied(Denial::new(Ground::Stranger, "that is no token of this network"));
+        let stranger =
+            || ClientError::Denied(Denial::new(Ground::Stranger, "that is no token of this network"));
         let (services, runtime) = self.host.as_ref().ok_or_else(stranger)?;
-        let services = services.upgrade().ok_or_else(|| ClientError::NoNode("the node has stopped".into()))?;
-        let is_sound = |ticket: &Ticket| services.peers.as_ref().is_some_and(|peers| peers.secret().has_made(ticket));
+        let services =
+            services.upgrade().ok_or_else(|| ClientError::NoNode("the node has stopped".into()))?;
+        let is_sound =
+            |ticket: &Ticket| services.peers.as_ref().is_some_and(|peers| peers.secret().has_made(ticket));
         let lesser = text.parse().ok().filter(is_sound).and_then(|ticket| ticket.lesser);
         let grant = lesser.map(|lesser| lesser.grant).filter(|grant| matches!(grant, Grant::Token(_)));
         let (near, far) = tokio::io::duplex(PIPE_BYTES);

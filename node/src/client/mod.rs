@@ -13,7 +13,9 @@ use std::sync::{Arc, Weak};
 
 use ride_access::Denial;
 use ride_overlay::NodeId;
-use ride_site::{ACCOUNT_BYTES_MAX, Block, INLINE_BYTES_MAX, JobId, Kind, Linked, Reply, Request, Stored, TypedName};
+use ride_site::{
+    ACCOUNT_BYTES_MAX, Block, INLINE_BYTES_MAX, JobId, Kind, Linked, Reply, Request, Stored, TypedName,
+};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::runtime::Handle;
@@ -50,6 +52,16 @@ pub enum ClientError {
     /// The call failed, on either side. A whole sentence.
     #[error("{0}")]
     Failed(String),
+}
+
+impl From<Rebuff> for ClientError {
+    fn from(rebuff: Rebuff) -> Self {
+        match rebuff {
+            Rebuff::Denied(denial) => Self::Denied(denial),
+            Rebuff::NoNode(cause) => Self::NoNode(cause),
+            Rebuff::Failed(cause) => Self::Failed(cause),
+        }
+    }
 }
 
 /// Cheap to clone. The connection ends with its last clone, and the node then frees the uploads that no
@@ -217,6 +229,16 @@ impl Client {
         answer(&mut self.begin(&Call::Members).await?).await
     }
 
+    /// Makes any call, and tells only whether the node has taken it.
+    #[cfg(test)]
+    pub(crate) async fn offer(&self, call: &Call) -> Result<(), ClientError> {
+        match hear::<()>(&mut self.begin(call).await?).await {
+            Ok(Err(rebuff)) => Err(rebuff.into()),
+            Err(lost @ ClientError::NoNode(_)) => Err(lost),
+            _ => Ok(()),
+        }
+    }
+
     async fn begin(&self, call: &Call) -> Result<CallStream, ClientError> {
         let call = frame::encode(call).map_err(failed)?;
         // The node would stop reading, which looks like its loss.
@@ -299,11 +321,7 @@ impl Client {
 }
 
 async fn answer<T: DeserializeOwned>(stream: &mut CallStream) -> Result<T, ClientError> {
-    hear(stream).await?.map_err(|rebuff| match rebuff {
-        Rebuff::Denied(denial) => ClientError::Denied(denial),
-        Rebuff::NoNode(cause) => ClientError::NoNode(cause),
-        Rebuff::Failed(cause) => ClientError::Failed(cause),
-    })
+    Ok(hear(stream).await??)
 }
 
 async fn hear<T: DeserializeOwned>(stream: &mut CallStream) -> Result<Result<T, Rebuff>, ClientError> {

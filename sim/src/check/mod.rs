@@ -14,6 +14,7 @@ mod lifetimes;
 mod members;
 mod reruns;
 mod results;
+mod rights;
 mod sensors;
 mod steps;
 mod unique;
@@ -71,6 +72,8 @@ pub enum Checker {
     Sensors,
     /// Each loss, return and crossing raises one alert, which is repeated only after its courier's loss.
     Alerts,
+    /// Acknowledged changes to accounts hold, and no reply shows a job to one who may not see it.
+    Rights,
     /// A site's effects make sense to its driver, and it does not panic.
     Driver,
 }
@@ -107,6 +110,7 @@ impl fmt::Display for Violation {
 pub fn judge(world: &World, found: &mut Violations) {
     sensors::check(world, found);
     alerts::check(world, found);
+    rights::check(world, found);
     let mut numbers = BTreeSet::new();
     let owners = &world.terminals[..world.scenario.jobs.len()];
     if let Some(job) = owners.iter().filter_map(|terminal| terminal.job).find(|&job| !numbers.insert(job)) {

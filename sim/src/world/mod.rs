@@ -4,6 +4,7 @@
 //! so a scenario has exactly one history. A node is busy for a moment after each flush, and then takes all the
 //! events that came meanwhile, as a real driver does.
 
+mod accounts;
 mod agenda;
 mod closures;
 mod disk;
@@ -30,6 +31,8 @@ use rustc_hash::FxHashMap;
 
 use crate::check::{Checker, History, Members, Violations};
 use crate::{Scenario, trace};
+use accounts::Office;
+pub use accounts::Probe;
 use agenda::Agenda;
 use links::Links;
 pub use node::Node;
@@ -52,6 +55,7 @@ pub struct World<'a> {
     pub history: History,
     pub members: Members,
     pub observatory: Observatory,
+    pub office: Office,
     /// Whether no node joins late, and no job resumes another.
     pub is_settled: bool,
     pub violations: Violations,
@@ -159,6 +163,7 @@ impl<'a> World<'a> {
             terminals: Terminal::all(scenario, &mut rng),
             storm: Storm::default(),
             observatory: Observatory::new(scenario.nodes.len()),
+            office: Office::default(),
             history: History::default(),
             violations: Violations::default(),
             stored_bytes_peak: 0,

@@ -282,7 +282,7 @@ impl World<'_> {
             reuse: if spec.resumes.is_some() { Reuse::Resume } else { Reuse::Nothing },
             submitted_at: 0,
             recipients: self.recipients(),
-            terms: Default::default(),
+            terms: ride_site::Terms { owner: self.owner_of(terminal), ..Default::default() }.into(),
             token: self.terminals[terminal].token,
         }
     }

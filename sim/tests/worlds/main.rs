@@ -2,6 +2,7 @@
 //!
 //! With `RUST_LOG=info` a story prints its trace.
 
+mod accounts;
 mod berths;
 mod calm;
 mod corners;

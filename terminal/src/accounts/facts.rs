@@ -27,7 +27,9 @@ pub async fn tokens(contact: &Contact) -> Result<Vec<(u64, Token)>> {
 pub fn actor_json(actor: &Actor) -> Value {
     match actor {
         Actor::Operator => json!({ "user": null, "organisation": null, "role": "operator" }),
-        Actor::Account(owner, role) => json!({ "user": owner.user, "organisation": owner.organisation, "role": role }),
+        Actor::Account(owner, role) => {
+            json!({ "user": owner.user, "organisation": owner.organisation, "role": role })
+        }
     }
 }
 
@@ -49,10 +51,14 @@ pub fn token_id(number: u64) -> String {
 }
 
 pub fn token_number(id: &str) -> std::result::Result<u64, &'static str> {
-    u64::from_str_radix(id, 16).map_err(|_| "a token's id has 16 hexadecimal digits; `ride token list` shows them")
+    u64::from_str_radix(id, 16)
+        .map_err(|_| "a token's id has 16 hexadecimal digits; `ride token list` shows them")
 }
 
 pub fn role(name: &str) -> std::result::Result<Role, &'static str> {
     let roles = [Role::User, Role::Moderator, Role::Administrator];
-    roles.into_iter().find(|role| role.name() == name).ok_or("the roles are user, moderator and administrator")
+    roles
+        .into_iter()
+        .find(|role| role.name() == name)
+        .ok_or("the roles are user, moderator and administrator")
 }

@@ -66,14 +66,16 @@ pub async fn logout() -> Result<()> {
         return Ok(());
     };
     let token = stored();
-    fs::remove_file(&file).map_err(|error| Error::failed(format!("cannot remove {}: {error}", file.display())))?;
+    fs::remove_file(&file)
+        .map_err(|error| Error::failed(format!("cannot remove {}: {error}", file.display())))?;
     if let Some((Some(Grant::Token(number)), token)) = token.map(|token| (token.grant(), token)) {
         let revoked = async { Client::by_ticket(&token).await?.account(AccountCall::Revoke(number)).await };
         if let Err(error) = revoked.await.map_err(Error::from)
             && error.ground != Some(Ground::Stranger)
         {
             let id = token_id(number);
-            return Err(error.advise(format!("the token is gone from here, but holds until `ride token revoke {id}`")));
+            return Err(error
+                .advise(format!("the token is gone from here, but holds until `ride token revoke {id}`")));
         }
     }
     note("signed out, and the token is revoked");
@@ -111,7 +113,8 @@ fn describe(actor: &Actor) -> String {
     match actor {
         Actor::Operator => "the operator, who has the network's ticket or a node's folder".to_owned(),
         Actor::Account(owner, role) => {
-            let organisation = owner.organisation.as_ref().map(|name| format!(" of {name}")).unwrap_or_default();
+            let organisation =
+                owner.organisation.as_ref().map(|name| format!(" of {name}")).unwrap_or_default();
             format!("{} ({}{organisation})", owner.user, role.name())
         }
     }

@@ -11,7 +11,9 @@ use crate::error::{Error, Result};
 pub fn read(what: &str) -> Result<String> {
     let line = if is_typed() { prompt(what) } else { next_line() };
     match line.map_err(|error| Error::refused(format!("cannot read the {what}: {error}")))? {
-        line if line.is_empty() => Err(Error::refused(format!("no {what} was given, at the prompt or on standard input"))),
+        line if line.is_empty() => {
+            Err(Error::refused(format!("no {what} was given, at the prompt or on standard input")))
+        }
         line if line.len() > PASSWORD_BYTES_MAX => {
             Err(Error::refused(format!("a password has at most {PASSWORD_BYTES_MAX} bytes")))
         }

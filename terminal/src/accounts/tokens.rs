@@ -60,10 +60,14 @@ pub async fn token(place: &Place, command: Command, json: bool) -> Result<()> {
     match command {
         Command::New { user, order } => {
             let ticket = contact.client().account(AccountCall::Issue(user, order.or_labelled(""))).await?;
-            let Some((Some(Grant::Token(number)), ticket)) = ticket.map(|ticket| (ticket.grant(), ticket)) else {
+            let Some((Some(Grant::Token(number)), ticket)) = ticket.map(|ticket| (ticket.grant(), ticket))
+            else {
                 return Err(Error::failed("the node gave no token"));
             };
-            note(&format!("the token is shown only this once; `ride token revoke {}` ends it", token_id(number)));
+            note(&format!(
+                "the token is shown only this once; `ride token revoke {}` ends it",
+                token_id(number)
+            ));
             match json {
                 true => print_json(&json!({ "id": token_id(number), "token": ticket.to_string() })),
                 false => print(format!("{ticket}\n")),
@@ -74,7 +78,9 @@ pub async fn token(place: &Place, command: Command, json: bool) -> Result<()> {
             tokens.retain(|(_, token)| user.as_ref().is_none_or(|user| *user == token.user));
             match json {
                 true => print_json(&Vec::from_iter(tokens.iter().map(token_json))),
-                false => print(table(["ID", "USER", "MADE", "EXPIRES", "LABEL"], tokens.into_iter().map(row))),
+                false => {
+                    print(table(["ID", "USER", "MADE", "EXPIRES", "LABEL"], tokens.into_iter().map(row)))
+                }
             }
         }
         Command::Revoke { id } => {

@@ -68,7 +68,8 @@ pub async fn user(place: &Place, command: Command, json: bool) -> Result<()> {
             check_name(&name)?;
             let actor = client.actor().await?;
             let own = actor.owner().filter(|_| !actor.administers()).and_then(|own| own.organisation.clone());
-            let (organisation, password) = (organisation.or(own), (!no_password).then(password::read_new).transpose()?);
+            let (organisation, password) =
+                (organisation.or(own), (!no_password).then(password::read_new).transpose()?);
             (name.clone(), AccountCall::Add { user: name, organisation, role, password }, "is added")
         }
         Command::Set { name, role, organisation, no_organisation } => {
@@ -78,7 +79,8 @@ pub async fn user(place: &Place, command: Command, json: bool) -> Result<()> {
         Command::Passwd { name } => {
             let actor = client.actor().await?;
             let name = name.or(actor.user().map(str::to_owned));
-            let name = name.ok_or_else(|| Error::refused("the operator has no password, so name an account"))?;
+            let name =
+                name.ok_or_else(|| Error::refused("the operator has no password, so name an account"))?;
             let old = (actor.user() == Some(&name)).then(|| password::read("old password")).transpose()?;
             let call = AccountCall::Password { user: name.clone(), old, new: password::read_new()? };
             (name, call, "has its new password, and its other tokens are revoked")
@@ -96,7 +98,8 @@ fn list(profiles: &[Profile], json: bool) -> Result<()> {
     }
     let row = |Profile { owner, role, has_password }: &Profile| {
         let organisation = owner.organisation.as_deref().unwrap_or("-");
-        [owner.user.as_str(), role.name(), organisation, if *has_password { "yes" } else { "no" }].map(str::to_owned)
+        [owner.user.as_str(), role.name(), organisation, if *has_password { "yes" } else { "no" }]
+            .map(str::to_owned)
     };
     print(table(["USER", "ROLE", "ORGANISATION", "PASSWORD"], profiles.iter().map(row)))
 }

@@ -1,11 +1,13 @@
 //! Whole nodes in this process, on loopback, driven as terminals drive them.
 
+mod rights;
+
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ride_closure::{MemoryHost, compile};
+use ride_closure::{MemoryHost, Plan, compile};
 use ride_overlay::NodeId;
 use ride_site::{
     Block, Event, JobId, JobState, Miss, Reply, Request, Reuse, Seen, Standing, Stored, Submission, Tuning,
@@ -152,25 +154,29 @@ async fn members(client: &Client) -> Vec<(NodeId, u64)> {
     view.members().iter().map(|member| (member.id, member.boot)).collect()
 }
 
-/// Runs a job that saves what it loads, and gives the saved block.
-async fn pass_through(client: &Client, file: &Path) -> (JobId, Block) {
-    let mut host = MemoryHost::default();
-    host.insert("in", "");
-    let text = "A : home.'load in';\n() = A : home.'save out';";
-    let plan = compile("main.ride", text, &[], &mut host).ok().unwrap().plan.into();
-    let loads = vec![("in".into(), client.upload(file).await.unwrap())];
-    let submission = Submission {
+fn draft(plan: Plan) -> Submission {
+    Submission {
         is_alone: false,
         token: getrandom::u64().unwrap(),
-        plan,
+        plan: plan.into(),
         code_files: Vec::new(),
-        loads,
+        loads: Vec::new(),
         fail_fast: false,
         reuse: Reuse::Nothing,
         submitted_at: 0,
         recipients: Vec::new(),
         terms: Default::default(),
-    };
+    }
+}
+
+/// Runs a job that saves what it loads, and gives the saved block.
+async fn pass_through(client: &Client, file: &Path) -> (JobId, Block) {
+    let mut host = MemoryHost::default();
+    host.insert("in", "");
+    let text = "A : home.'load in';\n() = A : home.'save out';";
+    let plan = compile("main.ride", text, &[], &mut host).ok().unwrap().plan;
+    let loads = vec![("in".into(), client.upload(file).await.unwrap())];
+    let submission = Submission { loads, ..draft(plan) };
     let admitted = client.request(Request::Submit(submission.into())).await.unwrap();
     let Reply::Admitted(job) = admitted else { panic!("{admitted:?}") };
     let (mut seen, mut saves) = (Seen::default(), Vec::new());

@@ -4,6 +4,7 @@ mod accounts;
 mod actor;
 mod denial;
 mod edit;
+pub mod applications;
 mod grant;
 mod throttle;
 

@@ -243,6 +243,7 @@ impl Driver {
             Effect::Start(tasks) => runner.start(tasks),
             Effect::Stop(attempt) => runner.stop(attempt),
             Effect::Fetch(stored) => drop(runtime.spawn(services.clone().fetch(stored))),
+            Effect::Duplicate(stored, twin) => drop(runtime.spawn(services.clone().duplicate(stored, twin))),
             Effect::Free(block) => services.store.free(block),
             Effect::Append { book, bytes } => {
                 books.append(book, bytes);

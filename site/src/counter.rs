@@ -2,6 +2,7 @@
 //! origin tells of its job; any site tells what it remembers.
 
 use std::mem;
+use std::sync::Arc;
 
 use ride_access::{Actor, Throttle};
 use ride_monitor::config::Settings;
@@ -9,7 +10,7 @@ use ride_overlay::{Time, View};
 
 use crate::council::Council;
 use crate::desk::{Answer, Ask, Asker};
-use crate::ledger::{Command, Entry, Ledger};
+use crate::ledger::{Command, Entry, Ledger, LibraryCommand, Upload};
 use crate::memory::{find_result, not_held};
 use crate::message::Message;
 use crate::poll::Question;
@@ -41,6 +42,7 @@ enum Until {
     Ended(JobId),
     /// The change to the accounts with this number has its verdict.
     Changed(u64),
+    Uploaded(Actor, Arc<Upload>),
     /// The asker has no vote and no deposit left.
     Dispensable,
 }
@@ -157,6 +159,9 @@ impl Site {
                     .get(job)
                     .map_or(Some(no_job(*job)), |entry| entry.verdict(*token, lost_upload)),
                 Until::Changed(number) => Some(ledger.verdict_on_change(*number)),
+                Until::Uploaded(actor, upload) => {
+                    ledger.verdict_on_upload(actor, upload).map(|reply| reply.unwrap_or_else(lost_upload))
+                }
                 Until::Ended(job) => {
                     ledger.jobs.get(job).is_none_or(|e| e.ending.is_some()).then_some(Reply::Done)
                 }
@@ -231,11 +236,24 @@ impl Site {
                 submission.assign_to(actor);
                 has_room("job", codec::encoded_len(&submission))?;
                 ledger.judge_recipients(&submission).map_err(|cause| last(Reply::Refused(cause)))?;
+                ledger
+                    .judge_application(actor, &submission.terms)
+                    .map_err(|cause| last(Reply::Refused(cause)))?;
                 let token = submission.token;
                 Ok((
                     Command::Submit(JobId(ledger.head.docket.next_job), submission.into()),
                     Until::Admitted(token),
                 ))
+            }
+            Request::Library(request) => {
+                let command = ledger.consider_library(actor, request, asker.ask).map_err(last)?;
+                let until = match &command {
+                    LibraryCommand::Upload(_, actor, upload) => {
+                        Until::Uploaded(actor.clone(), upload.clone())
+                    }
+                    LibraryCommand::Revise(..) => Until::Logged(Reply::Done.into()),
+                };
+                Ok((Command::Library(command), until))
             }
             Request::Backlog => Err(ranked(1, Reply::Backlog(Backlog::new()))),
             Request::Sensors(_) => Err(ranked(0, Reply::Done)),
@@ -349,7 +367,7 @@ pub(crate) fn no_job(job: JobId) -> Reply {
 }
 
 fn lost_upload() -> Reply {
-    Reply::NoMajority("the job's files were lost before they had been copied".to_owned())
+    Reply::NoMajority("the uploaded files were lost before they had been copied".to_owned())
 }
 
 fn admission(job: JobId, entry: &Entry) -> Option<Reply> {

@@ -188,6 +188,8 @@ pub enum Effect {
     Stop(AttemptId),
     /// Copy a block from [`Stored::holder`] into this node's store.
     Fetch(Arc<Stored>),
+    /// The same, but from this block of the store if that proves to have the same content.
+    Duplicate(Arc<Stored>, BlockId),
     /// Remove a block, or the copy of one, from this node's store.
     Free(BlockId),
     /// Add to a book, which is made if need be. A crash may keep any first part of what was not synced. If the

@@ -144,6 +144,7 @@ impl Site {
             self.jobs.extract_if(.., |&id, job| !docket.is_open(id) && job.slots_taken() == 0)
         {
             self.core.run(now, &mut job, out, |job, env| job.write_page(env));
+            job.application_code().for_each(|stored| self.core.stock.cache_code(stored, id));
             if docket.jobs.get(&id) == Some(&Listing::Ended) {
                 out.push(Effect::Replace {
                     book: Book::Record(id),

@@ -52,6 +52,7 @@ pub use driver::*;
 pub use explanation::*;
 pub use fabric::{Colours, Fabric, Outlook};
 pub use job::{Backlog, Demand, Pile};
+pub use ledger::{LibraryReply, LibraryRequest, PACKAGE_BYTES_MAX, Upload};
 pub use message::Packet;
 pub use request::*;
 pub use ride_index::catalog::{Findings, Lookup};

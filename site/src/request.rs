@@ -13,7 +13,7 @@ use ride_overlay::{NodeId, View};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AccountReply, AccountRequest, Backlog, Block, Bytes, Explanation, Fabric, Fault, Outlook, Terms,
+AccountReply, AccountRequest, Backlog, Block, Bytes, Explanation, Fabric, Fault, LibraryReply, LibraryRequest, Outlook, Terms,
     UsageBooks,
 };
 
@@ -66,6 +66,7 @@ pub enum Request {
         job: JobId,
         name: TypedName,
     },
+    Library(LibraryRequest),
     /// Gets [`Reply::Plan`].
     Plan(JobId),
     /// Gets [`Reply::Outlook`] from the asked node itself, at once and even without a majority.
@@ -139,6 +140,7 @@ pub enum Reply {
     Jobs(Vec<JobStatus>),
     Progress(Box<Progress>),
     Block(Block),
+    Library(LibraryReply),
     Plan(Arc<Plan>),
     Outlook(Box<Outlook>),
     Fabric(Fabric),

@@ -21,7 +21,7 @@ use crate::jobs::Slots;
 use crate::journal::Journal;
 use crate::keeper::Keeper;
 use crate::leave::Leave;
-use crate::ledger::{Command, Docket};
+use crate::ledger::{Command, Docket, Ledger};
 use crate::membership::Membership;
 use crate::memory::Memory;
 use crate::message::{Loose, Message};
@@ -163,14 +163,11 @@ impl Site {
             .unwrap_or_else(|| Arc::new(Roll { members: Vec::new(), voters: Vec::new(), ..blank() }.into()));
         let mut stock = Stock::open(&config, bytes(Book::Stock), &disk, &mut out)?;
         // The ledger knows what this node keeps, even if the stock's book has lost that.
-        for (&job, entry) in
-            council.as_ref().and_then(Council::ledger).into_iter().flat_map(|ledger| &ledger.jobs)
-        {
-            for deposit in entry.deposits.values().filter(|deposit| deposit.keepers.contains(&config.me.id)) {
-                for stored in &deposit.blocks {
-                    if stock.has(stored) {
-                        stock.pin(stored.id, job, deposit.term());
-                    }
+        let deposits = council.as_ref().and_then(Council::ledger).into_iter().flat_map(Ledger::deposits);
+        for (job, _, deposit) in deposits.filter(|(.., deposit)| deposit.keepers.contains(&config.me.id)) {
+            for stored in &deposit.blocks {
+                if stock.has(stored) {
+                    stock.pin(stored.id, job, deposit.term());
                 }
             }
         }

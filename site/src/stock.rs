@@ -2,7 +2,8 @@
 //!
 //! A block stays while a job uses it, a deposit pins it or an attempt reads it. A result then goes to the cache, from
 //! which a recovery or `--resume` can take it up again. A job's share of the cache is no more than it needed while it
-//! ran, unless its blocks were costly to make.
+//! ran, unless its blocks were costly to make. An application's code is cached too, by digest, so that its next job need
+//! not fetch it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -39,6 +40,8 @@ pub(crate) struct Stock {
     shelves: BTreeMap<JobId, Shelf>,
     /// The cached blocks, oldest first.
     cache: BTreeMap<u64, BlockId>,
+    /// The latest block of code with each digest.
+    code: BTreeMap<[u8; 32], BlockId>,
     cached_bytes: u64,
     clock: u64,
     cache_bytes: u64,
@@ -59,6 +62,8 @@ pub(crate) enum Worth {
     Quick,
     Cheap,
     Costly,
+    /// It is an application's code, which later jobs bring again under other ids.
+    Code,
 }
 
 /// How long a deposit's block stays.
@@ -151,6 +156,16 @@ impl Stock {
     pub fn add(&mut self, stored: &Arc<Stored>, job: JobId, worth: Worth) {
         self.enter(stored);
         self.take_up(stored.id, job, worth);
+        self.code.extend((worth == Worth::Code).then_some((stored.digest, stored.id)));
+    }
+
+    /// A job of an application has ended. If this code file is here, it takes the place of an earlier job's.
+    pub fn cache_code(&mut self, stored: &Arc<Stored>, job: JobId) {
+        if self.holds(stored.id) {
+            let earlier = self.code.remove(&stored.digest).filter(|&earlier| earlier != stored.id);
+            earlier.into_iter().for_each(|earlier| self.change(earlier, |item| item.worth = Worth::Nothing));
+            self.add(stored, job, Worth::Code);
+        }
     }
 
     /// Has a job use a block. Returns whether it is here.
@@ -234,7 +249,10 @@ impl Stock {
     pub fn fetch(&mut self, stored: &Arc<Stored>, out: &mut Vec<Effect>) {
         self.give_up(out);
         self.fetching.entry(stored.id).or_insert_with(|| {
-            out.push(Effect::Fetch(stored.clone()));
+            out.push(match self.code.get(&stored.digest) {
+                Some(&twin) if twin != stored.id => Effect::Duplicate(stored.clone(), twin),
+                _ => Effect::Fetch(stored.clone()),
+            });
             stored.clone()
         });
     }
@@ -398,6 +416,9 @@ impl Stock {
             shelf.live_bytes = shelf.live_bytes.saturating_add(size);
             shelf.peak_bytes = shelf.peak_bytes.max(shelf.live_bytes);
         } else if item.worth == Worth::Nothing {
+            self.code
+                .extract_if(item.stored.digest..=item.stored.digest, |_, id| *id == block)
+                .for_each(drop);
             self.items.remove(&block);
             self.freed.insert(block);
         } else {

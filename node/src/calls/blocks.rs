@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ride_overlay::NodeId;
-use ride_site::{Event, Miss, Stored};
+use ride_site::{BlockId, Event, Miss, Stored};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
@@ -33,6 +33,18 @@ impl Services {
         let (block, result) = (stored.id, self.copy(&stored).await);
         tracing::debug!(?block, ?result, "fetched");
         self.mailbox.send(Mail::Event(Event::Fetched { block, result }));
+    }
+
+    /// Like [`Services::fetch`], unless a block of the store proves to have its content.
+    pub async fn duplicate(self: Arc<Self>, stored: Arc<Stored>, twin: BlockId) {
+        let (store, wanted) = (self.store.clone(), stored.clone());
+        match blocking(move || store.take_from(&wanted, &store.path(twin))).await {
+            Ok(()) => {
+                tracing::debug!(block = ?stored.id, "taken from the cache of code");
+                self.mailbox.send(Mail::Event(Event::Fetched { block: stored.id, result: Ok(()) }))
+            }
+            Err(_) => self.fetch(stored).await,
+        }
     }
 
     pub async fn copy(&self, stored: &Arc<Stored>) -> Result<(), Miss> {

@@ -25,6 +25,7 @@ impl World<'_> {
             Effect::Start(tasks) => self.start(node, tasks),
             Effect::Stop(attempt) => self.stop(node, attempt),
             Effect::Fetch(block) => self.fetch(node, block),
+            Effect::Duplicate(block, twin) => self.duplicate(node, block, twin),
             Effect::Free(block) => self.free(node, block),
             Effect::Append { book, bytes } => self.queue(node, book, Write::Append(bytes)),
             Effect::Replace { book, bytes } => self.queue(node, book, Write::Replace(Some(bytes))),

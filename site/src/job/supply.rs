@@ -8,9 +8,15 @@ use super::{Env, Job};
 use crate::keeper::UNREACHABLE_MAX;
 use crate::ledger::{JobNews, Setback};
 use crate::watch::BEAT;
-use crate::{BlockId, Fault, Miss, Stored};
+use crate::{Block, BlockId, Fault, Miss, Stored};
 
 impl Job {
+    /// Its stored code files, if it runs an application.
+    pub fn application_code(&self) -> impl Iterator<Item = &Arc<Stored>> {
+        let files = self.admission.code_files.iter().filter_map(Block::stored);
+        files.filter(|_| self.admission.terms.application.is_some())
+    }
+
     pub fn fetched(&mut self, env: &mut Env<'_>, fetched: &Arc<Stored>, result: &Result<(), Miss>) {
         let (block, live) = (fetched.id, self.is_live());
         let Some(Some(fetch)) = self.holdings.copies.get_mut(&block).filter(|_| live) else { return };

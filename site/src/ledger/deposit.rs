@@ -31,6 +31,8 @@ pub(crate) enum Content {
     Checkpoint(Arc<Snapshot>),
     Results(Arc<Results>),
     Addition(Arc<Addition>),
+    /// Of an application, and of no job.
+    Package(Block),
 }
 
 /// A checkpoint, as the log holds it.
@@ -68,11 +70,19 @@ impl Deposit {
         Self { content, safe: blocks.is_empty(), blocks: blocks.into_values().collect(), keepers: Vec::new() }
     }
 
+    /// Gives whether it is safe.
+    pub(super) fn add_keepers(&mut self, mut keepers: Vec<NodeId>) -> bool {
+        keepers.retain(|keeper| !self.keepers.contains(keeper));
+        self.keepers.extend(keepers);
+        self.safe |= !self.keepers.is_empty();
+        self.safe
+    }
+
     pub fn term(&self) -> Term {
         match &self.content {
             Content::Submission | Content::Load(_) | Content::Addition(_) => Term::Job,
             Content::Checkpoint(snapshot) => Term::Checkpoint(snapshot.epoch),
-            Content::Results(_) => Term::Results,
+            Content::Results(_) | Content::Package(_) => Term::Results,
         }
     }
 

@@ -268,11 +268,9 @@ impl Entry {
         }
     }
 
-    pub(super) fn kept(&mut self, number: u64, mut keepers: Vec<NodeId>) {
+    pub(super) fn kept(&mut self, number: u64, keepers: Vec<NodeId>) {
         let Some(deposit) = self.deposits.get_mut(&number) else { return };
-        keepers.retain(|keeper| !deposit.keepers.contains(keeper));
-        deposit.keepers.extend(keepers);
-        deposit.safe |= !deposit.keepers.is_empty();
+        deposit.add_keepers(keepers);
         match deposit.content.clone() {
             Content::Checkpoint(_) if deposit.safe => {
                 self.checkpoints
@@ -311,7 +309,7 @@ impl Entry {
                 let status = JobStatus { state: JobState::Failed, remark, ..results.status.clone() };
                 self.end(Arc::new(Results { status, ..(*results).clone() }))
             }
-            (Content::Submission | Content::Load(_), _) => {
+            (Content::Submission | Content::Load(_) | Content::Package(_), _) => {
                 self.abort(JobState::Failed, Some(format!("its files cannot be stored: {}", miss.cause())))
             }
         }

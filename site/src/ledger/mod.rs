@@ -6,6 +6,7 @@ mod additions;
 mod alarms;
 mod deposit;
 mod entry;
+mod library;
 mod notifications;
 
 use std::cmp::Reverse;
@@ -22,6 +23,9 @@ use self::alarms::Alarms;
 pub(crate) use self::alarms::{Crossing, Signal};
 pub(crate) use self::deposit::{Deposit, Results, Snapshot};
 pub(crate) use self::entry::{Entry, Setback};
+use self::library::Library;
+pub(crate) use self::library::LibraryCommand;
+pub use self::library::{LibraryReply, LibraryRequest, PACKAGE_BYTES_MAX, Upload};
 use crate::{Addition, Block, BlockId, Control, JobId, Miss, Submission};
 
 /// The voters forget ended jobs that have no result left to give, beyond the latest so many and so large.
@@ -44,6 +48,8 @@ pub(crate) struct Head {
     pub docket: Arc<Docket>,
     /// The voters whose disks are full or stalled, so that their ledgers stand still.
     pub lagging: Vec<NodeId>,
+    #[serde(default)]
+    pub library: Arc<Library>,
     #[serde(default)]
     pub settings: Arc<Settings>,
     #[serde(default)]
@@ -99,6 +105,7 @@ pub(crate) enum Command {
     },
     Control(JobId, Control),
     Collected(JobId),
+    Library(LibraryCommand),
     Clean {
         jobs: Vec<JobId>,
         caches: bool,
@@ -172,9 +179,9 @@ impl Docket {
 impl Ledger {
     pub fn new(view: Arc<View>, first_job: JobId) -> Self {
         let docket = Arc::new(Docket { version: view.version(), next_job: first_job.0, ..Docket::default() });
-        let (lagging, settings, alarms, accounts) = Default::default();
+        let (lagging, library, settings, alarms, accounts) = Default::default();
         Self {
-            head: Head { version: view.version(), view, docket, lagging, settings, alarms, accounts },
+head: Head { version: view.version(), view, docket, lagging, library, settings, alarms, accounts },
             jobs: BTreeMap::new(),
         }
     }
@@ -186,6 +193,14 @@ impl Ledger {
     /// About how large its snapshot is.
     pub fn bytes(&self) -> u64 {
         self.jobs.values().map(|entry| entry.logged_bytes).sum()
+    }
+
+    /// Each with its job, or the package that stands for one, and its number.
+    pub fn deposits(&self) -> impl Iterator<Item = (JobId, u64, &Deposit)> {
+        let jobs = self.jobs.iter().flat_map(|(&job, entry)| {
+            entry.deposits.iter().map(move |(&number, deposit)| (job, number, deposit))
+        });
+        jobs.chain(self.head.library.deposits())
     }
 
     pub fn job_of(&self, token: u64) -> Option<(JobId, &Entry)> {
@@ -256,6 +271,13 @@ impl Ledger {
             Command::Load { job, path, block } => self.change(job, |entry| entry.load(version, path, block)),
             Command::Control(job, control) => self.change(job, |entry| entry.control(control)),
             Command::Collected(job) => self.change(job, |entry| entry.collected |= entry.ending.is_some()),
+            Command::Library(command) => self.apply_to_library(&mut docket, command),
+            Command::Kept { job, keepers, .. } if self.head.library.has(job) => {
+                Arc::make_mut(&mut self.head.library).kept(job, keepers)
+            }
+            Command::Unkept { job, source, miss, .. } if self.head.library.has(job) => {
+                Arc::make_mut(&mut self.head.library).unkept(job, source, miss)
+            }
             Command::Kept { job, deposit, keepers } => self.change(job, |entry| entry.kept(deposit, keepers)),
             Command::Unkept { job, deposit, source, block, miss } => {
                 self.change(job, |entry| entry.unkept(deposit, source, block, miss))
@@ -325,6 +347,7 @@ impl Ledger {
         if !lost.is_empty() {
             let by_surprise = lost.iter().any(|&id| !view.is_leaving(id));
             self.jobs.values_mut().for_each(|entry| entry.lose(&lost, by_surprise));
+            self.lose_packages(&lost);
             next.era = next.version;
             next.leaving.retain(|id| !lost.contains(id));
         }
@@ -367,8 +390,9 @@ impl Ledger {
             count > SPENT_JOBS_MAX
                 || (turn > 0 && (bytes > SPENT_BYTES_MAX || logged_bytes > SPENT_LOGGED_BYTES_MAX))
         });
-        Vec::from_iter(surplus.map(|(_, (_, job, _))| *job)).iter().for_each(|job| _ = self.jobs.remove(job));
-        docket.jobs = self.jobs.iter().map(|(&job, entry)| (job, entry.listing())).collect();
+Vec::from_iter(surplus.map(|(_, (_, job, _))| *job)).iter().for_each(|job| _ = self.jobs.remove(job));
+let listings = self.jobs.iter().map(|(&job, entry)| (job, entry.listing()));
+docket.jobs = listings.chain(self.head.library.listings()).collect();
         if docket != *self.head.docket {
             self.head.docket = Arc::new(Docket { version: self.head.version, ..docket });
         }

@@ -66,9 +66,8 @@ impl Site {
         else {
             return true;
         };
-        let mut deposits = ledger.jobs.values().flat_map(|entry| &entry.deposits);
-        deposits.any(|(number, deposit)| {
-            steward.errands.get(number).is_some_and(|errand| !errand.gave_up)
+        ledger.deposits().any(|(_, number, deposit)| {
+            steward.errands.get(&number).is_some_and(|errand| !errand.gave_up)
                 && (deposit.keepers.contains(&leaver)
                     || deposit.blocks.iter().any(|stored| stored.holder == leaver))
         })
@@ -97,61 +96,59 @@ impl Site {
             pool.len().min(if self.core.config.has_bug(PlantedBug::OneKeeper) { 1 } else { KEEPERS });
         let mut errands = std::mem::take(&mut steward.errands);
         let mut commands = Vec::new();
-        for (&job, entry) in &ledger.jobs {
-            for (&number, deposit) in entry.deposits.iter().filter(|(_, deposit)| !deposit.blocks.is_empty())
-            {
-                let present = deposit.keepers.iter().filter(|keeper| pool.contains(keeper)).count();
-                let has_source =
-                    if deposit.safe { deposit.keeper(view, 0).is_some() } else { entry.ending.is_none() };
-                if present >= wanted || !has_source {
-                    continue;
+        for (job, number, deposit) in ledger.deposits().filter(|(.., deposit)| !deposit.blocks.is_empty()) {
+            let entry = ledger.jobs.get(&job);
+            let present = deposit.keepers.iter().filter(|keeper| pool.contains(keeper)).count();
+            let has_source = if deposit.safe {
+                deposit.keeper(view, 0).is_some()
+            } else {
+                entry.is_none_or(|entry| entry.ending.is_none())
+            };
+            if present >= wanted || !has_source {
+                continue;
+            }
+            let errand = steward.errands.entry(number).or_insert(errands.remove(&number).unwrap_or_default());
+            if now < errand.rest.0 {
+                steward.deadlines[0] =
+                    Some(steward.deadlines[0].map_or(errand.rest.0, |at| at.min(errand.rest.0)));
+            }
+            if !errand.awaited.is_empty() || now < errand.rest.0 || version < errand.rest.1 {
+                continue;
+            }
+            errand.done.retain(|keeper| pool.contains(keeper));
+            let lacking = wanted.saturating_sub(present + errand.done.len());
+            let mut targets = rank(&pool, deposit, number);
+            targets.retain(|id| {
+                ![&deposit.keepers, &errand.done, &errand.failed].iter().any(|ids| ids.contains(id))
+            });
+            let is_transient = |id| view.member(id).is_some_and(Member::is_transient);
+            targets.sort_by_key(|id| (ledger.head.lagging.contains(id), is_transient(*id)));
+            targets.truncate(lacking);
+            let hopeless = targets.is_empty() || matches!(errand.lack, Some((_, Miss::Spoilt(..))));
+            if lacking > 0 && !hopeless {
+                errand.round = self.desk.number();
+                errand.source = deposit.keeper(view, errand.round);
+                errand.awaited.extend(&targets);
+                if deposit.safe {
+                    self.core.note_branch("a deposit's lost copy is restored", out);
                 }
-                let errand =
-                    steward.errands.entry(number).or_insert(errands.remove(&number).unwrap_or_default());
-                if now < errand.rest.0 {
-                    steward.deadlines[0] =
-                        Some(steward.deadlines[0].map_or(errand.rest.0, |at| at.min(errand.rest.0)));
+                let keeping = errand.keeping(self.core.me(), job, number, deposit);
+                targets
+                    .into_iter()
+                    .for_each(|to| self.core.outbox.route(to, Message::Keep(Box::new(keeping.clone()))));
+                continue;
+            }
+            let Errand { done, lack, source, .. } = std::mem::take(errand);
+            if let Some((block, miss)) = lack.filter(|_| lacking > 0) {
+                let whose = entry.map_or("an application".to_owned(), |_| format!("job {job}"));
+                out.push(Effect::Warn(format!("blocks of {whose} have too few copies: {}", miss.cause())));
+                if !matches!(miss, Miss::Spoilt(..)) {
+                    (errand.gave_up, errand.rest.0) = (true, now + FAILURE_REST);
                 }
-                if !errand.awaited.is_empty() || now < errand.rest.0 || version < errand.rest.1 {
-                    continue;
-                }
-                errand.done.retain(|keeper| pool.contains(keeper));
-                let lacking = wanted.saturating_sub(present + errand.done.len());
-                let mut targets = rank(&pool, deposit, number);
-                targets.retain(|id| {
-                    ![&deposit.keepers, &errand.done, &errand.failed].iter().any(|ids| ids.contains(id))
-                });
-                let is_transient = |id| view.member(id).is_some_and(Member::is_transient);
-                targets.sort_by_key(|id| (ledger.head.lagging.contains(id), is_transient(*id)));
-                targets.truncate(lacking);
-                let hopeless = targets.is_empty() || matches!(errand.lack, Some((_, Miss::Spoilt(..))));
-                if lacking > 0 && !hopeless {
-                    errand.round = self.desk.number();
-                    errand.source = deposit.keeper(view, errand.round);
-                    errand.awaited.extend(&targets);
-                    if deposit.safe {
-                        self.core.note_branch("a deposit's lost copy is restored", out);
-                    }
-                    let keeping = errand.keeping(self.core.me(), job, number, deposit);
-                    targets
-                        .into_iter()
-                        .for_each(|to| self.core.outbox.route(to, Message::Keep(Box::new(keeping.clone()))));
-                    continue;
-                }
-                let Errand { done, lack, source, .. } = std::mem::take(errand);
-                if let Some((block, miss)) = lack.filter(|_| lacking > 0) {
-                    out.push(Effect::Warn(format!(
-                        "blocks of job {job} have too few copies: {}",
-                        miss.cause()
-                    )));
-                    if !matches!(miss, Miss::Spoilt(..)) {
-                        (errand.gave_up, errand.rest.0) = (true, now + FAILURE_REST);
-                    }
-                    commands.push((number, Command::Unkept { job, deposit: number, source, block, miss }));
-                }
-                if !done.is_empty() {
-                    commands.push((number, Command::Kept { job, deposit: number, keepers: done }));
-                }
+                commands.push((number, Command::Unkept { job, deposit: number, source, block, miss }));
+            }
+            if !done.is_empty() {
+                commands.push((number, Command::Kept { job, deposit: number, keepers: done }));
             }
         }
         for (number, command) in commands {

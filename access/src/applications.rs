@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Actor, Owner};
+use crate::{Actor, Denial, Owner};
 
 const NAME_BYTES_MAX: usize = 64;
 const DESCRIPTION_BYTES_MAX: usize = 16 << 10;
@@ -133,11 +133,11 @@ impl Applications {
     }
 
     /// One that the actor may not see looks like none. Only those who could restore them see deleted versions.
-    pub fn show(&self, name: &str, actor: &Actor, directory: Directory) -> Result<Showing, String> {
+    pub fn show(&self, name: &str, actor: &Actor, directory: Directory) -> Result<Showing, Denial> {
         let listed = self.0.get(name).filter(|application| application.was_listed);
         let (application, sway) = listed
             .and_then(|application| Some((application, application.sway(actor, directory)?)))
-            .ok_or_else(|| format!("there is no application `{name:.80}`"))?;
+            .ok_or_else(|| Denial::invalid(format!("there is no application `{name:.80}`")))?;
         let mut application = application.clone();
         application.versions.retain(|version| version.is_safe && (sway > Sway::Use || !version.is_deleted));
         Ok(Showing { name: name.to_owned(), application, sway })
@@ -150,7 +150,7 @@ impl Applications {
         version: Option<&str>,
         actor: &Actor,
         directory: Directory,
-    ) -> Result<Version, String> {
+    ) -> Result<Version, Denial> {
         let Showing { application, .. } = self.show(name, actor, directory)?;
         application.version(version).cloned().ok_or_else(|| match version {
             _ if application.is_deleted => is_deleted(name),
@@ -158,7 +158,7 @@ impl Applications {
                 is_deleted(&format!("{name}@{version}"))
             }
             Some(version) => no_version(name, version),
-            None => format!("every version of `{name}` is deleted"),
+            None => Denial::invalid(format!("every version of `{name}` is deleted")),
         })
     }
 
@@ -169,21 +169,23 @@ impl Applications {
         new: &Version,
         actor: &Actor,
         directory: Directory,
-    ) -> Result<Option<&Version>, String> {
+    ) -> Result<Option<&Version>, Denial> {
         check_name(name, "an application's name")?;
         check_name(&new.name, "a version")?;
         let Outline { program, params, inputs } = &new.outline;
         let texts = params.iter().flat_map(|(name, default)| [name, default]).chain(inputs).chain([program]);
         if texts.map(|text| text.len() + 1).sum::<usize>() > OUTLINE_BYTES_MAX {
-            return Err(format!(
+            return Err(Denial::invalid(format!(
                 "the program's params and inputs take more than {} KiB",
                 OUTLINE_BYTES_MAX >> 10
-            ));
+            )));
         }
         let application = self.0.get(name);
         if let Some(application) = application {
             if application.sway(actor, directory) < Some(Sway::Change) {
-                return Err(format!("the name `{name}` is taken by an application that you may not change"));
+                return Err(Denial::forbidden(format!(
+                    "the name `{name}` is taken by an application that you may not change"
+                )));
             }
             match application.versions.iter().find(|known| known.name == new.name) {
                 _ if application.is_deleted && !application.versions.is_empty() => {
@@ -194,10 +196,10 @@ impl Applications {
                     return Ok(Some(known));
                 }
                 Some(_) => {
-                    return Err(format!(
+                    return Err(Denial::invalid(format!(
                         "`{name}` has a version {} with other files; give this one a new name",
                         new.name
-                    ));
+                    )));
                 }
                 None => {}
             }
@@ -239,7 +241,7 @@ impl Applications {
         revision: &Revision,
         actor: &Actor,
         directory: Directory,
-    ) -> Result<(), String> {
+    ) -> Result<(), Denial> {
         let Showing { application, sway, .. } = self.show(name, actor, directory)?;
         let (needed, who) = match revision {
             Revision::Verify(..) => {
@@ -254,7 +256,7 @@ impl Applications {
             ),
         };
         if sway < needed {
-            return Err(format!("{who} `{name}`"));
+            return Err(Denial::forbidden(format!("{who} `{name}`")));
         }
         let version = |wanted: &String| {
             application
@@ -265,22 +267,23 @@ impl Applications {
         };
         match revision {
             Revision::Describe(text) if text.len() > DESCRIPTION_BYTES_MAX => {
-                Err(format!("a description has at most {} KiB", DESCRIPTION_BYTES_MAX >> 10))
+                Err(Denial::invalid(format!("a description has at most {} KiB", DESCRIPTION_BYTES_MAX >> 10)))
             }
             Revision::Developers(names) if names.len() > DEVELOPERS_MAX => {
-                Err(format!("an application has at most {DEVELOPERS_MAX} developers"))
+                Err(Denial::invalid(format!("an application has at most {DEVELOPERS_MAX} developers")))
             }
             Revision::Developers(names) => {
                 let stranger =
                     names.difference(&application.developers).find(|name| directory(name).is_none());
-                stranger.map_or(Ok(()), |name| Err(format!("there is no account `{name:.80}`")))
+                stranger
+                    .map_or(Ok(()), |name| Err(Denial::invalid(format!("there is no account `{name:.80}`"))))
             }
             Revision::Purge(which) => {
                 let is_deleted =
                     which.as_ref().map(version).transpose()?.is_some_and(|version| version.is_deleted);
                 match is_deleted || application.is_deleted {
                     true => Ok(()),
-                    false => Err("only what is deleted can be purged".to_owned()),
+                    false => Err(Denial::invalid("only what is deleted can be purged")),
                 }
             }
             Revision::Verify(wanted, _)
@@ -319,13 +322,13 @@ impl Applications {
     }
 }
 
-fn check_name(text: &str, what: &str) -> Result<(), String> {
+fn check_name(text: &str, what: &str) -> Result<(), Denial> {
     let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._+-".contains(&byte));
     match is_plain && text.len() <= NAME_BYTES_MAX && text.starts_with(|c: char| c.is_ascii_alphanumeric()) {
         true => Ok(()),
-        false => Err(format!(
+        false => Err(Denial::invalid(format!(
             "{what} has up to {NAME_BYTES_MAX} letters, digits, `.`, `_`, `+` and `-`, and begins with a letter or a digit"
-        )),
+        ))),
     }
 }
 
@@ -333,25 +336,25 @@ fn has_room<'a>(
     what: &str,
     uploaders: impl Iterator<Item = &'a Option<String>> + Clone,
     actor: &Actor,
-) -> Result<(), String> {
+) -> Result<(), Denial> {
     let own = actor.owner().map(|owner| &owner.user).filter(|_| !actor.administers());
     if uploaders.clone().count() >= COUNT_MAX {
-        Err(format!("the network has {COUNT_MAX} {what}, which is the most"))
+        Err(Denial::invalid(format!("the network has {COUNT_MAX} {what}, which is the most")))
     } else if own.is_some()
         && uploaders.filter(|uploader| uploader.as_ref() == own).count() >= COUNT_PER_ACCOUNT_MAX
     {
-        Err(format!("you have uploaded {COUNT_PER_ACCOUNT_MAX} {what}, which is the most"))
+        Err(Denial::invalid(format!("you have uploaded {COUNT_PER_ACCOUNT_MAX} {what}, which is the most")))
     } else {
         Ok(())
     }
 }
 
-fn is_deleted(what: &str) -> String {
-    format!("`{what}` is deleted; `ride app restore {what}` brings it back")
+fn is_deleted(what: &str) -> Denial {
+    Denial::invalid(format!("`{what}` is deleted; `ride app restore {what}` brings it back"))
 }
 
-fn no_version(name: &str, version: &str) -> String {
-    format!("`{name}` has no version `{version:.80}`")
+fn no_version(name: &str, version: &str) -> Denial {
+    Denial::invalid(format!("`{name}` has no version `{version:.80}`"))
 }
 
 #[cfg(test)]
@@ -399,7 +402,7 @@ mod tests {
         all
     }
 
-    fn latest(all: &Applications, who: &str) -> Result<String, String> {
+    fn latest(all: &Applications, who: &str) -> Result<String, Denial> {
         all.choose("solver", None, &actor(who), &directory).map(|version| version.name)
     }
 
@@ -441,8 +444,8 @@ mod tests {
         all.revise("solver", Revision::Delete(Some("2".into())));
         assert_eq!(latest(&all, "lab-colleague").unwrap(), "1");
         all.revise("solver", Revision::Delete(None));
-        assert_eq!(latest(&all, "lab-colleague").unwrap_err(), "there is no application `solver`");
-        assert!(latest(&all, "lab-uploader").unwrap_err().contains("ride app restore solver"));
+        assert_eq!(latest(&all, "lab-colleague").unwrap_err().cause, "there is no application `solver`");
+        assert!(latest(&all, "lab-uploader").unwrap_err().cause.contains("ride app restore solver"));
         all.revise("solver", Revision::Restore(None));
         all.revise("solver", Revision::Restore(Some("2".into())));
         assert_eq!(latest(&all, "lab-colleague").unwrap(), "2");
@@ -462,6 +465,7 @@ mod tests {
         assert!(
             all.judge_upload("solver", &version("2", 9), &uploader, &directory)
                 .unwrap_err()
+                .cause
                 .contains("other files")
         );
         all.enter("solver".to_owned(), version("3", 3));

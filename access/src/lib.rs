@@ -2,9 +2,9 @@
 
 mod accounts;
 mod actor;
+pub mod applications;
 mod denial;
 mod edit;
-pub mod applications;
 mod grant;
 mod throttle;
 

@@ -40,6 +40,7 @@ pub use lower::options::{bytes as parse_size, parse_duration};
 pub use name::{Family, Name};
 pub use path::{check_save, local_path, normal_path};
 pub use pattern::{Pattern, PatternIndex};
+pub use places::stand_ins;
 pub use plan::{
     Binder, Claim, Code, CodeFile, EXECUTORS, NameError, Options, Output, Param, Piece, Plan, Role, Rule,
     RuleId, Segment, Template, Text,

@@ -78,6 +78,9 @@ struct WorldArgs {
     /// Have every node take samples, and the network raise alerts, and check both.
     #[arg(long)]
     sensors: bool,
+    /// Upload so many versions of an application while faults strike, and check that none is lost.
+    #[arg(long, value_name = "N")]
+    uploads: Option<u8>,
     /// If an invariant breaks, look for a smaller world and program that break it too.
     #[arg(long)]
     shrink: bool,
@@ -199,6 +202,7 @@ impl WorldArgs {
             program: None,
             nodes: size(self.nodes),
             clusters: size(self.clusters),
+            uploads: self.uploads.map_or(0, usize::from),
             faults: self.faults.unwrap_or_default(),
             has_sensors: self.sensors,
         })
@@ -218,6 +222,7 @@ impl WorldArgs {
             words.extend(["--faults".to_owned(), faults.get_name().to_owned()]);
         }
         words.extend(self.sensors.then(|| "--sensors".to_owned()));
+        words.extend(self.uploads.map(|count| format!("--uploads={count}")));
         let text = if self.shrink {
             let small = shrink(scenario, first.checker);
             tracing::info!("The shrunk world follows.");

@@ -38,6 +38,8 @@ pub struct Scenario {
     pub monitoring: Option<Monitoring>,
     /// Whether its jobs have owners, whose accounts change while their tokens ask about the jobs.
     pub has_accounts: bool,
+    /// How many versions of an application are uploaded, one after another, while faults strike.
+    pub uploads: usize,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -127,6 +129,7 @@ pub struct Choices {
     pub program: Option<Program>,
     pub nodes: Option<usize>,
     pub clusters: Option<usize>,
+    pub uploads: usize,
     pub faults: Faults,
     pub has_sensors: bool,
 }
@@ -171,6 +174,7 @@ impl Scenario {
             counts_per_name: false,
             monitoring: None,
             has_accounts: false,
+            uploads: 0,
         }
     }
 
@@ -211,6 +215,7 @@ impl Scenario {
         } else {
             scenario.vary_nodes(&mut rng, clusters);
         }
+        scenario.uploads = choices.uploads;
         scenario.wires = Wires::draw(&mut rng, count);
         scenario.disks = Disks::draw(&mut rng);
         scenario.monitoring = choices.has_sensors.then(Monitoring::default);

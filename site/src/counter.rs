@@ -238,7 +238,7 @@ impl Site {
                 ledger.judge_recipients(&submission).map_err(|cause| last(Reply::Refused(cause)))?;
                 ledger
                     .judge_application(actor, &submission.terms)
-                    .map_err(|cause| last(Reply::Refused(cause)))?;
+                    .map_err(|denial| last(Reply::Denied(denial)))?;
                 let token = submission.token;
                 Ok((
                     Command::Submit(JobId(ledger.head.docket.next_job), submission.into()),

@@ -13,8 +13,8 @@ use ride_overlay::{NodeId, View};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-AccountReply, AccountRequest, Backlog, Block, Bytes, Explanation, Fabric, Fault, LibraryReply, LibraryRequest, Outlook, Terms,
-    UsageBooks,
+    AccountReply, AccountRequest, Backlog, Block, Bytes, Explanation, Fabric, Fault, LibraryReply,
+    LibraryRequest, Outlook, Terms, UsageBooks,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -225,8 +225,9 @@ impl Addition {
 }
 
 /// What a job does with the receipts of other jobs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reuse {
+    #[default]
     Nothing,
     Resume,
     /// Like `Resume`, but it runs no code, saves nothing, and lists in [`JobStatus::foreseen`] what would run first.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::counter::no_job;
 use crate::ledger::{Entry, Ledger};
-use crate::{AccountRequest, Block, JobId, Reply, Request, Stored, Submission, codec};
+use crate::{AccountRequest, Block, JobId, LibraryReply, LibraryRequest, Reply, Request, Stored, Submission, codec};
 
 /// How much of the voters' log one account's jobs may take.
 pub const ACCOUNT_BYTES_MAX: usize = 128 << 20;
@@ -27,8 +27,12 @@ pub enum Sight {
 
 impl Ledger {
     /// Whether the job runs an application that is public.
-    fn is_public(&self, _entry: &Entry) -> bool {
-        false
+    fn is_public(&self, entry: &Entry) -> bool {
+        entry
+            .terms
+            .application
+            .as_ref()
+            .is_some_and(|(name, _)| self.head.library.applications.is_public(name))
     }
 
     pub(crate) fn shows(&self, actor: &Actor, entry: &Entry) -> bool {
@@ -82,6 +86,8 @@ pub(crate) fn judge(ledger: &Ledger, actor: &Actor, request: &Request) -> Result
         Request::Add(job, _) => manages(*job).and_then(|()| has_room()),
         Request::Loaded { job, .. } | Request::Collected(job) | Request::Control(job, _) => manages(*job),
         Request::Clean { jobs, .. } => jobs.iter().copied().try_for_each(manages),
+        // `ride_access::applications` judges these.
+        Request::Library(_) => Ok(()),
         Request::Backlog => administers("see the work that waits in all jobs"),
         Request::Alerts => administers("see the alerts"),
         Request::Configuration => administers("see the settings"),
@@ -137,7 +143,11 @@ impl Request {
             Self::Submit(submission) => submission.blocks().collect(),
             Self::Loaded { block, .. } => block.iter().collect(),
             Self::Add(_, addition) => addition.blocks(),
-            Self::Nodes
+            Self::Library(LibraryRequest::Upload(upload)) => vec![&upload.package],
+            Self::Library(
+                LibraryRequest::List(_) | LibraryRequest::Fetch(..) | LibraryRequest::Revise(..),
+            )
+            | Self::Nodes
             | Self::Jobs(_)
             | Self::Watch { .. }
             | Self::Collected(_)
@@ -164,7 +174,7 @@ impl Reply {
     /// The blocks that its hearer may fetch.
     pub fn blocks_mut(&mut self) -> Vec<&mut Block> {
         match self {
-            Self::Block(block) => vec![block],
+            Self::Block(block) | Self::Library(LibraryReply::Package(_, block)) => vec![block],
             Self::Progress(progress) => progress.saves.iter_mut().map(|save| &mut save.block).collect(),
             _ => Vec::new(),
         }
@@ -200,6 +210,7 @@ impl Sight {
             | Reply::Nodes(_)
             | Reply::Progress(_)
             | Reply::Block(_)
+            | Reply::Library(_)
             | Reply::Plan(_)
             | Reply::Why(_)
             | Reply::Found(_)

@@ -9,6 +9,7 @@ use ride_node::equipment::Configuration;
 use ride_site::{JobId, Reuse, Terms, TypedName};
 
 use crate::error::Error;
+use crate::submit::Wishes;
 
 const NODES_MAX: i64 = 256;
 const SLOTS_MAX: i64 = 4096;
@@ -66,6 +67,9 @@ pub enum Command {
     },
     /// Run one command for each matching file, or for each line, with no program
     Each(Box<crate::each::Args>),
+    /// Upload, list and run applications: programs with their code, under a name
+    #[command(subcommand)]
+    App(crate::applications::command::Command),
     /// Add a block to an open job
     Put {
         #[arg(value_parser = job_id)]
@@ -326,9 +330,10 @@ impl JobFlags {
         Terms::default()
     }
 
-    pub fn recipients(&self) -> Vec<Recipient> {
+    pub fn wishes(&self) -> Wishes {
         let mail = self.mail.iter().cloned().map(Recipient::Mail);
-        mail.chain(self.webhook.iter().cloned().map(Recipient::Webhook)).collect()
+        let recipients = mail.chain(self.webhook.iter().cloned().map(Recipient::Webhook)).collect();
+        Wishes { terms: self.terms(), recipients, fail_fast: self.fail_fast, reuse: self.reuse() }
     }
 
     pub fn reuse(&self) -> Reuse {
@@ -361,7 +366,7 @@ pub fn selection(text: &str) -> Result<Selection, String> {
     }
 }
 
-fn setting(text: &str) -> Result<(String, String), &'static str> {
+pub fn setting(text: &str) -> Result<(String, String), &'static str> {
     let (id, value) = text.split_once('=').ok_or("write it as ID=VALUE, such as N=100")?;
     Ok((id.to_owned(), value.to_owned()))
 }

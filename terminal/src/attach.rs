@@ -22,6 +22,7 @@ use tokio::time::MissedTickBehavior;
 use crate::commentary::Commentary;
 use crate::contact::Contact;
 use crate::error::{Error, Exit, Result};
+use crate::fence::Fence;
 use crate::saves::Saves;
 use crate::summary::{self, Outcome};
 use crate::{output, text, upload};
@@ -46,6 +47,8 @@ pub struct Attachment {
     pub dir: Option<PathBuf>,
     /// What this terminal has linked for the job.
     pub linked: Vec<Arc<Linked>>,
+    /// If the program is not the user's own.
+    pub fence: Option<Arc<Fence>>,
 }
 
 /// The signals that cancel the job. Once this exists, they no longer end the process.
@@ -60,6 +63,12 @@ pub struct Ending {
 
 const fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
+}
+
+impl Attachment {
+    fn is_onlooker(&self) -> bool {
+        self.fence.as_ref().is_some_and(|fence| fence.is_onlooker)
+    }
 }
 
 impl Interrupts {
@@ -84,7 +93,7 @@ pub async fn attach(
         Exit::NoNode => error.advise(format!("`ride wait {job}` attaches again once a node is back")),
         _ => error,
     })?;
-    if attachment.writes && ending.unwritten_saves == 0 {
+    if attachment.writes && ending.unwritten_saves == 0 && !attachment.is_onlooker() {
         // If this fails, the network only keeps the saves for longer.
         let _ = tokio::time::timeout(COLLECT_TIME_MAX, contact.request(Request::Collected(job))).await;
     }
@@ -95,6 +104,7 @@ async fn follow(contact: &Contact, attachment: &Attachment, interrupts: &mut Int
     let job = attachment.job;
     let mut commentary = Commentary::new(attachment);
     let (mut saves, mut writing) = (Saves::default(), FuturesUnordered::new());
+    saves.fence.clone_from(&attachment.fence);
     let (mut loads, mut loading) = (VecDeque::new(), FuturesUnordered::new());
     let (mut seen, mut linked) = (Seen::default(), attachment.linked.clone());
     // The job does not know that these are links if no node sees them.
@@ -116,7 +126,7 @@ async fn follow(contact: &Contact, attachment: &Attachment, interrupts: &mut Int
         while loading.len() < TRANSFERS_MAX
             && let Some((path, in_place)) = loads.pop_front()
         {
-            loading.push(upload::answer_load(contact, job, path, in_place));
+            loading.push(upload::answer_load(contact, job, path, in_place, &attachment.fence));
         }
         if let Some(is_complete) = end.take_if(|_| writing.is_empty()) {
             if is_complete {
@@ -143,7 +153,8 @@ async fn follow(contact: &Contact, attachment: &Attachment, interrupts: &mut Int
                 progress.originals.iter().for_each(|path| saves.originals.add(OsStr::from_bytes(path)));
                 progress.links.iter().for_each(|path| saves.originals.add(path));
                 let links = HashSet::<_>::from_iter(progress.links);
-                loads.extend(progress.loads.into_iter().map(|path| (path.clone(), links.contains(&path))));
+                let wanted = progress.loads.into_iter().filter(|_| !attachment.is_onlooker());
+                loads.extend(wanted.map(|path| (path.clone(), links.contains(&path))));
                 if attachment.writes {
                     saves.list(progress.saves);
                 }
@@ -176,7 +187,12 @@ async fn follow(contact: &Contact, attachment: &Attachment, interrupts: &mut Int
     Ok(Ending { status, unwritten_saves: saves.conclude() })
 }
 
-async fn progress(contact: &Contact, job: JobId, seen: Seen, pause: Option<Duration>) -> Result<Progress> {
+pub async fn progress(
+    contact: &Contact,
+    job: JobId,
+    seen: Seen,
+    pause: Option<Duration>,
+) -> Result<Progress> {
     if let Some(pause) = pause {
         tokio::time::sleep(pause).await;
     }

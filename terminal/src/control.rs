@@ -7,6 +7,7 @@ use crate::args::Place;
 use crate::attach::{Attachment, Interrupts, attach};
 use crate::contact::Patience;
 use crate::error::{Error, Result};
+use crate::fence::Fence;
 use crate::output;
 use crate::summary::{self, Outcome};
 use crate::target::{Target, slowly};
@@ -15,9 +16,18 @@ pub async fn wait(place: &Place, job: JobId, json: bool) -> Result<()> {
     let target = Target::find(place).await?;
     let ending = target.ask(job, async |contact| {
         let contact = contact.with(Patience::ForMajority).await;
-        target.known(&contact, job).await?;
-        let attachment =
-            Attachment { job, submitted: None, writes: true, dir: target.dir(place), linked: Vec::new() };
+        let terms = target.known(&contact, job).await?.terms;
+        let is_onlooker = false;
+        let fence = (is_onlooker || terms.application.is_some())
+            .then(|| Fence { is_onlooker, ..Fence::default() }.into());
+        let attachment = Attachment {
+            job,
+            submitted: None,
+            writes: true,
+            dir: target.dir(place),
+            linked: Vec::new(),
+            fence,
+        };
         attach(&contact, attachment, &mut Interrupts::on(&[SignalKind::interrupt()])?).await
     });
     ending.await?.report(json)

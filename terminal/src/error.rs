@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::process::ExitCode;
 
 use ride_access::{Denial, Ground};
+use ride_closure::Diagnostics;
 use ride_node::ClientError;
 use ride_site::Reply;
 
@@ -18,6 +19,8 @@ pub struct Error {
     pub ground: Option<Ground>,
     /// None if there is nothing left to say.
     message: Option<String>,
+    /// Of a program, unless they have been shown.
+    diagnostics: Option<Box<Diagnostics>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,9 +45,13 @@ impl Error {
         Self::new(Exit::NoNode, message)
     }
 
+    pub fn in_program(diagnostics: Diagnostics) -> Self {
+        Self { diagnostics: Some(diagnostics.into()), ..Self::silent(Exit::Refused) }
+    }
+
     /// For a cause that the user has already been shown.
     pub fn silent(exit: Exit) -> Self {
-        Self { exit, ground: None, message: None }
+        Self { exit, ground: None, message: None, diagnostics: None }
     }
 
     /// For any reply but the one that the request asks for.
@@ -64,6 +71,9 @@ impl Error {
     }
 
     pub fn report(self) -> ExitCode {
+        self.diagnostics
+            .iter()
+            .for_each(|errors| output::say(&errors.render(console::colors_enabled_stderr())));
         if let Some(message) = &self.message {
             output::error(message);
         }
@@ -71,12 +81,13 @@ impl Error {
     }
 
     fn new(exit: Exit, message: impl Display) -> Self {
-        Self { exit, ground: None, message: Some(format!("{message:#}")) }
+        Self { exit, ground: None, message: Some(format!("{message:#}")), diagnostics: None }
     }
 }
 
 impl Display for Error {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.diagnostics.iter().try_for_each(|errors| f.write_str(&errors.render(false)))?;
         f.write_str(self.message.as_deref().unwrap_or_default())
     }
 }

@@ -3,14 +3,18 @@
 //! It stays within one folder and away from what is hidden there, since that folder may be a home. A path that the user
 //! has given as a param is the user's own choice.
 
-use std::io::{self, ErrorKind};
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
 
-use crate::applications::Unpacked;
+use walkdir::WalkDir;
+
+use crate::applications::{Unpacked, resolve};
 use crate::disk;
 
-const WHY: &str = "a program that is not your own stays within the current folder, and away from hidden files";
+const WHY: &str =
+    "a program that is not your own stays within the current folder, and away from hidden files";
+const SECRET: &str = "a program that is not your own gets no ticket, and stays out of nodes' folders";
 
 #[derive(Default)]
 pub struct Fence {
@@ -20,6 +24,8 @@ pub struct Fence {
     pub given: Vec<PathBuf>,
     /// Where a load looks for what the folder lacks.
     pub package: Option<Unpacked>,
+    /// Whether the user has only come by to look. The job then loads nothing here, and replaces nothing.
+    pub is_onlooker: bool,
 }
 
 impl Fence {
@@ -33,6 +39,16 @@ impl Fence {
         Ok(shipped.map_or(own, |package| package.root.join(path)))
     }
 
+    /// The same for what leaves this machine.
+    pub fn load(&self, path: &str) -> io::Result<PathBuf> {
+        let source = self.source(path)?;
+        let mut files = WalkDir::new(&source).into_iter().flatten().filter(|entry| entry.path().is_file());
+        match is_within_a_node(&source) || files.any(|file| is_secret(file.path())) {
+            true => Err(io::Error::new(ErrorKind::PermissionDenied, SECRET)),
+            false => Ok(source),
+        }
+    }
+
     /// The same for a folder that it lists, which may be the whole one.
     pub fn listed(&self, path: &str) -> io::Result<PathBuf> {
         if Path::new(path).components().any(|step| step != Component::CurDir) {
@@ -43,29 +59,60 @@ impl Fence {
         Ok(self.package.as_ref().filter(|_| is_empty).map_or(own, |package| package.root.clone()))
     }
 
+    /// Where a path within the package leads.
+    pub fn shipped(&self, path: &Path) -> io::Result<PathBuf> {
+        let file = self.package.as_ref().map(|package| package.root.join(path)).unwrap_or_default();
+        self.check_code(&file).map(|()| file)
+    }
+
+    /// A package has no links, so the steps of the path tell where it leads.
+    pub fn check_code(&self, file: &Path) -> io::Result<()> {
+        let within = self.package.as_ref().and_then(|package| file.strip_prefix(&package.root).ok());
+        let refusal =
+            || io::Error::new(ErrorKind::PermissionDenied, "an application's code lies in its package");
+        within.and_then(resolve).map(drop).ok_or_else(refusal)
+    }
+
     /// An earlier save may have planted a link, so those are followed.
-    pub fn danger_of_save(&self, path: &str) -> Option<&'static str> {
+    pub fn danger_of_save(&self, path: &str, replaces: bool) -> Option<&'static str> {
+        if replaces && self.is_onlooker {
+            return Some("another user's job replaces none of your files");
+        }
         let path = Path::new(path);
         let is_inside = |folder: PathBuf| disk::place_of(path).strip_prefix(folder).is_ok_and(is_plain);
         let is_safe = is_plain(path) && self.folder.join(".").canonicalize().is_ok_and(is_inside);
-        (!is_safe && !self.is_given(path)).then_some(WHY)
+        let is_astray = !is_safe && !self.is_given(path);
+        is_astray.then_some(WHY).or_else(|| is_within_a_node(&self.folder.join(path)).then_some(SECRET))
     }
 
     fn is_given(&self, path: &Path) -> bool {
         let rests = self.given.iter().filter(|given| !given.as_os_str().is_empty());
-        rests.filter_map(|given| path.strip_prefix(given).ok()).any(|rest| rest.as_os_str().is_empty() || is_plain(rest))
+        rests
+            .filter_map(|given| path.strip_prefix(given).ok())
+            .any(|rest| rest.as_os_str().is_empty() || is_plain(rest))
     }
 }
 
-/// For a user's own program, where there is no fence, it is the path itself.
-pub fn source(fence: &Option<Arc<Fence>>, path: &str) -> io::Result<PathBuf> {
-    fence.as_ref().map_or_else(|| Ok(path.into()), |fence| fence.source(path))
+/// Whether a file is a ticket of any kind, or a node's state.
+pub fn is_secret(file: &Path) -> bool {
+    let mut head = Vec::new();
+    let is_read =
+        file.is_file() && File::open(file).and_then(|file| file.take(4096).read_to_end(&mut head)).is_ok();
+    is_read
+        && (head.starts_with(b"ride state ")
+            || String::from_utf8_lossy(&head).parse::<ride_node::Ticket>().is_ok())
+}
+
+fn is_within_a_node(path: &Path) -> bool {
+    let real = path.canonicalize().unwrap_or_else(|_| disk::place_of(path));
+    real.ancestors().any(|folder| is_secret(&folder.join("state")))
 }
 
 /// Whether it names something inside the folder that it is relative to, through nothing that is hidden.
 fn is_plain(path: &Path) -> bool {
     let mut steps = path.components().filter(|step| *step != Component::CurDir).peekable();
-    let is_seen = |step| matches!(step, Component::Normal(name) if !name.as_encoded_bytes().starts_with(b"."));
+    let is_seen =
+        |step| matches!(step, Component::Normal(name) if !name.as_encoded_bytes().starts_with(b"."));
     steps.peek().is_some() && steps.all(is_seen)
 }
 
@@ -78,10 +125,20 @@ mod tests {
         let fence = Fence { given: vec!["/data/reads".into(), "".into()], ..Fence::default() };
         for path in ["in/a.txt", "./a", "/data/reads", "/data/reads/a.fq"] {
             assert_eq!(fence.source(path).unwrap(), Path::new(path));
-            assert_eq!(fence.danger_of_save(path), None);
+            assert_eq!(fence.danger_of_save(path, false), None);
         }
-        for path in ["/etc/passwd", "../a", "in/../../a", ".ssh/id", "in/.git", ".", "", "/data/reads2", "/data/reads/../b"] {
-            assert!(fence.source(path).is_err() && fence.danger_of_save(path).is_some(), "{path}");
+        for path in [
+            "/etc/passwd",
+            "../a",
+            "in/../../a",
+            ".ssh/id",
+            "in/.git",
+            ".",
+            "",
+            "/data/reads2",
+            "/data/reads/../b",
+        ] {
+            assert!(fence.source(path).is_err() && fence.danger_of_save(path, false).is_some(), "{path}");
         }
     }
 }

@@ -7,6 +7,7 @@ mod accounts;
 mod additions;
 mod alloc;
 pub mod answers;
+mod applications;
 mod args;
 mod attach;
 mod clean;
@@ -19,6 +20,7 @@ mod dry_run;
 mod each;
 mod error;
 mod failures;
+mod fence;
 mod find;
 mod gear;
 mod get;
@@ -33,6 +35,7 @@ mod network;
 mod originals;
 mod output;
 mod program;
+mod program_disk;
 mod progress;
 pub mod report;
 mod runs;
@@ -107,6 +110,7 @@ async fn dispatch(
         Command::Submit { job, open, detach, .. } => {
             submit::submit(&place, &job, open.into(), detach, json).await
         }
+        Command::App(command) => applications::command::app(&place, command, json).await,
         Command::Put { job, name, path } => additions::put(&place, job, name, &path, json).await,
         Command::Close { job } => control::control(&place, job, Control::Close, json).await,
         Command::Check { source, open } => program::check(&source, open.into(), source.executors()?, json),

@@ -1,20 +1,18 @@
 //! Reading and compiling a program, against the terminal's disk.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
-use std::fs::{self, File};
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use ride_closure::{Compiled, Diagnostics, EXECUTORS, Guard, Host, SOURCE_BYTES_MAX, decode};
+use ride_closure::{Compiled, Diagnostics, EXECUTORS, SOURCE_BYTES_MAX, decode};
 use ride_node::equipment::SOME_DEVICES;
-use ride_site::{Reply, Request};
-use walkdir::WalkDir;
+use ride_overlay::View;
 
 use crate::args::{Place, Source};
 use crate::error::{Error, Exit, Result};
-use crate::originals::Originals;
+use crate::fence::Fence;
+use crate::program_disk::{Disk, mentions_devices};
 use crate::{input, output, target, text};
 
 /// A program's errors do not wait long for a node that is stalled.
@@ -26,6 +24,9 @@ pub struct Program {
     pub folder: PathBuf,
     /// Whether it, or a closure that it publishes, may want a device.
     pub mentions_devices: bool,
+    /// An application's program has both: its name and version, and what it may reach here.
+    pub application: Option<(String, String)>,
+    pub fence: Option<Arc<Fence>>,
 }
 
 /// Whether a program is for an open job.
@@ -43,7 +44,7 @@ impl From<bool> for Openness {
 
 /// What a program is compiled for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Purpose {
+pub enum Purpose {
     Run,
     /// A node with another plug-in may yet join.
     Network,
@@ -58,6 +59,7 @@ struct Text<'a> {
     name: String,
     text: String,
     openness: Openness,
+    fence: Option<Arc<Fence>>,
 }
 
 impl Program {
@@ -85,24 +87,50 @@ impl Program {
         verdict.or_else(|errors| announce(Err(errors)))
     }
 
+    /// The same for a file that is to be packed. Nothing is shown, and the error has the diagnostics.
+    pub fn sketch_of(file: &Path) -> Result<Self> {
+        let source = Source { file: file.to_owned(), sets: Vec::new(), config: None };
+        Text::read(&source, Openness::Closed)?.compile(Vec::new(), Purpose::Sketch).map_err(Error::in_program)
+    }
+
+    /// Likewise the program at a path in the fence's package: with these params and plug-ins, or else as a sketch.
+    pub fn of_package(
+        fence: Fence,
+        path: &str,
+        run: Option<(&[(String, String)], Vec<String>)>,
+    ) -> Result<Self> {
+        let file = fence.shipped(Path::new(path)).ok().filter(|file| file.is_file());
+        let file = file.ok_or_else(|| Error::refused(format!("the package has no program {path}")))?;
+        let purpose = if run.is_some() { Purpose::Network } else { Purpose::Sketch };
+        let (sets, plug_ins) = run.unwrap_or_default();
+        let source = Source { file, sets: sets.to_vec(), config: None };
+        let text = Text {
+            name: path.to_owned(),
+            fence: Some(fence.into()),
+            ..Text::read(&source, Openness::Closed)?
+        };
+        text.compile(plug_ins, purpose).map_err(Error::in_program)
+    }
+
     /// One that the terminal has written itself.
     pub fn of_text(name: &str, text: &str, sets: &[(String, String)]) -> Verdict {
         let (name, text) = (name.to_owned(), text.to_owned());
-        Text { folder: Path::new(""), sets, name, text, openness: Openness::Closed }
+        Text { folder: Path::new(""), sets, name, text, openness: Openness::Closed, fence: None }
             .compile(Vec::new(), Purpose::Run)
     }
 }
 
 async fn plug_ins_of_network(place: &Place) -> Option<Vec<String>> {
-    let Reply::Nodes(view) = target::node(place).await.ok()?.request(Request::Nodes).await.ok()? else {
-        return None;
-    };
+    Some(plug_ins_of(&*target::node(place).await.ok()?.view().await.ok()?))
+}
+
+pub fn plug_ins_of(view: &View) -> Vec<String> {
     let mut names = BTreeSet::new();
     for gear in view.members().iter().map(|member| &member.gear) {
         names.extend(gear.executors.iter().chain(gear.devices.iter().flat_map(|device| &device.executors)));
         names.extend(gear.lacks.iter().map(|(what, _)| what).filter(|&what| what != SOME_DEVICES));
     }
-    Some(names.into_iter().filter(|name| !EXECUTORS.contains(&name.as_str())).cloned().collect())
+    names.into_iter().filter(|name| !EXECUTORS.contains(&name.as_str())).cloned().collect()
 }
 
 fn announce(verdict: Verdict) -> Result<Program> {
@@ -132,13 +160,19 @@ impl<'a> Text<'a> {
         let (name, bytes) = input::read(&source.file, SOURCE_BYTES_MAX, "a program")?;
         let text = decode(&bytes).map_err(|why| Error::refused(format!("{name} {why}; save it as UTF-8")))?;
         let folder = source.file.parent().unwrap_or(Path::new(""));
-        Ok(Self { folder, sets: &source.sets, name, text: text.to_owned(), openness })
+        Ok(Self { folder, sets: &source.sets, name, text: text.to_owned(), openness, fence: None })
     }
 
     fn compile(&self, plug_ins: Vec<String>, purpose: Purpose) -> Verdict {
         let texts = self.sets.iter().map(|(_, value)| value).chain([&self.text]);
         let mentions_devices = texts.map(String::as_bytes).any(mentions_devices);
-        let mut disk = Disk { program_folder: self.folder.to_owned(), plug_ins, purpose, mentions_devices };
+        let mut disk = Disk {
+            program_folder: self.folder.to_owned(),
+            fence: self.fence.clone(),
+            plug_ins,
+            purpose,
+            mentions_devices,
+        };
         let compile = match self.openness {
             Openness::Closed => ride_closure::compile,
             Openness::Open => ride_closure::compile_open,
@@ -148,74 +182,8 @@ impl<'a> Text<'a> {
             compiled,
             folder: disk.program_folder,
             mentions_devices: disk.mentions_devices,
+            application: None,
+            fence: disk.fence,
         })
-    }
-}
-
-fn mentions_devices(bytes: &[u8]) -> bool {
-    let text = String::from_utf8_lossy(bytes);
-    text.contains("opencl") || text.contains("gpus")
-}
-
-struct Disk {
-    program_folder: PathBuf,
-    plug_ins: Vec<String>,
-    purpose: Purpose,
-    mentions_devices: bool,
-}
-
-impl Host for Disk {
-    fn list(&mut self, folder: &str) -> io::Result<Vec<OsString>> {
-        fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name())).collect()
-    }
-
-    fn exists(&mut self, path: &str) -> io::Result<bool> {
-        fs::exists(path)
-    }
-
-    fn read_sheet(&mut self, path: &str) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        File::open(path)?.take(SOURCE_BYTES_MAX as u64 + 1).read_to_end(&mut bytes)?;
-        Ok(bytes)
-    }
-
-    fn read_code(&mut self, path: &str, visit: &mut dyn FnMut(&[u8])) -> io::Result<()> {
-        let root = self.program_folder.join(path);
-        let mut visit = |bytes: &[u8]| {
-            self.mentions_devices = self.mentions_devices || mentions_devices(bytes);
-            visit(bytes);
-        };
-        if fs::metadata(&root)?.is_file() {
-            visit(&fs::read(root)?);
-            return Ok(());
-        }
-        for entry in WalkDir::new(root) {
-            let path = entry?.into_path();
-            if path.is_file() {
-                visit(&fs::read(path)?);
-            }
-        }
-        Ok(())
-    }
-
-    fn is_code_file(&mut self, path: &str) -> bool {
-        self.program_folder.join(path).is_file()
-    }
-
-    fn plug_ins(&self) -> Vec<String> {
-        self.plug_ins.clone()
-    }
-
-    fn waits_for_nodes(&self) -> bool {
-        self.purpose != Purpose::Run
-    }
-
-    fn may_lack_data(&self) -> bool {
-        self.purpose == Purpose::Sketch
-    }
-
-    fn guard_links(&self, links: &[String]) -> Guard {
-        let mut originals = Originals::of(if self.may_lack_data() { &[] } else { links });
-        Box::new(move |save| originals.danger(save.as_ref()))
     }
 }

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::fs;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ride_node::ClientError;
 use ride_site::{Block, Kind, Save};
@@ -14,6 +15,7 @@ use ride_site::{Block, Kind, Save};
 use crate::contact::Contact;
 use crate::disk::{self, Stamp};
 use crate::error::Result;
+use crate::fence::Fence;
 use crate::originals::Originals;
 use crate::output;
 
@@ -22,6 +24,7 @@ const ERRORS_SHOWN_MAX: usize = 10;
 #[derive(Default)]
 pub struct Saves {
     pub originals: Originals,
+    pub fence: Option<Arc<Fence>>,
     /// Counts the lists.
     list: u64,
     queue: VecDeque<Save>,
@@ -89,6 +92,13 @@ impl Saves {
                 continue;
             }
             let place = disk::place_of(Path::new(&save.path));
+            let replaces = || !self.places.contains_key(&place) && place.symlink_metadata().is_ok();
+            if let Some(danger) =
+                self.fence.as_ref().and_then(|fence| fence.danger_of_save(&save.path, replaces()))
+            {
+                self.fail(Failure::local(&save, danger));
+                continue;
+            }
             let rivals = self.overlapping(&place);
             if rivals.iter().any(|rival| self.places[rival].list == self.list) {
                 let why = "another save of this job is at that place, inside it or around it";

@@ -8,9 +8,9 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use ride_closure::Plan;
+use ride_monitor::notifications::Recipient;
 use ride_node::Client;
-use ride_site::{Control, JobId, JobState, Reply, Request, Submission};
+use ride_site::{Control, JobId, JobState, Reply, Request, Reuse, Submission, Terms};
 use tokio::signal::unix::SignalKind;
 
 use crate::args::{JobArgs, JobFlags, Place, RunSize};
@@ -19,6 +19,7 @@ use crate::contact::{Contact, Patience, ask};
 use crate::dashboard::Web;
 use crate::each::Printer;
 use crate::error::{Error, Exit, Result};
+use crate::fence::Fence;
 use crate::host::Host;
 use crate::network::Outfit;
 use crate::program::{Openness, Program};
@@ -35,10 +36,21 @@ pub struct Order<'a> {
     pub printer: Option<Printer>,
 }
 
+/// What a user may ask of any job, beside its program.
+#[derive(Default)]
+pub struct Wishes {
+    pub terms: Terms,
+    pub recipients: Vec<Recipient>,
+    pub fail_fast: bool,
+    pub reuse: Reuse,
+}
+
 /// A job that is about to be submitted.
 struct Draft<'a> {
     args: &'a JobFlags,
-    plan: Arc<Plan>,
+    /// It lacks its files.
+    blank: Submission,
+    fence: Option<Arc<Fence>>,
     files: Files,
     interrupts: Interrupts,
     printer: Option<Printer>,
@@ -63,7 +75,7 @@ pub async fn run_here(
     web: Option<Web>,
     json: bool,
 ) -> Result<()> {
-    if !order.flags.recipients().is_empty() {
+    if !order.flags.wishes().recipients.is_empty() {
         return Err(Error::refused(
             "--mail and --webhook need a joined network, whose nodes outlast the job",
         ));
@@ -76,7 +88,7 @@ pub async fn run_here(
     if args.dry_run {
         return run_dry(&runs, draft, outfit, json).await;
     }
-    let (mut run, lock) = runs.claim(Record::new(&draft.plan, nodes, now()))?;
+    let (mut run, lock) = runs.claim(Record::new(&draft.blank.plan, nodes, now()))?;
     let prune = || {
         let runs = runs.clone();
         tokio::task::spawn_blocking(move || runs.prune())
@@ -104,7 +116,7 @@ pub async fn run_here(
 
 /// No code runs, so an embedded node does for any number.
 async fn run_dry(runs: &Runs, mut draft: Draft<'_>, outfit: &Outfit, json: bool) -> Result<()> {
-    let (mut run, lock) = runs.claim_dry(Record::new(&draft.plan, None, now()))?;
+    let (mut run, lock) = runs.claim_dry(Record::new(&draft.blank.plan, None, now()))?;
     let ending = async {
         let mut host = draft.start(runs, &mut run, lock, outfit).await?;
         let ending = draft.run_on(&mut host, runs).await;
@@ -146,7 +158,7 @@ pub async fn submit_to(
         return print_id(job, json);
     }
     if !args.dry_run {
-        output::say(&format!("job {job} runs {}\n", text::harmless(&draft.plan.file)));
+        output::say(&format!("job {job} runs {}\n", text::harmless(&draft.blank.plan.file)));
     }
     let attachment = Attachment {
         job,
@@ -154,6 +166,7 @@ pub async fn submit_to(
         writes: !args.dry_run,
         dir: place.dir.clone(),
         linked: draft.files.linked(),
+        fence: draft.fence.clone(),
     };
     let ending = draft.attach(&contact.with(Patience::ForMajority).await, attachment).await?;
     if !args.dry_run {
@@ -172,8 +185,10 @@ pub async fn submit_to(
 
 impl<'a> Draft<'a> {
     fn new(Order { program, flags, printer }: Order<'a>, signals: &[SignalKind]) -> Result<Self> {
-        let (files, plan) = (Files::of(&program), Arc::new(program.compiled.plan));
-        Ok(Self { args: flags, plan, files, interrupts: Interrupts::on(signals)?, printer, printed: Ok(()) })
+        let (files, fence, interrupts) =
+            (Files::of(&program), program.fence.clone(), Interrupts::on(signals)?);
+        let blank = flags.wishes().submission(program);
+        Ok(Self { args: flags, blank, fence, files, interrupts, printer, printed: Ok(()) })
     }
 
     async fn start(&mut self, runs: &Runs, run: &mut Run, lock: File, outfit: &Outfit) -> Result<Host> {
@@ -181,7 +196,7 @@ impl<'a> Draft<'a> {
             let inheritance =
                 if self.args.resume { runs.bequeath(run.job).await } else { Inheritance::default() };
             let host = run.host(lock, outfit, inheritance).await?;
-            let optional = gear::optional_executors(&self.plan);
+            let optional = gear::optional_executors(&self.blank.plan);
             if (outfit.probe || !optional.is_empty())
                 && let Ok(view) = host.contact().view().await
             {
@@ -207,6 +222,7 @@ impl<'a> Draft<'a> {
                 writes: !self.args.dry_run,
                 dir: Some(runs.dir.clone()),
                 linked: self.files.linked(),
+                fence: None,
             };
             self.attach(&contact, attachment).await
         };
@@ -239,29 +255,13 @@ impl<'a> Draft<'a> {
 
     /// An interrupt during admission cancels the job as soon as it has an id.
     async fn admit(&mut self, contact: &Contact, is_alone: bool) -> Result<JobId> {
-        let Self { args, plan, files, interrupts, .. } = self;
-        let (token, submitted_at) = (token(), now());
+        let Self { blank, files, interrupts, .. } = self;
+        (blank.is_alone, blank.submitted_at) = (is_alone, now());
         let is_sent = Cell::new(false);
         let submit = async |client: &Client| {
-            let (code_files, loads) = files.upload(client).await?;
-            let (plan, fail_fast, reuse) = (plan.clone(), args.fail_fast, args.reuse());
-            let submission = Submission {
-                token,
-                plan,
-                code_files,
-                loads,
-                fail_fast,
-                is_alone,
-                reuse,
-                submitted_at,
-                recipients: args.recipients(),
-                terms: args.terms().into(),
-            };
+            let submission = files.complete(client, blank).await?;
             is_sent.set(true);
-            match slowly(ask(client, Request::Submit(Box::new(submission)))).await? {
-                Reply::Admitted(job) => Ok(job),
-                other => Err(Error::from_reply(other)),
-            }
+            slowly(send(client, submission)).await
         };
         let mut admission = pin!(async {
             contact.call(submit).await.map_err(|error| match error.exit {
@@ -290,6 +290,32 @@ impl<'a> Draft<'a> {
     }
 }
 
+impl Wishes {
+    /// It has no files yet.
+    pub(crate) fn submission(self, program: Program) -> Submission {
+        let Self { terms, recipients, fail_fast, reuse } = self;
+        Submission {
+            token: token(),
+            plan: program.compiled.plan.into(),
+            code_files: Vec::new(),
+            loads: Vec::new(),
+            fail_fast,
+            is_alone: false,
+            reuse,
+            submitted_at: now(),
+            recipients,
+            terms: Terms { application: program.application, ..terms }.into(),
+        }
+    }
+}
+
+pub async fn send(client: &Client, submission: Submission) -> Result<JobId> {
+    match ask(client, Request::Submit(Box::new(submission))).await? {
+        Reply::Admitted(job) => Ok(job),
+        other => Err(Error::from_reply(other)),
+    }
+}
+
 pub fn print_id(job: JobId, json: bool) -> Result<()> {
     match json {
         true => output::print_json(&serde_json::json!({ "job": job.to_string() })),
@@ -302,6 +328,6 @@ pub fn token() -> u64 {
     RandomState::new().hash_one(())
 }
 
-fn now() -> u64 {
+pub fn now() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs())
 }

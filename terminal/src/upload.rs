@@ -8,11 +8,12 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt};
 use ride_node::local::original::{self, Sight};
 use ride_node::{Client, ClientError};
-use ride_site::{Block, JobId, JobState, JobStatus, Linked, Request};
+use ride_site::{Block, JobId, JobState, JobStatus, Linked, Request, Submission};
 
 use crate::attach::TRANSFERS_MAX;
 use crate::contact::{Contact, ask};
 use crate::error::{Error, Result};
+use crate::fence::Fence;
 use crate::output;
 use crate::program::Program;
 
@@ -22,17 +23,20 @@ pub struct Files {
     loads: Vec<String>,
     /// Those of the loads that stay in place.
     links: Vec<String>,
+    fence: Option<Arc<Fence>>,
     /// What the last upload found at their paths.
     linked: RefCell<Vec<Arc<Linked>>>,
 }
 
 impl Files {
-    pub fn of(Program { compiled, folder, .. }: &Program) -> Self {
+    pub fn of(Program { compiled, folder, fence, .. }: &Program) -> Self {
         let code_files = compiled.plan.code_files.iter().map(|file| folder.join(&file.path)).collect();
         Self {
             code_files,
             loads: compiled.loads.clone(),
-            links: compiled.links.clone(),
+            // Only a load passes the fence.
+            links: if fence.is_some() { Vec::new() } else { compiled.links.clone() },
+            fence: fence.clone(),
             linked: <_>::default(),
         }
     }
@@ -48,11 +52,17 @@ impl Files {
         let loads = futures::stream::iter(&self.loads).map(|path| async move {
             let block = match seen.get(path) {
                 Some(linked) => Block::Linked(linked.clone()),
-                None => upload(client, path.as_ref()).await?,
+                None => upload(client, &source(&self.fence, path).map_err(Error::refused)?).await?,
             };
             Result::Ok((path.clone(), block))
         });
         Ok((code_files, loads.buffered(TRANSFERS_MAX).try_collect().await?))
+    }
+
+    /// Uploads them for a submission that has none yet.
+    pub async fn complete(&self, client: &Client, blank: &Submission) -> Result<Submission> {
+        let (code_files, loads) = self.upload(client).await?;
+        Ok(Submission { code_files, loads, ..blank.clone() })
     }
 
     pub fn linked(&self) -> Vec<Arc<Linked>> {
@@ -71,9 +81,10 @@ pub async fn answer_load(
     job: JobId,
     path: String,
     in_place: bool,
+    fence: &Option<Arc<Fence>>,
 ) -> Result<Option<Arc<Linked>>> {
     let answer = contact.call(async |client| {
-        let (block, linked) = match load(client, path.as_ref(), in_place).await {
+        let (block, linked) = match load(client, &path, in_place, fence).await {
             Ok((block, linked)) => (Ok(block), linked),
             Err(ClientError::Failed(why)) => (Err(why), None),
             Err(error) => return Err(error.into()),
@@ -99,14 +110,22 @@ pub async fn fail_if_changed(status: &mut JobStatus, mut linked: Vec<Arc<Linked>
 
 async fn load(
     client: &Client,
-    path: &Path,
+    path: &str,
     in_place: bool,
+    fence: &Option<Arc<Fence>>,
 ) -> std::result::Result<(Block, Option<Arc<Linked>>), ClientError> {
-    let link = if in_place { client.link(vec![path.to_owned()]).await?.pop() } else { None };
+    let path = &source(fence, path).map_err(ClientError::Failed)?;
+    let link =
+        if in_place && fence.is_none() { client.link(vec![path.to_owned()]).await?.pop() } else { None };
     match link {
         Some((linked, true)) => Ok((Block::Linked(linked.clone()), Some(linked))),
         unseen => Ok((client.upload(path).await?, unseen.map(|(linked, _)| linked))),
     }
+}
+
+fn source(fence: &Option<Arc<Fence>>, path: &str) -> std::result::Result<PathBuf, String> {
+    let source = fence.as_ref().map_or_else(|| Ok(path.into()), |fence| fence.load(path));
+    source.map_err(|error| format!("cannot load {path}: {error}"))
 }
 
 /// Nothing has run yet, so a file that cannot be read is a refusal.

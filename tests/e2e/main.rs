@@ -5,6 +5,7 @@
 mod accounts;
 mod alerts;
 mod alloc;
+mod applications;
 mod architecture;
 mod c;
 mod cases;

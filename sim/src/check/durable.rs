@@ -69,6 +69,13 @@ impl World<'_> {
         }
     }
 
+    /// A node has just said that a package is safe, which was first sent in the view of this version.
+    pub fn check_package(&mut self, node: usize, version: u64, package: &Content) {
+        if let Some(shortfall) = self.copies(version).shortfall(package) {
+            self.complain(Checker::Durable, node, &format!("acknowledges a package which {shortfall}"));
+        }
+    }
+
     /// Tells whether the end is news.
     pub fn note_end(&mut self, node: usize, job: JobId, generation: u64) -> bool {
         if let Some(known) = self.history.job(job).ending.as_ref().map(|ending| ending.generation) {

@@ -43,6 +43,9 @@ impl World<'_> {
             Effect::Forget(job) => debug!("forgets job {job}"),
             Effect::Reply { id, reply } if self.observatory.has_asked(id) => self.answer_operator(id, reply),
             Effect::Reply { id, reply } if self.office.has_asked(id) => self.answer_office(node, id, reply),
+            Effect::Reply { id, reply } if self.librarian.has_asked(id) => {
+                self.answer_librarian(node, id, reply)
+            }
             Effect::Reply { id, reply } => self.reply(node, id, reply),
             Effect::Measure => {}
             Effect::Sense { plug_ins, .. } => self.nodes[node].process.runs_plug_ins = !plug_ins.is_empty(),

@@ -9,6 +9,7 @@ mod agenda;
 mod closures;
 mod disk;
 mod driver;
+mod librarian;
 mod links;
 mod net;
 mod node;
@@ -34,6 +35,7 @@ use crate::{Scenario, trace};
 use accounts::Office;
 pub use accounts::Probe;
 use agenda::Agenda;
+use librarian::Librarian;
 use links::Links;
 pub use node::Node;
 pub use phases::Phase;
@@ -64,6 +66,7 @@ pub struct World<'a> {
     pub digest: blake3::Hasher,
     pub positions: FxHashMap<NodeId, usize>,
     stored_bytes: u64,
+    librarian: Librarian,
     agenda: Agenda<Action>,
     /// Numbers requests, connections and fetches.
     serial: u64,
@@ -170,6 +173,7 @@ impl<'a> World<'a> {
             log_bytes_peak: 0,
             digest: blake3::Hasher::new(),
             stored_bytes: 0,
+            librarian: Librarian::default(),
             agenda: Agenda::default(),
             serial: 0,
             links: Links::new(scenario.wires.clone(), clusters, rng.fork()),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ride_overlay::{NodeId, View};
-use ride_site::{Event, Miss, Packet, Stored, codec};
+use ride_site::{BlockId, Event, Miss, Packet, Stored, codec};
 use tracing::{debug, trace};
 
 use super::{Act, Action, World};
@@ -266,6 +266,14 @@ impl World<'_> {
         let (fetch, until) = (self.next_serial(), self.within(FETCH_MAX));
         self.nodes[node].process.fetches.insert(fetch, Fetch { block, until });
         self.plan(at, node, Act::Arrive { fetch });
+    }
+
+    pub(super) fn duplicate(&mut self, node: usize, block: Arc<Stored>, twin: BlockId) {
+        if self.nodes[node].disk.sound(twin).is_none_or(|held| held.digest != block.digest) {
+            return self.fetch(node, block);
+        }
+        self.put(node, block.clone());
+        self.post(node, Event::Fetched { block: block.id, result: Ok(()) });
     }
 
     /// Whether a holder would hand a block to a node now.

@@ -65,7 +65,7 @@ impl World<'_> {
             return self.enter(Phase::Abandoned);
         }
         let served = self.terminals.iter().all(Terminal::is_served);
-        let is_observed = self.operate() & self.keep_office();
+        let is_observed = self.operate() & self.keep_office() & self.tend_library();
         if self.phase == Phase::Storm {
             return self.review_storm(served);
         }
@@ -168,13 +168,15 @@ impl World<'_> {
     fn heal_named_keepers(&mut self) {
         let remarks = self.terminals.iter().filter_map(|terminal| terminal.status.as_ref()?.remark.clone());
         for remark in Vec::from_iter(remarks.filter(|remark| remark.ends_with("its loaded data"))) {
-            let named = self
-                .nodes
-                .iter()
-                .enumerate()
-                .filter(|(_, node)| remark.contains(&node.member.id.to_string()));
-            self.heal_some(named.map(|(position, _)| position).collect(), 1);
+            self.heal_named(&remark);
         }
+    }
+
+    /// Heals one of the nodes that a message names.
+    pub(super) fn heal_named(&mut self, text: &str) {
+        let named =
+            self.nodes.iter().enumerate().filter(|(_, node)| text.contains(&node.member.id.to_string()));
+        self.heal_some(named.map(|(position, _)| position).collect(), 1);
     }
 
     /// An operator starts a node that can run anything when a job says that it waits for one.

@@ -3,6 +3,7 @@
 //! With `RUST_LOG=info` a story prints its trace.
 
 mod accounts;
+mod applications;
 mod berths;
 mod calm;
 mod corners;

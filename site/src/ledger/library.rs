@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use ride_access::applications::{Applications, Outline, Revision, Showing, Version};
-use ride_access::{Actor, Owner};
+use ride_access::{Actor, Denial, Owner};
 use ride_overlay::{NodeId, View};
 use serde::{Deserialize, Serialize};
 
@@ -66,13 +66,18 @@ pub(crate) struct Library {
 }
 
 impl Upload {
-    fn as_version(&self, package: JobId, actor: &Actor) -> Result<Version, String> {
+    fn as_version(&self, package: JobId, actor: &Actor) -> Result<Version, Denial> {
         let digest = match &self.package {
             Block::Inline { bytes, .. } => blake3::hash(bytes).into(),
             Block::Stored(stored) if !self.package.is_folder() && stored.size <= PACKAGE_BYTES_MAX => {
                 stored.digest
             }
-            _ => return Err(format!("a package is one file of at most {} MiB", PACKAGE_BYTES_MAX >> 20)),
+            _ => {
+                return Err(Denial::invalid(format!(
+                    "a package is one file of at most {} MiB",
+                    PACKAGE_BYTES_MAX >> 20
+                )));
+            }
         };
         Ok(Version {
             name: self.version.clone(),
@@ -165,12 +170,12 @@ impl Ledger {
                         upload,
                     ));
                 }
-                Err(cause) => Err(cause),
+                Err(denial) => Err(denial),
             },
             LibraryRequest::Revise(name, revision) => {
                 match applications.judge(&name, &revision, actor, directory) {
                     Ok(()) => return Ok(LibraryCommand::Revise(actor.clone(), name, revision)),
-                    Err(cause) => Err(cause),
+                    Err(denial) => Err(denial),
                 }
             }
             LibraryRequest::List(None) => Ok(LibraryReply::Showings(applications.show_all(actor, directory))),
@@ -179,10 +184,12 @@ impl Ledger {
                 .map(|showing| LibraryReply::Showings(vec![showing])),
             LibraryRequest::Fetch(name, version) => {
                 let version = applications.choose(&name, version.as_deref(), actor, directory);
-                version.and_then(|version| self.head.library.hand_out(self.view(), version, turn))
+                version.and_then(|version| {
+                    self.head.library.hand_out(self.view(), version, turn).map_err(Denial::invalid)
+                })
             }
         };
-        Err(reply.map_or_else(Reply::Refused, Reply::Library))
+        Err(reply.map_or_else(Reply::Denied, Reply::Library))
     }
 
     /// Once the upload is in the log: nothing while its package is being copied, and no reply if it must be sent again.
@@ -193,12 +200,12 @@ impl Ledger {
             Ok(None) => {
                 Some(fault.map(|(_, cause)| Reply::Refused(format!("the package cannot be stored: {cause}"))))
             }
-            Err(cause) => Some(Some(Reply::Refused(cause))),
+            Err(denial) => Some(Some(Reply::Denied(denial))),
         }
     }
 
     /// Others may see a job for its application, so it must be one that its submitter may run.
-    pub fn judge_application(&self, actor: &Actor, terms: &Terms) -> Result<(), String> {
+    pub fn judge_application(&self, actor: &Actor, terms: &Terms) -> Result<(), Denial> {
         let Some((name, version)) = &terms.application else { return Ok(()) };
         self.head
             .library
@@ -253,13 +260,13 @@ impl Ledger {
     }
 
     /// If the library has that version with that package already, whether it is safe.
-    fn judge_upload(&self, actor: &Actor, upload: &Upload) -> Result<Option<bool>, String> {
+    fn judge_upload(&self, actor: &Actor, upload: &Upload) -> Result<Option<bool>, Denial> {
         let (applications, version) = (&self.head.library.applications, upload.as_version(JobId(0), actor)?);
         let known = applications.judge_upload(&upload.name, &version, actor, &|name| self.account(name))?;
         Ok(known.map(|version| version.is_safe))
     }
 
-    fn account(&self, _name: &str) -> Option<Owner> {
-        None
+    fn account(&self, name: &str) -> Option<Owner> {
+        self.head.accounts.owner(name)
     }
 }

@@ -181,7 +181,16 @@ impl Ledger {
         let docket = Arc::new(Docket { version: view.version(), next_job: first_job.0, ..Docket::default() });
         let (lagging, library, settings, alarms, accounts) = Default::default();
         Self {
-head: Head { version: view.version(), view, docket, lagging, library, settings, alarms, accounts },
+            head: Head {
+                version: view.version(),
+                view,
+                docket,
+                lagging,
+                library,
+                settings,
+                alarms,
+                accounts,
+            },
             jobs: BTreeMap::new(),
         }
     }
@@ -390,9 +399,9 @@ head: Head { version: view.version(), view, docket, lagging, library, settings, 
             count > SPENT_JOBS_MAX
                 || (turn > 0 && (bytes > SPENT_BYTES_MAX || logged_bytes > SPENT_LOGGED_BYTES_MAX))
         });
-Vec::from_iter(surplus.map(|(_, (_, job, _))| *job)).iter().for_each(|job| _ = self.jobs.remove(job));
-let listings = self.jobs.iter().map(|(&job, entry)| (job, entry.listing()));
-docket.jobs = listings.chain(self.head.library.listings()).collect();
+        Vec::from_iter(surplus.map(|(_, (_, job, _))| *job)).iter().for_each(|job| _ = self.jobs.remove(job));
+        let listings = self.jobs.iter().map(|(&job, entry)| (job, entry.listing()));
+        docket.jobs = listings.chain(self.head.library.listings()).collect();
         if docket != *self.head.docket {
             self.head.docket = Arc::new(Docket { version: self.head.version, ..docket });
         }

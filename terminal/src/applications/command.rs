@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use ride_access::applications::{Revision, Showing, Version};
+use ride_monitor::sensors::names::Unit;
 
 use super::{Choice, Package, revise, showing_json, showings};
 use crate::args::{JobFlags, Place, setting};
@@ -20,7 +21,9 @@ const CHOICE: &str = "NAME[@VERSION]";
 #[derive(Subcommand)]
 pub enum Command {
     /// Upload a program with its code, as a new version of an application
-    #[command(after_help = "Example:\n  ride app upload solver 1.0 main.ride --description 'Solves for the flow'")]
+    #[command(
+        after_help = "Example:\n  ride app upload solver 1.0 main.ride --description 'Solves for the flow'"
+    )]
     Upload {
         name: String,
         version: String,
@@ -122,17 +125,19 @@ pub async fn app(place: &Place, command: Command, json: bool) -> Result<()> {
         Command::List { deleted } => return list(&contact, deleted, json).await,
         Command::Show { name } => return show(&contact, name, json).await,
         Command::Run { choice, sets, flags, detach } => {
-            let given = sets.iter().flat_map(|(_, value)| value.split(',').chain([&**value])).map(PathBuf::from);
+            let given =
+                sets.iter().flat_map(|(_, value)| value.split(',').chain([&**value])).map(PathBuf::from);
             let fence = Fence { given: given.collect(), ..Fence::default() };
-            let (program, application) = choice.compile(&contact, sets, fence).await?;
+            let program = choice.compile(&contact, sets, fence).await?;
             output::say(&program.compiled.warnings.render(console::colors_enabled_stderr()));
-            let order = Order { program: program.of_application(application), flags: &flags, printer: None };
+            let order = Order { program, flags: &flags, printer: None };
             return submit::submit_to(contact, place, order, detach, json).await;
         }
         Command::Download { choice, file } => {
             let (_, archive) = choice.download(&contact).await?;
             let copied = std::fs::copy(archive.path(), &file).map(drop);
-            return copied.map_err(|error| Error::failed(format!("cannot write {}: {error}", file.display())));
+            return copied
+                .map_err(|error| Error::failed(format!("cannot write {}: {error}", file.display())));
         }
         Command::Upload { name, version, path, program, facts } => {
             Package::of(&path, program.as_deref())?.upload(&contact, &name, &version).await?;
@@ -143,7 +148,8 @@ pub async fn app(place: &Place, command: Command, json: bool) -> Result<()> {
         Command::Verify { choice: Choice { name, version }, undo } => {
             let known = showings(&contact, Some(name.clone())).await?;
             let latest = || Some(known.first()?.application.version(None)?.name.clone());
-            let version = version.or_else(latest).ok_or_else(|| Error::refused(format!("`{name}` is deleted")))?;
+            let version =
+                version.or_else(latest).ok_or_else(|| Error::refused(format!("`{name}` is deleted")))?;
             (name, vec![Revision::Verify(version, !undo)])
         }
         Command::Delete { choice } => (choice.name, vec![Revision::Delete(choice.version)]),
@@ -167,7 +173,10 @@ async fn list(contact: &Contact, deleted: bool, json: bool) -> Result<()> {
         [
             name.clone(),
             latest.map_or("-".to_owned(), |latest| latest.name.clone()),
-            marks([(application.is_public, "public"), (latest.is_some_and(|latest| latest.is_verified), "verified")]),
+            marks([
+                (application.is_public, "public"),
+                (latest.is_some_and(|latest| latest.is_verified), "verified"),
+            ]),
             application.uploader.clone().unwrap_or("-".to_owned()),
             application.description.lines().next().unwrap_or_default().to_owned(),
         ]
@@ -185,7 +194,10 @@ async fn show(contact: &Contact, name: String, json: bool) -> Result<()> {
         let people = application.uploader.iter().chain(&application.developers);
         let fields = [("name", name.clone())]
             .into_iter()
-            .chain([("marks", marks([(application.is_public, "public"), (application.is_deleted, "deleted")]))])
+            .chain([(
+                "marks",
+                marks([(application.is_public, "public"), (application.is_deleted, "deleted")]),
+            )])
             .chain(application.description.lines().map(|line| ("about", line.to_owned())))
             .chain(people.map(|user| ("developer", user.clone())))
             .chain(params.map(|(name, default)| ("param", format!("{name} = {default}"))))
@@ -196,10 +208,13 @@ async fn show(contact: &Contact, name: String, json: bool) -> Result<()> {
                 marks([(version.is_verified, "verified"), (version.is_deleted, "deleted")]),
                 text::date(version.uploaded_at),
                 version.uploader.clone().unwrap_or("-".to_owned()),
-                ride_monitor::sensors::names::show_bytes(version.size as f32),
+                Unit::Bytes.show(version.size as f32),
             ]
         };
-        print(String::from_iter(fields.map(|(field, value)| format!("{field:<10} {}\n", harmless(&value)))) + "\n")?;
+        print(
+            String::from_iter(fields.map(|(field, value)| format!("{field:<10} {}\n", harmless(&value))))
+                + "\n",
+        )?;
         print(table(["VERSION", "MARKS", "UPLOADED", "BY", "SIZE"], application.versions.iter().map(row)))?;
     }
     Ok(())

@@ -13,16 +13,16 @@ use std::sync::Arc;
 use ride_access::applications::{Outline, Revision, Showing, Version};
 use ride_closure::{Code, Plan, Value, stand_ins};
 use ride_node::Client;
-use ride_site::{JobId, LibraryReply, LibraryRequest, Reply, Request, Seen, Submission, Terms, Upload};
+use ride_site::{JobId, LibraryReply, LibraryRequest, Reply, Request, Seen, Upload};
 use serde_json::json;
 use tempfile::NamedTempFile;
 
-pub use self::package::Unpacked;
+pub use self::package::{Unpacked, resolve};
 use crate::contact::{Contact, ask};
 use crate::error::{Error, Result};
 use crate::fence::Fence;
 use crate::program::Program;
-use crate::submit::{Wishes, now};
+use crate::submit::{self, Wishes, now};
 use crate::upload::{self, Files};
 
 /// A program that is ready to be uploaded.
@@ -61,9 +61,10 @@ impl Package {
         };
         let archive = archive.map_err(refusal)?;
         let unpacked = package::unpack(archive.path()).map_err(refusal)?;
-        let program = program.map_or_else(|| only_program(&unpacked.root), |program| Ok(program.to_owned()))?;
+        let program =
+            program.map_or_else(|| only_program(&unpacked.root), |program| Ok(program.to_owned()))?;
         let nothing = tempfile::tempdir().map_err(Error::failed)?;
-        let fence = Fence { folder: nothing.path().to_owned(), given: Vec::new(), package: Some(unpacked) };
+        let fence = Fence { folder: nothing.path().to_owned(), package: Some(unpacked), ..Fence::default() };
         let plan = Program::of_package(fence, &program, None)?.compiled.plan;
         Ok(Self { archive, outline: outline(program, &plan) })
     }
@@ -83,7 +84,8 @@ impl std::str::FromStr for Choice {
     type Err = std::convert::Infallible;
 
     fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
-        let (name, version) = text.split_once('@').map_or((text, None), |(name, version)| (name, Some(version)));
+        let (name, version) =
+            text.split_once('@').map_or((text, None), |(name, version)| (name, Some(version)));
         Ok(Self { name: name.to_owned(), version: version.map(str::to_owned) })
     }
 }
@@ -104,35 +106,40 @@ impl Choice {
         contact.call(fetch).await
     }
 
-    /// Its program, compiled against the data within a fence, and its name and version for the job's terms.
+    /// Its program, compiled against the data within a fence.
     pub(crate) async fn compile(
         &self,
         contact: &Contact,
         sets: Vec<(String, String)>,
         fence: Fence,
-    ) -> Result<(Program, (String, String))> {
+    ) -> Result<Program> {
         let (Version { name: version, outline, .. }, archive) = self.download(contact).await?;
         let plug_ins = crate::program::plug_ins_of(&*contact.view().await?);
         let compile = move || {
             let unpacked = package::unpack(archive.path());
-            let package = Some(unpacked.map_err(|error| Error::refused(format!("cannot unpack its package: {error}")))?);
+            let package = Some(
+                unpacked.map_err(|error| Error::refused(format!("cannot unpack its package: {error}")))?,
+            );
             Program::of_package(Fence { package, ..fence }, &outline.program, Some((&sets, plug_ins)))
         };
         let program = tokio::task::spawn_blocking(compile).await.map_err(Error::failed)??;
-        Ok((program, (self.name.clone(), version)))
+        Ok(Program { application: Some((self.name.clone(), version)), ..program })
     }
 
     /// Submits it with the files in `folder` as its data. It can read nothing else on this machine, whatever its params.
-    pub async fn start(&self, contact: &Contact, sets: Vec<(String, String)>, folder: &Path, wishes: Wishes) -> Result<Started> {
+    pub async fn start(
+        &self,
+        contact: &Contact,
+        sets: Vec<(String, String)>,
+        folder: &Path,
+        wishes: Wishes,
+    ) -> Result<Started> {
         let fence = Fence { folder: folder.to_owned(), ..Fence::default() };
-        let (program, application) = self.compile(contact, sets, fence).await?;
-        let (files, fence) = (Files::of(&program), program.fence);
-        let wishes = Wishes { terms: Terms { application: Some(application), ..wishes.terms }, ..wishes };
-        let blank = wishes.submission(program.compiled.plan.into(), false);
-        let submit = async |client: &Client| {
-            let (code_files, loads) = files.upload(client).await?;
-            crate::submit::send(client, Submission { code_files, loads, ..blank.clone() }).await
-        };
+        let program = self.compile(contact, sets, fence).await?;
+        let (files, fence) = (Files::of(&program), program.fence.clone());
+        let blank = wishes.submission(program);
+        let submit =
+            async |client: &Client| submit::send(client, files.complete(client, &blank).await?).await;
         Ok(Started { job: contact.call(submit).await?, fence })
     }
 }
@@ -208,7 +215,9 @@ fn only_program(root: &Path) -> Result<String> {
         [only] => Ok(only.clone()),
         [] => Err(Error::refused("it has no .ride file at its top; name the program with --program")),
         all if all.iter().any(|name| name == "main.ride") => Ok("main.ride".to_owned()),
-        _ => Err(Error::refused("it has several .ride files, and no main.ride; name the program with --program")),
+        _ => Err(Error::refused(
+            "it has several .ride files, and no main.ride; name the program with --program",
+        )),
     }
 }
 

@@ -18,6 +18,8 @@ use tar::EntryType;
 use tempfile::{NamedTempFile, TempDir};
 use walkdir::WalkDir;
 
+use crate::fence::is_secret;
+
 const UNPACKED_BYTES_MAX: u64 = 1 << 30;
 const ENTRIES_MAX: usize = 50_000;
 const STEPS_MAX: usize = 32;
@@ -52,7 +54,10 @@ pub fn unpack(archive: &Path) -> io::Result<Unpacked> {
     if file.get_ref().metadata()?.len() > PACKAGE_BYTES_MAX {
         return Err(flaw(format!("it has more than {} MiB", PACKAGE_BYTES_MAX >> 20)));
     }
-    let folder = tempfile::Builder::new().prefix("ride-application-").permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
+    let folder = tempfile::Builder::new()
+        .prefix("ride-application-")
+        .permissions(PermissionsExt::from_mode(0o700))
+        .tempdir()?;
     let mut unpacker = Unpacker { folder: folder.path(), bytes: 0, entries: 0, links: Vec::new() };
     match file.fill_buf()? {
         [b'P', b'K', ..] => unpacker.take_zip(file)?,
@@ -61,7 +66,8 @@ pub fn unpack(archive: &Path) -> io::Result<Unpacked> {
         _ => return Err(flaw("it is no zip, tar or tar.gz archive")),
     }
     unpacker.follow_links()?;
-    let top: Vec<_> = fs::read_dir(folder.path())?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
+    let top: Vec<_> =
+        fs::read_dir(folder.path())?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
     let root = match &top[..] {
         [only] if only.is_dir() => only.clone(),
         _ => folder.path().to_owned(),
@@ -83,15 +89,21 @@ pub fn pack(folder: &Path, paths: &[PathBuf]) -> io::Result<NamedTempFile> {
             bytes = bytes.saturating_add(entry.metadata()?.len());
             check_size(bytes, files.len())?;
             let within = entry.path().strip_prefix(&root).unwrap_or(entry.path());
-            files.insert(PathBuf::from_iter(Path::new("package").join(&path).join(within).components()), entry);
+            files.insert(
+                PathBuf::from_iter(Path::new("package").join(&path).join(within).components()),
+                entry,
+            );
         }
     }
     let mut archive = tar::Builder::new(GzEncoder::new(NamedTempFile::new()?, Compression::fast()));
     archive.mode(tar::HeaderMode::Deterministic);
     for (name, entry) in files {
         let path = entry.path();
-        if !entry.file_type().is_dir() && (!entry.file_type().is_file() || holds_a_ticket(path)?) {
-            return Err(flaw(format!("{} is a ticket or a special file, which others must not get", path.display())));
+        if !entry.file_type().is_dir() && (!entry.file_type().is_file() || is_secret(path)) {
+            return Err(flaw(format!(
+                "{} is a ticket or a special file, which others must not get",
+                path.display()
+            )));
         }
         archive.append_path_with_name(path, name)?;
     }
@@ -103,14 +115,17 @@ impl Unpacker<'_> {
         let ration = Cell::new(HEADERS_BYTES_MAX);
         for entry in tar::Archive::new(Rationed(reader, &ration)).entries()? {
             let mut entry = entry?;
-            let (path, target) = (entry.path()?.into_owned(), entry.link_name()?.unwrap_or_default().into_owned());
+            let (path, target) =
+                (entry.path()?.into_owned(), entry.link_name()?.unwrap_or_default().into_owned());
             let (kind, size, mode) = (entry.header().entry_type(), entry.size(), entry.header().mode()?);
             let path = self.admit(&path, size)?;
-            ration.set(size + HEADERS_BYTES_MAX);
+            ration.set(size.min(entry.header().entry_size()?) + HEADERS_BYTES_MAX);
             let Some(path) = path else { continue };
             match kind {
                 EntryType::Directory => fs::create_dir_all(self.folder.join(path))?,
-                EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => self.write(&path, mode, &mut entry)?,
+                EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+                    self.write(&path, mode, &mut entry)?
+                }
                 EntryType::Symlink => self.links.push((path.clone(), path.with_file_name(target))),
                 EntryType::Link => self.links.push((path, target)),
                 EntryType::XGlobalHeader => {}
@@ -204,28 +219,25 @@ impl<R: Read> Read for Rationed<'_, R> {
 }
 
 /// The path without `.`, if it has only names.
-pub fn inside(path: &Path) -> Option<PathBuf> {
+fn inside(path: &Path) -> Option<PathBuf> {
     let steps = path.components().filter(|step| *step != Component::CurDir);
     steps.map(|step| matches!(step, Component::Normal(_)).then_some(step)).collect()
 }
 
 /// The same for a link's target, which may climb as long as it stays inside.
-fn resolve(target: &Path) -> Option<PathBuf> {
+pub fn resolve(target: &Path) -> Option<PathBuf> {
     target.components().try_fold(PathBuf::new(), |mut path, step| match step {
         Component::ParentDir => path.pop().then_some(path),
         step => Some(path.join(inside(step.as_ref())?)),
     })
 }
 
-fn holds_a_ticket(path: &Path) -> io::Result<bool> {
-    let mut head = Vec::new();
-    File::open(path)?.take(4096).read_to_end(&mut head)?;
-    Ok(String::from_utf8_lossy(&head).parse::<ride_node::Ticket>().is_ok())
-}
-
 fn check_size(bytes: u64, entries: usize) -> io::Result<()> {
     if bytes > UNPACKED_BYTES_MAX {
-        Err(flaw(format!("its files have more than {} MiB; load large data instead", UNPACKED_BYTES_MAX >> 20)))
+        Err(flaw(format!(
+            "its files have more than {} MiB; load large data instead",
+            UNPACKED_BYTES_MAX >> 20
+        )))
     } else if entries > ENTRIES_MAX {
         Err(flaw(format!("it has more than {ENTRIES_MAX} files and folders")))
     } else {

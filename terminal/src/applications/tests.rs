@@ -90,7 +90,10 @@ fn an_archive_as_desktops_make_it_gives_the_same_files() {
     ];
     for unpacked in made.map(Result::unwrap) {
         assert_eq!(fs::read_to_string(unpacked.root.join("main.ride")).unwrap(), "text");
-        assert_ne!(unpacked.root.join("bin/tool").symlink_metadata().unwrap().permissions().mode() & 0o100, 0);
+        assert_ne!(
+            unpacked.root.join("bin/tool").symlink_metadata().unwrap().permissions().mode() & 0o100,
+            0
+        );
         assert!(!unpacked.root.join("._main.ride").exists());
     }
 }

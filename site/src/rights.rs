@@ -12,7 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::counter::no_job;
 use crate::ledger::{Entry, Ledger};
-use crate::{AccountRequest, Block, JobId, LibraryReply, LibraryRequest, Reply, Request, Stored, Submission, codec};
+use crate::{
+    AccountRequest, Block, JobId, LibraryReply, LibraryRequest, Reply, Request, Stored, Submission, codec,
+};
 
 /// How much of the voters' log one account's jobs may take.
 pub const ACCOUNT_BYTES_MAX: usize = 128 << 20;

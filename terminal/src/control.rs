@@ -17,7 +17,8 @@ pub async fn wait(place: &Place, job: JobId, json: bool) -> Result<()> {
     let ending = target.ask(job, async |contact| {
         let contact = contact.with(Patience::ForMajority).await;
         let terms = target.known(&contact, job).await?.terms;
-        let is_onlooker = false;
+        let is_onlooker =
+            contact.call(async |client| Ok(client.actor().await?)).await?.user() != terms.user();
         let fence = (is_onlooker || terms.application.is_some())
             .then(|| Fence { is_onlooker, ..Fence::default() }.into());
         let attachment = Attachment {

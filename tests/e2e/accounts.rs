@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::support::{Desk, Ended, lines, until};
 
 /// Adds an account with no password, and leaves a token of it in a file of the same name. Gives the token's id.
-fn enrol(desk: &Desk, name: &str, options: &str) -> String {
+pub fn enrol(desk: &Desk, name: &str, options: &str) -> String {
     desk.ride(&format!("user add {name} --no-password {options} --dir n0")).exits(0);
     let made = desk.ride(&format!("token new --user {name} --json --dir n0")).exits(0).json();
     desk.write(name, made["token"].as_str().unwrap());

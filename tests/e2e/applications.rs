@@ -2,6 +2,7 @@
 
 use rustix::process::Signal;
 
+use crate::accounts::enrol;
 use crate::support::{Desk, Process, lines, until};
 
 const COUNTER: &str = "
@@ -126,4 +127,36 @@ fn an_application_reaches_only_what_its_user_offers() {
     desk.shell("cp n0/ticket app/notes && ride app upload reader last app --dir n0")
         .exits(2)
         .says("is a ticket");
+}
+
+#[test]
+fn accounts_share_an_application_and_see_its_jobs_while_it_is_public() {
+    let desk = Desk::new();
+    let _node = desk.found("n0", "--slots 1");
+    let roles =
+        [("author", "lab"), ("helper", "firm"), ("head", "lab --role moderator"), ("visitor", "other")];
+    roles.iter().for_each(|(name, options)| _ = enrol(&desk, name, &format!("--org {options}")));
+    desk.write_counter("-l");
+    desk.ride("app upload counter 1 counter --ticket author").exits(0);
+    desk.ride("app run counter --ticket helper").exits(2).says("there is no application");
+    desk.ride("app upload counter 2 counter --ticket helper").exits(2).says("is taken");
+    desk.ride("app set counter --developers helper,nobody --ticket author")
+        .exits(2)
+        .says("no account `nobody`");
+    desk.ride("app set counter --developers helper --ticket author").exits(0);
+    desk.ride("app upload counter 2 counter --ticket helper").exits(0);
+    desk.ride("app verify counter --ticket author").exits(2).says("moderator");
+    desk.ride("app verify counter --ticket head").exits(0);
+
+    let job = desk.ride("app run counter --detach --ticket author").exits(0).stdout;
+    desk.ride(&format!("status {job} --ticket visitor")).exits(2).says("no job");
+    desk.ride("app set counter --public --ticket helper").exits(0);
+    desk.ride("app delete counter --ticket visitor").exits(2).says("may change");
+    desk.ride(&format!("wait {job} --ticket visitor")).exits(0);
+    assert_eq!(desk.read("counts/sample"), "1 lines\n");
+    desk.write("counts/sample", "mine");
+    desk.ride(&format!("wait {job} --dir n0")).exits(1).says("replaces none of your files");
+    assert_eq!(desk.read("counts/sample"), "mine");
+    desk.ride("app run counter --ticket visitor").exits(0);
+    desk.ride("app run counter --webhook http://127.0.0.1:1/ --ticket visitor").exits(2).says("may not call");
 }

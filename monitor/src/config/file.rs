@@ -8,6 +8,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::mail::{MailTable, WebhooksTable};
+use super::queues::{QueueTable, QueuesTable};
 use super::{PlugIn, Program, Settings, Tags};
 use crate::alerts::{Action, Cause, Comparison, Rule, Threshold};
 use crate::sensors::lines::is_name;
@@ -33,6 +34,8 @@ struct File {
     webhooks: WebhooksTable,
     plugin: BTreeMap<Spanned<String>, PlugInTable>,
     alert: BTreeMap<Spanned<String>, AlertTable>,
+    queues: QueuesTable,
+    queue: BTreeMap<Spanned<String>, QueueTable>,
 }
 
 #[derive(Default, Deserialize)]
@@ -79,6 +82,7 @@ pub(super) fn read(text: &str) -> Result<Settings, Flaw> {
     settings.interval = duration(file.sensors.interval, INTERVALS)?.unwrap_or(settings.interval);
     settings.mail = file.mail.map(MailTable::read).transpose()?;
     settings.webhooks = file.webhooks.read()?;
+    settings.queues = file.queues.read(file.queue)?;
     for (name, table) in file.plugin {
         check_name(&name, "plug-ins", settings.plug_ins.len(), PLUG_INS_MAX)?;
         settings.plug_ins.push(plug_in(name, table)?);
@@ -94,7 +98,7 @@ pub(super) fn flaw<T>(at: &Spanned<T>, cause: impl Into<String>) -> Flaw {
     Flaw(at.span().start, cause.into())
 }
 
-fn check_name(name: &Spanned<String>, what: &str, count: usize, most: usize) -> Result<(), Flaw> {
+pub(super) fn check_name(name: &Spanned<String>, what: &str, count: usize, most: usize) -> Result<(), Flaw> {
     let text = name.get_ref();
     let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
     if !is_plain || !(1..=NAME_BYTES_MAX).contains(&text.len()) {
@@ -106,7 +110,7 @@ fn check_name(name: &Spanned<String>, what: &str, count: usize, most: usize) -> 
     Ok(())
 }
 
-fn duration(
+pub(super) fn duration(
     text: Option<Spanned<String>>,
     bounds: RangeInclusive<Duration>,
 ) -> Result<Option<Duration>, Flaw> {

@@ -2,11 +2,13 @@
 
 mod file;
 mod mail;
+mod queues;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
+use ride_queue::Queues;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::file::is_url;
@@ -28,6 +30,7 @@ pub struct Settings {
     pub webhooks: Vec<String>,
     pub plug_ins: Vec<PlugIn>,
     pub alerts: Vec<Rule>,
+    pub queues: Queues,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -82,6 +85,7 @@ impl Default for Settings {
             webhooks: Vec::new(),
             plug_ins: Vec::new(),
             alerts: Vec::new(),
+            queues: Queues::default(),
         }
     }
 }

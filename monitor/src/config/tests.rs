@@ -20,6 +20,20 @@ command = ["mail", "-s", "queue", "root"]
 [alert.room]
 when = "disk.free:/scratch<10G"
 webhook = "https://example.org/hook"
+
+[queues]
+default = "short"
+
+[queue.all]
+shares = { analyst = 2 }
+nodes = { ids = ["00000000002a"] }
+
+[queue.short]
+parent = "all"
+policy = "first-come"
+slots_per_user = 8
+closure_time = "1m"
+closure_time_max = "5m"
 "#;
 
 #[test]
@@ -56,6 +70,16 @@ fn each_flaw_is_named_with_its_line() {
         (r#"["mail", "-s", "queue", "root"]"#, "7", "line 15: a command is a text for bash"),
         ("https://", "ftp://", "line 19: a webhook is a URL"),
         ("webhook =", "# ", "line 17: an alert needs a `command`"),
+        (r#"= "short""#, r#"= "long""#, "line 22: there is no `[queue.long]`"),
+        ("analyst = 2", "analyst = 0", "line 25: the number must be from 1 to"),
+        ("00000000002a", "2a", "line 26: write a node's id in full"),
+        ("ids =", "id =", "line 26: unknown field `id`"),
+        (r#"= "all""#, r#"= "any""#, "line 29: there is no `[queue.any]`"),
+        (r#"= "all""#, r#"= "short""#, "line 29: the queue `short` lies within itself"),
+        ("shares = { analyst = 2 }", "parent = 'short'", "line 25: the queue `short` lies within itself"),
+        ("first-come", "fifo", "line 30: unknown variant `fifo`, expected `fair-share` or `first-come`"),
+        ("user = 8", "user = -8", "line 31: invalid value"),
+        ("5m", "30s", "line 32: the time must be from 1s to 30s"),
     ] {
         let found = Settings::parse(&TEXT.replacen(right, wrong, 1)).unwrap_err();
         assert!(found.starts_with(error), "{found}");

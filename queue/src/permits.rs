@@ -210,7 +210,10 @@ impl<'a> Room<'a> {
 
     fn keys(hand: &Hand<'a>) -> impl Iterator<Item = (&'a Limit, Option<u64>)> + use<'a> {
         let job = hand.job;
-        hand.allotment.slot_limits.iter().map(move |limit| (limit, (limit.quota == Quota::SlotsPerJob).then_some(job)))
+        hand.allotment
+            .slot_limits
+            .iter()
+            .map(move |limit| (limit, (limit.quota == Quota::SlotsPerJob).then_some(job)))
     }
 }
 
@@ -229,7 +232,9 @@ fn deal(hands: &mut [Hand<'_>], rulings: &mut Rulings) {
             let (hand, on_node) = (&mut hands[at], on_nodes.entry(node).or_default());
             match room.least(hand).filter(|(left, _)| *left < width.into()) {
                 // The user's other jobs have been given all that this node has free.
-                None if urgency == Urgency::AtOnce && *on_node >= stake.reach => put_off[at].push_back(request),
+                None if urgency == Urgency::AtOnce && *on_node >= stake.reach => {
+                    put_off[at].push_back(request)
+                }
                 None => {
                     room.take(hand, width);
                     *hand.targets.entry(node).or_default() += width;

@@ -94,11 +94,17 @@ impl Contender<'_> {
     /// The two are of one user.
     pub fn cmp_own(&self, other: &Self) -> Ordering {
         let priorities = |rank: &Rank| (rank.priority, rank.own_priority);
-        priorities(other.rank).cmp(&priorities(self.rank)).then_with(|| self.policy_with(other).among_own(self, other))
+        priorities(other.rank)
+            .cmp(&priorities(self.rank))
+            .then_with(|| self.policy_with(other).among_own(self, other))
     }
 
     fn cmp_users(&self, other: &Self) -> Ordering {
-        other.rank.priority.cmp(&self.rank.priority).then_with(|| self.policy_with(other).between_users(self, other))
+        other
+            .rank
+            .priority
+            .cmp(&self.rank.priority)
+            .then_with(|| self.policy_with(other).between_users(self, other))
     }
 
     /// Queues with policies of their own share fairly with each other.

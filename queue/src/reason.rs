@@ -71,14 +71,20 @@ impl fmt::Display for Limit {
             Quota::WaitingJobs => ("waiting job", ""),
             Quota::WaitingJobsPerUser => ("waiting job", " for each user"),
         };
-        write!(f, "the queue `{queue}` has a quota of {most} {what}{}{whom}", if *most == 1 { "" } else { "s" })
+        write!(
+            f,
+            "the queue `{queue}` has a quota of {most} {what}{}{whom}",
+            if *most == 1 { "" } else { "s" }
+        )
     }
 }
 
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Held => write!(f, "it waits because its user's jobs are held, until an operator releases them"),
+            Self::Held => {
+                write!(f, "it waits because its user's jobs are held, until an operator releases them")
+            }
             Self::NoQueue(queue) => write!(
                 f,
                 "it waits because the queue `{queue}` has been removed; `ride move JOB --queue NAME` gives it another"
@@ -92,7 +98,9 @@ impl fmt::Display for Reason {
                 write!(f, "closures wait because {limit}")
             }
             Self::Quota(limit) => write!(f, "it waits for its turn, because {limit}"),
-            Self::Share => write!(f, "closures wait for slots that other jobs have by their share or priority"),
+            Self::Share => {
+                write!(f, "closures wait for slots that other jobs have by their share or priority")
+            }
         }
     }
 }

@@ -111,7 +111,10 @@ impl Regime {
         newcomer: &Applicant<'a>,
     ) -> Option<Limit> {
         let mut counts = Counts::default();
-        waiting.into_iter().filter(|other| other.job != newcomer.job).for_each(|other| counts.add(queues, other));
+        waiting
+            .into_iter()
+            .filter(|other| other.job != newcomer.job)
+            .for_each(|other| counts.add(queues, other));
         counts.full(queues, newcomer, &Quota::WAITING)
     }
 
@@ -123,7 +126,7 @@ impl Regime {
             hold.user == user && hold.queue.as_ref().is_none_or(|outer| queues.is_within(queue, outer))
         };
         let reason = match queue.filter(|queue| !queues.by_name.contains_key(*queue)) {
-            _ if applicant.is_dry => None,
+            _ if applicant.is_dry || applicant.is_suspended => None,
             Some(removed) => Some(Reason::NoQueue(removed.to_owned())),
             None => self.holds.iter().any(covers).then_some(Reason::Held),
         };
@@ -165,8 +168,10 @@ impl Regime {
         for line in lines.values_mut() {
             line.make_contiguous().sort_by(|&a, &b| contender(a, &loads).cmp_own(&contender(b, &loads)));
         }
-        while let Some(first) = policy::first(lines.values().filter_map(|line| Some(contender(*line.front()?, &loads))))
-            && let Some(at) = lines.get_mut(&(&first.rank.group, &first.rank.user)).and_then(VecDeque::pop_front)
+        while let Some(first) =
+            policy::first(lines.values().filter_map(|line| Some(contender(*line.front()?, &loads))))
+            && let Some(at) =
+                lines.get_mut(&(&first.rank.group, &first.rank.user)).and_then(VecDeque::pop_front)
         {
             *loads.entry(applicants[at].user).or_default() += if takes(at) { JOB_LOAD } else { 0 };
         }

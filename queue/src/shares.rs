@@ -54,7 +54,8 @@ impl Shares {
                 Some(meter) => meter,
                 None => self.users.entry(rank.user.clone()).or_default(),
             };
-            (meter.has_jobs, meter.slots, meter.share) = (true, meter.slots + slots, meter.share.max(rank.share));
+            (meter.has_jobs, meter.slots, meter.share) =
+                (true, meter.slots + slots, meter.share.max(rank.share));
         }
         self.users.retain(|_, meter| meter.has_jobs || !meter.untold.is_zero());
     }

@@ -91,15 +91,23 @@ fn a_parents_quota_counts_its_childrens_jobs_and_a_place_is_kept() {
 #[test]
 fn a_child_has_no_node_and_no_submitter_that_its_parent_lacks() {
     let nodes = |hosts: &[&str]| Some(NodeSet { hosts: users(hosts).users, ..NodeSet::default() });
-    let top = Queue { nodes: nodes(&["1", "2"]), submitters: Some(users(&["a", "b"])), ..queue("top", None, &[]) };
-    let child =
-        Queue { nodes: nodes(&["2", "3"]), submitters: Some(users(&["b", "c"])), ..queue("child", Some("top"), &[]) };
-    let mut queues = queues([Queue { operators: users(&["o"]), ..top }, Queue { operators: users(&["a"]), ..child }]);
+    let top =
+        Queue { nodes: nodes(&["1", "2"]), submitters: Some(users(&["a", "b"])), ..queue("top", None, &[]) };
+    let child = Queue {
+        nodes: nodes(&["2", "3"]),
+        submitters: Some(users(&["b", "c"])),
+        ..queue("child", Some("top"), &[])
+    };
+    let mut queues =
+        queues([Queue { operators: users(&["o"]), ..top }, Queue { operators: users(&["a"]), ..child }]);
     let member = |host| Member::new(NodeId(0), "c", host);
     assert_eq!(["1", "2", "3"].map(|host| queues.has_node("child", &member(host))), [false, true, false]);
     let is_open = |user| queues.choose(Some("child"), &account(user)).is_ok();
     assert_eq!(["a", "b", "c", "o", "x"].map(is_open), [true, true, false, true, false]);
-    assert_eq!(["1", "2", "3"].map(|host| queues.may_block(&member(host), &account("a"))), [false, true, false]);
+    assert_eq!(
+        ["1", "2", "3"].map(|host| queues.may_block(&member(host), &account("a"))),
+        [false, true, false]
+    );
     queues.by_name.insert("other".to_owned(), queue("other", None, &[]));
     assert!(!queues.may_block(&member("2"), &account("o")));
 }
@@ -116,7 +124,8 @@ fn a_node_keeps_to_the_shares_however_few_its_slots_and_many_a_users_jobs() {
             let held = |job| running.iter().filter(|&&other| other == job).count() as u32;
             let ranks = || (0..).zip(allotments.iter().map(|allotment| &allotment.rank));
             shares.follow(SECOND * step, ranks().map(|(job, rank)| (rank, held(job))));
-            let bid = |(job, rank)| Bid { job, rank, slots: held(job), slot_time: SECOND * starts[job as usize] };
+            let bid =
+                |(job, rank)| Bid { job, rank, slots: held(job), slot_time: SECOND * starts[job as usize] };
             let job = shares.choose(slots, &Vec::from_iter(ranks().map(bid))).unwrap();
             running.push(job);
             starts[job as usize] += 1;
@@ -132,7 +141,8 @@ fn a_node_keeps_to_the_shares_however_few_its_slots_and_many_a_users_jobs() {
 fn ruled(stakes: &[(u64, u64, Stake)]) -> Vec<(u64, u64, u32)> {
     let queues = queues([queue("q", None, &[(Quota::SlotsPerUser, 4)])]);
     let allotments = Regime::default().line_up(&queues, &applicants(&[("a", 0), ("a", 0)]));
-    let lineup = Lineup { jobs: (0..).zip(allotments.into_iter().map(Into::into)).collect(), ..Lineup::default() };
+    let lineup =
+        Lineup { jobs: (0..).zip(allotments.into_iter().map(Into::into)).collect(), ..Lineup::default() };
     let mut jobs = BTreeMap::<_, Activity>::new();
     for &(job, node, stake) in stakes {
         let activity = jobs.entry(job).or_default();

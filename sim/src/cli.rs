@@ -81,6 +81,9 @@ struct WorldArgs {
     /// Upload so many versions of an application while faults strike, and check that none is lost.
     #[arg(long, value_name = "N")]
     uploads: Option<u8>,
+    /// Share the network between users, with queues whose quotas change, blocked nodes and held users.
+    #[arg(long, conflicts_with = "sensors")]
+    queues: bool,
     /// If an invariant breaks, look for a smaller world and program that break it too.
     #[arg(long)]
     shrink: bool,
@@ -205,6 +208,7 @@ impl WorldArgs {
             uploads: self.uploads.map_or(0, usize::from),
             faults: self.faults.unwrap_or_default(),
             has_sensors: self.sensors,
+            has_queues: self.queues,
         })
     }
 
@@ -221,6 +225,7 @@ impl WorldArgs {
         if let Some(faults) = self.faults.and_then(|faults| faults.to_possible_value()) {
             words.extend(["--faults".to_owned(), faults.get_name().to_owned()]);
         }
+        words.extend(self.queues.then(|| "--queues".to_owned()));
         words.extend(self.sensors.then(|| "--sensors".to_owned()));
         words.extend(self.uploads.map(|count| format!("--uploads={count}")));
         let text = if self.shrink {

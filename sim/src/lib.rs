@@ -15,6 +15,7 @@ mod per_name;
 mod program;
 mod report;
 mod scenario;
+mod sharing;
 mod shrink;
 mod trace;
 mod world;
@@ -29,6 +30,7 @@ pub use report::{JobReport, NodeReport, Report, simulate};
 pub use scenario::{
     Choices, Disks, JobSpec, Monitoring, NodeSpec, SMALL_WORLD_NODES_MAX, Scenario, Visit, Wires,
 };
+pub use sharing::{Order, Rules, Sharing, Tenant};
 pub use shrink::shrink;
 pub use trace::print_trace;
 pub use world::SensorTraffic;

@@ -10,6 +10,7 @@ use crate::faults::{Cue, Fault, Faults, Harm, Target};
 use crate::gear::cores_max;
 use crate::generate::{BadProgram, generate};
 use crate::program::{Addition, Program};
+use crate::sharing::{Sharing, Tenant};
 
 /// Larger worlds begin as one view, and measure their packets without really encoding them.
 pub const SMALL_WORLD_NODES_MAX: usize = 16;
@@ -40,6 +41,8 @@ pub struct Scenario {
     pub has_accounts: bool,
     /// How many versions of an application are uploaded, one after another, while faults strike.
     pub uploads: usize,
+    /// Without it there are no queues.
+    pub sharing: Option<Sharing>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -85,6 +88,8 @@ pub struct JobSpec {
     pub close_after: Option<Duration>,
     /// How long after its admission its terminal lists its names. With any, it does so once more in the end.
     pub searches: Vec<Duration>,
+    /// It counts only in a scenario with [`Sharing`].
+    pub tenant: Tenant,
 }
 
 #[derive(Clone, Debug)]
@@ -132,6 +137,7 @@ pub struct Choices {
     pub uploads: usize,
     pub faults: Faults,
     pub has_sensors: bool,
+    pub has_queues: bool,
 }
 
 impl Scenario {
@@ -175,6 +181,7 @@ impl Scenario {
             monitoring: None,
             has_accounts: false,
             uploads: 0,
+            sharing: None,
         }
     }
 
@@ -191,6 +198,7 @@ impl Scenario {
             visits: Vec::new(),
             close_after: None,
             searches: Vec::new(),
+            tenant: Tenant::default(),
         })
     }
 
@@ -233,6 +241,9 @@ impl Scenario {
         } else {
             scenario.tuning = small_tuning(&mut rng);
             scenario.generate_jobs(&mut rng, &mut programs, choices.faults)?;
+        }
+        if choices.has_queues {
+            scenario.share(&mut rng);
         }
         let closures = scenario.jobs.iter().map(|job| job.program.closures as u64).sum();
         scenario.faults = choices.faults.draw(&mut rng, count, clusters, closures);

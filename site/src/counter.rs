@@ -234,6 +234,7 @@ impl Site {
             }
             Request::Submit(mut submission) => {
                 submission.assign_to(actor);
+                ledger.judge_queue(actor, &mut submission).map_err(|denial| last(Reply::Denied(denial)))?;
                 has_room("job", codec::encoded_len(&submission))?;
                 ledger.judge_recipients(&submission).map_err(|cause| last(Reply::Refused(cause)))?;
                 ledger
@@ -254,6 +255,14 @@ impl Site {
                     LibraryCommand::Revise(..) => Until::Logged(Reply::Done.into()),
                 };
                 Ok((Command::Library(command), until))
+            }
+            Request::Queues => {
+                Err(last(Reply::Queues(ledger.overview(actor, self.canvasses.canvasser.as_ref()).into())))
+            }
+            Request::ChangeQueues(change) => {
+                let decree =
+                    ledger.judge_change(actor, change).map_err(|denial| last(Reply::Denied(denial)))?;
+                Ok((Command::Queues(decree), Until::Logged(Reply::Done.into())))
             }
             Request::Backlog => Err(ranked(1, Reply::Backlog(Backlog::new()))),
             Request::Sensors(_) => Err(ranked(0, Reply::Done)),
@@ -344,6 +353,9 @@ impl Site {
                 find.job.map(entry).transpose()?;
                 Err(ranked(0, Reply::Done))
             }
+            Request::Why { job, name } if !entry(job)?.opened && entry(job)?.ending.is_none() => {
+                Err(ranked(1, Reply::Why(Explanation::new(&name, BlockState::Waiting).into())))
+            }
             Request::Why { job, name } => {
                 let held_by =
                     entry(job)?.ending.as_ref().map_or(Vec::new(), |results| results.holders(&name));
@@ -388,5 +400,6 @@ pub(crate) fn status(view: &View, job: JobId, entry: &Entry) -> JobStatus {
         let keepers = Vec::from_iter(keepers.iter().map(ToString::to_string)).join(" or ");
         format!("it waits for node {keepers}, which has its loaded data")
     });
+    let remark = entry.turn.reason.as_ref().map(ToString::to_string).or(remark);
     JobStatus { remark, ..entry.bare_status(job) }
 }

@@ -90,6 +90,12 @@ pub enum PlantedBug {
     EveryVoterAlerts,
     /// The pages of a chronicle go to no second node.
     LoneChronicle,
+    /// Closures start on nodes that are blocked, or outside their queue.
+    AnyNode,
+    /// Permits that have been taken back are given again while their closures still run.
+    CountOnlyPermits,
+    /// Slots are shared by job, whoever owns it.
+    ShareByJob,
     /// The news of a job goes to a watcher whose token was revoked while it waited.
     WatchOnAfterRevocation,
     /// A list of jobs has those that its asker may not see.

@@ -9,7 +9,7 @@ use crate::council::Council;
 use crate::job::{Env, Job, Load};
 use crate::ledger::Listing;
 use crate::message::Admission;
-use crate::{Book, Effect, Note, PlantedBug, Site, Step};
+use crate::{Book, Effect, JobId, Note, PlantedBug, Site, Step};
 
 /// How many closures or range steps one flush does without a slot, so that links and slots are not kept waiting.
 const STEPS_PER_FLUSH: usize = 2048;
@@ -64,7 +64,10 @@ impl Site {
                 self.jobs.extend(job.map(|job| (id, job)));
             }
             if let Some(job) = self.jobs.get_mut(&id) {
-                self.core.run(now, job, out, |job, env| job.follow_entry(env, entry));
+                self.core.run(now, job, out, |job, env| {
+                    job.follow_entry(env, entry);
+                    job.follow_terms(env, entry);
+                });
             }
         }
     }
@@ -111,7 +114,6 @@ impl Site {
         deadline
     }
 
-    /// Gives each free slot to the job that has the fewest, and among those to the one that has used least.
     fn fill_slots(&mut self, now: Time, out: &mut Vec<Effect>) -> Load {
         for party @ (job, lane) in self.core.berths.parties() {
             if !self.jobs.get(&job).is_some_and(|job| job.waits_in(&self.core, lane)) {
@@ -123,8 +125,7 @@ impl Site {
             job.keep_devices(env);
         });
         for _ in 0..STEPS_PER_FLUSH {
-            let wanting = self.jobs.values_mut().filter(|job| job.can_start(&self.core));
-            let Some(job) = wanting.min_by_key(|job| (job.slots_taken(), job.slot_time)) else { break };
+            let Some(job) = self.next_to_start(now).and_then(|id| self.jobs.get_mut(&id)) else { break };
             if self.core.run(now, job, out, |job, env| job.start_next(env)) {
                 // A job earns no credit for the time in which it had nothing to run.
                 job.slot_time = job.slot_time.max(self.slots.clock);
@@ -135,6 +136,22 @@ impl Site {
             free_slots: self.core.slots().min(self.core.berths.free_slots() as usize),
             jobs: self.jobs.len(),
         }
+    }
+
+    /// The job that gets a free slot: by the policies, or if no job is set apart the one that has the fewest, and among
+    /// those the one that has used least.
+    fn next_to_start(&mut self, now: Time) -> Option<JobId> {
+        let is_plain = self.core.docket.lineup.jobs.is_empty();
+        if !(is_plain && self.core.shares.is_empty()) {
+            let ranked = self.jobs.values().filter_map(|job| Some((job.rank()?, job.slots_taken() as u32)));
+            self.core.shares.follow(now, ranked);
+        }
+        let wanting = self.jobs.values().filter(|job| job.can_start(&self.core));
+        if is_plain || self.core.config.has_bug(PlantedBug::ShareByJob) {
+            return wanting.min_by_key(|job| (job.slots_taken(), job.slot_time)).map(|job| job.tag().job);
+        }
+        let bids = Vec::from_iter(wanting.filter_map(Job::bid));
+        self.core.shares.choose(self.core.config.me.slots, &bids).map(JobId)
     }
 
     /// Turns the jobs that have ended into records. Returns whether there were any.

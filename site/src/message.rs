@@ -129,6 +129,8 @@ pub(crate) enum Message {
     Returns(Ticket, Box<Returns>),
     Sensors(Box<SensorMessage>),
     Settings(SettingsMessage),
+    /// To the leader: a site wants permits, or has some to spare.
+    Canvass,
     /// Pages for a book of usage.
     Usage {
         job: JobId,

@@ -7,11 +7,13 @@ use std::sync::Arc;
 
 use ride_monitor::sensors::{Query, Survey};
 use ride_overlay::{NodeId, Time};
+use ride_queue::Turnout;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Catch, Quest};
 use crate::desk::{Answer, Asker};
 use crate::message::Message;
+use crate::canvass::Canvass;
 use crate::{Effect, Fabric, Reply, Site};
 
 /// The root of a poll's tree, and a number that it has never used before.
@@ -31,6 +33,7 @@ pub(crate) enum Question {
     Catalog(Quest),
     Fabric,
     Sensors(Query),
+    Canvass(Canvass),
 }
 
 /// The answer of a site and all below it, to the question of the same name.
@@ -39,6 +42,7 @@ pub(crate) enum Returns {
     Catalog(Catch),
     Fabric(Fabric),
     Sensors(Survey),
+    Canvass(Turnout),
 }
 
 #[derive(Default)]
@@ -70,6 +74,7 @@ impl Returns {
             (Self::Catalog(own), Self::Catalog(other), Question::Catalog(quest)) => own.merge(other, quest),
             (Self::Fabric(own), Self::Fabric(other), _) => own.merge(other),
             (Self::Sensors(own), Self::Sensors(other), _) => own.merge(other),
+            (Self::Canvass(own), Self::Canvass(other), _) => own.merge(other),
             _ => tracing::error!("ignoring an answer to another question"),
         }
     }
@@ -128,6 +133,7 @@ impl Site {
             Question::Catalog(quest) => self.search_here(now, poll.ticket, quest, out),
             Question::Fabric => (Returns::Fabric(self.fabric(now)), 0),
             Question::Sensors(query) => (Returns::Sensors(self.survey(query)), 0),
+            Question::Canvass(canvass) => (Returns::Canvass(self.answer_canvass(now, canvass)), 0),
         }
     }
 
@@ -143,6 +149,9 @@ impl Site {
         let reply = match (&poll.question, returns) {
             (Question::Catalog(quest), Returns::Catalog(catch)) => {
                 return self.go_on_inquiring(now, poll, quest, catch, out);
+            }
+            (Question::Canvass(canvass), Returns::Canvass(turnout)) => {
+                return self.conclude_canvass(now, canvass, turnout);
             }
             (Question::Fabric, Returns::Fabric(fabric)) => Reply::Fabric(fabric),
             (Question::Sensors(query), Returns::Sensors(survey)) => {

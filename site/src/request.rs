@@ -80,7 +80,7 @@ pub enum Request {
     },
     /// Gets [`Reply::Found`], which covers all that had finished when it was asked.
     Find(Find),
-    /// Gets [`Reply::Backlog`], of all the jobs that are not suspended.
+    /// Gets [`Reply::Backlog`], of the work that could start if there were nodes for it.
     Backlog,
     /// Gets [`Reply::Readings`].
     Sensors(Query),
@@ -93,6 +93,9 @@ pub enum Request {
     /// Gets [`Reply::Usage`], which covers all that had happened when it was asked.
     Usage(JobId),
     Accounts(AccountRequest),
+    /// Gets [`Reply::Queues`].
+    Queues,
+    ChangeQueues(crate::QueueChange),
 }
 
 /// A longer list takes several requests, so that no site is held up by it.
@@ -167,6 +170,7 @@ pub enum Reply {
     Configuration(String),
     Usage(UsageBooks),
     Accounts(AccountReply),
+    Queues(Box<crate::Overview>),
 }
 
 /// Stored blocks in it must be in the asked node's store. The site owns them from now on, even if it refuses.
@@ -322,6 +326,8 @@ pub enum JobState {
     /// Nothing failed, but something is stuck.
     Stuck,
     Cancelled,
+    /// It has no place among the running jobs of its queue. Its remark says why.
+    Waiting,
 }
 
 impl JobState {
@@ -329,6 +335,7 @@ impl JobState {
         match self {
             Self::Running => "running",
             Self::Suspended => "suspended",
+            Self::Waiting => "waiting",
             Self::Done => "done",
             Self::Failed => "failed",
             Self::Stuck => "stuck",
@@ -337,7 +344,7 @@ impl JobState {
     }
 
     pub fn has_ended(self) -> bool {
-        !matches!(self, Self::Running | Self::Suspended)
+        !matches!(self, Self::Running | Self::Suspended | Self::Waiting)
     }
 }
 

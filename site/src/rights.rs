@@ -90,6 +90,8 @@ pub(crate) fn judge(ledger: &Ledger, actor: &Actor, request: &Request) -> Result
         Request::Clean { jobs, .. } => jobs.iter().copied().try_for_each(manages),
         // `ride_access::applications` judges these.
         Request::Library(_) => Ok(()),
+        // The leader's answers to these depend on who asks.
+        Request::Queues | Request::ChangeQueues(_) => Ok(()),
         Request::Backlog => administers("see the work that waits in all jobs"),
         Request::Alerts => administers("see the alerts"),
         Request::Configuration => administers("see the settings"),
@@ -167,6 +169,8 @@ impl Request {
             | Self::Configure(_)
             | Self::Configuration
             | Self::Usage(_)
+            | Self::Queues
+            | Self::ChangeQueues(_)
             | Self::Accounts(_) => Vec::new(),
         }
     }
@@ -225,6 +229,7 @@ impl Sight {
             | Reply::Alerts(_)
             | Reply::Configuration(_)
             | Reply::Usage(_)
+            | Reply::Queues(_)
             | Reply::Accounts(_) => {}
         }
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use ride_overlay::links::Links;
 use ride_overlay::{Convoys, NodeId, Outbox, Roll, Time, View};
+use ride_queue::Shares;
 
 use crate::alerts::{Courier, Lookout};
 use crate::berths::Berths;
@@ -25,6 +26,7 @@ use crate::ledger::{Command, Docket, Ledger};
 use crate::membership::Membership;
 use crate::memory::Memory;
 use crate::message::{Loose, Message};
+use crate::canvass::Canvasses;
 use crate::poll::{Polls, Returns};
 use crate::rest::Rest;
 use crate::sensing::Sensing;
@@ -54,6 +56,7 @@ pub struct Site {
     pub(crate) counter: Counter,
     pub(crate) inquiries: Inquiries,
     pub(crate) polls: Polls,
+    pub(crate) canvasses: Canvasses,
     pub(crate) sensing: Sensing,
     pub(crate) rest: Rest,
     pub(crate) in_force: InForce,
@@ -74,6 +77,7 @@ pub(crate) struct Core {
     pub outbox: Outbox<Message>,
     pub stock: Stock,
     pub berths: Berths,
+    pub shares: Shares,
     /// How many attempts it has begun.
     pub attempts: u64,
     pub journal: Journal,
@@ -190,6 +194,7 @@ impl Site {
             counter: Counter::default(),
             inquiries: Inquiries::default(),
             polls: Polls::default(),
+            canvasses: Canvasses::default(),
             in_force: InForce::default(),
             lookout: Lookout::default(),
             courier: Courier::default(),
@@ -201,6 +206,7 @@ impl Site {
                 outbox: Outbox::new(config.me.id),
                 stock,
                 berths: Berths::new(&config.me),
+                shares: Shares::default(),
                 attempts: 0,
                 journal: Journal::open(&disk.receipts),
                 tribute: Convoys::default(),
@@ -308,6 +314,7 @@ impl Site {
             self.receive_local(now, out);
             self.consider_leaving(now, out);
             jobs_deadline = self.advance_jobs(now, out);
+            self.canvass(now, out);
             self.note_activity(now);
             self.go_on_leaving(now, out);
             self.halt_at_the_end(now, out);
@@ -349,6 +356,7 @@ impl Site {
             self.leave.as_ref().and_then(|leave| leave.next_deadline(now)),
             self.departure_deadline(now),
             self.desk_deadline(),
+            self.canvass_deadline(),
             self.courier.next_deadline(now),
             self.watchers_deadline(now),
         ];
@@ -447,6 +455,7 @@ impl Site {
             Message::Sensors(message) => self.take_sensor_message(now, *message),
             Message::Settings(message) => self.take_settings_message(message, out),
             Message::Usage { job, bytes } => self.core.add_to_chronicles(job, bytes.into_vec(), out),
+            Message::Canvass => self.take_call_for_canvass(),
             Message::Poll(poll) => self.relay(now, poll, out),
             Message::Returns(ticket, returns) => self.take_returns(now, ticket, *returns, out),
         }

@@ -14,7 +14,11 @@ pub struct Terms {
     /// The name and the version of the application that it runs.
     pub application: Option<(String, String)>,
 
+    /// The leader fills in the default one.
     pub queue: Option<String>,
+    pub priority: i32,
+    /// No more of its priority than this counts against other users. The leader sets it, for an operator of the queue.
+    pub ceiling: i32,
 
     /// If its closures may be lent to volunteers.
     pub volunteers: Option<Checking>,

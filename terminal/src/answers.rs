@@ -9,6 +9,7 @@ pub use crate::find::{Row as Hit, remarks as search_remarks, search};
 pub use crate::graph::Drawing;
 pub use crate::listings::{job_json, member_json, status_json};
 pub use crate::output::silence_this_thread;
+pub use crate::queues::{blocked_state, change_queues, overview, queued_job_json, queues_json};
 pub use crate::sensors::{node_json, number};
 pub use crate::settings::alert_json;
 pub use crate::submit::Wishes;

@@ -62,7 +62,7 @@ pub enum Command {
         open: bool,
         /// Add the program to this open job, and return once the job has taken it
         #[arg(long, value_name = "JOB", value_parser = job_id)]
-        #[arg(conflicts_with_all = ["open", "fail_fast", "resume", "dry_run", "mail", "webhook"])]
+        #[arg(conflicts_with_all = ["open", "fail_fast", "resume", "dry_run", "mail", "webhook", "queue", "priority"])]
         into: Option<JobId>,
     },
     /// Run one command for each matching file, or for each line, with no program
@@ -113,6 +113,8 @@ pub enum Command {
     },
     /// List the jobs
     Jobs,
+    #[command(flatten)]
+    Queues(crate::queues::Command),
     /// Show a job's progress by rule, its failures, and what is stuck
     Status {
         #[arg(value_parser = job_id)]
@@ -128,7 +130,7 @@ pub enum Command {
     Sensors(crate::sensors::Args),
     /// List the recent alerts, and whether each was delivered
     Alerts,
-    /// Set or show the network's settings: its sensors, their plug-ins, and alerts
+    /// Set or show the network's settings: its queues, sensors, their plug-ins, and alerts
     #[command(subcommand)]
     Config(crate::settings::Command),
     /// Add, list, change and remove accounts
@@ -306,6 +308,12 @@ pub struct JobFlags {
     /// With --resume: list what would run first and why, and run nothing
     #[arg(long, requires = "resume")]
     pub dry_run: bool,
+    /// Submit to this queue [default: the network's default one]
+    #[arg(long, value_name = "NAME")]
+    pub queue: Option<String>,
+    /// A higher one goes first; above 0 it counts only among your own jobs, unless you operate the queue
+    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
+    pub priority: i32,
     /// Send mail to this address when the job starts and ends; may be repeated
     #[arg(long, value_name = "ADDRESS")]
     pub mail: Vec<String>,
@@ -327,7 +335,7 @@ pub struct RunSize {
 
 impl JobFlags {
     pub fn terms(&self) -> Terms {
-        Terms::default()
+        Terms { queue: self.queue.clone(), priority: self.priority, ..Terms::default() }
     }
 
     pub fn wishes(&self) -> Wishes {

@@ -22,7 +22,8 @@ pub struct Commentary {
     shown: Failures,
     /// Whether the user knows that some failures are only counted.
     is_counting: bool,
-    remark: Option<String>,
+    /// Those that were shown since it last began or ceased to wait. A job in a queue may go to and fro between two.
+    remarks: HashSet<String>,
 }
 
 impl Commentary {
@@ -36,7 +37,7 @@ impl Commentary {
             failures: HashSet::new(),
             shown: Failures::default(),
             is_counting: false,
-            remark: None,
+            remarks: HashSet::new(),
         }
     }
 
@@ -54,7 +55,11 @@ impl Commentary {
             (true, false) if !status.state.has_ended() => output::note(&format!("job {job} has been closed")),
             _ => {}
         }
-        let was_suspended = before.is_some_and(|before| before.state == JobState::Suspended);
+        let was = |state| before.is_some_and(|before| before.state == state);
+        let was_suspended = was(JobState::Suspended);
+        if was(JobState::Waiting) != (status.state == JobState::Waiting) {
+            self.remarks.clear();
+        }
         match status.state {
             JobState::Suspended if !was_suspended => {
                 output::note(&format!(
@@ -63,6 +68,7 @@ impl Commentary {
                 ));
             }
             JobState::Running if was_suspended => output::note(&format!("job {job} goes on")),
+            JobState::Running if was(JobState::Waiting) => output::note(&format!("job {job} has its turn")),
             _ => {}
         }
         for warning in status.warnings.iter().skip(before.map_or(0, |before| before.warnings.len())) {
@@ -87,14 +93,13 @@ impl Commentary {
                 }
             }
         }
-        if let Some(remark) = status.remark.as_ref().filter(|&remark| self.remark.as_ref() != Some(remark)) {
+        if let Some(remark) = status.remark.as_ref().filter(|&remark| self.remarks.insert(remark.clone())) {
             match status.state {
                 JobState::Failed => output::error(remark),
                 // That the job waits for a terminal is no news to the user of the one that serves it.
                 JobState::Running if remark.starts_with("it waits for a terminal") => {}
                 _ => output::note(remark),
             }
-            self.remark = Some(remark.clone());
         }
         self.latest = Some((status, Instant::now()));
     }

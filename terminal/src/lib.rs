@@ -37,6 +37,7 @@ mod output;
 mod program;
 mod program_disk;
 mod progress;
+mod queues;
 pub mod report;
 mod runs;
 mod saves;
@@ -139,6 +140,7 @@ async fn dispatch(
         Command::Login(args) => accounts::login::login(&place, args, json).await,
         Command::Logout => accounts::login::logout().await,
         Command::Whoami => accounts::login::whoami(&place, json).await,
+        Command::Queues(command) => queues::run(&place, command, json).await,
         Command::Alerts => settings::alerts(&place, json).await,
         Command::Config(command) => settings::config(&place, command, json).await,
         Command::Alloc(args) => alloc::alloc(&place, args, json).await,

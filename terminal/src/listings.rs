@@ -5,12 +5,13 @@ use ride_site::{JobId, JobStatus, RuleStatus};
 use serde_json::{Value, json};
 
 use crate::args::Place;
+use crate::contact::Contact;
 use crate::error::Result;
 use crate::output::{note, print, print_json};
 use crate::summary::{self, field};
 use crate::target::Target;
 use crate::text::{self, table};
-use crate::{failures, gear};
+use crate::{failures, gear, queues};
 
 pub async fn jobs(place: &Place, json: bool) -> Result<()> {
     let jobs = Target::find(place).await?.jobs().await?;
@@ -22,17 +23,19 @@ pub async fn jobs(place: &Place, json: bool) -> Result<()> {
             status.job.to_string(),
             status.state.name().to_owned() + if status.is_open { ",open" } else { "" },
             status.terms.user().unwrap_or_default().to_owned(),
+            status.terms.queue.clone().unwrap_or_default(),
             text::date(status.submitted_at),
             text::duration(status.elapsed),
             status.closures.ran.to_string(),
             status.closures.reused.to_string(),
             status.closures.failed.to_string(),
             status.file.clone(),
+            status.remark.clone().filter(|_| !status.state.has_ended()).unwrap_or_default(),
         ]
     };
     print(text::table_with_optional(
-        ["JOB", "STATE", "OWNER", "SUBMITTED", "TIME", "RAN", "REUSED", "FAILED", "FILE"],
-        &["OWNER"],
+        ["JOB", "STATE", "OWNER", "QUEUE", "SUBMITTED", "TIME", "RAN", "REUSED", "FAILED", "FILE", "NOTE"],
+        &["OWNER", "QUEUE", "NOTE"],
         jobs.iter().map(row),
     ))
 }
@@ -45,6 +48,10 @@ pub async fn status(place: &Place, job: JobId, json: bool) -> Result<()> {
     let mut head = summary::headline(&status) + "\n";
     field(&mut head, "file", &status.file);
     field(&mut head, "owner", status.terms.user().unwrap_or_default());
+    field(&mut head, "queue", status.terms.queue.as_deref().unwrap_or_default());
+    if status.terms.priority != 0 {
+        field(&mut head, "priority", &status.terms.priority.to_string());
+    }
     field(&mut head, "submitted", &text::date(status.submitted_at));
     if status.recoveries > 0 {
         let times = text::count(status.recoveries, "time");
@@ -72,16 +79,24 @@ pub async fn status(place: &Place, job: JobId, json: bool) -> Result<()> {
 }
 
 pub async fn nodes(place: &Place, json: bool) -> Result<()> {
-    let view = Target::find(place).await?.ask_live(async |contact| contact.view().await).await?;
+    let ask = async |contact: &Contact| Ok((contact.view().await?, queues::overview(contact).await?.blocked));
+    let (view, blocked) = Target::find(place).await?.ask_live(ask).await?;
+    let blocking =
+        |member: &Member| blocked.iter().find(|node| node.id == member.id).map(queues::blocked_state);
     for voter in view.voters().iter().filter(|voter| view.member(voter.id).is_none()) {
         note(&format!("node {voter} is missing, and still has its vote"));
     }
     if json {
-        return print_json(&Vec::from_iter(view.members().iter().map(|member| member_json(&view, member))));
+        let value = |member| {
+            let mut value = member_json(&view, member);
+            value["blocked"] = json!(blocking(member));
+            value
+        };
+        return print_json(&Vec::from_iter(view.members().iter().map(value)));
     }
     let row = |member: &Member| {
         let Member { id, cluster, slots, tags, host, addresses, .. } = member.clone();
-        let role = role(&view, member);
+        let role = role(&view, member, blocking(member));
         let [cores, domains, memory, executors] = gear::cells(&member.gear);
         let (id, slots, tags, addresses) =
             (id.to_string(), slots.to_string(), tags.join(","), addresses.join(" "));
@@ -103,7 +118,7 @@ pub async fn nodes(place: &Place, json: bool) -> Result<()> {
     print(table(header, view.members().iter().map(row)) + &gear::details(view.members()))
 }
 
-fn role(view: &View, member: &Member) -> String {
+fn role(view: &View, member: &Member, blocking: Option<&str>) -> String {
     let roles = [
         (view.is_voter(member.id), "voter"),
         (view.leader() == member.id, "leader"),
@@ -111,7 +126,8 @@ fn role(view: &View, member: &Member) -> String {
         (member.dials_only, "dials-only"),
         (member.is_transient(), "transient"),
     ];
-    let roles: Vec<_> = roles.into_iter().filter_map(|(has, role)| has.then_some(role)).collect();
+    let roles: Vec<_> =
+        roles.into_iter().filter_map(|(has, role)| has.then_some(role)).chain(blocking).collect();
     if roles.is_empty() { "-".to_owned() } else { roles.join(",") }
 }
 
@@ -147,6 +163,8 @@ pub fn job_json(status: &JobStatus) -> Value {
     value["open"] = json!(status.is_open);
     value["file"] = json!(status.file);
     value["submitted"] = json!(text::date(status.submitted_at));
+    value["queue"] = json!(status.terms.queue);
+    value["priority"] = json!(status.terms.priority);
     if let Some(owner) = &status.terms.owner {
         (value["owner"], value["organisation"]) = (json!(owner.user), json!(owner.organisation));
     }

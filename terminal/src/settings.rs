@@ -44,17 +44,19 @@ pub async fn config(place: &Place, command: Command, json: bool) -> Result<()> {
             };
         }
     };
-    let Settings { interval, plug_ins, alerts, .. } = settings;
+    let Settings { interval, plug_ins, alerts, queues, .. } = settings;
+    let queues = Vec::from_iter(queues.by_name.keys());
     if json {
         let plug_ins = Vec::from_iter(plug_ins.iter().map(|plug_in| &plug_in.name));
         let alerts = Vec::from_iter(alerts.iter().map(|rule| &rule.name));
         return print_json(
-            &json!({ "interval": interval.as_secs_f64(), "plugins": plug_ins, "alerts": alerts }),
+            &json!({ "interval": interval.as_secs_f64(), "plugins": plug_ins, "alerts": alerts, "queues": queues }),
         );
     }
     let (plug_ins, alerts) = (text::count(plug_ins.len(), "plug-in"), text::count(alerts.len(), "alert"));
+    let queues = if queues.is_empty() { String::new() } else { text::count(queues.len(), "queue") + ", " };
     note(&format!(
-        "{outcome}: a sample every {}, {plug_ins} and {alerts}",
+        "{outcome}: {queues}a sample every {}, {plug_ins} and {alerts}",
         humantime::format_duration(interval)
     ));
     Ok(())

@@ -61,6 +61,9 @@ pub fn total(rule: &RuleStatus) -> String {
 
 /// `job 7 done in 1.25s: 900 ran, 2 skipped, on 3 nodes`.
 pub fn headline(status: &JobStatus) -> String {
+    if status.state == JobState::Waiting && status.rules.is_empty() {
+        return format!("job {} waiting", status.job);
+    }
     let preposition = match status.state {
         JobState::Running => "for",
         JobState::Done => "in",

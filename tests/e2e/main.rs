@@ -42,6 +42,7 @@ mod processes;
 mod publishing;
 mod python;
 mod queries;
+mod queues;
 mod reductions;
 mod report;
 mod resources;

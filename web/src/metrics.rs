@@ -22,9 +22,9 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// The latest jobs that get series of their own: of those under way, and of those that have ended.
 const JOBS_MAX: usize = 20;
 const LABEL_CHARS_MAX: usize = 120;
-const STATES: [JobState; 6] = {
-    use JobState::{Cancelled, Done, Failed, Running, Stuck, Suspended};
-    [Running, Suspended, Done, Failed, Stuck, Cancelled]
+const STATES: [JobState; 7] = {
+    use JobState::{Cancelled, Done, Failed, Running, Stuck, Suspended, Waiting};
+    [Running, Waiting, Suspended, Done, Failed, Stuck, Cancelled]
 };
 
 /// The gauges of one scrape.

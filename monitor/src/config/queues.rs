@@ -78,7 +78,8 @@ impl QueuesTable {
             }
         }
         let is_obvious = |name: &&String| queues.by_name.len() == 1 || *name == "default";
-        queues.default = self.default.map(Spanned::into_inner).or(queues.by_name.keys().find(is_obvious).cloned());
+        queues.default =
+            self.default.map(Spanned::into_inner).or(queues.by_name.keys().find(is_obvious).cloned());
         Ok(queues)
     }
 }
@@ -95,7 +96,9 @@ impl QueueTable {
         ];
         let mut quotas = BTreeMap::new();
         for (quota, count, least) in counts {
-            quotas.extend(count.map(|count| number(count, least..=COUNT_MAX)).transpose()?.map(|most| (quota, most)));
+            quotas.extend(
+                count.map(|count| number(count, least..=COUNT_MAX)).transpose()?.map(|most| (quota, most)),
+            );
         }
         let closure_max = duration(self.closure_time_max, TIMES)?;
         let closure = duration(self.closure_time, *TIMES.start()..=closure_max.unwrap_or(*TIMES.end()))?;

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use ride_access::{Edit, Grant, Ground, Guess, Order, Role};
 use ride_closure::{Search, compile_open};
 use ride_monitor::sensors::Query;
-use ride_site::{AccountReply, AccountRequest, Added, Addition, Control, Find, Terms, TypedName, Vouched};
+use ride_queue::Hold;
+use ride_site::{
+    AccountReply, AccountRequest, Added, Addition, Control, Find, QueueChange, Terms, TypedName, Vouched,
+};
 
 use super::*;
 use crate::AccountCall;
@@ -165,6 +168,7 @@ async fn every_request_against_every_role() {
     let of_a_running_job: Table = &[
         (ALL, |_| Request::Submit(submission("A : system.'calc 1';", false, Vec::new()).into())),
         (ALL, |_| Request::Nodes),
+        (ALL, |_| Request::Queues),
         (ALL, |_| Request::Sensors(Query::latest())),
         (ALL, |_| Request::Accounts(AccountRequest::Actor(None))),
         (SEERS, |job| Request::Accounts(AccountRequest::Actor(Some(job)))),
@@ -197,6 +201,10 @@ async fn every_request_against_every_role() {
         (MANAGERS, |job| put(job, Block::inline(b"put"))),
         (MANAGERS, |job| Request::Loaded { job, path: "in".into(), block: Ok(Block::inline(b"loaded")) }),
         (MANAGERS, |job| Request::Loaded { job, path: "in".into(), block: Err("it is missing".into()) }),
+        (ADMINISTRATORS, |_| {
+            Request::ChangeQueues(QueueChange::Release(Hold { user: "owner".into(), queue: None }))
+        }),
+        (MANAGERS, |job| Request::ChangeQueues(QueueChange::Priority(job, 0))),
         (MANAGERS, |job| Request::Control(job, Control::Suspend)),
         (MANAGERS, |job| Request::Control(job, Control::Resume)),
         (MANAGERS, |job| Request::Control(job, Control::Close)),

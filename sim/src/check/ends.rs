@@ -71,6 +71,7 @@ pub fn check_reasons(status: &JobStatus, found: &mut Violations) {
     let explained = match status.state {
         JobState::Stuck => !status.stuck.is_empty() && status.stuck.iter().all(|s| !s.waits_for.is_empty()),
         JobState::Failed => !status.failures.is_empty() || status.remark.is_some(),
+        JobState::Waiting => status.remark.is_some(),
         JobState::Running | JobState::Suspended | JobState::Done | JobState::Cancelled => true,
     };
     if !explained {

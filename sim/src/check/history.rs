@@ -35,7 +35,7 @@ pub struct JobHistory {
     pub runs: Table<Closure, Vec<Run>>,
     /// Those of `runs`, but for the lineage 0.
     lineages: FxHashMap<Likeness, BTreeSet<u64>>,
-    /// How often a closure's start cost it no try: an input was spoilt, or its node was leaving.
+    /// How often a closure's start cost it no try: an input was spoilt, or its node was leaving or blocked.
     pub false_starts: BTreeMap<Closure, u32>,
 }
 

@@ -12,6 +12,7 @@ mod freed;
 mod history;
 mod lifetimes;
 mod members;
+mod queues;
 mod reruns;
 mod results;
 mod rights;
@@ -74,6 +75,10 @@ pub enum Checker {
     Alerts,
     /// Acknowledged changes to accounts hold, and no reply shows a job to one who may not see it.
     Rights,
+    /// No closure starts outside its queue, on a blocked node, for a held user or beyond a quota.
+    Queues,
+    /// Users who could each fill the slots get about as many.
+    Shares,
     /// A site's effects make sense to its driver, and it does not panic.
     Driver,
 }
@@ -111,6 +116,7 @@ pub fn judge(world: &World, found: &mut Violations) {
     sensors::check(world, found);
     alerts::check(world, found);
     rights::check(world, found);
+    queues::check_shares(world, found);
     let mut numbers = BTreeSet::new();
     let owners = &world.terminals[..world.scenario.jobs.len()];
     if let Some(job) = owners.iter().filter_map(|terminal| terminal.job).find(|&job| !numbers.insert(job)) {

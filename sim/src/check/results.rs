@@ -54,7 +54,7 @@ impl World<'_> {
         let status = terminal.status.as_ref().filter(|_| terminal.ended_at.is_some())?;
         let cut_short = match status.state {
             JobState::Cancelled => terminal.cancelled,
-            JobState::Failed if self.is_severed(status) => true,
+            JobState::Failed if self.is_severed(status) || self.has_overrun(terminal) => true,
             state => state == JobState::Failed && spec.fail_fast && status.closures.failed > 0,
         };
         let Record { starts, made, .. } = record(self.history.job(status.job));

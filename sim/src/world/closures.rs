@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ride_monitor::usage::{Usage, micros};
+use ride_overlay::Life;
 use ride_site::{AttemptId, Berth, Block, BlockId, Event, Fault, JobId, Kind, Outcome, Stored, Task};
 use tracing::{debug, info};
 
@@ -37,7 +38,10 @@ pub struct Running {
     pub is_pinned: bool,
     rest: Batch,
     since: Duration,
-    job: JobId,
+    pub job: JobId,
+    /// Those that it asks for, and the stay of its node in which it started.
+    pub cores: u32,
+    pub life: Option<Life>,
     closure: Closure,
     /// Its place among the closure's runs in the history.
     run: usize,
@@ -54,6 +58,7 @@ impl World<'_> {
             return self.complain(Checker::Driver, node, "starts an empty batch");
         };
         self.check_berth(node, first, &tasks);
+        self.check_queue(node, first);
         self.check_time_left(node, first);
         self.check_lease(node, || Closure::of(first).to_string());
         self.go_on(node, Batch { tasks: tasks.into(), since: self.now });
@@ -90,6 +95,8 @@ impl World<'_> {
         let cut_at = (!rest.tasks.is_empty()).then_some(rest.since + BATCH_TIME_MAX);
         let running = Running {
             job: task.job,
+            cores: rule.options.cores_for(task.try_number),
+            life: self.life(node),
             closure: Closure::of(task),
             run: self.note_run(node, task, code::fingerprint(&inputs), choice, tried.deadly),
             berth: task.berth.clone(),
@@ -135,16 +142,17 @@ impl World<'_> {
     /// A closure that ends by itself before its processes are killed keeps its own outcome.
     pub(super) fn stop(&mut self, node: usize, attempt: AttemptId) {
         debug!("stops {attempt:?}");
+        let is_free = self.nodes[node].process.leaving.is_some() || self.may_be_blocked(node);
         if let Some(running) = self.nodes[node].process.running.get(&attempt) {
             self.history.run_mut(running.job, &running.closure, running.run).stopped = true;
-            if self.nodes[node].process.leaving.is_some() {
+            if is_free {
                 self.history.note_false_start(running.job, running.closure.clone());
             }
         }
         let process = &mut self.nodes[node].process;
         if let Some((job, closure, run)) = process.failed.remove(&attempt) {
             self.history.run_mut(job, &closure, run).stopped = true;
-            if process.leaving.is_some() {
+            if is_free {
                 self.history.note_false_start(job, closure);
             }
         }

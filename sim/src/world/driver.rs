@@ -46,6 +46,7 @@ impl World<'_> {
             Effect::Reply { id, reply } if self.librarian.has_asked(id) => {
                 self.answer_librarian(node, id, reply)
             }
+            Effect::Reply { id, reply } if self.operator.has_asked(id) => self.answer_orders(id, reply),
             Effect::Reply { id, reply } => self.reply(node, id, reply),
             Effect::Measure => {}
             Effect::Sense { plug_ins, .. } => self.nodes[node].process.runs_plug_ins = !plug_ins.is_empty(),

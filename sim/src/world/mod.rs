@@ -14,6 +14,7 @@ mod links;
 mod net;
 mod node;
 mod phases;
+mod queues;
 mod sensors;
 mod storm;
 mod terminal;
@@ -39,6 +40,8 @@ use librarian::Librarian;
 use links::Links;
 pub use node::Node;
 pub use phases::Phase;
+use queues::Operator;
+pub use queues::Regime;
 use sensors::Observatory;
 pub use sensors::{LEVEL, SensorTraffic, Try, wall};
 pub use storm::Blow;
@@ -58,6 +61,7 @@ pub struct World<'a> {
     pub members: Members,
     pub observatory: Observatory,
     pub office: Office,
+    pub operator: Operator,
     /// Whether no node joins late, and no job resumes another.
     pub is_settled: bool,
     pub violations: Violations,
@@ -167,6 +171,7 @@ impl<'a> World<'a> {
             storm: Storm::default(),
             observatory: Observatory::new(scenario.nodes.len()),
             office: Office::default(),
+            operator: Operator::default(),
             history: History::default(),
             violations: Violations::default(),
             stored_bytes_peak: 0,

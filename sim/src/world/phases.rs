@@ -66,6 +66,7 @@ impl World<'_> {
         }
         let served = self.terminals.iter().all(Terminal::is_served);
         let is_observed = self.operate() & self.keep_office() & self.tend_library();
+        self.give_orders();
         if self.phase == Phase::Storm {
             return self.review_storm(served);
         }

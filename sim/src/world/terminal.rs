@@ -273,6 +273,7 @@ impl World<'_> {
     fn submission(&mut self, terminal: usize, node: usize) -> Submission {
         let spec = &self.scenario.jobs[terminal];
         let (code_files, loads) = self.upload(&spec.program, node);
+        let terms = ride_site::Terms { owner: self.owner_of(terminal), ..Default::default() };
         Submission {
             plan: spec.program.plan.clone(),
             code_files,
@@ -282,7 +283,7 @@ impl World<'_> {
             reuse: if spec.resumes.is_some() { Reuse::Resume } else { Reuse::Nothing },
             submitted_at: 0,
             recipients: self.recipients(),
-            terms: ride_site::Terms { owner: self.owner_of(terminal), ..Default::default() }.into(),
+            terms: if self.scenario.sharing.is_some() { spec.tenant.terms(terms) } else { terms }.into(),
             token: self.terminals[terminal].token,
         }
     }
@@ -309,6 +310,9 @@ impl World<'_> {
             {
                 state.token = state.token.wrapping_add(1);
                 return self.detach(terminal, &why);
+            }
+            (Errand::Submit, Reply::Denied(denial)) if denial.to_string().contains("has no queues") => {
+                return self.repeat(terminal, errand, THINKING_TIME * 10);
             }
             (Errand::Submit, Reply::Admitted(job)) => self.admitted(terminal, node, job),
             (Errand::Watch, Reply::Progress(progress)) => {

@@ -164,7 +164,10 @@ impl Job {
 
     /// Whether a lane has work that this site would start.
     pub fn waits_in(&self, core: &Core, lane: Lane) -> bool {
-        self.queue.ready.contains_key(&lane) && !self.is_resting(core) && !self.is_short_for(core, lane)
+        self.queue.ready.contains_key(&lane)
+            && !self.is_resting(core)
+            && !self.is_short_for(core, lane)
+            && self.has_permits(lane.demand)
     }
 
     /// Starts the most urgent closure or batch, or takes one step towards that. Returns whether it started any.
@@ -270,11 +273,15 @@ impl Job {
         let hoarding = core.berths.hoarders(self.id.job).filter(|&lane| !self.is_short_for(core, lane));
         let lanes = self.demands.digests().filter_map(|demand| self.next_lane(core, demand)).chain(hoarding);
         let moves = lanes.filter(|&lane| self.front(core, lane).is_some());
-        moves.filter_map(|lane| Some((lane, self.choose(core, lane)?))).max_by_key(|(lane, step)| {
-            let (Move::Start(way) | Move::Hoard(way)) = *step;
-            let has_device = self.demands.ways(lane.demand)[way].has_device;
-            (has_device, lane.level, Reverse(self.queue.turns_until(*lane)))
-        })
+        moves
+            .filter_map(|lane| Some((lane, self.choose(core, lane)?)))
+            .max_by_key(|(lane, step)| {
+                let (Move::Start(way) | Move::Hoard(way)) = *step;
+                let has_device = self.demands.ways(lane.demand)[way].has_device;
+                (has_device, lane.level, Reverse(self.queue.turns_until(*lane)))
+            })
+            // Narrower work does not pass it meanwhile, or it would never find its permits unused.
+            .filter(|(lane, _)| self.has_permits(lane.demand))
     }
 
     /// The lane of a demand whose turn it is, or else the most urgent that there is time for.

@@ -70,6 +70,7 @@ impl Job {
         let span = tracing::info_span!("job", id = %id.job, generation = id.generation);
         tracing::info!(parent: &span, file = plan.file, "admitted");
         let memory = Memory::new(&admission, env.core.config.me.to_string(), &roster);
+        let ration = before.as_mut().map(|job| mem::take(&mut job.ration)).unwrap_or_default();
         let (wiring, signatures, running, dispatch, began, slot_time) = match before {
             Some(job) => {
                 (Some(job.wiring), job.signatures, job.running, job.dispatch, job.began, job.slot_time)
@@ -108,6 +109,7 @@ impl Job {
             absences: Default::default(),
             demands: Demands::new(&env.core.config.me),
             dispatch,
+            ration,
             boards: Default::default(),
             tally: tally::Tally::new(plan.rules.len() + 1),
             wave: Default::default(),
@@ -210,12 +212,14 @@ impl Job {
             Some(Listing::Open { .. }) => self.give_way(env),
             Some(Listing::Ended) | None => self.abandon(env),
         }
+        self.follow_lineup(env);
     }
 
     /// Stops its closures, for good.
     pub fn abandon(&mut self, env: &mut Env<'_>) {
         self.give_way(env);
         self.interrupt(env);
+        self.ration.give_up_permits();
     }
 
     /// Brings in the joiners that this site sponsors.

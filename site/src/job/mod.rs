@@ -1,7 +1,7 @@
 //! One site's part in one generation of a job.
 //!
 //! A closure's life: its inputs meet in a shard (`echo`), its names turn green (`claims`), it waits in a queue
-//! (`queue`) from which an idle site that meets its `demand` may take it (`stealing`), it gets a berth (`dispatch`), it runs (`instant`, `running`, `home`) and ends
+//! (`queue`) from which an idle site that meets its `demand` may take it (`stealing`), it gets a berth (`dispatch`) within its job's `ration`, it runs (`instant`, `running`, `home`) and ends
 //! (`ending`), and its results are announced (`announce`) and held for their readers (`holdings`). Meanwhile waves over
 //! the job's tree (`waves`) carry counts (`tally`) to the origin, which tells when rules are complete (`conductor`).
 //! Each try is recorded with its cause (`usage`).
@@ -43,6 +43,7 @@ mod listing;
 mod origin;
 mod publishing;
 mod queue;
+mod ration;
 mod readers;
 mod recall;
 mod rounds;
@@ -137,6 +138,7 @@ pub(crate) struct Job {
     absences: absence::Absences,
     demands: demand::Demands,
     dispatch: dispatch::Dispatch,
+    ration: ration::Ration,
     boards: BTreeMap<Topic, board::Board>,
     tally: tally::Tally,
     wave: waves::Wave,
@@ -326,7 +328,7 @@ impl Job {
             return Some(env.now);
         }
         if !self.is_live() {
-            return self.time_limit();
+            return self.time_limit().into_iter().chain(self.ration.deadline()).min();
         }
         let can_start = load.free_slots > 0 && self.can_start(env.core);
         if can_start
@@ -341,7 +343,7 @@ impl Job {
             [self.time_limit(), self.trade_deadline(env), self.wave_deadline(env), self.holdings.next_fetch];
         let convoys =
             [self.entries_deadline(), self.homeward.next_deadline(), self.holdings.words.next_deadline()];
-        deadlines.into_iter().chain(convoys).flatten().min()
+        deadlines.into_iter().chain(convoys).chain([self.ration.deadline()]).flatten().min()
     }
 
     /// Whether it is to begin no closure now.

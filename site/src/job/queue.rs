@@ -146,7 +146,10 @@ impl Job {
         }
         let here = bytes.get(&env.me).copied().unwrap_or(0);
         let fits = |member: &Member| if digest == PLAIN { member.slots > 0 } else { demand.fits(member) };
-        let has_slots = |node| view.member(node).is_some_and(fits) && !view.is_leaving(node);
+        let has_slots = |node| {
+            view.member(node).is_some_and(|m| fits(m) && self.ration.admits(env.core, m))
+                && !view.is_leaving(node)
+        };
         let best = bytes
             .into_iter()
             .filter(|&(node, _)| has_slots(node))

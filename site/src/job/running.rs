@@ -197,7 +197,7 @@ impl Job {
                 let mut inputs = self.absences.filled(&closure.action);
                 inputs.truncate(input_locals.len());
                 (attempt.state, attempt.limit, attempt.since) =
-                    (State::Started, options.time_for(try_number), env.now);
+                    (State::Started, self.time_limit_for(options.time_for(try_number)), env.now);
                 let held = self.dispatch.held(attempt.berth);
                 Some(Task {
                     attempt: id,

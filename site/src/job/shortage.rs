@@ -1,7 +1,7 @@
 //! Work that does not fit in what is left of this node's lifetime, by its `time` or by how long its like has taken here.
 //!
 //! Such work stays in the queue, where it is spare for any other site. This site asks for no more of its demand, so it
-//! does not pass to and fro between sites that are all short of time.
+//! does not pass to and fro between sites that are all short of time. The same goes for work that its queue rules out here.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -23,12 +23,15 @@ pub(crate) type Shortage = BTreeSet<(u64, Option<RuleId>)>;
 impl Job {
     pub(super) fn is_short_for(&self, core: &Core, lane: Lane) -> bool {
         self.outlasts(core, lane.demand)
+            || self.is_ruled_out(lane.demand)
             || core.time_left.is_some_and(|left| self.dispatch.expected(lane) > left)
     }
 
     /// Whether work of this demand, if it came here, might be of a rule that there is no time for.
     pub(super) fn is_wary_of(&self, core: &Core, demand: u64) -> bool {
-        self.outlasts(core, demand) || self.slow_lanes(core).any(|lane| lane.demand == demand)
+        self.outlasts(core, demand)
+            || self.is_ruled_out(demand)
+            || self.slow_lanes(core).any(|lane| lane.demand == demand)
     }
 
     /// Queues the closures again whose inputs have taken so long to fetch that their `time` no longer fits.

@@ -22,7 +22,11 @@ impl Job {
     /// Only the origin has it.
     pub fn status(&self, now: Time) -> Option<JobStatus> {
         let origin = self.origin.as_ref()?;
-        let state = if self.suspended { JobState::Suspended } else { JobState::Running };
+        let state = match self.reason_to_rest() {
+            Some(_) => JobState::Waiting,
+            None if self.suspended => JobState::Suspended,
+            None => JobState::Running,
+        };
         let mut status = JobStatus { state, elapsed: now - self.began, ..origin.bare_status.clone() };
         let conductor = &origin.conductor;
         let (rules, mut rows) = (&self.wiring.plan.rules, 0);
@@ -56,7 +60,11 @@ impl Job {
         status.failures.clone_from(&conductor.failures);
         status.stuck.clone_from(&conductor.stuck);
         status.foreseen.clone_from(&conductor.foreseen);
-        status.remark = self.silent_nodes(now).or_else(|| self.outside_wait(origin, &status));
+        let ruled = self.ration.ruling.reason.as_ref().filter(|_| !self.suspended);
+        status.remark = (self.reason_to_rest().map(ToString::to_string))
+            .or_else(|| self.silent_nodes(now))
+            .or_else(|| self.outside_wait(origin, &status))
+            .or_else(|| ruled.map(ToString::to_string));
         Some(status)
     }
 

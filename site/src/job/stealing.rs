@@ -38,6 +38,8 @@ pub(crate) type Topic = (u64, Need);
 pub(crate) enum Need {
     /// The site could start such work at once.
     Idle,
+    /// It has the room, but no permit. It is given another's last closure only if that one has no room.
+    Room,
     /// It has no room now, but a device or some slots are idle, or this job has less than its share. Such a site
     /// is never given another's last closure, which could otherwise pass between busy sites for ever.
     Share,
@@ -52,6 +54,9 @@ impl Job {
         for demand in self.demands.digests() {
             self.boards.entry((demand, Need::Idle)).or_default();
             self.boards.entry((demand, Need::Share)).or_default();
+            if self.needs_permits() {
+                self.boards.entry((demand, Need::Room)).or_default();
+            }
         }
         let mut boards = mem::take(&mut self.boards);
         for (&topic @ (demand, need), board) in &mut boards {
@@ -60,7 +65,7 @@ impl Job {
                 board.post(env.me);
             }
             // A lone job of plain closures has no use for the second board.
-            let is_used = need == Need::Idle || load.jobs > 1 || demand != PLAIN;
+            let is_used = need != Need::Share || load.jobs > 1 || demand != PLAIN;
             let open = is_used || board.has_wants() || board.tells_of_spare();
             while open && board.has_wants() && self.can_spare(env, topic) {
                 match board.take(&mut |to, message| env.send(id, to, JobMessage::Board(topic, message))) {
@@ -87,9 +92,15 @@ impl Job {
     pub(super) fn deal(&mut self, env: &mut Env<'_>, range: Box<Range>, from: NodeId) {
         let work = Work::Range(range);
         let digest = self.demand_of(env, &work);
-        let mut workers = self.roster.members().iter().filter(|member| digest != PLAIN && member.slots > 0);
+        let is_choosy = digest != PLAIN || self.ration.allotment.is_some();
+        let mut workers = self.roster.members().iter().filter(|member| is_choosy && member.slots > 0);
         let Work::Range(mut range) = work else { return };
-        if from == env.me && !workers.all(|member| self.demands.get(digest).fits(member)) {
+        if from == env.me
+            && !workers.all(|member| {
+                self.ration.admits(env.core, member)
+                    && (digest == PLAIN || self.demands.get(digest).fits(member))
+            })
+        {
             return self.place(env, Work::Range(range));
         }
         let below = self.subtree_slots(env);
@@ -120,6 +131,8 @@ impl Job {
 
     pub(super) fn take_work(&mut self, env: &mut Env<'_>, work: Vec<Work>, asked: Option<Topic>) {
         asked.into_iter().for_each(|topic| self.boards.entry(topic).or_default().asking = false);
+        self.ration.awaits_permit |=
+            asked.is_some_and(|(demand, need)| need == Need::Idle && !self.has_permits(demand));
         for work in work {
             self.unless_homeward(env, work).into_iter().for_each(|work| self.enqueue(env, work));
         }
@@ -142,9 +155,13 @@ impl Job {
         let has_work = queue.lanes(demand).next().is_some()
             || queue.instant.len() + queue.ranges.len() + self.recalls.pending() > 0;
         let party = (self.id.job, Lane { demand, level: 0, row: RuleId::MAX });
-        let lacks_share = || load.jobs > 1 && self.slots_taken() < env.slots().div_ceil(load.jobs);
+        // A policy can give the job its share of this node only if it has work here.
+        let is_ranked = self.rank().is_some();
+        let lacks_share =
+            || load.jobs > 1 && (is_ranked || self.slots_taken() < env.slots().div_ceil(load.jobs));
         let is_wanted = |way: &Way| match need {
-            Need::Idle => load.free_slots > 0 && berths.room(party, &way.order) == Room::Enough,
+            Need::Idle | Need::Room if self.has_permits(demand) != (need == Need::Idle) => false,
+            Need::Idle | Need::Room => load.free_slots > 0 && berths.room(party, &way.order) == Room::Enough,
             Need::Share if load.free_slots > 0 => berths.room(party, &way.order) == Room::WorthHoarding,
             Need::Share => berths.has_devices(&way.order) && (way.has_device || lacks_share()),
         };
@@ -156,7 +173,14 @@ impl Job {
 
     fn can_spare(&self, env: &Env<'_>, (demand, need): Topic) -> bool {
         let several = || self.queue.lanes(demand).flat_map(|(_, queue)| queue).nth(1).is_some();
-        let any = need == Need::Idle || !self.can_run(env, demand) || several();
+        let has_room =
+            || self.demands.ways(demand).iter().any(|way| env.core.berths.capacity(&way.order) > 0);
+        let gives_its_last = match need {
+            Need::Idle => !(self.ration.awaits_permit && has_room()),
+            Need::Room => !has_room(),
+            Need::Share => false,
+        };
+        let any = gives_its_last || !self.can_run(env, demand) || several();
         let long = |queued: &Queued| matches!(&queued.work, Work::Range(range) if range.can_split());
         let mut ranges = self.queue.ranges.iter().take(if demand == PLAIN { QUEUES_SEARCHED_MAX } else { 0 });
         ranges.any(|range| self.is_worth_splitting(range))
@@ -166,7 +190,7 @@ impl Job {
     }
 
     fn can_run(&self, env: &Env<'_>, demand: u64) -> bool {
-        env.slots() > 0 && !self.demands.ways(demand).is_empty()
+        env.slots() > 0 && !self.demands.ways(demand).is_empty() && !self.is_barred()
     }
 
     /// Takes the later half of each rule's work, so that rules which feed one join stay in step at both sites.

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::additions::Additions;
 use super::deposit::{Content, Deposit, Results, Snapshot};
+use super::turns::Turn;
 use super::{Head, JobNews, Listing};
 use crate::stock::Term;
 use crate::{
@@ -32,6 +33,8 @@ pub(crate) struct Entry {
     pub submitted_at: u64,
     #[serde(default)]
     pub terms: Arc<Terms>,
+    #[serde(default)]
+    pub turn: Turn,
     /// Until the job has ended.
     pub submission: Option<Arc<Submission>>,
     pub deposits: BTreeMap<u64, Deposit>,
@@ -116,6 +119,7 @@ impl Entry {
             file: submission.plan.file.clone(),
             submitted_at: submission.submitted_at,
             terms: submission.terms.clone(),
+            turn: Turn { is_new: true, ..Turn::default() },
             is_dry: submission.reuse == Reuse::DryRun,
             logged_bytes: size(&submission),
             submission: Some(submission),
@@ -178,13 +182,22 @@ impl Entry {
         inputs.find(|deposit| !deposit.is_at_hand(view)).map(|deposit| &deposit.keepers[..])
     }
 
+    /// Until it has ended.
+    pub fn state(&self) -> JobState {
+        match self.turn.reason {
+            _ if self.suspended => JobState::Suspended,
+            Some(_) => JobState::Waiting,
+            None => JobState::Running,
+        }
+    }
+
     /// What can be said of it without its origin.
     pub fn bare_status(&self, job: JobId) -> JobStatus {
         JobStatus {
             job,
             file: self.file.clone(),
             submitted_at: self.submitted_at,
-            state: if self.suspended { JobState::Suspended } else { JobState::Running },
+            state: self.state(),
             elapsed: Duration::ZERO,
             recoveries: self.recoveries,
             is_open: self.additions.is_open,
@@ -208,7 +221,8 @@ impl Entry {
     }
 
     pub(super) fn listing(&self) -> Listing {
-        let (generation, suspended) = (self.generation.as_ref().map(|g| g.number), self.suspended);
+        let (generation, suspended) =
+            (self.generation.as_ref().map(|g| g.number), self.state() != JobState::Running);
         let epoch = self.checkpoint().map_or(0, |(_, snapshot)| snapshot.epoch);
         if self.ending.is_some() { Listing::Ended } else { Listing::Open { generation, suspended, epoch } }
     }
@@ -368,6 +382,10 @@ impl Entry {
             }
             self.close_generation();
         }
+        if let Some(excess) = self.turn.excess.clone().filter(|_| !self.cancelled) {
+            self.abort(JobState::Failed, Some(excess));
+            return self.review(job, head);
+        }
         if self.cancelled || self.awaited_keepers(view).is_some_and(<[_]>::is_empty) {
             let cause = self.setbacks.last().map_or("", |setback| setback.miss.cause());
             match self.cancelled {
@@ -380,6 +398,7 @@ impl Entry {
         }
         let origins = origins();
         if let Some(&origin) = origins.get(job.0 as usize % origins.len().max(1))
+            && (self.opened || self.turn.has_place)
             && self.submitted().is_some_and(|deposit| deposit.safe)
             && self.awaited_keepers(view).is_none()
         {
@@ -426,7 +445,7 @@ impl Entry {
     }
 
     /// Ends the job without a word from its origin. The review fills in its number.
-    fn abort(&mut self, state: JobState, remark: Option<String>) {
+    pub(super) fn abort(&mut self, state: JobState, remark: Option<String>) {
         let status = JobStatus { state, remark, is_open: false, ..self.bare_status(JobId(0)) };
         self.deposits.clear();
         let (families, saves, kept) = (Vec::new(), Vec::new(), Vec::new());

@@ -8,6 +8,7 @@ mod deposit;
 mod entry;
 mod library;
 mod notifications;
+mod turns;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ use ride_access::{Accounts, Change};
 use ride_closure::RuleId;
 use ride_monitor::config::Settings;
 use ride_overlay::{Member, NodeId, Roll, View};
+use ride_queue::{Lineup, Regime};
 use serde::{Deserialize, Serialize};
 
 use self::alarms::Alarms;
@@ -26,6 +28,7 @@ pub(crate) use self::entry::{Entry, Setback};
 use self::library::Library;
 pub(crate) use self::library::LibraryCommand;
 pub use self::library::{LibraryReply, LibraryRequest, PACKAGE_BYTES_MAX, Upload};
+pub(crate) use self::turns::{Decree, no_room};
 use crate::{Addition, Block, BlockId, Control, JobId, Miss, Submission};
 
 /// The voters forget ended jobs that have no result left to give, beyond the latest so many and so large.
@@ -56,6 +59,8 @@ pub(crate) struct Head {
     pub alarms: Arc<Alarms>,
     #[serde(default)]
     pub accounts: Arc<Accounts>,
+    #[serde(default)]
+    pub regime: Arc<Regime>,
 }
 
 /// What every member must know of the jobs. It is flooded with the view.
@@ -72,11 +77,14 @@ pub(crate) struct Docket {
     /// The version at which the settings last changed.
     #[serde(default)]
     pub settings: u64,
+    #[serde(default)]
+    pub lineup: Arc<Lineup>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Listing {
-    /// `epoch` is that of its checkpoint: older receipts and checkpoints are not needed to recover it.
+    /// `epoch` is that of its checkpoint: older receipts and checkpoints are not needed to recover it. It is `suspended`
+    /// also while it has no place among the running jobs.
     Open {
         generation: Option<u64>,
         suspended: bool,
@@ -134,6 +142,7 @@ pub(crate) enum Command {
     Configure(Arc<Settings>),
     Signal(Signal),
     Accounts(Box<Change>),
+    Queues(Decree),
     /// For the job's owner. Each host has one say.
     Warn {
         job: JobId,
@@ -179,7 +188,7 @@ impl Docket {
 impl Ledger {
     pub fn new(view: Arc<View>, first_job: JobId) -> Self {
         let docket = Arc::new(Docket { version: view.version(), next_job: first_job.0, ..Docket::default() });
-        let (lagging, library, settings, alarms, accounts) = Default::default();
+        let (lagging, library, settings, alarms, accounts, regime) = Default::default();
         Self {
             head: Head {
                 version: view.version(),
@@ -190,6 +199,7 @@ impl Ledger {
                 settings,
                 alarms,
                 accounts,
+                regime,
             },
             jobs: BTreeMap::new(),
         }
@@ -218,7 +228,7 @@ impl Ledger {
 
     pub fn apply(&mut self, version: u64, command: Command) {
         self.head.version = version;
-        let mut docket = Docket { jobs: BTreeMap::new(), ..*self.head.docket };
+        let mut docket = Docket { jobs: BTreeMap::new(), lineup: Arc::default(), ..*self.head.docket };
         match command {
             Command::Elected(leader) => self.amend(|roll| roll.leader = (leader, version)),
             Command::Join(joiners) => self.admit(joiners),
@@ -262,6 +272,7 @@ impl Ledger {
             Command::Accounts(change) => Arc::make_mut(&mut self.head.accounts).apply(*change),
             Command::Signal(signal) => self.take_signal(signal),
             Command::Warn { job, host, text } => self.change(job, |entry| entry.warn(host, text)),
+            Command::Queues(decree) => self.decree(decree),
             Command::Lagging(voters) => self.head.lagging = voters,
             Command::Submit(at_least, submission) => {
                 if self.job_of(submission.token).is_none() {
@@ -375,7 +386,7 @@ impl Ledger {
     fn review(&mut self, mut docket: Docket) {
         self.head.dispatch();
         self.jobs.retain(|_, entry| !entry.is_void());
-        self.jobs.iter_mut().for_each(|(&job, entry)| entry.review(job, &self.head));
+        self.review_in_turn(&mut docket);
         self.raise_notifications();
         let mut spent = Vec::from_iter(self.jobs.iter().filter(|(_, entry)| entry.is_spent()));
         spent.sort_by_key(|(_, entry)| Reverse(entry.ended_at));

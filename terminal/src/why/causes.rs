@@ -283,7 +283,7 @@ impl Search<'_> {
             JobState::Running if status.is_open => {
                 format!("is not sealed while the job is open; `ride close {}` lets it fire", status.job)
             }
-            JobState::Running | JobState::Suspended => {
+            JobState::Running | JobState::Suspended | JobState::Waiting => {
                 "is not sealed: over an open family, or as a `find`, it fires only when nothing else can run"
                     .to_owned()
             }

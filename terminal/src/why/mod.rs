@@ -171,14 +171,15 @@ fn published_failure<'a>(explanation: &Explanation, status: &'a JobStatus) -> Op
     failure.filter(|_| explanation.fault.as_ref().is_some_and(|fault| fault.cause == LOST_IN_PUBLICATION))
 }
 
-/// Why a closure that is ready does not start.
+/// Why a closure that is ready, or whose job waits, does not start.
 fn lack_of_slots(explanation: &Explanation, status: &JobStatus) -> Option<String> {
     let JobStatus { job, closures, .. } = status;
     match status.state {
+        JobState::Waiting if explanation.state == BlockState::Waiting => status.remark.clone(),
         _ if explanation.state != BlockState::Ready => None,
         JobState::Suspended => Some(format!("job {job} is suspended; `ride resume {job}` lets it go on")),
         JobState::Running if !explanation.waits_for.is_empty() => None,
-        JobState::Running if closures.running > 0 => {
+        JobState::Running if closures.running > 0 && status.remark.is_none() => {
             Some(format!("the job has {} running", text::count(closures.running, "closure")))
         }
         JobState::Cancelled => Some("the job was cancelled".to_owned()),

@@ -6,7 +6,7 @@ import { card, choices, heading, offsetOf, pager } from "../parts/layout.js";
 import { empty, loaded } from "../parts/states.js";
 
 const LIMIT = 50;
-const STATES = ["running", "suspended", "done", "failed", "stuck", "cancelled"];
+const STATES = ["running", "waiting", "suspended", "done", "failed", "stuck", "cancelled"];
 
 export function jobs(query) {
   const page = { offset: offsetOf(query), limit: LIMIT };

@@ -6,7 +6,7 @@ import { number, sum } from "../format.js";
 const ENDED = ["ran", "reused", "foreseen", "skipped", "failed", "stuck"];
 const STATES = [...ENDED, "running", "ready"];
 
-export const hasEnded = (job) => job.state !== "running" && job.state !== "suspended";
+export const hasEnded = (job) => !["running", "waiting", "suspended"].includes(job.state);
 export const ended = (closures) => sum(ENDED.map((state) => closures[state]));
 
 /** Each state's share of the whole. While the total is unknown, the whole is what has been seen so far. */

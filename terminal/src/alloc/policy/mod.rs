@@ -124,14 +124,15 @@ impl Policy {
         let fits_none = |(_, pile): &(_, &Pile)| {
             pile.ready > 0
                 && pile.room == 0
-                && self.sources.iter().all(|record| record.shape.at_once(&pile.demand) == 0)
+                && self.sources.iter().all(|record| record.shape.at_once(pile) == 0)
         };
         for (&digest, pile) in backlog.iter().filter(fits_none) {
             if self.unfit.insert(digest) {
                 let (place, needs) = (&pile.demand.place, pile.demand.needs(true));
+                let queue = if pile.nodes.is_empty() { "" } else { " in its queue" };
                 let who = if place.is_empty() { "a closure" } else { place };
                 out.push(Action::Tell(format!(
-                    "{who} needs {needs}, which these allocations lack, so it gets none"
+                    "{who} needs {needs}{queue}, which these allocations lack, so it gets none"
                 )));
             }
         }

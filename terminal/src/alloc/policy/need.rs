@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ride_overlay::Member;
-use ride_site::{Backlog, Demand};
+use ride_site::{Backlog, Demand, Pile};
 
 /// A partition may have several kinds of host.
 const SAMPLES_MAX: usize = 8;
@@ -19,8 +19,8 @@ pub struct Shape {
     samples: Vec<(String, Vec<Member>)>,
 }
 
-/// By demand, the closures that no member has room for.
-pub struct Need(Vec<(Demand, u64)>);
+/// By pile, the closures that no member has room for.
+pub struct Need(Vec<(Pile, u64)>);
 
 impl Shape {
     pub fn is_known(&self) -> bool {
@@ -38,9 +38,12 @@ impl Shape {
     }
 
     /// How many such closures an allocation runs at once. Until one has joined, any may fit.
-    pub fn at_once(&self, demand: &Demand) -> u64 {
+    pub fn at_once(&self, Pile { demand, nodes, .. }: &Pile) -> u64 {
         let later = Demand { time: demand.time.map(|time| time.saturating_add(JOIN_TIME)), ..demand.clone() };
-        let on = |members: &[Member]| members.iter().map(|member| later.at_once_on(member)).sum();
+        let is_in_queue = |member: &&Member| nodes.iter().all(|set| set.has(member));
+        let on = |members: &[Member]| {
+            members.iter().filter(is_in_queue).map(|member| later.at_once_on(member)).sum()
+        };
         let guess = || (self.cpus.unwrap_or(1) / demand.cores.max(1)).max(1).into();
         self.samples.iter().map(|(_, members)| on(members)).max().unwrap_or_else(guess)
     }
@@ -49,14 +52,14 @@ impl Shape {
 impl Need {
     pub fn new(backlog: &Backlog) -> Self {
         let waiting = backlog.values().filter(|pile| pile.ready > pile.room);
-        Self(waiting.map(|pile| (pile.demand.clone(), pile.ready - pile.room)).collect())
+        Self(waiting.map(|pile| (pile.clone(), pile.ready - pile.room)).collect())
     }
 
     /// Takes away what one allocation would start. Returns whether that is anything.
     pub fn give_to(&mut self, shape: &Shape) -> bool {
         let mut free = 1.0;
-        for (demand, waiting) in self.0.iter_mut().filter(|(_, waiting)| *waiting > 0) {
-            let at_once = shape.at_once(demand) as f64;
+        for (pile, waiting) in self.0.iter_mut().filter(|(_, waiting)| *waiting > 0) {
+            let at_once = shape.at_once(pile) as f64;
             // Rounding must not lose a closure that just fits.
             let taken = ((free * at_once + 1e-6) as u64).min(*waiting);
             if taken > 0 {

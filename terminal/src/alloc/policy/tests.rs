@@ -41,7 +41,7 @@ impl Story {
     }
 
     fn pile(&mut self, digest: u64, demand: Demand, ready: u64, room: u64) {
-        self.backlog.insert(digest, Pile { demand, ready, room });
+        self.backlog.insert(digest, Pile { demand, ready, room, ..Pile::default() });
     }
 
     /// Allocations have four CPUs, and live for a minute.

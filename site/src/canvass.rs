@@ -153,7 +153,8 @@ impl Site {
         for (user, time) in mem::take(&mut turnout.usage) {
             *canvasser.usage.entry(user).or_default() += time;
         }
-        for (&job, activity) in turnout.jobs.iter().filter(|(job, _)| canvasser.turnout.jobs.contains_key(job))
+        for (&job, activity) in
+            turnout.jobs.iter().filter(|(job, _)| canvasser.turnout.jobs.contains_key(job))
         {
             // A job that only waits for slots, or rests, does not run.
             let is_free = activity.ready == 0 && self.core.docket.is_awake(JobId(job));

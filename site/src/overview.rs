@@ -9,8 +9,8 @@ use ride_overlay::NodeId;
 use ride_queue::{Allotment, Blocking, Hold, Limit, PolicyName, Quota, Reason, Times};
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::{Entry, Ledger};
 use crate::canvass::Canvasser;
+use crate::ledger::{Entry, Ledger};
 use crate::{JobId, JobState, Terms};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -10,10 +10,10 @@ use ride_overlay::{NodeId, Time};
 use ride_queue::Turnout;
 use serde::{Deserialize, Serialize};
 
+use crate::canvass::Canvass;
 use crate::catalog::{Catch, Quest};
 use crate::desk::{Answer, Asker};
 use crate::message::Message;
-use crate::canvass::Canvass;
 use crate::{Effect, Fabric, Reply, Site};
 
 /// The root of a poll's tree, and a number that it has never used before.

@@ -11,6 +11,7 @@ use ride_queue::Shares;
 
 use crate::alerts::{Courier, Lookout};
 use crate::berths::Berths;
+use crate::canvass::Canvasses;
 use crate::catalog::{Catalog, Catch, Inquiries};
 use crate::council::Council;
 use crate::counter::Counter;
@@ -26,7 +27,6 @@ use crate::ledger::{Command, Docket, Ledger};
 use crate::membership::Membership;
 use crate::memory::Memory;
 use crate::message::{Loose, Message};
-use crate::canvass::Canvasses;
 use crate::poll::{Polls, Returns};
 use crate::rest::Rest;
 use crate::sensing::Sensing;

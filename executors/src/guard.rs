@@ -48,6 +48,6 @@ fn guard(server: Option<Pid>) -> io::Result<()> {
             _ => break,
         }
     }
-    Tree::watch()?.kill(|_, _| {});
+    Tree::watch()?.kill(None, |_, _| {});
     Ok(())
 }

@@ -2,9 +2,10 @@
 //!
 //! A [`Supervisor`] is a small resident process that runs one [`Launch`] at a time. No process of a launch
 //! outlives it: the code's exit, a stop, the node's death and the supervisor's own death each end the whole
-//! tree. A [`Worker`] is a launch that stays, and takes closures by the [`protocol`]. The crate knows nothing of
-//! plans or the store, and uses neither tokio nor libp2p.
+//! tree. A [`Worker`] is a launch that stays, and takes closures by the [`protocol`]. A [`Confinement`] keeps all of a
+//! supervisor's launches from the machine. The crate knows nothing of plans or the store, and uses neither tokio nor libp2p.
 
+mod confinement;
 mod guard;
 mod heap;
 mod launch;
@@ -26,6 +27,7 @@ mod via;
 mod wire;
 mod worker;
 
+pub use confinement::{Confinement, Interior, Showing, confined_user};
 pub use guard::supervise_if_asked;
 pub use heap::HeapTrimmer;
 pub use launch::{End, Launch, MemoryLimit, Mount, Overlay, Program};

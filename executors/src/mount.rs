@@ -4,8 +4,9 @@
 //! Under an overlay, writing to a shown file, even as root, changes a private copy, and the file can still be
 //! renamed, linked or removed. The files below an overlay may not come and go, so a worker has a read-only mount.
 
-use std::ffi::{CString, OsString};
+use std::ffi::{CStr, CString, OsString};
 use std::io::{self, PipeReader, Read, Write};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -50,15 +51,10 @@ pub fn arrange(command: &mut Command, folder: &Path, wanted: &[Mount]) -> io::Re
 }
 
 fn enter(folder: &Path, wanted: &[Mount]) -> io::Result<()> {
-    // SAFETY: neither call unshares the table of file descriptors.
+    // SAFETY: it does not unshare the table of file descriptors.
     let privileged = unsafe { unshare_unsafe(UnshareFlags::NEWNS) }.is_ok();
     if !privileged {
-        let (user, group) = (geteuid().as_raw(), getegid().as_raw());
-        // SAFETY: as above.
-        unsafe { unshare_unsafe(UnshareFlags::NEWUSER | UnshareFlags::NEWNS) }?;
-        std::fs::write("/proc/self/setgroups", "deny")?;
-        std::fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
-        std::fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
+        unshare_as_user(UnshareFlags::NEWNS)?;
     }
     // Mounts that the host makes later, as an automounter does, still arrive; ours never leaves.
     mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
@@ -71,6 +67,16 @@ fn enter(folder: &Path, wanted: &[Mount]) -> io::Result<()> {
         Mount::Inputs(inputs) => show_inputs(folder, inputs),
         Mount::View(path) => show_all(path.as_ref()),
     })
+}
+
+/// Makes namespaces within a new one for users, in which this user is the only one.
+pub fn unshare_as_user(kinds: UnshareFlags) -> io::Result<()> {
+    let (user, group) = (geteuid().as_raw(), getegid().as_raw());
+    // SAFETY: no kind of namespace has the table of file descriptors.
+    unsafe { unshare_unsafe(UnshareFlags::NEWUSER | kinds) }?;
+    std::fs::write("/proc/self/setgroups", "deny")?;
+    std::fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
+    std::fs::write("/proc/self/gid_map", format!("{group} {group} 1"))
 }
 
 fn show_inputs(folder: &Path, inputs: &[(OsString, OsString)]) -> io::Result<()> {
@@ -90,17 +96,21 @@ fn show_all(path: &Path) -> io::Result<()> {
     protect_all(path)
 }
 
-/// Makes a mount and all below it read-only. It needs Linux 5.12.
+/// Makes a mount and all below it read-only.
 fn protect_all(path: &Path) -> io::Result<()> {
     let path = CString::new(path.as_os_str().as_bytes())?;
-    let attributes =
-        libc::mount_attr { attr_set: libc::MOUNT_ATTR_RDONLY, attr_clr: 0, propagation: 0, userns_fd: 0 };
-    let (size, flags) = (size_of_val(&attributes), libc::AT_RECURSIVE);
+    set_attributes(rustix::fs::CWD, &path, libc::MOUNT_ATTR_RDONLY, libc::AT_RECURSIVE)
+}
+
+/// It needs Linux 5.12.
+pub fn set_attributes(folder: BorrowedFd, path: &CStr, attr_set: u64, flags: i32) -> io::Result<()> {
+    let attributes = libc::mount_attr { attr_set, attr_clr: 0, propagation: 0, userns_fd: 0 };
+    let size = size_of_val(&attributes);
     // SAFETY: the call only reads the path and the attributes, which outlive it.
     let status = unsafe {
         libc::syscall(
             libc::SYS_mount_setattr,
-            libc::AT_FDCWD,
+            folder.as_raw_fd(),
             path.as_ptr(),
             flags,
             &raw const attributes,
@@ -117,7 +127,7 @@ fn protect(folder: &Path) -> io::Result<()> {
     Ok(mount_remount(folder, MountFlags::BIND | MountFlags::RDONLY | kept, "")?)
 }
 
-fn lay_over(folder: &Path, overlay: &Overlay, privileged: bool) -> io::Result<()> {
+pub fn lay_over(folder: &Path, overlay: &Overlay, privileged: bool) -> io::Result<()> {
     // Relative names keep the node's folder, which may hold a comma, out of the options.
     std::env::set_current_dir(folder)?;
     let Overlay { shown, scratch } = overlay;

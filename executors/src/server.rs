@@ -1,6 +1,7 @@
 //! The process that runs a node's launches, one at a time, and relays their output.
 //!
-//! Between launches its only children are idle resident shells. If it finds any other, it kills them all.
+//! Between launches its only children are idle resident shells, and the [first process](crate::confinement::Init) of
+//! confined code. If it finds any other, it kills them all.
 
 use std::io::{self, BufReader, PipeReader, Read};
 use std::os::fd::AsFd;
@@ -14,6 +15,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, getpid};
 
+use crate::confinement::{Enclosure, hand_over_pipe};
 use crate::memory::Gauge;
 use crate::meter::{self, Counters, Sampler};
 use crate::pin::Pinning;
@@ -21,7 +23,7 @@ use crate::shell::{self, Request, Resident};
 use crate::spawn::{spawn, spawn_with};
 use crate::tree::{Tree, descendants};
 use crate::wire::{self, Order, Report};
-use crate::{End, Launch, via};
+use crate::{Confinement, End, Launch, via};
 
 const OUTPUT_CHUNK_BYTES: usize = 64 << 10;
 /// Rules that see different params need different resident shells, and often take turns.
@@ -30,6 +32,7 @@ const RESIDENTS_MAX: usize = 8;
 pub struct Server {
     node: BufReader<UnixStream>,
     tree: Tree,
+    enclosure: Option<Enclosure>,
     pinning: Pinning,
     allows_residents: bool,
     idle: Vec<Resident>,
@@ -47,6 +50,7 @@ impl Server {
             node: BufReader::new(io::stdin().as_fd().try_clone_to_owned()?.into()),
             allows_residents: tree.can_count() && shell::node_allows_residents(),
             tree,
+            enclosure: None,
             pinning: Pinning::new(),
             idle: Vec::new(),
             chunk: vec![0; OUTPUT_CHUNK_BYTES],
@@ -64,14 +68,17 @@ impl Server {
     fn take_launches(&mut self) -> io::Result<()> {
         wire::send(self.node.get_ref(), &Report::Ready, &[])?;
         while let Ok(order) = wire::receive(&mut self.node) {
-            let (Order::Run(launch) | Order::RunPiped(launch)) = &order;
+            let (launch, is_piped) = match order {
+                Order::Run(launch) => (launch, false),
+                Order::RunPiped(launch) => (launch, true),
+                Order::Confine(confinement) if self.confine(&confinement)? => continue,
+                Order::Confine(_) => break,
+            };
             self.pinning.pin_self(&launch.cpus);
             let is_measured = launch.is_measured;
             self.sampler.begin(meter::now());
-            let (end, reusable) = match order {
-                Order::Run(launch) => self.run(&launch)?,
-                Order::RunPiped(launch) => (self.run_piped(&launch)?, false),
-            };
+            let (end, reusable) =
+                if is_piped { (self.run_piped(&launch)?, false) } else { self.run(&launch)? };
             self.usage.add(&self.sampler.end(meter::now()));
             let usage = Some(std::mem::take(&mut self.usage)).filter(|_| is_measured).unwrap_or_default();
             wire::send(self.node.get_ref(), &Report::Ended { end, usage, reusable }, &[])?;
@@ -80,6 +87,19 @@ impl Server {
             }
         }
         Ok(())
+    }
+
+    /// Tells whether that has worked.
+    fn confine(&mut self, confinement: &Confinement) -> io::Result<bool> {
+        let node = self.node.get_ref();
+        match Enclosure::raise(confinement, node.as_fd()) {
+            Ok(enclosure) => wire::send_descriptors(node, &self.enclosure.insert(enclosure).descriptors())?,
+            Err(end) => {
+                wire::send_descriptors(node, &[])?;
+                wire::send(node, &Report::Ended { end, usage: Usage::default(), reusable: false }, &[])?;
+            }
+        }
+        Ok(self.enclosure.is_some())
     }
 
     /// How the launch ended, and whether another may follow.
@@ -94,7 +114,7 @@ impl Server {
                 end = End::Lost("the shell that ran the code died".to_owned());
             }
             let tidy = answered && self.has_no_strays(1);
-            let all_gone = tidy || self.kill_all();
+            let reusable = tidy || self.kill_all();
             self.drain(&resident.output)?;
             match tidy {
                 true if launch.is_measured => {
@@ -103,16 +123,16 @@ impl Server {
                 true => self.idle.push(resident),
                 false => self.usage = resident.settle(self.usage),
             }
-            return Ok((end, all_gone));
+            return Ok((end, reusable));
         }
-        let (code, output) = match spawn(launch) {
+        let (code, output) = match spawn(launch, self.enclosure.as_ref()) {
             Ok(started) => started,
             Err(end) => return Ok((end, true)),
         };
         let (end, _) = self.attend(launch, code, Some(&output), None)?;
-        let all_gone = self.has_no_strays(0) || self.kill_all();
+        let reusable = self.has_no_strays(0) || self.kill_all();
         self.drain(&output)?;
-        Ok((end, all_gone))
+        Ok((end, reusable))
     }
 
     /// Adds what a resident shell's code has used, and keeps the shell if it can.
@@ -133,21 +153,29 @@ impl Server {
         }
         let ((stdin, requests), (answers, stdout), (output, stderr)) =
             (io::pipe()?, io::pipe()?, io::pipe()?);
-        wire::send_pipes(self.node.get_ref(), [requests.as_fd(), answers.as_fd(), output.as_fd()])?;
+        wire::send_descriptors(self.node.get_ref(), &[requests.as_fd(), answers.as_fd(), output.as_fd()])?;
         drop((requests, answers, output));
-        let end = match spawn_with(launch, [stdin.into(), stdout.into(), stderr.into()]) {
-            Ok(code) => self.attend(launch, code, None, None)?.0,
-            Err(end) => end,
-        };
+        let end =
+            match spawn_with(launch, self.enclosure.as_ref(), [stdin.into(), stdout.into(), stderr.into()]) {
+                Ok(code) => self.attend(launch, code, None, None)?.0,
+                Err(end) => end,
+            };
         self.kill_all();
         Ok(end)
     }
 
     fn run_tunnelled(&mut self, launch: &Launch) -> io::Result<End> {
         let via::Tunnel { launch, node_ends, held, output } = via::Tunnel::dig(launch)?;
-        wire::send_pipes(self.node.get_ref(), node_ends.each_ref().map(AsFd::as_fd))?;
+        if self.enclosure.is_some() {
+            node_ends.iter().try_for_each(|pipe| hand_over_pipe(pipe.as_fd()))?;
+        }
+        wire::send_descriptors(self.node.get_ref(), &node_ends.each_ref().map(AsFd::as_fd))?;
         drop(node_ends);
-        let end = match spawn_with(&launch, [Stdio::null(), output.try_clone()?.into(), output.into()]) {
+        let end = match spawn_with(
+            &launch,
+            self.enclosure.as_ref(),
+            [Stdio::null(), output.try_clone()?.into(), output.into()],
+        ) {
             Ok(code) => self.attend(&launch, code, None, None)?.0,
             Err(end) => end,
         };
@@ -163,9 +191,9 @@ impl Server {
                 Some(found) => self.idle.swap_remove(found),
                 None => {
                     if self.idle.len() == RESIDENTS_MAX {
-                        self.kill_all();
+                        Tree::end(self.idle.remove(0).pid);
                     }
-                    Resident::start(launch).ok()?
+                    Resident::start(launch, self.enclosure.as_ref()).ok()?
                 }
             };
         if resident.cpus != launch.cpus {
@@ -261,16 +289,24 @@ impl Server {
     /// Whether the only children are the idle resident shells and `busy` others. A child that has ended counts
     /// until it is reaped, so one cannot hide its own children by ending.
     fn has_no_strays(&self, busy: usize) -> bool {
-        self.tree.has_children(self.idle.len() + busy)
+        let init = self.enclosure.as_ref().map(|enclosure| &enclosure.init);
+        self.tree.has_children(self.idle.len() + busy + usize::from(init.is_some()))
+            && init.is_none_or(|init| init.has_no_orphans())
     }
 
+    /// Tells whether another launch may follow, which it cannot once confined code has lost its first process.
     fn kill_all(&mut self) -> bool {
+        let init = self.enclosure.as_mut().map(|enclosure| {
+            enclosure.init.dismiss();
+            enclosure.init.pid
+        });
         let idle = Vec::from_iter(self.idle.drain(..).map(|resident| resident.pid));
-        self.tree.kill(|pid, usage| {
+        let all_gone = self.tree.kill(init, |pid, usage| {
             if !idle.contains(&pid) {
                 self.usage.add(&usage);
             }
-        })
+        });
+        all_gone && init.is_none()
     }
 
     /// Passes on what is in the pipe now, so that a process that could not be killed cannot prolong it.

@@ -17,6 +17,7 @@ use std::time::Duration;
 use ride_monitor::usage::{Micros, Usage, micros};
 use rustix::process::Pid;
 
+use crate::confinement::Enclosure;
 use crate::memory::GROWTH_BYTES_PER_MICROSECOND;
 use crate::meter::Counters;
 use crate::plain::is_plain;
@@ -122,10 +123,15 @@ pub struct Resident {
 
 impl Resident {
     /// This process must be pinned as the launch is.
-    pub fn start(Launch { environment, cpus, .. }: &Launch) -> io::Result<Self> {
+    pub fn start(
+        Launch { environment, cpus, .. }: &Launch,
+        enclosure: Option<&Enclosure>,
+    ) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         let (output, writer) = io::pipe()?;
-        let child = bash()
+        let mut command = bash();
+        enclosure.into_iter().for_each(|enclosure| enclosure.admit(&mut command, "/".as_ref()));
+        let child = command
             .args(["-c", LOOP])
             .envs(environment.iter().cloned())
             .process_group(0)

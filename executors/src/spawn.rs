@@ -7,18 +7,23 @@ use std::process::{Command, Stdio};
 
 use rustix::process::Pid;
 
+use crate::confinement::Enclosure;
 use crate::mount::{self, Refusal};
 use crate::{End, Launch, Via};
 
 /// The process and the pipe of its output. The caller reaps it.
-pub fn spawn(launch: &Launch) -> Result<(Pid, PipeReader), End> {
+pub fn spawn(launch: &Launch, enclosure: Option<&Enclosure>) -> Result<(Pid, PipeReader), End> {
     let pipe = io::pipe().and_then(|(output, writer)| Ok((output, writer.try_clone()?, writer)));
     let (output, stdout, stderr) =
         pipe.map_err(|error| End::NotStarted(format!("cannot make a pipe: {error}")))?;
-    Ok((spawn_with(launch, [Stdio::null(), stdout.into(), stderr.into()])?, output))
+    Ok((spawn_with(launch, enclosure, [Stdio::null(), stdout.into(), stderr.into()])?, output))
 }
 
-pub fn spawn_with(launch: &Launch, [stdin, stdout, stderr]: [Stdio; 3]) -> Result<Pid, End> {
+pub fn spawn_with(
+    launch: &Launch,
+    enclosure: Option<&Enclosure>,
+    [stdin, stdout, stderr]: [Stdio; 3],
+) -> Result<Pid, End> {
     let mut words = launch.program.words();
     let folder = launch.via.as_ref().map_or(&launch.folder, |via| &via.folder);
     if let Some(via) = &launch.via {
@@ -26,7 +31,8 @@ pub fn spawn_with(launch: &Launch, [stdin, stdout, stderr]: [Stdio; 3]) -> Resul
     }
     let mut command = Command::new(&words[0]);
     let role = if launch.via.is_some() { ", the command of `via`" } else { "" };
-    let not_started = |error: io::Error| End::NotStarted(why_not_started(words[0].as_ref(), role, &error));
+    let not_started =
+        |error: io::Error| End::NotStarted(why_not_started(words[0].as_ref(), role, &error, enclosure));
     command
         .args(&words[1..])
         .current_dir(folder)
@@ -38,6 +44,7 @@ pub fn spawn_with(launch: &Launch, [stdin, stdout, stderr]: [Stdio; 3]) -> Resul
         .stdin(stdin)
         .stdout(stdout)
         .stderr(stderr);
+    enclosure.into_iter().for_each(|enclosure| enclosure.admit(&mut command, folder.as_ref()));
     let arrange = || mount::arrange(&mut command, launch.folder.as_ref(), &launch.mounts);
     let refusal = (!launch.mounts.is_empty()).then(arrange).transpose().map_err(not_started)?;
     let child = command.spawn();
@@ -48,7 +55,7 @@ pub fn spawn_with(launch: &Launch, [stdin, stdout, stderr]: [Stdio; 3]) -> Resul
     }
 }
 
-fn why_not_started(program: &Path, role: &str, error: &io::Error) -> String {
+fn why_not_started(program: &Path, role: &str, error: &io::Error, enclosure: Option<&Enclosure>) -> String {
     let is_name = program.parent() == Some(Path::new(""));
     let cause = match error.raw_os_error() {
         Some(libc::ENOENT | libc::EACCES) if is_name => {
@@ -56,6 +63,9 @@ fn why_not_started(program: &Path, role: &str, error: &io::Error) -> String {
         }
         Some(libc::ENOENT) if program.is_relative() => {
             format!("{} is not among the files that the program ships with `use`", program.display())
+        }
+        Some(libc::ENOENT) if enclosure.is_some_and(|enclosure| !enclosure.shows(program)) => {
+            format!("the node has no file {} that confined code may see", program.display())
         }
         Some(libc::ENOENT) if !program.exists() => format!("the node has no file {}", program.display()),
         Some(libc::ENOENT) => {

@@ -1,6 +1,7 @@
 //! The node's side of a supervisor.
 
 use std::borrow::Cow;
+use std::ffi::OsString;
 use std::io::{self, BufReader, Read};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -13,7 +14,10 @@ use ride_monitor::usage::Usage;
 use rustix::process::Pid;
 
 use crate::wire::{self, Order, Report};
-use crate::{End, Launch};
+use crate::{Confinement, End, Interior, Launch};
+
+/// This path leads to the running binary even after an upgrade has replaced its file.
+const THIS_PROGRAM: &str = "/proc/self/exe";
 
 /// Shared while a supervisor starts. Until its `exec` it holds a copy of every open file of the node, and a
 /// script that is open for writing anywhere cannot be run ("Text file busy").
@@ -34,17 +38,44 @@ pub struct Stopper(Arc<UnixStream>);
 impl Supervisor {
     /// Starts the current binary again. Its `main` must begin with [`supervise_if_asked`](crate::supervise_if_asked).
     pub fn start() -> io::Result<Self> {
+        Self::start_with(Command::new(THIS_PROGRAM))
+    }
+
+    /// Starts one whose launches are all confined together, and have of the node's environment only what is given.
+    /// They take no [`Launch::mounts`].
+    pub fn confined(
+        confinement: &Confinement,
+        environment: &[(OsString, OsString)],
+    ) -> Result<(Self, Interior), End> {
+        let start = || {
+            let mut command = Command::new(THIS_PROGRAM);
+            command.env_clear().envs(environment.iter().cloned());
+            let supervisor = Self::start_with(command)?;
+            wire::send(&*supervisor.socket, &Order::Confine(Cow::Borrowed(confinement)), &[])?;
+            io::Result::Ok((wire::receive_descriptors(&supervisor.socket)?, supervisor))
+        };
+        match start().map_err(not_started)? {
+            (Some(descriptors), supervisor) => Ok((supervisor, Interior::new(descriptors))),
+            (None, mut supervisor) => {
+                supervisor.stopper().stop();
+                Err(supervisor.await_end())
+            }
+        }
+    }
+
+    fn start_with(mut command: Command) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         let reports = BufReader::new(socket.try_clone()?);
         let _starting = STARTING.read();
-        // This path leads to the running binary even after an upgrade has replaced its file.
-        let process = Command::new("/proc/self/exe")
+        let process = command
             .arg0("supervisor")
             .arg(wire::ARGUMENT)
             .env_remove("RIDE_TICKET")
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
             .spawn()?;
+        // It holds the other end of the socket.
+        drop(command);
         let mut supervisor =
             Self { process, socket: Arc::new(socket), reports, reusable: true, usage: Usage::default() };
         match wire::receive(&mut supervisor.reports) {
@@ -87,7 +118,8 @@ impl Supervisor {
         drop(STARTING.write());
         self.reusable = false;
         wire::send(&*self.socket, &Order::RunPiped(Cow::Borrowed(launch)), &[])?;
-        wire::receive_pipes(&self.socket)
+        let pipes = wire::receive_descriptors(&self.socket)?;
+        pipes.ok_or_else(|| io::Error::other("its pipes did not arrive; too many files may be open"))
     }
 
     /// Becomes readable when the piped code has ended.
@@ -123,6 +155,10 @@ impl Supervisor {
             }
         }
     }
+}
+
+pub(crate) fn not_started(error: io::Error) -> End {
+    End::Lost(format!("cannot start a supervisor process: {error}"))
 }
 
 fn lost(_: io::Error) -> End {

@@ -83,15 +83,16 @@ impl Tree {
         length.is_some_and(|length| list[..length].iter().filter(|&&byte| byte == b' ').count() == count)
     }
 
-    /// Kills every process below this one, a generation at a time, and tells whether all are gone.
-    pub fn kill(&self, mut ended: impl FnMut(Pid, Usage)) -> bool {
+    /// Kills every process below this one, a generation at a time, and tells whether all are gone. A child that is
+    /// `leaving` by itself is only waited for.
+    pub fn kill(&self, leaving: Option<Pid>, mut ended: impl FnMut(Pid, Usage)) -> bool {
         let deadline = Instant::now() + KILL_PATIENCE;
         while self.reap(|pid, _, usage| ended(pid, usage)) {
             if Instant::now() > deadline {
                 return false;
             }
             let children = if self.can_count() { listed_children } else { scan_for_children };
-            for child in children(process::getpid()) {
+            for child in children(process::getpid()).into_iter().filter(|&child| Some(child) != leaving) {
                 // Killing the group as well catches a process that forks and exits faster than the scan.
                 if let Ok(group) = process::getpgid(Some(child))
                     && group != process::getpgrp()

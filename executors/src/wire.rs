@@ -16,7 +16,7 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{End, Launch};
+use crate::{Confinement, End, Launch};
 
 /// The argument that turns the binary into a supervisor.
 pub const ARGUMENT: &str = "--supervise-closures";
@@ -28,6 +28,9 @@ pub enum Order<'a> {
     Run(Cow<'a, Launch>),
     /// The supervisor first sends the node its ends of three pipes, which are the code's standard streams.
     RunPiped(Cow<'a, Launch>),
+    /// Only as the first order. The supervisor sends the descriptors of an [`Interior`](crate::Interior), or else none
+    /// and then [`Report::Ended`].
+    Confine(Cow<'a, Confinement>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -57,22 +60,23 @@ pub fn receive<T: DeserializeOwned>(reader: &mut impl Read) -> io::Result<T> {
     bincode::serde::decode_from_std_read(reader, config()).map_err(io::Error::other)
 }
 
-pub fn send_pipes(socket: &UnixStream, pipes: [BorrowedFd; 3]) -> io::Result<()> {
+/// Three at most.
+pub fn send_descriptors(socket: &UnixStream, descriptors: &[BorrowedFd]) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
     let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&pipes));
+    control.push(SendAncillaryMessage::ScmRights(descriptors));
     Ok(sendmsg(socket, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL).map(drop)?)
 }
 
-pub fn receive_pipes(socket: &UnixStream) -> io::Result<[OwnedFd; 3]> {
+pub fn receive_descriptors<const N: usize>(socket: &UnixStream) -> io::Result<Option<[OwnedFd; N]>> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     rustix::io::retry_on_intr(|| {
         recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)
     })?;
-    let pipes = match control.drain().next() {
-        Some(RecvAncillaryMessage::ScmRights(pipes)) => pipes.collect(),
+    let descriptors = match control.drain().next() {
+        Some(RecvAncillaryMessage::ScmRights(descriptors)) => descriptors.collect(),
         _ => Vec::new(),
     };
-    pipes.try_into().map_err(|_| io::Error::other("its pipes did not arrive; too many files may be open"))
+    Ok(descriptors.try_into().ok())
 }

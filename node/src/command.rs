@@ -329,7 +329,8 @@ fn options(join: Join, ticket: Option<Ticket>, ends: Option<Instant>) -> anyhow:
     // The nodes of a `ride run` end with it, whatever it runs in.
     let allocation = Allocation::of_this_process().filter(|_| !join.exit_with_stdin);
     let configuration = Configuration::load(join.config.as_deref())?.with_memory(join.memory);
-    let mut equipment = Equipment::new(&configuration, !join.no_probe);
+    let survey = if join.exit_with_stdin { Equipment::new } else { Equipment::for_daemon };
+    let mut equipment = survey(&configuration, !join.no_probe);
     if join.no_exclusive_devices {
         equipment = equipment.without_exclusive_devices();
     }

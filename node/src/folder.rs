@@ -91,6 +91,11 @@ pub fn ticket_path(dir: &Path) -> PathBuf {
     dir.join("ticket")
 }
 
+/// Whether a node has run in this folder, or runs there.
+pub fn is_nodes(dir: &Path) -> bool {
+    [LOCK, STATE].iter().all(|name| dir.join(name).is_file())
+}
+
 fn path_in(variable: &str) -> Option<PathBuf> {
     env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
 }

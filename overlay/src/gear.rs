@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// In [`Gear::lacks`], in place of an executor: the kernel cannot confine code.
+pub const ISOLATION: &str = "isolation";
+
 /// The default is a machine of which nothing is known: it runs `linux` code, pins nothing and limits no memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gear {
@@ -14,6 +17,13 @@ pub struct Gear {
     pub executors: Vec<String>,
     /// The executors that it lacks, each with a sentence that says why.
     pub lacks: Vec<(String, String)>,
+}
+
+impl Gear {
+    /// Why it takes no work that must be confined.
+    pub fn cannot_confine(&self) -> Option<&str> {
+        self.lacks.iter().find(|(what, _)| what == ISOLATION).map(|(_, why)| why.as_str())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -14,7 +14,7 @@ mod view;
 
 pub use change::Change;
 pub use convoy::Convoys;
-pub use gear::{Device, DeviceKind, Domain, Gear};
+pub use gear::{Device, DeviceKind, Domain, Gear, ISOLATION};
 pub use member::{Life, Member, NodeId, Time};
 pub use outbox::{Batch, Bulk, Outbox};
 pub use tree::Tree;

@@ -22,6 +22,7 @@ mod gated;
 mod graph;
 mod import;
 mod install;
+mod isolation;
 mod keeping;
 mod kills;
 mod lab;

@@ -20,6 +20,7 @@ use self::streams::{Output, Stream};
 use crate::meter::{self, Counters, Sampler};
 use crate::pin::Pinning;
 use crate::protocol::{Answer, Closure, Code, Hello, RENEW, Request, VERSION, clock};
+use crate::supervisor::not_started;
 use crate::{End, Launch, Supervisor, memory, tree};
 
 const LINE_BYTES_MAX: usize = 256 << 20;
@@ -118,8 +119,17 @@ impl Bell {
 impl Worker {
     /// Returns once it has said hello.
     pub fn start(launch: &Launch, bell: &Bell, listener: &mut impl Listener) -> Result<Self, End> {
-        let mut worker = Self::spawn(launch)
-            .map_err(|error| End::Lost(format!("cannot start a supervisor process: {error}")))?;
+        Self::start_under(Supervisor::start().map_err(not_started)?, launch, bell, listener)
+    }
+
+    /// Like [`Worker::start`], with a supervisor that has run nothing yet.
+    pub fn start_under(
+        supervisor: Supervisor,
+        launch: &Launch,
+        bell: &Bell,
+        listener: &mut impl Listener,
+    ) -> Result<Self, End> {
+        let mut worker = Self::spawn(supervisor, launch).map_err(not_started)?;
         match worker.hear_line(Some(clock() + nanos(HELLO_TIME_MAX)), bell, listener) {
             Heard::Said(Hello { protocol: VERSION, renews }) => {
                 (worker.processes, worker.renews) = (worker.count_processes(), renews);
@@ -132,8 +142,7 @@ impl Worker {
         }
     }
 
-    fn spawn(launch: &Launch) -> io::Result<Self> {
-        let mut supervisor = Supervisor::start()?;
+    fn spawn(mut supervisor: Supervisor, launch: &Launch) -> io::Result<Self> {
         let pipes = supervisor.run_piped(launch)?;
         pipes.iter().try_for_each(|pipe| rustix::io::ioctl_fionbio(pipe, true))?;
         let [requests, answers, output] = pipes;

@@ -13,6 +13,7 @@ use serde::de::{Error, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::gpus::Vendor;
+use super::isolation::Isolation;
 
 const VERSION: u32 = 1;
 const FILE_BYTES_MAX: u64 = 1 << 20;
@@ -34,6 +35,7 @@ pub struct Configuration {
     /// If given, they stand in for those that the node would find.
     pub(super) gpu: Option<Vec<DeclaredGpu>>,
     pub(super) executor: BTreeMap<String, PlugIn>,
+    pub(super) isolation: Isolation,
     /// What commands are relative to.
     #[serde(skip)]
     pub(super) folder: PathBuf,
@@ -93,9 +95,10 @@ impl Configuration {
             let mut text = String::new();
             File::open(&file)?.take(FILE_BYTES_MAX + 1).read_to_string(&mut text)?;
             ensure!(text.len() as u64 <= FILE_BYTES_MAX, "it has more than {} MiB", FILE_BYTES_MAX >> 20);
-            let folder =
-                path::absolute(&file)?.parent().ok_or(io::Error::from(io::ErrorKind::IsADirectory))?.into();
-            Ok(Self { folder, ..Self::parse(&text)? })
+            let (file, mut configuration) = (path::absolute(&file)?, Self::parse(&text)?);
+            configuration.folder = file.parent().ok_or(io::Error::from(io::ErrorKind::IsADirectory))?.into();
+            configuration.isolation.settle(&file);
+            Ok(configuration)
         };
         read().with_context(|| format!("cannot use the configuration {}", file.display()))
     }
@@ -108,6 +111,11 @@ impl Configuration {
     /// With the bytes that the command line gives, if it does.
     pub fn with_memory(self, bytes: Option<u64>) -> Self {
         Self { memory: bytes.map(Size).or(self.memory), ..self }
+    }
+
+    /// For a volunteer's machine. `wrapper` has the words that go before every command of confined code, if any.
+    pub fn for_volunteer(mut self, wrapper: &[String]) -> anyhow::Result<Self> {
+        self.isolation.volunteer(wrapper).map(|()| self)
     }
 
     pub(super) fn probe_time(&self) -> Duration {
@@ -145,6 +153,7 @@ impl Configuration {
         for (name, plug_in) in &self.executor {
             plug_in.check(name).with_context(|| format!("in the executor `{}`", name.escape_debug()))?;
         }
+        self.isolation.check().context("in `[isolation]`")?;
         let offers: usize = self.executor.values().map(|plug_in| plug_in.device.len() + 1).sum();
         ensure!(gpus.len() + offers <= DEVICES_MAX, "it has more than {DEVICES_MAX} devices and executors");
         Ok(())
@@ -241,6 +250,9 @@ mod tests {
             ("[executor.a]\ncommand = ['a']\nenvironment = { 'A=' = '' }", "`A=` cannot be set"),
             ("[executor.a]\ncommand = ['a']\ndevice = [{ name = '' }]", "1 to 200 bytes"),
             ("[executor.a", "line 1: "),
+            ("[isolation]\nread = ['/']", "in `[isolation]`: `/` cannot be shared"),
+            ("[isolation]\nwrite = ['/proc/1']", "`/proc/1` cannot be shared"),
+            ("[isolation]\nenvironment = ['A=1']", "`A=1` is no variable's name"),
         ] {
             let error = format!("{:#}", Configuration::parse(text).unwrap_err());
             assert!(error.contains(why), "{text}: {error}");

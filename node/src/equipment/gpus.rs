@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 use std::{env, fmt};
@@ -155,17 +155,53 @@ fn nvidia(uuid: &str, address: &str, name: &str) -> Gpu {
 
 /// From the kernel's driver, for a machine without its tools.
 fn nvidia_files(root: &Path) -> Vec<Gpu> {
+    let mut gpus = Vec::from_iter(
+        nvidia_devices(root).into_iter().filter(|(_, file)| File::open(file).is_ok()).map(|(gpu, _)| gpu),
+    );
+    gpus.sort_by_key(|gpu| gpu.address);
+    gpus
+}
+
+/// Each with its device file.
+fn nvidia_devices(root: &Path) -> Vec<(Gpu, PathBuf)> {
     let read = |entry: fs::DirEntry| {
         let text = fs::read_to_string(entry.path().join("information")).ok()?;
         let field = |name| text.lines().find_map(|line| Some(line.strip_prefix(name)?.trim()));
-        File::open(root.join(format!("dev/nvidia{}", field("Device Minor:")?))).ok()?;
+        let file = root.join(format!("dev/nvidia{}", field("Device Minor:")?));
         let uuid = field("GPU UUID:").filter(|uuid| !uuid.contains('?'))?;
-        Some(nvidia(uuid, field("Bus Location:")?, field("Model:")?))
+        Some((nvidia(uuid, field("Bus Location:")?, field("Model:")?), file))
     };
-    let entries = fs::read_dir(root.join("proc/driver/nvidia/gpus")).into_iter().flatten().flatten();
-    let mut gpus: Vec<_> = entries.filter_map(read).collect();
-    gpus.sort_by_key(|gpu| gpu.address);
-    gpus
+    fs::read_dir(root.join("proc/driver/nvidia/gpus"))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(read)
+        .collect()
+}
+
+/// What code with the GPUs `own` must be able to open. Only NVIDIA's that are known by their UUIDs can be told from
+/// the maker's others: the rest are named by their positions among all.
+pub fn device_files(root: &Path, own: &[Option<&(Vendor, String)>]) -> Vec<PathBuf> {
+    let within =
+        |folder| fs::read_dir(root.join(folder)).into_iter().flatten().flatten().map(|entry| entry.path());
+    let begins =
+        |path: &Path, start| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(start));
+    let ids = Vec::from_iter(
+        own.iter().flatten().filter(|(vendor, _)| *vendor == Vendor::Nvidia).map(|(_, id)| id),
+    );
+    let mut files = Vec::new();
+    if !ids.is_empty() {
+        let (ours, others): (Vec<_>, Vec<_>) =
+            nvidia_devices(root).into_iter().partition(|(gpu, _)| ids.contains(&&gpu.id));
+        let is_anothers =
+            |path: &PathBuf| ours.len() == ids.len() && others.iter().any(|(_, file)| file == path);
+        files.extend(within("dev").filter(|path| begins(path, "nvidia") && !is_anothers(path)));
+    }
+    if ids.len() < own.len() {
+        files.extend(within("dev/dri").filter(|path| begins(path, "renderD")).chain([root.join("dev/kfd")]));
+    }
+    files.sort();
+    files
 }
 
 /// Those whose device files this process may open, in the order in which ROCm counts them.
@@ -250,6 +286,30 @@ mod tests {
         let gpus = [nvidia_files(root.path()), amd(root.path())].concat();
         let shown: Vec<_> = gpus.iter().map(|gpu| (&*gpu.id, &*gpu.uuid, gpu.address.unwrap())).collect();
         assert_eq!(shown, [("GPU-1", "GPU-1", [0, 1, 0]), ("0", "GPU-00000000000000ff", [0, 3, 1])]);
+    }
+
+    #[test]
+    fn code_gets_the_device_files_of_its_own_gpus() {
+        let information =
+            |n| format!("Model: T4\nGPU UUID: GPU-{n}\nBus Location: 0:{n}:0.0\nDevice Minor: {n}\n");
+        let (first, second) = (information(0), information(1));
+        let mut files = vec![
+            ("proc/driver/nvidia/gpus/a/information", &*first),
+            ("proc/driver/nvidia/gpus/b/information", &second),
+        ];
+        files.extend(
+            ["dev/nvidia0", "dev/nvidia1", "dev/nvidiactl", "dev/dri/card0", "dev/dri/renderD128"]
+                .map(|path| (path, "")),
+        );
+        let root = tree(&files);
+        let names = |own: &[Option<&(Vendor, String)>]| {
+            let files = device_files(root.path(), own);
+            Vec::from_iter(files.iter().map(|file| file.file_name().unwrap().to_string_lossy())).join(" ")
+        };
+        assert_eq!(names(&[]), "");
+        assert_eq!(names(&[Some(&(Vendor::Nvidia, "GPU-1".into()))]), "nvidia1 nvidiactl");
+        assert_eq!(names(&[Some(&(Vendor::Nvidia, "1".into()))]), "nvidia0 nvidia1 nvidiactl");
+        assert_eq!(names(&[Some(&(Vendor::Amd, "0".into()))]), "renderD128 kfd");
     }
 
     #[test]

@@ -7,6 +7,7 @@ mod apart;
 mod configuration;
 mod cpus;
 mod gpus;
+mod isolation;
 mod memory;
 mod opencl;
 pub mod slurm;
@@ -17,18 +18,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ride_executors::opencl::{Assignment, Class};
-use ride_overlay::{Device, DeviceKind, Gear};
+use ride_overlay::{Device, DeviceKind, Gear, ISOLATION};
 use ride_site::Berth;
 
 pub use configuration::Configuration;
 use configuration::{Offer, PlugIn};
 use cpus::Topology;
 use gpus::{Gpu, Vendor};
+pub(crate) use isolation::Isolation;
 pub(crate) use memory::Cgroup;
 use opencl::Reached;
 use slurm::Allocation;
 
-use crate::sensors;
+use crate::{local, sensors};
 
 /// In [`Gear::lacks`], in place of an executor: a driver or a tool failed, so the node may not know all its devices.
 pub const SOME_DEVICES: &str = "some devices";
@@ -41,6 +43,7 @@ const CPU_CACHE_BYTES: u64 = 128 << 20;
 pub struct Equipment {
     /// What the network is told.
     pub gear: Arc<Gear>,
+    pub(crate) isolation: Isolation,
     /// One for each of the gear's devices.
     handles: Vec<Handle>,
     /// The GPUs that are to be hidden from closures that do not have them.
@@ -91,6 +94,7 @@ impl Equipment {
             ..Gear::default()
         };
         let mut equipment = Self {
+            isolation: configuration.isolation.clone(),
             allocation: allocation.as_ref().map(|allocation| allocation.job),
             is_synthetic: topology.is_synthetic,
             c_compiler: list(&mut gear, "c", tools::c_compiler()),
@@ -121,6 +125,23 @@ impl Equipment {
             }
         }
         Self { gear: Arc::new(gear), ..equipment }
+    }
+
+    /// Like [`Equipment::new`], for a node that may be given others' work. Meanwhile it tries to confine some code.
+    pub fn for_daemon(configuration: &Configuration, probe: bool) -> Self {
+        let isolation = &configuration.isolation;
+        let (mut equipment, tried) = std::thread::scope(|scope| {
+            let trial = scope.spawn(|| local::probe_isolation(isolation));
+            (
+                Self::new(configuration, probe),
+                trial.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            )
+        });
+        Arc::make_mut(&mut equipment.gear).lacks.extend(tried.err().map(|why| (ISOLATION.to_owned(), why)));
+        for path in isolation.shared().filter(|path| !path.exists()) {
+            tracing::warn!("`[isolation]` names {}, which is not there", path.display());
+        }
+        equipment
     }
 
     /// For a node that leaves the devices which run one closure at a time to another node on its machine.
@@ -197,6 +218,31 @@ impl Equipment {
                 Some(command)
             }
         }
+    }
+
+    /// The programs that the node starts for closures, with the commands of plug-ins and the wrapper.
+    pub(crate) fn programs(&self) -> Vec<PathBuf> {
+        let plug_ins = self.plug_ins.iter().map(|(_, command)| command);
+        let commands = self.python.iter().chain(&self.c_compiler).chain(plug_ins);
+        let wrapper = self.isolation.wrapper.first().map(PathBuf::from);
+        commands.map(|command| command.program.clone()).chain(wrapper).collect()
+    }
+
+    /// This program, and the files that the commands of plug-ins and the wrapper name.
+    pub(crate) fn own_files(&self) -> Vec<PathBuf> {
+        let plug_ins = self.plug_ins.iter().flat_map(|(_, command)| {
+            command.arguments.iter().map(PathBuf::from).chain([command.program.clone()])
+        });
+        let words = plug_ins.chain(self.isolation.wrapper.iter().map(PathBuf::from));
+        words.chain(std::env::current_exe()).filter(|path| path.is_file()).collect()
+    }
+
+    /// The device files that code needs for the GPUs of its berth.
+    pub(crate) fn device_files(&self, berth: &Berth) -> Vec<PathBuf> {
+        let is_gpu =
+            |&&device: &&usize| self.gear.devices.get(device).is_some_and(|it| it.kind == DeviceKind::Gpu);
+        let handles = berth.devices.iter().filter(is_gpu).filter_map(|&device| self.handles.get(device));
+        gpus::device_files(Path::new("/"), &Vec::from_iter(handles.map(|handle| handle.id.as_ref())))
     }
 
     /// The GPUs whose load can be read.

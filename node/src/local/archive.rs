@@ -3,6 +3,7 @@
 //!
 //! Whatever a stream holds, nothing is written outside the path that it is unpacked to.
 
+use std::cell::Cell;
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufReader, ErrorKind, Read, Write};
@@ -14,10 +15,12 @@ use rustix::fs::{CWD, FallocateFlags, RenameFlags, fallocate, renameat_with};
 use tar::{EntryType, Header};
 
 use super::digest::{BUFFER_BYTES, Digest, Summary, kind_of};
-use super::files::{Content, Context, Entry, Scratch, inner_link, invalid, is_executable, walk};
+use super::files::{Content, Context, DEPTH_MAX, Entry, Scratch, inner_link, invalid, is_executable, walk};
 use super::frames::{FrameReader, FrameWriter};
 
 const LARGE_BYTES_MIN: u64 = 8 << 20;
+/// What an archive may have between two files' bytes. Long names are read into memory whole.
+const HEADER_BYTES_MAX: u64 = 1 << 20;
 
 /// Writes the file or folder at `path` as a block stream.
 pub fn pack(path: &Path, writer: impl Write) -> io::Result<()> {
@@ -195,7 +198,8 @@ fn read_archive(
     target: Option<(&Path, Access)>,
     size_max: u64,
 ) -> io::Result<()> {
-    let mut archive = tar::Archive::new(BufReader::with_capacity(BUFFER_BYTES, reader));
+    let allowance = Cell::new(HEADER_BYTES_MAX);
+    let mut archive = tar::Archive::new(Rationed(BufReader::with_capacity(BUFFER_BYTES, reader), &allowance));
     // An entry may lie only in a folder that this archive made, so none is written through a link.
     let mut folders = HashSet::from([PathBuf::new()]);
     for entry in archive.entries()? {
@@ -206,6 +210,10 @@ fn read_archive(
         if !plain || !name.parent().is_some_and(|parent| folders.contains(parent)) {
             return Err(refuse("lies outside its folders"));
         }
+        if name.components().count() > DEPTH_MAX + 1 {
+            return Err(refuse("lies too deep"));
+        }
+        allowance.set(HEADER_BYTES_MAX);
         let target = target.map(|(root, access)| (root.join(&name), access));
         match entry.header().entry_type() {
             EntryType::Directory => {
@@ -224,6 +232,7 @@ fn read_archive(
                 let executable = entry.header().mode()? & 0o100 != 0;
                 let size = digest.size().checked_add(entry.size()).filter(|&size| size <= size_max);
                 let size = size.ok_or_else(mismatch)?;
+                allowance.set(entry.size().saturating_add(HEADER_BYTES_MAX));
                 digest.add_file(&name, executable, entry.size());
                 match target {
                     Some((path, access)) => digest.pour(&mut entry, create(&path, executable, access)?)?,
@@ -283,6 +292,18 @@ fn swap(new: &Path, path: &Path, parent: &Path) -> io::Result<()> {
     fs::rename(new, path).inspect_err(|_| {
         let _ = fs::rename(old.path(), path);
     })
+}
+
+/// Reads no more than it is allowed.
+struct Rationed<'a, R>(R, &'a Cell<u64>);
+
+impl<R: Read> Read for Rationed<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.0.read(buffer)?;
+        let left = self.1.get().checked_sub(length as u64);
+        self.1.set(left.ok_or_else(|| invalid("the archive has a header or an end that is too long"))?);
+        Ok(length)
+    }
 }
 
 /// Writes all that is read.

@@ -3,18 +3,24 @@
 //! A block holds files, folders, and relative symbolic links that stay inside it. Any other link stands for what
 //! it points to. A pipe, a socket or a device is an error.
 
+use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::fs::{self, File, Metadata, Permissions};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, Read, Seek};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{SeekFrom, seek};
+use rustix::fs::{Dir, SeekFrom, seek};
 use rustix::io::Errno;
 
+pub use super::removal::remove;
+use super::vantage::Vantage;
+
 /// How deep the folders of a block may nest.
-const DEPTH_MAX: usize = 256;
+pub const DEPTH_MAX: usize = 256;
 /// A file with less than this in holes is copied whole.
 const HOLE_BYTES_MIN: u64 = 1 << 20;
 pub const SCRATCH_PREFIX: &str = ".ride-";
@@ -62,7 +68,7 @@ pub struct Scratch(PathBuf);
 
 impl Scratch {
     pub fn within(folder: &Path) -> Self {
-        Self(folder.join(format!("{SCRATCH_PREFIX}{:016x}", RandomState::new().hash_one(()))))
+        Self(folder.join(scratch_name()))
     }
 
     pub fn path(&self) -> &Path {
@@ -76,25 +82,20 @@ impl Drop for Scratch {
     }
 }
 
-/// Removes a file or a folder, even one that denies its owner access. It follows no link.
-pub fn remove(path: &Path) -> io::Result<()> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        Err(_) if fs::symlink_metadata(path)?.is_dir() => fs::remove_dir_all(path).or_else(|_| {
-            let mut folders = vec![path.to_owned()];
-            while let Some(folder) = folders.pop() {
-                set_mode(&folder, 0o700)?;
-                for entry in fs::read_dir(folder)? {
-                    let entry = entry?;
-                    if entry.file_type()?.is_dir() {
-                        folders.push(entry.path());
-                    }
-                }
-            }
-            fs::remove_dir_all(path)
-        }),
-        other => other,
-    }
+pub fn scratch_name() -> String {
+    format!("{SCRATCH_PREFIX}{:016x}", RandomState::new().hash_one(()))
+}
+
+/// A path that leads to an open file for as long as that is open, whatever happens to its name.
+pub fn path_of(file: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// Those of the entries of a folder that has just been opened.
+pub fn names(folder: OwnedFd) -> io::Result<Vec<OsString>> {
+    let names =
+        Dir::new(folder)?.map(|entry| Ok(OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned()));
+    names.filter(|name| !matches!(name, Ok(name) if name == "." || name == "..")).collect()
 }
 
 /// [`remove`], where a failure costs only room.
@@ -138,9 +139,18 @@ pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
 pub fn replicate(
     from: &Path,
     to: &Path,
+    place: impl FnMut(&Entry, &Metadata, &Path) -> io::Result<()>,
+) -> io::Result<()> {
+    replicate_from(Vantage::Node, from, to, place)
+}
+
+pub fn replicate_from(
+    vantage: Vantage,
+    from: &Path,
+    to: &Path,
     mut place: impl FnMut(&Entry, &Metadata, &Path) -> io::Result<()>,
 ) -> io::Result<()> {
-    walk(from, &mut |entry| {
+    walk_from(vantage, from, &mut |entry| {
         let to = if entry.is_root() { to.to_owned() } else { to.join(entry.name) };
         match &entry.content {
             Content::File(metadata) => place(entry, metadata, &to),
@@ -173,11 +183,20 @@ impl Entry<'_> {
 
 /// Visits `root` and all below it: a folder before its entries, and those by the bytes of their names.
 pub fn walk(root: &Path, visit: &mut dyn FnMut(&Entry) -> io::Result<()>) -> io::Result<()> {
-    let metadata = fs::metadata(root)?;
-    Walk { visit, ancestors: Vec::new() }.enter(root, Path::new(""), metadata, 0, false)
+    walk_from(Vantage::Node, root, visit)
+}
+
+fn walk_from(
+    vantage: Vantage,
+    root: &Path,
+    visit: &mut dyn FnMut(&Entry) -> io::Result<()>,
+) -> io::Result<()> {
+    let metadata = vantage.metadata(root)?;
+    Walk { vantage, visit, ancestors: Vec::new() }.enter(root, Path::new(""), metadata, 0, false)
 }
 
 struct Walk<'a> {
+    vantage: Vantage<'a>,
     visit: &'a mut dyn FnMut(&Entry) -> io::Result<()>,
     ancestors: Vec<(u64, u64)>,
 }
@@ -209,27 +228,25 @@ impl Walk<'_> {
             return Err(invalid(format!("its folders nest more than {DEPTH_MAX} deep")));
         }
         (self.visit)(&Entry { name, source, content: Content::Folder, followed })?;
-        let children =
-            fs::read_dir(source).and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
-        let mut children: Vec<_> = children.context(|| format!("cannot list {shown}"))?;
+        let mut children = self.vantage.names(source).context(|| format!("cannot list {shown}"))?;
         children.sort_unstable();
 
         self.ancestors.push(identity);
         for child in children {
             let (source, name) = (&source.join(&child), &name.join(&child));
-            let metadata = fs::symlink_metadata(source).context(|| name.display())?;
+            let metadata = self.vantage.symlink_metadata(source).context(|| name.display())?;
             if !metadata.is_symlink() {
                 self.enter(source, name, metadata, depth + 1, followed)?;
                 continue;
             }
-            let target = fs::read_link(source)?;
+            let target = self.vantage.read_link(source)?;
             match inner_link(&target, depth) {
                 Some(target) => {
                     (self.visit)(&Entry { name, source, content: Content::Link(target), followed })?
                 }
                 None => {
                     let broken = || format!("{} is a symbolic link to {}", name.display(), target.display());
-                    self.enter(source, name, fs::metadata(source).context(broken)?, 0, true)?;
+                    self.enter(source, name, self.vantage.metadata(source).context(broken)?, 0, true)?;
                 }
             }
         }

@@ -4,7 +4,6 @@ use std::cell::OnceCell;
 use std::ffi::OsString;
 use std::io;
 use std::path::Path;
-use std::sync::Once;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -16,11 +15,13 @@ use ride_site::{AttemptId, Fault, Outcome, Task};
 use super::brake::{Brake, Handle};
 use super::c::{self, Executable};
 use super::collect::collect;
-use super::files::{Context, Scratch};
-use super::layout::{Layout, Sharing};
+use super::confined::{Cell, Cells};
+use super::files::Context;
+use super::layout::{Layout, Sharing, warn_of_copies};
 use super::logs::Log;
 use super::machine::Machine;
 use super::stand_ins::StandIns;
+use super::vantage::Vantage;
 use super::workspace::Workspace;
 use super::{original, rerun, via};
 
@@ -33,6 +34,8 @@ pub struct Launcher<'a> {
     machine: &'a Machine,
     supervisor: Option<Supervisor>,
     workspace: Option<Workspace>,
+    /// Confined code has these in place of those two.
+    pub cells: Cells,
     header_path: OnceCell<OsString>,
     sweeper: Sweeper,
     /// Of the closure that it runs.
@@ -49,6 +52,7 @@ impl<'a> Launcher<'a> {
             machine,
             supervisor: None,
             workspace: None,
+            cells: Cells::default(),
             header_path: OnceCell::new(),
             sweeper: Sweeper::default(),
             usage: Usage::default(),
@@ -57,7 +61,7 @@ impl<'a> Launcher<'a> {
 
     /// Ends its processes, which take more memory than an idle node does.
     pub fn rest(&mut self) {
-        self.supervisor = None;
+        (self.supervisor, self.cells) = (None, Cells::default());
     }
 
     /// Also tells how long it took and what it used, without compiling.
@@ -69,7 +73,7 @@ impl<'a> Launcher<'a> {
             Err(fault) => {
                 let error = io::Error::other(fault.cause);
                 return (
-                    self.machine.failure_of_code(&error, fault.output, brake.is_pulled(), || None),
+                    self.machine.failure_of_code(task, &error, fault.output, brake.is_pulled(), || None),
                     Duration::ZERO,
                     Usage::default(),
                 );
@@ -95,24 +99,28 @@ impl<'a> Launcher<'a> {
             Ok(layout) => layout,
             Err(cause) => return Outcome::Failed(Fault::new(cause)),
         };
+        if task.is_confined {
+            return self.run_in_cell(task, compiled, &layout, log, brake);
+        }
         let mut workspace = match self.workspace.take().map_or_else(|| Workspace::within(&machine.work), Ok) {
             Ok(workspace) => workspace,
             Err(error) => return machine.failure(&error),
         };
-        let launch = self.describe(task, compiled, &layout, &workspace);
+        let headers = self.header_path.get_or_init(|| header_path(c::include_folder(machine))).clone();
+        let launch =
+            self.describe(task, compiled.map(Executable::path).as_deref(), headers, &layout, &workspace);
         let made =
             self.launch(task.attempt, launch, &layout, &mut workspace, log, brake).and_then(
                 |end| match end {
-                    End::Exited(0) => collect(task, &workspace, &layout.results, &machine.store),
+                    End::Exited(0) => {
+                        collect(task, &workspace, Vantage::Node, &layout.results, &machine.store)
+                    }
                     end => Err(io::Error::other(end.to_string())),
                 },
             );
-        let keep = || {
-            let kept = task.keep_folder.then(|| machine.logs.keep_folder(task, workspace.folder()))??;
-            rerun::for_process(task, machine, kept.as_ref(), &layout, compiled);
-            Some(kept)
-        };
-        let failure = |error| machine.failure_of_code(&error, log.end_of_output(), brake.is_pulled(), keep);
+        let keep = || task.keep_folder.then(|| keep_folder(task, machine, &workspace, &layout, compiled))?;
+        let failure =
+            |error| machine.failure_of_code(task, &error, log.end_of_output(), brake.is_pulled(), keep);
         let outcome = made.map_or_else(failure, Outcome::Made);
         if layout.item_count() > CLEARED_ITEMS_MAX {
             workspace.set_aside(&machine.work).into_iter().for_each(|folder| self.sweeper.remove(folder));
@@ -120,6 +128,42 @@ impl<'a> Launcher<'a> {
         match workspace.clear() {
             Ok(()) => self.workspace = Some(workspace),
             Err(error) => tracing::warn!("cannot clear {}: {error}", workspace.folder().display()),
+        }
+        outcome
+    }
+
+    fn run_in_cell(
+        &mut self,
+        task: &Task,
+        compiled: Option<&Executable>,
+        layout: &Layout,
+        log: &mut Log,
+        brake: &Brake,
+    ) -> Outcome {
+        let machine = self.machine;
+        let prepare = |cell: Cell| Ok((compiled.map(|compiled| cell.show(compiled)).transpose()?, cell));
+        let (program, mut cell) =
+            match self.cells.take(task, layout, machine, &brake.pulled).and_then(prepare) {
+                Ok(prepared) => prepared,
+                Err(error) => return machine.failure(&error),
+            };
+        let headers = header_path(&cell.include_folder());
+        let launch = self.describe(task, program.as_deref(), headers, layout, &cell.workspace);
+        let made = match self.attend(&mut cell.supervisor, task.attempt, &launch, log, brake) {
+            End::Exited(0) => collect(task, &cell.workspace, cell.vantage(), &layout.results, &machine.store),
+            end => Err(io::Error::other(end.to_string())),
+        };
+        let mut cell = Some(cell);
+        let keep = || {
+            keep_folder(task, machine, &cell.take_if(|_| task.keep_folder)?.close().ok()?, layout, compiled)
+        };
+        let failure =
+            |error| machine.failure_of_code(task, &error, log.end_of_output(), brake.is_pulled(), keep);
+        let outcome = made.map_or_else(failure, Outcome::Made);
+        let is_slow = |cell: &Cell| !cell.may_go_on() || layout.item_count() > CLEARED_ITEMS_MAX;
+        match cell {
+            Some(cell) if matches!(outcome, Outcome::Made(_)) && is_slow(&cell) => self.sweeper.remove(cell),
+            cell => cell.into_iter().for_each(|cell| self.cells.put(cell)),
         }
         outcome
     }
@@ -156,12 +200,7 @@ impl<'a> Launcher<'a> {
             }
             launch.mounts.extend(mounts_linked.then(|| Mount::Inputs(stand_ins.mounts())));
             match self.supervise(attempt, &launch, log, brake)? {
-                End::NoMount(reason) if std::mem::take(&mut has_overlay) => {
-                    static WARNING: Once = Once::new();
-                    WARNING.call_once(|| {
-                        tracing::warn!("large inputs are copied, since mounting them fails: {reason}")
-                    });
-                }
+                End::NoMount(reason) if std::mem::take(&mut has_overlay) => warn_of_copies(&reason),
                 End::NoMount(reason) if std::mem::take(&mut mounts_linked) => {
                     original::warn_of_copies(&reason)
                 }
@@ -185,7 +224,22 @@ impl<'a> Launcher<'a> {
     ) -> io::Result<End> {
         let supervisor =
             self.supervisor.take().filter(Supervisor::is_reusable).map_or_else(Supervisor::start, Ok);
-        let mut supervisor = supervisor.context(|| "cannot start a supervisor process")?;
+        let mut held = Some(supervisor.context(|| "cannot start a supervisor process")?);
+        let end = self.attend(&mut held, attempt, launch, log, brake);
+        self.supervisor = held;
+        Ok(end)
+    }
+
+    /// Has the supervisor in `held` run the launch, and leaves it there if it may be of further use.
+    fn attend(
+        &mut self,
+        held: &mut Option<Supervisor>,
+        attempt: AttemptId,
+        launch: &Launch,
+        log: &mut Log,
+        brake: &Brake,
+    ) -> End {
+        let Some(mut supervisor) = held.take() else { return End::Stopped };
         brake.attach(Handle::Stopper(supervisor.stopper()));
         let using = |usage| self.machine.tell_usage(attempt, usage);
         let end = if brake.is_pulled() {
@@ -198,17 +252,18 @@ impl<'a> Launcher<'a> {
         // Dropping a supervisor waits for the last of its processes.
         match end {
             // A stop that comes just before the launch closes the way to the supervisor.
-            End::Lost(_) if brake.is_pulled() => return Ok(End::Stopped),
+            End::Lost(_) if brake.is_pulled() => return End::Stopped,
             End::Lost(_) => {}
-            _ => self.supervisor = Some(supervisor).filter(|_| !brake.is_pulled()),
+            _ => *held = Some(supervisor).filter(|_| !brake.is_pulled()),
         }
-        Ok(end)
+        end
     }
 
     fn describe(
         &self,
         task: &Task,
-        compiled: Option<&Executable>,
+        compiled: Option<&Path>,
+        header_path: OsString,
         layout: &Layout,
         workspace: &Workspace,
     ) -> Launch {
@@ -219,12 +274,12 @@ impl<'a> Launcher<'a> {
         environment.retain(|(name, _)| name != JOB);
         let job =
             rule.params.iter().all(|(name, _)| name != JOB).then(|| (JOB.to_owned(), task.job.to_string()));
-        environment.push(("CPATH".to_owned(), self.header_path.get_or_init(|| header_path(machine)).clone()));
+        environment.push(("CPATH".to_owned(), header_path));
         environment.extend(rule.params.iter().map(|(name, value)| (name.clone(), value.into())));
         environment.extend([workspace.publish.setting(), workspace.labels.setting()]);
         Launch {
-            program: program(task, layout, workspace.folder(), compiled.map(Executable::path).as_deref()),
-            via: via::of(task, workspace.folder()),
+            program: program(task, layout, workspace.folder(), compiled),
+            via: via::wrapped(task, machine, workspace.folder()),
             folder: workspace.folder().into(),
             environment,
             variables: variables(task).chain(job).collect(),
@@ -237,7 +292,7 @@ impl<'a> Launcher<'a> {
 }
 
 impl Sweeper {
-    fn remove(&mut self, folder: Scratch) {
+    fn remove(&mut self, folder: impl Send + 'static) {
         self.0.take().map(JoinHandle::join);
         self.0 = thread::Builder::new().name("sweeper".into()).spawn(move || drop(folder)).ok();
     }
@@ -247,6 +302,19 @@ impl Drop for Sweeper {
     fn drop(&mut self) {
         self.0.take().map(JoinHandle::join);
     }
+}
+
+/// Keeps a failed closure's folder, with a script that runs it again, and tells where.
+fn keep_folder(
+    task: &Task,
+    machine: &Machine,
+    workspace: &Workspace,
+    layout: &Layout,
+    compiled: Option<&Executable>,
+) -> Option<String> {
+    let kept = machine.logs.keep_folder(task, workspace.folder())?;
+    rerun::for_process(task, machine, kept.as_ref(), layout, compiled);
+    Some(kept)
 }
 
 /// What runs a task's code in `folder`.
@@ -266,11 +334,11 @@ pub fn variables(task: &Task) -> impl Iterator<Item = (String, String)> {
 }
 
 /// The node's `CPATH`, and then the folder of `ride.h`.
-fn header_path(machine: &Machine) -> OsString {
+fn header_path(include: &Path) -> OsString {
     let mut path = std::env::var_os("CPATH").unwrap_or_default();
     if !path.is_empty() {
         path.push(":");
     }
-    path.push(c::include_folder(machine));
+    path.push(include);
     path
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ride_closure::{Code, Name, Piece, Role, Segment, Template, Text, Value, local_path, normal_path};
@@ -233,6 +234,11 @@ impl<'a> Layout<'a> {
         }
         Ok(())
     }
+}
+
+pub fn warn_of_copies(reason: &str) {
+    static WARNING: Once = Once::new();
+    WARNING.call_once(|| tracing::warn!("large inputs are copied, since mounting them fails: {reason}"));
 }
 
 pub fn place(block: &Block, path: &Path, store: &Store, sharing: Sharing) -> io::Result<()> {

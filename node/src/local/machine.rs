@@ -11,6 +11,7 @@ use ride_overlay::Member;
 use ride_site::{AttemptId, Berth, Block, BlockId, Fault, Outcome, Task};
 
 use super::c::Programs;
+use super::confined::Surveys;
 use super::files;
 use super::logs::Logs;
 use super::store::Store;
@@ -18,6 +19,8 @@ use crate::equipment::Equipment;
 
 /// A disk with less room than this counts as full: file systems refuse writes a little before zero.
 const FULL_BYTES: u64 = 4 << 20;
+/// Of the cause and of the output of confined code's failure, which the voters keep. A worker words its own.
+const FAULT_BYTES_MAX: usize = 16 << 10;
 const TMPFS_MAGIC: rustix::fs::FsWord = 0x0102_1994;
 /// Without these a library starts a thread for each CPU that it can see.
 const THREAD_VARIABLES: [&str; 4] =
@@ -35,6 +38,7 @@ pub struct Machine {
     pub store: Arc<Store>,
     pub logs: Arc<Logs>,
     pub programs: Programs,
+    pub surveys: Surveys,
     /// Hears what long closures have used so far.
     pub observer: OnceLock<Box<dyn Fn(AttemptId, Usage) + Send + Sync>>,
     /// Those that the node's own environment does not set.
@@ -65,6 +69,7 @@ impl Machine {
             store,
             logs,
             programs: Programs::default(),
+            surveys: Surveys::default(),
             thread_variables: openmp.chain(THREAD_VARIABLES).filter(is_unset).collect(),
             is_on_tmpfs: rustix::fs::statfs(dir).is_ok_and(|disk| disk.f_type == TMPFS_MAGIC),
         })
@@ -111,6 +116,7 @@ impl Machine {
     /// The outcome of code that has failed. `keep_folder` is called unless the disk is to blame.
     pub fn failure_of_code(
         &self,
+        task: &Task,
         error: &io::Error,
         mut output: String,
         is_stopped: bool,
@@ -128,9 +134,15 @@ impl Machine {
             }
             cause.truncate(first.len());
         }
+        if task.is_confined {
+            [&mut cause, &mut output]
+                .into_iter()
+                .for_each(|text| text.truncate(text.floor_char_boundary(FAULT_BYTES_MAX)));
+        }
         let tells_of_it =
             |text: &str| text.contains("No space left on device") || text.contains("Disk quota exceeded");
-        if tells_of_it(&output) || tells_of_it(&cause) {
+        // The site would empty its cache, which holds other jobs' blocks, so confined code is not taken at its word.
+        if !task.is_confined && (tells_of_it(&output) || tells_of_it(&cause)) {
             // Another closure may have made room since, or the code may have written elsewhere.
             let (me, dir) = (&self.me, self.dir.display());
             return self

@@ -26,7 +26,7 @@ use super::reading::{self, Copier, Readings};
 use super::resident::{Caller, Pool};
 use super::store::Store;
 use super::vigil::{Pace, Vigils};
-use super::{lock, system};
+use super::{confined, lock, system};
 use crate::equipment::Equipment;
 use crate::mailbox::STACK_BYTES;
 use crate::net::Lookout;
@@ -181,9 +181,13 @@ impl Shared {
         while let Some(start) = self.next_start(&mut launcher) {
             caller.follows_its_worker = pace.begin();
             let mut batch = Batch::new(&start.tasks, &self.finished);
-            let run = || match reading::is_needed(&start.tasks[0]) {
-                true => self.run_on_linked(&mut batch, &start.brake, &mut launcher, &mut caller),
-                false => self.run(&mut batch, &start.brake, &mut launcher, &mut caller),
+            let task = &start.tasks[0];
+            let run = || match task.is_confined.then(|| confined::refusal(task, &self.machine)).flatten() {
+                Some(cause) => batch.decline(Outcome::Fatal(Fault::new(cause))),
+                None if reading::is_needed(task) => {
+                    self.run_on_linked(&mut batch, &start.brake, &mut launcher, &mut caller)
+                }
+                None => self.run(&mut batch, &start.brake, &mut launcher, &mut caller),
             };
             // A mistake of ours must not leave the job waiting for ever.
             if catch_unwind(AssertUnwindSafe(run)).is_err() {
@@ -257,6 +261,7 @@ impl Shared {
                 .wait_timeout_while(lock(&self.state), time, idle)
                 .unwrap_or_else(PoisonError::into_inner)
         };
+        launcher.cells.end_the_stale();
         let (mut state, waited) = wait(REST_TIME);
         if waited.timed_out() {
             drop(state);

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use ride_closure::PUBLISHED_BYTES_MAX;
 
 use super::files::{self, Context, invalid};
+use super::vantage::Vantage;
 
 const LABELS_BYTES_MAX: usize = 64 << 10;
 const MODE: u32 = 0o600;
@@ -30,6 +31,10 @@ impl SideFile {
         Self { variable: "RIDE_LABELS", path: folder.join("labels"), bytes_max: LABELS_BYTES_MAX }
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub fn setting(&self) -> (String, OsString) {
         (self.variable.to_owned(), self.path.clone().into())
     }
@@ -48,10 +53,10 @@ impl SideFile {
     }
 
     /// Its text, unless that is only white space.
-    pub fn read(&self) -> io::Result<Option<String>> {
+    pub fn read(&self, vantage: Vantage) -> io::Result<Option<String>> {
         let variable = self.variable;
         let unreadable = || format!("cannot read ${variable}");
-        let found = match fs::metadata(&self.path) {
+        let found = match vantage.metadata(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound && !self.path.is_symlink() => return Ok(None),
             found => found.context(unreadable)?,
         };
@@ -63,7 +68,7 @@ impl SideFile {
             return Ok(None);
         }
         let (mut bytes, limit) = (Vec::new(), self.bytes_max as u64);
-        let file = File::open(&self.path).context(unreadable)?;
+        let file = vantage.open(&self.path).context(unreadable)?;
         if file.take(limit + 1).read_to_end(&mut bytes).context(unreadable)? > self.bytes_max {
             let size = found.len();
             return Err(invalid(format!("${variable} has {size} bytes, and may have at most {limit}")));

@@ -8,6 +8,24 @@ use ride_executors::Via;
 use ride_site::Task;
 
 use super::files;
+use super::machine::Machine;
+
+/// Like [`of`], within the machine's wrapper if the task is confined.
+pub fn wrapped(task: &Task, machine: &Machine, folder: &Path) -> Option<Via> {
+    wrap(task, machine, folder, of(task, folder))
+}
+
+/// What starts a command of the task in `folder`, with or without a `via` of its own.
+pub fn wrap(task: &Task, machine: &Machine, folder: &Path, own: Option<Via>) -> Option<Via> {
+    let wrapper = &machine.equipment.isolation.wrapper;
+    if !task.is_confined || wrapper.is_empty() {
+        return own;
+    }
+    Some(Via {
+        words: Via::around(wrapper, own.map(|via| via.words).unwrap_or_default()),
+        folder: folder.into(),
+    })
+}
 
 /// `folder` has the task's code files.
 pub fn of(task: &Task, folder: &Path) -> Option<Via> {

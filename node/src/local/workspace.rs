@@ -27,13 +27,22 @@ pub struct Workspace {
 
 impl Workspace {
     pub fn within(work: &Path) -> io::Result<Self> {
+        Self::with_side_folder(work, "")
+    }
+
+    /// With the side files in a folder of this name.
+    pub fn with_side_folder(work: &Path, name: &str) -> io::Result<Self> {
         let root = Scratch::within(work);
-        let run = root.path().join("run");
-        files::make_private(&run)?;
-        let (publish, labels) = (SideFile::publish(root.path()), SideFile::labels(root.path()));
+        let (run, side) = (root.path().join("run"), root.path().join(name));
+        [&run, &side].into_iter().try_for_each(|folder| files::make_private(folder))?;
+        let (publish, labels) = (SideFile::publish(&side), SideFile::labels(&side));
         publish.clear()?;
         labels.clear()?;
         Ok(Self { root, run, has_overlay: false, publish, labels })
+    }
+
+    pub fn root(&self) -> &Path {
+        self.root.path()
     }
 
     /// Where the code runs.

@@ -11,6 +11,7 @@ use ride_closure::{
     Text, Value,
 };
 use ride_monitor::usage::Usage;
+use ride_node::equipment::Equipment;
 use ride_node::local::{self, Finished, Logs, Runner, Store};
 use ride_overlay::{Member, NodeId};
 use ride_site::{AttemptId, Berth, Block, Fault, Input, JobId, Made, Outcome, Task};
@@ -42,20 +43,17 @@ impl Bench {
     pub fn with(dir: Option<&Path>, log_cap: u64) -> Self {
         let outside = TempDir::new().unwrap();
         let dir = dir.map_or(outside.path().join("a node, with: odd\\name"), Path::to_owned);
+        Self::equipped(dir, log_cap, outside, Equipment::survey())
+    }
+
+    pub fn equipped(dir: PathBuf, log_cap: u64, outside: TempDir, equipment: Equipment) -> Self {
         let (store, _) = Store::open(&dir, &member(1), &[]).unwrap();
         let logs = Logs::with_cap(&dir, log_cap).unwrap();
         let (sender, outcomes) = mpsc::channel();
         let finished = move |batch: Vec<Finished>| batch.into_iter().for_each(|one| drop(sender.send(one)));
-        let runner = Runner::new(
-            &dir,
-            &member(1),
-            Arc::new(ride_node::equipment::Equipment::survey()),
-            store.clone(),
-            logs.clone(),
-            None,
-            finished,
-        )
-        .unwrap();
+        let runner =
+            Runner::new(&dir, &member(1), Arc::new(equipment), store.clone(), logs.clone(), None, finished)
+                .unwrap();
         Self { runner, store, logs, outcomes, dir, outside }
     }
 

@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tempfile::TempDir;
 
 use crate::bench::{Bench, await_line, eventually, failure, shell};
-use crate::confined::only;
+use crate::restricted::only;
 
 /// Leaves a child, a child in its own session and an orphan, and lists them in
 /// `$OUTSIDE/pids` after the code's own process.

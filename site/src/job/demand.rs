@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ride_closure::{Code, Options, Plan, Rule, RuleId, Value, count};
-use ride_overlay::{DeviceKind, Member, NodeId, View};
+use ride_overlay::{DeviceKind, ISOLATION, Member, NodeId, View};
 use serde::{Deserialize, Serialize};
 
 use super::lease::stir;
@@ -34,6 +34,7 @@ pub struct Demand {
     pub tag: Option<String>,
     /// That of each code.
     pub executors: Vec<String>,
+    pub is_confined: bool,
     /// Of the first rule that had it.
     pub place: String,
 }
@@ -55,7 +56,7 @@ pub(super) struct Demands {
 }
 
 impl Demand {
-    fn new(form: &Form<'_>, try_number: u32) -> Self {
+    fn new(form: &Form<'_>, try_number: u32, is_confined: bool) -> Self {
         let options = &form.rule.options;
         Self {
             cores: options.cores_for(try_number),
@@ -64,6 +65,7 @@ impl Demand {
             time: options.time_for(try_number),
             tag: options.on.clone(),
             executors: executors(form.rule).map(str::to_owned).collect(),
+            is_confined,
             place: form.plan.show_closure(form.id, &[]),
         }
     }
@@ -88,7 +90,7 @@ impl Demand {
             order: Order { cores: self.cores, memory: self.memory, devices: (count, candidates) },
         };
         for (code, executor) in
-            self.executors.iter().enumerate().filter(|_| self.shortfall_in_size(member).is_none())
+            self.executors.iter().enumerate().filter(|_| self.shortfall_for_any_code(member).is_none())
         {
             if on_host(executor) {
                 let count = if self.executors.iter().any(needs_device) { 0 } else { self.gpus as usize };
@@ -114,7 +116,10 @@ impl Demand {
         ways
     }
 
-    fn shortfall_in_size(&self, member: &Member) -> Option<String> {
+    fn shortfall_for_any_code(&self, member: &Member) -> Option<String> {
+        if let Some(why) = member.gear.cannot_confine().filter(|_| self.is_confined) {
+            return Some(format!("lacks {ISOLATION}: {why}"));
+        }
         match (&self.tag, self.memory.zip(member.gear.memory)) {
             (Some(tag), _) if !member.tags.contains(tag) => Some("lacks that tag".to_owned()),
             _ if member.slots < self.cores => Some(format!("has {}", count(member.slots, "slot"))),
@@ -148,7 +153,7 @@ impl Demand {
             let lacks = member.gear.lacks.iter().find(|(executor, _)| self.executors.contains(executor));
             let gpus =
                 member.gear.devices.iter().filter(|device| device.kind == DeviceKind::Gpu).count() as u32;
-            let why = self.shortfall_in_size(member).unwrap_or_else(|| match lacks {
+            let why = self.shortfall_for_any_code(member).unwrap_or_else(|| match lacks {
                 _ if self.fits(member) => SHORT_OF_TIME.to_owned(),
                 Some((executor, why)) => format!("has no `{executor}`: {}", why.trim_end_matches('.')),
                 None if gpus < self.gpus => format!("has {}", count(gpus, "GPU")),
@@ -156,7 +161,10 @@ impl Demand {
             });
             format!("; node {member} {why}")
         };
-        let needs = self.needs(view.members().iter().any(|member| member.lifetime.is_some()));
+        let mut needs = self.needs(view.members().iter().any(|member| member.lifetime.is_some()));
+        if self.is_confined && view.members().iter().any(|member| member.gear.cannot_confine().is_some()) {
+            needs += &format!(" and {ISOLATION}");
+        }
         view.members().iter().take(3).map(shortfall).fold(needs, |text, shortfall| text + &shortfall)
     }
 }
@@ -165,7 +173,16 @@ impl Demand {
 impl Default for Demand {
     fn default() -> Self {
         let executors = vec!["linux".to_owned()];
-        Self { cores: 1, memory: None, gpus: 0, time: None, tag: None, executors, place: String::new() }
+        Self {
+            cores: 1,
+            memory: None,
+            gpus: 0,
+            time: None,
+            tag: None,
+            executors,
+            is_confined: false,
+            place: String::new(),
+        }
     }
 }
 
@@ -253,13 +270,18 @@ impl Demands {
 }
 
 impl Job {
+    /// Whether members confine its code.
+    pub(super) fn is_confined(&self) -> bool {
+        self.admission.terms.owner.is_some()
+    }
+
     /// The digest of the work's demand, which all sites know from now on.
     pub(super) fn demand_of(&mut self, env: &mut Env<'_>, work: &Work) -> u64 {
         let (form, try_number) =
             (work.form(&self.wiring), if let Work::Closure(c) = work { c.tries } else { 0 });
-        let digest = digest(form.rule, try_number);
+        let digest = digest(form.rule, try_number, self.is_confined());
         if !self.demands.known.contains_key(&digest) {
-            self.hear_of_demand(env, env.me, digest, Demand::new(&form, try_number));
+            self.hear_of_demand(env, env.me, digest, Demand::new(&form, try_number, self.is_confined()));
         }
         digest
     }
@@ -269,8 +291,8 @@ impl Job {
         let (form, view) = (closure.form(&self.wiring), &env.core.view);
         let is_other = self.admission.is_alone
             && (1..=form.rule.options.retries).contains(&tries)
-            && digest(form.rule, tries) != digest(form.rule, tries - 1);
-        let demand = is_other.then(|| Demand::new(&form, tries))?;
+            && digest(form.rule, tries, false) != digest(form.rule, tries - 1, false);
+        let demand = is_other.then(|| Demand::new(&form, tries, self.is_confined()))?;
         demand.is_unmet(view).then(|| demand.explain(view))
     }
 
@@ -292,24 +314,29 @@ fn executors(rule: &Rule) -> impl Iterator<Item = &str> {
     rule.codes().map(Code::executor).map(|executor| executor.unwrap_or("linux"))
 }
 
-fn digest(rule: &Rule, try_number: u32) -> u64 {
+fn digest(rule: &Rule, try_number: u32, is_confined: bool) -> u64 {
     let options = &rule.options;
     let numbers = [options.cores_for(try_number).into(), options.gpus_for(try_number).into()];
     let time = options.time_for(try_number).map_or(0, |time| time.as_nanos() as u64);
     let numbers = [numbers[0], numbers[1], options.memory_for(try_number).unwrap_or(0), time];
-    if numbers == [1, 0, 0, 0] && options.on.is_none() && executors(rule).eq(["linux"]) {
+    if numbers == [1, 0, 0, 0] && options.on.is_none() && executors(rule).eq(["linux"]) && !is_confined {
         return PLAIN;
     }
     let texts = executors(rule).chain(options.on.as_deref().or(Some("")));
     let bytes = texts.flat_map(|text| text.bytes().chain([0xff])).map(u64::from);
-    numbers.into_iter().chain(bytes).fold(0, |hash, word| stir(hash ^ word)).max(1)
+    numbers
+        .into_iter()
+        .chain(bytes)
+        .fold(if is_confined { u64::MAX } else { 0 }, |hash, word| stir(hash ^ word))
+        .max(1)
 }
 
+/// Those of each try, confined or not. A job knows only the one kind.
 fn digests(rule: &Rule) -> impl Iterator<Item = u64> {
     let Options { cores, memory, gpus, time, retries, .. } = &rule.options;
     let tries = (cores.len().max(memory.len()).max(gpus.len()).max(time.len()) as u32)
         .clamp(1, retries.saturating_add(1));
-    (0..tries).map(|try_number| digest(rule, try_number))
+    (0..tries).flat_map(|try_number| [false, true].map(|is_confined| digest(rule, try_number, is_confined)))
 }
 
 fn a_node_with(demand: &Demand, view: &View) -> String {

@@ -11,13 +11,16 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use ride_executors::{End, Launch, Program, Supervisor};
-use ride_site::Fault;
+use ride_site::{Fault, Task};
 
 use super::{Failure, Source, write_header};
 use crate::local::brake::{Brake, Handle};
+use crate::local::confined::{Lodging, enclose};
 use crate::local::files::{self, Content, Context, Scratch};
 use crate::local::layout::{Sharing, place};
 use crate::local::machine::Machine;
+use crate::local::vantage::Vantage;
+use crate::local::via;
 
 const SOURCES: &str = "sources";
 const ARCHIVE: &str = "../used.a";
@@ -29,6 +32,8 @@ const OUTPUT_BYTES_MAX: usize = 1 << 20;
 
 pub struct Build<'a> {
     root: Scratch,
+    task: &'a Task,
+    machine: &'a Machine,
     main: &'a str,
     compiler: &'a Path,
     /// The further words of `$CC`.
@@ -44,7 +49,8 @@ pub struct Build<'a> {
 impl<'a> Build<'a> {
     pub fn prepare(
         source: &'a Source,
-        machine: &Machine,
+        task: &'a Task,
+        machine: &'a Machine,
         compiler: &'a Path,
         flags: &'a [String],
         brake: &'a Brake,
@@ -68,12 +74,29 @@ impl<'a> Build<'a> {
             Ok(())
         })?;
         let leading = machine.equipment.c_compiler_arguments().to_vec();
-        Ok(Self { root, main: &source.main, compiler, leading, flags, defaults, others, brake })
+        Ok(Self {
+            root,
+            task,
+            machine,
+            main: &source.main,
+            compiler,
+            leading,
+            flags,
+            defaults,
+            others,
+            brake,
+        })
     }
 
-    /// Gives the headers from outside the code files that the program was made with.
+    /// Gives the headers from outside the code files that the program was made with, unless it was confined.
     pub fn run(self, program: &Path, log: &mut dyn FnMut(&[u8])) -> Result<BTreeSet<PathBuf>, Failure> {
-        let mut supervisor = Supervisor::start().context(|| "cannot start a supervisor process")?;
+        let root = self.root.path();
+        let (mut supervisor, interior) = match self.task.is_confined {
+            true => enclose(self.machine, self.task, Lodging { root, writable: &[root], overlay: None })
+                .map(|(supervisor, interior)| (supervisor, Some(interior)))
+                .map_err(|end| io::Error::other(end.to_string()))?,
+            false => (Supervisor::start().context(|| "cannot start a supervisor process")?, None),
+        };
         self.brake.attach(Handle::Stopper(supervisor.stopper()));
         let linked = self.link(&mut supervisor);
         self.brake.detach();
@@ -85,8 +108,13 @@ impl<'a> Build<'a> {
             return Err(Failure::Refused(fault));
         }
         files::remove(program)?;
-        fs::rename(self.root.path().join("program"), program)
-            .context(|| format!("the compiler made no program of {}; check `flags`", self.main))?;
+        let made = root.join("program");
+        let lacks = || format!("the compiler made no program of {}; check `flags`", self.main);
+        if let Some(interior) = &interior {
+            Vantage::Code(interior).copy(&made, program, true).context(lacks)?;
+            return Ok(BTreeSet::new());
+        }
+        fs::rename(made, program).context(lacks)?;
         Ok(self.headers()?)
     }
 
@@ -140,10 +168,11 @@ impl<'a> Build<'a> {
         tool: &OsStr,
         arguments: Vec<String>,
     ) -> Result<(bool, String), Failure> {
+        let folder = self.root.path().join(SOURCES);
         let launch = Launch {
             program: Program::Command { name: tool.into(), arguments },
-            via: None,
-            folder: self.root.path().join(SOURCES).into(),
+            via: via::wrap(self.task, self.machine, &folder, None),
+            folder: folder.into(),
             environment: vec![("TMPDIR".to_owned(), self.root.path().join("tmp").into())],
             variables: Vec::new(),
             mounts: Vec::new(),

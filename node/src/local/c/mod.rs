@@ -100,7 +100,7 @@ pub fn executable(
     *state = State::Compiling;
     drop(state);
     let mut duty = Duty { slot: &slot, leaves: State::Wanted };
-    let known = match obtain(&source, machine, brake, log) {
+    let known = match obtain(&source, task, machine, brake, log) {
         Ok(executable) => Ok(Arc::new(executable)),
         Err(Failure::Refused(fault)) => Err(fault),
         Err(Failure::Mishap(fault)) => return Err(fault),
@@ -120,7 +120,7 @@ pub fn include_folder(machine: &Machine) -> &Path {
     })
 }
 
-fn write_header(folder: &Path) -> io::Result<()> {
+pub fn write_header(folder: &Path) -> io::Result<()> {
     files::make_private(folder)?;
     fs::write(folder.join("ride.h"), HEADER)
         .context(|| format!("cannot write ride.h in {}", folder.display()))
@@ -128,6 +128,7 @@ fn write_header(folder: &Path) -> io::Result<()> {
 
 fn obtain(
     source: &Source,
+    task: &Task,
     machine: &Machine,
     brake: &Brake,
     log: &mut dyn FnMut(&[u8]),
@@ -139,12 +140,18 @@ fn obtain(
         shell_words::split(source.flags).map_err(io::Error::other).context(|| "cannot read `flags`")?;
     let executable = Executable(Scratch::within(&machine.work));
     files::make_private(executable.0.path())?;
+    let mut build =
+        || Build::prepare(source, task, machine, compiler, &flags, brake)?.run(&executable.path(), log);
+    // A compiler does what its flags and sources say, so only a job's own code may run what it has made while confined.
+    if task.is_confined {
+        build()?;
+        return Ok(executable);
+    }
     let cache = Cache::open(&machine.dir);
     let key =
         cache::key(source.digest(), compiler, &[machine.equipment.c_compiler_arguments(), &flags].concat());
     if cache.fetch(key, &executable.path()).is_err() {
-        let build = Build::prepare(source, machine, compiler, &flags, brake)?;
-        let headers = build.run(&executable.path(), log)?;
+        let headers = build()?;
         if let Err(error) = cache.keep(key, &executable.path(), headers) {
             tracing::warn!("cannot cache the program of {}: {error}", source.main);
         }

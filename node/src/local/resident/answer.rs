@@ -28,9 +28,10 @@ pub fn collect(answer: Answer, task: &Task, room: &Room, store: &Store) -> io::R
             results.len()
         )));
     }
-    let side = |file: &SideFile, said| file.join(if clean { None } else { file.read()? }, said);
+    let side = |file: &SideFile, said| file.join(if clean { None } else { file.read(room.vantage())? }, said);
     let (published, labels) = (side(&room.publish, publish)?, side(&room.labels, labels)?);
-    let mut collector = Collector::new(task, &room.closure, store, Writers::MayRemain, published.is_some());
+    let mut collector =
+        Collector::new(task, &room.closure, room.vantage(), store, Writers::MayRemain, published.is_some());
     let take = |(result, given)| self::result(&mut collector, result, given, task, &room.run);
     let made = results.iter().zip(given).map(take).collect();
     collector.finish(made, published, labels)
@@ -73,8 +74,10 @@ fn block(collector: &mut Collector, given: protocol::Made, run: &Path) -> io::Re
         protocol::Made::Inline(bytes) => collector.bytes(&bytes),
         protocol::Made::File { path } => {
             let whole = run.join(&path);
-            let metadata =
-                whole.symlink_metadata().context(|| whole.strip_prefix(run).unwrap_or(&path).display())?;
+            let metadata = collector
+                .vantage()
+                .symlink_metadata(&whole)
+                .context(|| whole.strip_prefix(run).unwrap_or(&path).display())?;
             collector.block(&whole, metadata)
         }
         _ => Err(invalid("it is one block, and the worker gave a scatter")),

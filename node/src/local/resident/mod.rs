@@ -1,6 +1,6 @@
 //! Runs `python`, `opencl` and plug-in code in resident workers.
 //!
-//! A worker serves one job at a time. It sees the store and linked inputs through read-only mounts, and where the kernel refuses
+//! A worker serves one job at a time, and a confined one no other after that. It sees the store and linked inputs through read-only mounts, and where the kernel refuses
 //! that a plug-in gets copies of its inputs.
 
 mod answer;
@@ -151,7 +151,8 @@ impl<'a> Caller<'a> {
             executor: executor.to_owned(),
             command: equipment.worker(executor, &task.berth).ok_or_else(lacks)?,
             via: task.plan.rules[task.rule].options.via.clone(),
-            has_view: reading::is_needed(task),
+            has_view: !task.is_confined && reading::is_needed(task),
+            is_confined: task.is_confined,
             cores: task.berth.cores,
             memory: task.berth.memory,
             devices: task.berth.devices.iter().copied().filter(is_exclusive).collect(),
@@ -170,8 +171,15 @@ impl<'a> Caller<'a> {
         self.pool.vacate(&task.berth);
         let mut room = Room::within(&self.machine.work)?;
         let mut launch = self.launch(task, &terms, &mut room)?;
-        let mut started = Worker::start(&launch, bell, current);
-        if let Err(End::NoMount(reason)) = &started {
+        let mut started = match task.is_confined {
+            true => room
+                .enclose(task, self.machine)
+                .and_then(|supervisor| Worker::start_under(supervisor, &launch, bell, current)),
+            false => Worker::start(&launch, bell, current),
+        };
+        if let Err(End::NoMount(reason)) = &started
+            && !task.is_confined
+        {
             // The Python worker copies for itself the inputs whose paths it gives away.
             (launch.mounts, room.is_guarded) = (Vec::new(), executor == "python");
             room.is_mounted = false;
@@ -223,13 +231,15 @@ impl<'a> Caller<'a> {
         if *has_view {
             mounts.push(Mount::View(room.make_view()?.into()));
         }
-        let via = via::of(task, &room.code);
+        let via = via::wrapped(task, machine, &room.code);
         let name = match via {
             Some(_) => {
                 room.add_code_files(task, &machine.store)?;
                 via::allow_command(task, &room.code);
                 program_within_via(executor, &command.program)?
             }
+            // By its path in `/proc/self` it would get this program's file on a mount that it could write to.
+            None if task.is_confined && executor == "opencl" => std::env::current_exe()?.into(),
             None => command.program.clone().into(),
         };
         Ok(Launch {
@@ -238,8 +248,8 @@ impl<'a> Caller<'a> {
             folder: room.run.clone().into(),
             environment,
             variables: Vec::new(),
-            // A kernel has no way to a file.
-            mounts: if executor == "opencl" { Vec::new() } else { mounts },
+            // A kernel has no way to a file, and confined code has its own mounts.
+            mounts: if executor == "opencl" || task.is_confined { Vec::new() } else { mounts },
             cpus: machine.cpus(&task.berth).to_vec(),
             memory: machine.memory(&task.berth),
             is_measured: task.is_measured,
@@ -352,13 +362,13 @@ impl<'a, 'b: 'a> Call<'a, 'b> {
         }
         resident.is_proven = true;
         resident.warm_up.get_or_insert_with(|| self.began.elapsed().saturating_sub(ran));
-        let (collecting, room) = ((!answer.clean).then(Instant::now), &resident.room);
-        let outcome = match answer::collect(answer, current.task, room, &machine.store) {
+        let collecting = (!answer.clean).then(Instant::now);
+        let outcome = match answer::collect(answer, current.task, &resident.room, &machine.store) {
             Ok(made) => Outcome::Made(made),
-            Err(error) => current.failure(&error, || room.keep(current.task, machine, &resident.terms)),
+            Err(error) => current.failure(&error, || resident.keep(current.task, machine)),
         };
         if let Some(collecting) = collecting {
-            self.is_spent |= room.clear().is_err();
+            self.is_spent |= resident.room.clear().is_err();
             ran += collecting.elapsed();
         }
         self.longest = self.longest.max(ran);
@@ -368,7 +378,7 @@ impl<'a, 'b: 'a> Call<'a, 'b> {
     /// A closure is not blamed for an end that came before it began, unless the worker has never got further.
     fn take_end(&mut self, end: &End, current: &mut Current, since: Instant) {
         let usage = self.resident.worker.take_usage(since.elapsed());
-        let Resident { worker, room, is_proven, terms, .. } = &*self.resident;
+        let Resident { worker, is_proven, .. } = &*self.resident;
         let is_blamed = match end {
             End::Stopped => current.is_stopped(),
             End::OverMemory { .. } if *is_proven && worker.had_begun() => {
@@ -383,7 +393,7 @@ impl<'a, 'b: 'a> Call<'a, 'b> {
                 End::Exited(0) => "exit status 0, before the closure had ended".to_owned(),
                 end => end.to_string(),
             };
-            let keep = || room.keep(current.task, self.machine, terms);
+            let keep = || self.resident.keep(current.task, self.machine);
             self.batch.finish(current.failure(&io::Error::other(cause), keep), since.elapsed(), usage);
         }
     }
@@ -396,7 +406,7 @@ impl<'a> Current<'a> {
 
     fn failure(&self, error: &io::Error, keep: impl FnOnce() -> Option<String>) -> Outcome {
         let keep = || self.task.keep_folder.then(keep).flatten();
-        self.machine.failure_of_code(error, self.log.end_of_output(), self.is_stopped(), keep)
+        self.machine.failure_of_code(self.task, error, self.log.end_of_output(), self.is_stopped(), keep)
     }
 }
 

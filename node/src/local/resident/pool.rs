@@ -13,6 +13,7 @@ use super::request::Told;
 use super::room::Room;
 use crate::equipment::WorkerCommand;
 use crate::local::lock;
+use crate::local::machine::Machine;
 
 /// A worker waits for more work ten times as long as it took to warm up, within these bounds.
 const IDLE_MIN: Duration = Duration::from_secs(3);
@@ -32,6 +33,7 @@ pub struct Terms {
     pub via: Vec<String>,
     /// Whether it has a view of the machine's files, for linked inputs.
     pub has_view: bool,
+    pub is_confined: bool,
     pub cores: u32,
     pub memory: Option<u64>,
     /// The devices that it has to itself while it runs a closure.
@@ -40,11 +42,13 @@ pub struct Terms {
 }
 
 impl Terms {
-    /// A spare holds no device or reserved memory, and nothing that a job has brought.
+    /// A spare holds no device or reserved memory, and nothing that a job has brought. Confined code could have
+    /// changed the process that it was forked from.
     pub fn allow_renewal(&self) -> bool {
         self.executor == "python"
             && self.via.is_empty()
             && !self.has_view
+            && !self.is_confined
             && self.memory.is_none()
             && self.devices.is_empty()
     }
@@ -76,6 +80,14 @@ impl Resident {
         }
         (self.told, self.stride, self.warm_up) = (Told::default(), usize::MAX, None);
         self.worker.await_renewal(bell) && self.room.renew().is_ok()
+    }
+
+    /// Keeps what a failed closure wrote, and tells where. A confined worker could go on changing that, so it is ended.
+    pub fn keep(&mut self, task: &Task, machine: &Machine) -> Option<String> {
+        if self.terms.is_confined {
+            self.worker.kill();
+        }
+        self.room.keep(task, machine, &self.terms)
     }
 }
 
@@ -174,7 +186,8 @@ impl Shared {
             for (it, until) in
                 state.idle.iter_mut().rev().filter(|(it, until)| it.job.is_some() && *until <= now)
             {
-                if spares < self.slots && it.worker.renew() {
+                // Whether it renews is only its own word.
+                if spares < self.slots && !it.terms.is_confined && it.worker.renew() {
                     (it.job, *until, spares) = (None, now + SPARE_TIME, spares + 1);
                 }
             }

@@ -11,6 +11,7 @@ use ride_site::{Block, Input, Task};
 use super::room::Room;
 use crate::local::files::invalid;
 use crate::local::layout::gathered;
+use crate::local::original;
 use crate::local::store::Store;
 
 /// The code that a worker was last told.
@@ -98,6 +99,8 @@ pub(super) fn in_room(task: &Task, room: &mut Room, store: &Store) -> io::Result
     closure(task, |block| {
         let path = match block {
             Block::Inline { bytes, executable: false } => return Ok(protocol::Block::Inline(bytes.to_vec())),
+            Block::Linked(linked) if room.is_confined() => original::path(linked).canonicalize()?,
+            _ if room.is_confined() => room.copy(block, store)?,
             Block::Stored(stored) if room.is_guarded => store.path(stored.id),
             // A worker's own copy of a folder keeps its symbolic links, through which the originals could be written.
             Block::Linked(linked) if room.is_mounted || (room.is_guarded && !linked.leads_out) => {

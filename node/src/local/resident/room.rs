@@ -3,6 +3,8 @@
 //! It runs in `closure/run`, with `closure/scratch` beside it, and only files in those two may be linked into the store.
 //! `code` has copies of the code files, and `inputs` those inputs that the worker cannot be given in place.
 //!
+//! A confined worker sees no store. It has hard links in `inputs`, and may write only in the first two folders.
+//!
 //! `view/root` is a symbolic link to `/` for the node, and a read-only mount of that for the worker. So both know a
 //! linked input by one path, and the worker cannot write to it.
 
@@ -12,21 +14,26 @@ use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use ride_executors::{End, Interior, Supervisor};
 use ride_site::{Block, Linked, Task};
 
 use super::pool::Terms;
+use crate::local::confined::{Lodging, enclose, hand_over};
 use crate::local::files::{self, Context, Scratch};
 use crate::local::layout::{Sharing, place};
 use crate::local::machine::Machine;
 use crate::local::side_file::SideFile;
 use crate::local::store::Store;
+use crate::local::vantage::Vantage;
 use crate::local::workspace::empty_folder;
-use crate::local::{original, rerun};
+use crate::local::{original, removal, rerun};
 
 const VIEW: &str = "view/root";
 
 /// Dropping it removes the folders.
 pub struct Room {
+    /// If its worker is confined.
+    interior: Option<Interior>,
     root: Scratch,
     pub closure: PathBuf,
     pub run: PathBuf,
@@ -50,6 +57,7 @@ impl Room {
         [&run, &scratch, &code].into_iter().try_for_each(|folder| files::make_private(folder))?;
         let (publish, labels) = (SideFile::publish(&scratch), SideFile::labels(&scratch));
         Ok(Self {
+            interior: None,
             root,
             closure,
             run,
@@ -62,6 +70,23 @@ impl Room {
             code_files: Vec::new(),
             copies: 0,
         })
+    }
+
+    /// Starts the supervisor of a confined worker.
+    pub fn enclose(&mut self, task: &Task, machine: &Machine) -> Result<Supervisor, End> {
+        let lodging =
+            Lodging { root: self.root.path(), writable: &[&self.run, &self.scratch], overlay: None };
+        let (supervisor, interior) = enclose(machine, task, lodging)?;
+        self.interior = Some(interior);
+        Ok(supervisor)
+    }
+
+    pub fn is_confined(&self) -> bool {
+        self.interior.is_some()
+    }
+
+    pub fn vantage(&self) -> Vantage<'_> {
+        self.interior.as_ref().map_or(Vantage::Node, Vantage::Code)
     }
 
     pub fn settings(&self) -> [(String, OsString); 4] {
@@ -88,6 +113,7 @@ impl Room {
             if self.code_file(name).is_none() {
                 let path = self.code.join(name);
                 place(block, &path, store, Sharing::Copy)
+                    .and_then(|()| self.hand_over(&path))
                     .inspect_err(|_| files::discard(&path))
                     .context(|| format!("cannot copy the code file {name}"))?;
                 self.code_files.push((name.to_owned(), block.clone()));
@@ -99,7 +125,9 @@ impl Room {
     /// Gives a copy of an input, which lasts until [`Room::remove_copies`].
     pub fn copy(&mut self, block: &Block, store: &Store) -> io::Result<PathBuf> {
         let path = self.next_copy()?;
-        place(block, &path, store, Sharing::Copy).context(|| "cannot copy an input").map(|()| path)
+        let sharing = if self.is_confined() { Sharing::Link } else { Sharing::Copy };
+        let placed = place(block, &path, store, sharing).and_then(|()| self.hand_over(&path));
+        placed.context(|| "cannot copy an input").map(|()| path)
     }
 
     /// Gives the path on which the view is to be mounted.
@@ -134,7 +162,8 @@ impl Room {
 
     /// Leaves both of a closure's folders empty. The worker stays in them, so they are not made anew without need.
     pub fn clear(&self) -> io::Result<()> {
-        empty_folder(&self.run).and_then(|()| empty_folder(&self.scratch))
+        let empty = if self.is_confined() { removal::empty } else { empty_folder };
+        empty(&self.run).and_then(|()| empty(&self.scratch))
     }
 
     /// Leaves nothing of the last job.
@@ -143,7 +172,8 @@ impl Room {
         self.clear().and_then(|()| empty_folder(&self.code))
     }
 
-    /// Keeps what a failed closure wrote, and tells where. Only Python's has a use if it wrote nothing.
+    /// Keeps what a failed closure wrote, and tells where. Only Python's has a use if it wrote nothing. A confined
+    /// worker must have ended.
     pub fn keep(&self, task: &Task, machine: &Machine, terms: &Terms) -> Option<String> {
         let entries: Vec<_> = fs::read_dir(&self.run).ok()?.flatten().collect();
         let is_python = terms.executor == "python";
@@ -165,9 +195,16 @@ impl Room {
 
     fn next_copy(&mut self) -> io::Result<PathBuf> {
         let folder = self.root.path().join("inputs");
-        files::make_private(&folder)?;
+        if self.copies == 0 {
+            files::make_private(&folder)?;
+            self.hand_over(&folder)?;
+        }
         self.copies += 1;
         Ok(folder.join(self.copies.to_string()))
+    }
+
+    fn hand_over(&self, path: &Path) -> io::Result<()> {
+        if self.is_confined() { hand_over(path) } else { Ok(()) }
     }
 
     fn code_file(&self, name: &str) -> Option<&Block> {

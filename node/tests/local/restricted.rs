@@ -31,11 +31,11 @@ fn passes_in_a_namespace(test: &str) {
         return eprintln!("{test} is skipped: this user cannot make a namespace");
     }
     let binary = std::env::current_exe().unwrap();
-    passes(Command::new("unshare").arg("-Urm").arg(binary).args(only(test)).env("CONFINED", "1"));
+    passes(Command::new("unshare").arg("-Urm").arg(binary).args(only(test)).env("RESTRICTED", "1"));
 }
 
-fn is_confined() -> bool {
-    std::env::var_os("CONFINED").is_some()
+fn is_restricted() -> bool {
+    std::env::var_os("RESTRICTED").is_some()
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn an_unprivileged_node_does_all_that_root_does() {
     let mut command = Command::new("/proc/self/exe");
     passes(
         command
-            .args(["closures::", "inputs::", "blocks::", "workers::", "linked::", "reruns::"])
+            .args(["closures::", "inputs::", "blocks::", "workers::", "linked::", "reruns::", "isolation::"])
             .uid(NOBODY)
             .gid(NOBODY)
             .current_dir("/"),
@@ -56,8 +56,8 @@ fn an_unprivileged_node_does_all_that_root_does() {
 
 #[test]
 fn inputs_are_copied_where_the_kernel_refuses_a_mount() {
-    if !is_confined() {
-        return passes_in_a_namespace("confined::inputs_are_copied_where_the_kernel_refuses_a_mount");
+    if !is_restricted() {
+        return passes_in_a_namespace("restricted::inputs_are_copied_where_the_kernel_refuses_a_mount");
     }
     for kind in ["mnt", "user"] {
         // These limits belong to the test's own namespace.
@@ -72,12 +72,16 @@ fn inputs_are_copied_where_the_kernel_refuses_a_mount() {
     assert_eq!(bench.text(spoiler.input("In", &large)), "1\n");
     assert!(bench.read(&large).ends_with("700000\n"));
     crate::linked::no_code_harms_an_original();
+    let mut confined = shell("touch \"$OUTSIDE/ran\" Out");
+    confined.0.is_confined = true;
+    assert_says(&bench.fault(confined).cause, &[NODE, "cannot confine"]);
+    assert!(!bench.outside.path().join("ran").exists());
 }
 
 #[test]
 fn running_code_sees_what_the_host_mounts_later() {
-    if !is_confined() {
-        return passes_in_a_namespace("confined::running_code_sees_what_the_host_mounts_later");
+    if !is_restricted() {
+        return passes_in_a_namespace("restricted::running_code_sees_what_the_host_mounts_later");
     }
     mount_change("/", MountPropagationFlags::SHARED | MountPropagationFlags::REC).unwrap();
     let bench = Bench::new();
@@ -96,8 +100,10 @@ fn running_code_sees_what_the_host_mounts_later() {
 
 #[test]
 fn a_full_disk_fails_the_closure_and_leaves_no_partial_block() {
-    if !is_confined() {
-        return passes_in_a_namespace("confined::a_full_disk_fails_the_closure_and_leaves_no_partial_block");
+    if !is_restricted() {
+        return passes_in_a_namespace(
+            "restricted::a_full_disk_fails_the_closure_and_leaves_no_partial_block",
+        );
     }
     let disk = TempDir::new().unwrap();
     mount("tmpfs", disk.path(), "tmpfs", MountFlags::empty(), c"size=8m").unwrap();

@@ -11,6 +11,7 @@ mod growth;
 mod lifetimes;
 mod monitoring;
 mod planted;
+mod queues;
 mod recovery;
 mod reductions;
 mod scale;

@@ -17,6 +17,11 @@ use serde::{Deserialize, Serialize};
 use crate::policy::Contender;
 use crate::{Allotment, Limit, Lineup, Quota, Reason};
 
+/// Of a user's jobs, the one that has had least of late gets the odd permit. A move leaves a permit unused for a moment,
+/// so its holder keeps it until it is ahead by so much.
+const MEMORY: Duration = Duration::from_secs(10);
+const LEAD_MAX: Duration = Duration::from_millis(500);
+
 /// One job's slots on one node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stake {
@@ -38,7 +43,9 @@ pub struct Activity {
     pub slots: u32,
     /// The slots that its queued work would take.
     pub ready: u64,
-    pub slot_time: Duration,
+    /// The leader's own figure: its slot time of about the last [`MEMORY`].
+    #[serde(skip)]
+    pub recent: Duration,
     /// Whether it has had a slot since the last poll.
     pub has_worked: bool,
     /// The gravest that any site sees.
@@ -81,7 +88,9 @@ struct Hand<'a> {
     allotment: &'a Allotment,
     activity: &'a Activity,
     targets: BTreeMap<NodeId, u32>,
+    /// The sums of its targets, and of what it has now.
     dealt: u32,
+    permits: u32,
 }
 
 /// What is left of one user's quotas. A lowered one may have less than nothing.
@@ -129,7 +138,6 @@ impl Turnout {
             let sum = self.jobs.entry(job).or_default();
             sum.slots = sum.slots.saturating_add(more.slots);
             sum.ready = sum.ready.saturating_add(more.ready);
-            sum.slot_time = sum.slot_time.saturating_add(more.slot_time);
             sum.has_worked |= more.has_worked;
             sum.reason = sum.reason.take().into_iter().chain(more.reason).min();
             sum.stakes.extend(more.stakes);
@@ -142,6 +150,15 @@ impl Turnout {
         self.is_outdated |= other.is_outdated;
     }
 
+    /// Takes over from the turnout that came so long `before` it.
+    pub fn follow(&mut self, last: &Self, before: Duration) {
+        for (job, activity) in &mut self.jobs {
+            let Some(Activity { recent, slots, .. }) = last.jobs.get(job) else { continue };
+            let sum = recent.saturating_add(before.saturating_mul(*slots));
+            activity.recent = sum.div_f64(1.0 + before.div_duration_f64(MEMORY));
+        }
+    }
+
     /// It must be that of all sites, under this lineup's epoch.
     pub fn rule(&self, lineup: &Lineup) -> Rulings {
         let (mut rulings, mut users) = (Rulings::default(), BTreeMap::<_, Vec<_>>::new());
@@ -149,7 +166,8 @@ impl Turnout {
             let Some(allotment) = lineup.jobs.get(&job) else { continue };
             rulings.jobs.insert(job, Ruling { reason: activity.reason.clone(), ..Ruling::default() });
             if !allotment.slot_limits.is_empty() {
-                let hand = Hand { job, allotment, activity, targets: BTreeMap::new(), dealt: 0 };
+                let permits = activity.stakes.iter().map(|(_, stake)| stake.permits).sum();
+                let hand = Hand { job, allotment, activity, targets: BTreeMap::new(), dealt: 0, permits };
                 users.entry(&allotment.rank.user).or_default().push(hand);
             }
         }
@@ -175,7 +193,8 @@ impl Rulings {
 
 impl Hand<'_> {
     fn contender(&self) -> Contender<'_> {
-        let job_has = (self.dealt, self.activity.slot_time);
+        let lead = if self.dealt < self.permits { LEAD_MAX } else { Duration::ZERO };
+        let job_has = (self.dealt, self.activity.recent + LEAD_MAX - lead);
         Contender { job: self.job, rank: &self.allotment.rank, user_has: Default::default(), job_has }
     }
 

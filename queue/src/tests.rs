@@ -147,7 +147,7 @@ fn ruled(stakes: &[(u64, u64, Stake)]) -> Vec<(u64, u64, u32)> {
     for &(job, node, stake) in stakes {
         let activity = jobs.entry(job).or_default();
         activity.stakes.push((NodeId(node), stake));
-        activity.slot_time += SECOND * stake.used;
+        activity.recent += SECOND * stake.used;
     }
     let permits = Turnout { jobs, ..Turnout::default() }.rule(&lineup).permits;
     permits.into_iter().map(|((node, job), permits)| (job, node.0, permits)).collect()

@@ -166,6 +166,7 @@ impl Site {
             canvasser.rulings.permits.clear();
             return canvasser.is_wanted = true;
         }
+        turnout.follow(&canvasser.turnout, elapsed);
         let rulings = turnout.rule(lineup);
         canvasser.is_wanted |= rulings.differ_from(&canvasser.rulings);
         (canvasser.turnout, canvasser.rulings) = (turnout, rulings);

@@ -38,11 +38,13 @@ pub enum Destination {
 impl Ledger {
     /// Gives a submission its queue, or says why it may have none. It has its owner already.
     pub(crate) fn judge_queue(&self, actor: &Actor, submission: &mut Submission) -> Result<(), Denial> {
-        // It is repeated, and has been taken.
-        if self.job_of(submission.token).is_some() {
+        let (queues, terms) = (&self.head.settings.queues, Arc::make_mut(&mut submission.terms));
+        // A repeat is not refused. The job may be gone by the time that it is logged, so it gets no new terms.
+        if let Some((_, Entry { terms: taken, .. })) = self.job_of(submission.token) {
+            (terms.queue, terms.priority, terms.ceiling) =
+                (taken.queue.clone(), taken.priority, taken.ceiling);
             return Ok(());
         }
-        let (queues, terms) = (&self.head.settings.queues, Arc::make_mut(&mut submission.terms));
         check_priority(terms.priority)?;
         terms.queue = queues.choose(terms.queue.as_deref(), actor)?;
         terms.ceiling = if queues.is_operated_by(terms.queue.as_deref(), actor) { terms.priority } else { 0 };

@@ -24,6 +24,12 @@ struct Log {
 }
 
 impl Desk {
+    fn logging(count: u32, code: &str) -> Self {
+        let desk = Self::with(&logging(count, code));
+        desk.share_with_confined_code();
+        desk
+    }
+
     /// A line `x 0 NODE` ends all the closures of that node.
     fn log(&self) -> Log {
         let mut log = Log::default();
@@ -64,7 +70,7 @@ impl Desk {
 
 #[test]
 fn ten_closures_start_soon_behind_another_users_ten_thousand() {
-    let desk = Desk::with(&logging(1000, "sleep 0.3"));
+    let desk = Desk::logging(1000, "sleep 0.3");
     desk.write("few.ride", logging(10, "sleep 0.3"));
     let _nodes = desk.network(3, "--slots 2");
     ["hog", "newcomer"].into_iter().for_each(|name| drop(enrol(&desk, name, "")));
@@ -84,7 +90,7 @@ fn ten_closures_start_soon_behind_another_users_ten_thousand() {
 
 #[test]
 fn quotas_are_used_in_full_and_hold_across_nodes_and_through_the_leaders_loss() {
-    let desk = Desk::with(&logging(16, "await go; sleep 0.05"));
+    let desk = Desk::logging(16, "await go; sleep 0.05");
     let mut nodes = desk.network(3, "--slots 3");
     enrol(&desk, "analyst", "");
     let quotas =
@@ -115,7 +121,7 @@ fn quotas_are_used_in_full_and_hold_across_nodes_and_through_the_leaders_loss() 
 
 #[test]
 fn a_job_keeps_to_the_nodes_of_its_queue_that_are_not_blocked() {
-    let desk = Desk::with(&logging(3, "await go"));
+    let desk = Desk::logging(3, "await go");
     let first = desk.found("n0", "--slots 1");
     let mut tagged = ["n1", "n2"].map(|name| desk.join(name, &first, "--slots 1 --tag big"));
     let members = desk.members(&first);
@@ -152,7 +158,7 @@ fn a_job_keeps_to_the_nodes_of_its_queue_that_are_not_blocked() {
 
 #[test]
 fn operators_hold_and_reorder_jobs_and_users_only_their_own() {
-    let desk = Desk::with(&logging(1, "true"));
+    let desk = Desk::logging(1, "true");
     let node = desk.found("n0", "--slots 2");
     for (name, options) in [("first", "--org lab"), ("second", "--org lab"), ("keeper", ""), ("stranger", "")]
     {

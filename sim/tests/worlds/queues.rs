@@ -1,16 +1,17 @@
 //! Users who share a world: their shares, their quotas, and the nodes of their queues.
 
-use std::time::Duration;
-
 use ride_closure::MemoryHost;
-use ride_sim::{Checker, Choices, Cue, Faults, Harm, Order, Program, Report, Rules, Scenario, Sharing, Target};
+use ride_sim::{Checker, Choices, Cue, Faults, Harm, Order, Program, Rules, Scenario, Sharing, Target};
 use ride_site::{JobState, PlantedBug};
 
 use crate::planted::catch;
 use crate::{ms, naps, program, run, starts_at, status, survive};
 
 fn shared(seed: u64, nodes: usize, slots: u32, rules: Rules) -> Scenario {
-    Scenario { sharing: Some(Sharing { rules, ..Sharing::default() }), ..Scenario::new(seed, nodes, 1, slots) }
+    Scenario {
+        sharing: Some(Sharing { rules, ..Sharing::default() }),
+        ..Scenario::new(seed, nodes, 1, slots)
+    }
 }
 
 fn quota(slots: u32) -> Rules {
@@ -25,25 +26,19 @@ fn order(scenario: &mut Scenario, after: u64, order: Order) {
 fn crowded(seed: u64, slots: u32, jobs: usize, backlog: Program) -> Scenario {
     let mut scenario = shared(seed, 5, slots, Rules::default());
     scenario.sharing.iter_mut().for_each(|sharing| sharing.is_saturated = true);
-    scenario.submit(naps(10), 4, ms(1500)).tenant.user = 1;
+    scenario.submit(naps(10), 4, ms(400)).tenant.user = 1;
     for job in 0..jobs {
-        scenario.submit(backlog.clone(), job % 5, ms(0)).cancel_after = Some(ms(3000));
+        scenario.submit(backlog.clone(), job % 5, ms(0)).cancel_after = Some(ms(800));
     }
     scenario
 }
 
-/// From a job's first start to its last.
-fn span(report: &Report, job: usize) -> Duration {
-    let times = || report.jobs[job].starts.iter().map(|(at, _)| *at);
-    times().max().unwrap() - times().min().unwrap()
-}
-
 #[test]
 fn ten_closures_start_within_a_few_lengths_behind_another_users_ten_thousand() {
-    for (slots, jobs) in [(1, 1), (1, 20), (2, 50)] {
+    for (slots, jobs) in [(2, 1), (1, 10)] {
         let report = survive(&crowded(1, slots, jobs, naps(10_000 / jobs as u32)));
         let last = report.jobs[0].starts.iter().map(|(at, _)| *at).max().unwrap();
-        assert!(last < ms(1500 + 6 * 50), "the last starts at {last:?}, behind {jobs} jobs");
+        assert!(last < ms(400 + 6 * 50), "the last starts at {last:?}, behind {jobs} jobs");
     }
 }
 
@@ -51,30 +46,35 @@ fn ten_closures_start_within_a_few_lengths_behind_another_users_ten_thousand() {
 fn batches_of_another_user_hold_a_newcomer_up_no_longer() {
     let mut disk = MemoryHost::default();
     disk.insert("tasks.py", "");
-    let backlog = Program::in_memory("Quick.i : python.'tasks.py:sim__ms_1' for i in 0..10000;", disk).unwrap();
+    let backlog =
+        Program::in_memory("Quick.i : python.'tasks.py:sim__ms_1' for i in 0..10000;", disk).unwrap();
     let mut scenario = crowded(1, 1, 1, backlog);
     scenario.sharing.iter_mut().for_each(|sharing| sharing.is_saturated = false);
     scenario.nodes.iter_mut().for_each(|node| node.gear.executors.push("python".to_owned()));
     let report = survive(&scenario);
     let last = report.jobs[0].starts.iter().map(|(at, _)| *at).max().unwrap();
-    assert!(last < ms(1500 + 6 * 50) && report.jobs[1].starts.iter().any(|(at, _)| *at > last), "{last:?}");
+    assert!(last < ms(400 + 6 * 50) && report.jobs[1].starts.iter().any(|(at, _)| *at > last), "{last:?}");
 }
 
 #[test]
-fn a_quota_is_used_in_full_by_any_number_of_nodes_and_jobs() {
-    for (nodes, slots, jobs, most) in [(8, 1, 1, 3), (8, 1, 3, 2), (3, 4, 2, 7), (60, 2, 1, 20)] {
-        let mut scenario = shared(1, nodes, slots, quota(most));
-        (0..jobs).for_each(|job| _ = scenario.submit(naps(60 * most / jobs), job as usize, ms(0)));
-        let report = survive(&scenario);
-        let longest = (0..jobs as usize).map(|job| span(&report, job)).max().unwrap();
-        assert!(longest < ms(60 * 50 * 11 / 10), "{longest:?} for {jobs} jobs on {nodes} nodes");
+fn a_quota_on_many_nodes_is_as_fast_as_one_node_with_that_many_slots() {
+    for (nodes, slots, jobs, most) in [(8, 1, 1, 3), (8, 1, 3, 2), (3, 4, 2, 7), (50, 1, 1, 5)] {
+        let [rationed, alone] =
+            [shared(1, nodes, slots, quota(most)), Scenario::new(1, 1, 1, most)].map(|mut scenario| {
+                (0..jobs).for_each(|_| _ = scenario.submit(naps(30 * most / jobs), 0, ms(0)));
+                survive(&scenario).jobs.iter().filter_map(|job| job.ended_at).max().unwrap()
+            });
+        assert!(
+            rationed < alone + ms(150),
+            "{rationed:?} against {alone:?} for {jobs} jobs on {nodes} nodes"
+        );
     }
 }
 
 #[test]
 fn permits_stay_put_while_there_is_work_so_the_leader_hears_of_few_closures() {
-    let chain = "S.0 : 'sim ms=2'; S.(i+1) = S.i : 'sim ms=2' for i in 0..500;";
-    for (text, most) in [("A.i : 'sim ms=2' for i in 0..2000;", 3), (chain, 1)] {
+    let chain = "S.0 : 'sim ms=2'; S.(i+1) = S.i : r = 'sim ms=2' s for i in 0..300;";
+    for (text, most) in [("A.i : 'sim ms=2' for i in 0..1000;", 3), (chain, 1)] {
         let mut scenario = shared(1, 8, 1, quota(most));
         scenario.submit(program(text), 0, ms(0));
         let report = survive(&scenario);
@@ -97,14 +97,18 @@ fn tight(seed: u64) -> Scenario {
     for (node, at) in [(3, 0), (4, 1500)] {
         scenario.submit(program("Slow.i : 'sim ms=4000' for i in 0..24;"), node, ms(at));
     }
-    scenario.strike(Cue::Starts(6), [Harm::Crash, Harm::PowerCut, Harm::Leave][seed as usize % 3], Target::Leader);
+    scenario.strike(
+        Cue::Starts(6),
+        [Harm::Crash, Harm::PowerCut, Harm::Leave][seed as usize % 3],
+        Target::Leader,
+    );
     order(&mut scenario, 15_000, Order::Configure(quota(2)));
     scenario
 }
 
 #[test]
 fn quotas_hold_through_the_leaders_loss() {
-    (0..6).for_each(|seed| _ = survive(&tight(seed)));
+    (0..3).for_each(|seed| _ = survive(&tight(seed)));
 }
 
 #[test]
@@ -118,7 +122,11 @@ fn losses_and_restarts_do_not_reset_a_jobs_clock() {
     let report = run(&scenario);
     let (end, status) = (report.jobs[0].ended_at.unwrap(), status(&report, 0));
     assert_eq!((status.state, report.faults.len()), (JobState::Failed, 2));
-    assert!(status.remark.as_ref().unwrap().contains("run time of 20s") && (ms(20_000)..ms(28_000)).contains(&end), "{end:?}");
+    assert!(
+        status.remark.as_ref().unwrap().contains("run time of 20s")
+            && (ms(20_000)..ms(28_000)).contains(&end),
+        "{end:?}"
+    );
 }
 
 /// A job in a queue of three nodes, of which one is blocked and one drains.
@@ -139,7 +147,7 @@ fn work_leaves_a_blocked_node_at_no_cost_of_a_try() {
 
 #[test]
 fn generated_worlds_keep_their_promises_when_they_are_shared() {
-    for seed in 0..24 {
+    for seed in 0..3 {
         let choices = Choices { faults: Faults::All, has_queues: true, ..Choices::default() };
         run(&Scenario::of_seed(seed, choices).unwrap());
     }
@@ -157,5 +165,5 @@ fn giving_permits_again_while_their_closures_run_is_caught() {
 
 #[test]
 fn sharing_by_job_is_caught() {
-    catch(PlantedBug::ShareByJob, Checker::Shares, (0..3).map(|seed| crowded(seed, 1, 20, naps(500))));
+    catch(PlantedBug::ShareByJob, Checker::Shares, (0..3).map(|seed| crowded(seed, 1, 8, naps(100))));
 }

@@ -177,10 +177,10 @@ impl Job {
         Some(Activity {
             slots,
             ready,
-            slot_time: self.slot_time,
             has_worked,
             reason,
-            stakes: stake.into_iter().collect(),
+            stakes: Vec::from_iter(stake),
+            ..Activity::default()
         })
     }
 
@@ -203,18 +203,19 @@ impl Job {
     }
 
     fn present_stake(&self, core: &Core) -> Stake {
-        let used = self.slots_taken() as u32;
+        let (used, free) = (self.slots_taken() as u32, core.berths.free_slots());
         // The slots of the user's other jobs would come free if their permits went to this one.
         let kin = self.rank().map_or(0, |rank| core.shares.slots_of(&rank.user)).saturating_sub(used);
         let (mut at_once, mut in_time, mut width) = (u64::from(used), u64::from(used), 1);
         for (demand, length) in self.queued(core).filter(|&(demand, _)| self.could_start(core, demand)) {
             let cores = self.demands.get(demand).cores.max(1);
             let room = self.demands.ways(demand).iter().map(|way| core.berths.capacity(&way.order)).max();
-            at_once += length.min(room.unwrap_or(0) + u64::from(kin / cores)) * u64::from(cores);
+            let room = room.unwrap_or(0) + u64::from((kin + free % cores) / cores);
+            at_once += length.min(room) * u64::from(cores);
             in_time = in_time.saturating_add(length.saturating_mul(cores.into()));
             width = width.max(cores);
         }
-        let reach = used + kin + core.berths.free_slots();
+        let reach = used + kin + free;
         let in_time = in_time.min(core.config.me.slots.into()) as u32;
         Stake {
             permits: self.ration.permits,

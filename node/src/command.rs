@@ -5,14 +5,16 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use clap::{Args, Parser, Subcommand, value_parser};
 use futures::future::OptionFuture;
+use ride_access::Grant;
+use ride_site::volunteer::Miss;
 use ride_site::{Event, JobId, Standing, Tuning};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
@@ -27,6 +29,7 @@ use crate::net::address::Listen;
 use crate::seeker::is_member;
 use crate::stay::{TemporaryDir, parse_duration};
 use crate::ticket::Ticket;
+use crate::volunteer::{self, Hours, Pledge};
 use crate::web_port::{Dashboard, WebAddress, WebPort};
 use crate::{Client, console, stay};
 
@@ -54,7 +57,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Found a network, or join one with a ticket
+    /// Found a network, or join one with a ticket. A volunteer's ticket makes it a volunteer
     Join(Join),
 }
 
@@ -98,6 +101,15 @@ struct Join {
     /// A file that names plug-ins and devices [default: $RIDE_CONFIG, else ~/.config/ride/node.toml]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// As a volunteer, work only in these local hours, such as 'mon-fri 18-8' or sat,sun; may be repeated
+    #[arg(long, value_name = "HOURS")]
+    hours: Vec<Hours>,
+    /// As a volunteer, start all code through this command, such as that of a virtual machine
+    #[arg(long, value_name = "COMMAND")]
+    wrapper: Option<String>,
+    /// As a volunteer, the platform that its wrapper gives code, such as windows-x86_64 [default: this machine's]
+    #[arg(long, value_name = "NAME", value_parser = label)]
+    platform: Option<String>,
     /// Become the only voter of a network that has lost most of its voters for good. If they are still running
     /// anywhere, this splits the network in two
     #[arg(long)]
@@ -206,6 +218,11 @@ async fn run(
         Ok(stops) => stops,
         Err(error) => return fail(&error.into(), BROKE),
     };
+    match volunteering(&join, ticket.as_ref()) {
+        Ok(None) => {}
+        Ok(Some(options)) => return serve_as_volunteer(options, ends, stops).await,
+        Err(error) => return fail(&error, REFUSED),
+    }
     let web = match OptionFuture::from(join.web.as_ref().map(WebPort::open)).await.transpose() {
         Ok(web) => web,
         Err(error) => return fail(&error, REFUSED),
@@ -270,9 +287,60 @@ async fn run(
         return ExitCode::from(128 + signal as u8);
     }
     match (daemon.close().await, failure) {
-        (false, _) => fail(&anyhow::anyhow!("the node stopped on an internal error"), BROKE),
+        (false, _) => fail(&anyhow!("the node stopped on an internal error"), BROKE),
         (true, Some(error)) => fail_to_start(&error),
         (true, None) => ExitCode::SUCCESS,
+    }
+}
+
+/// `None` if the node is to be a member.
+fn volunteering(join: &Join, ticket: Option<&Ticket>) -> anyhow::Result<Option<volunteer::Options>> {
+    let dir =
+        join.dir.clone().map_or_else(|| default_node_dir(Allocation::of_this_process().as_ref()), Ok)?;
+    if !ticket
+        .map_or(Pledge::path(&dir).exists(), |ticket| matches!(ticket.grant(), Some(Grant::Invitation(_))))
+    {
+        ensure!(
+            join.hours.is_empty() && join.wrapper.is_none() && join.platform.is_none(),
+            "--hours, --wrapper and --platform are for volunteers, whose ticket comes from `ride invite --volunteer`"
+        );
+        return Ok(None);
+    }
+    ensure!(
+        !join.take_over && join.cluster.is_none() && join.web.is_none() && join.idle_exit.is_none(),
+        "a volunteer's ticket cannot join as a member, and --cluster, --take-over, --web and --idle-exit are for members"
+    );
+    let wrapper =
+        join.wrapper.as_deref().map(shell_words::split).transpose().context("cannot read --wrapper")?;
+    ensure!(wrapper.as_ref().is_none_or(|words| !words.is_empty()), "--wrapper is empty");
+    let pledge = Pledge {
+        ticket: ticket.map(Ticket::to_string),
+        slots: join.slots,
+        memory: join.memory,
+        hours: join.hours.clone(),
+        wrapper: wrapper.unwrap_or_default(),
+        platform: join.platform.clone(),
+        tags: join.tags.clone(),
+    };
+    let (config, probes_devices, is_quiet) = (join.config.clone(), !join.no_probe, join.exit_with_stdin);
+    Ok(Some(volunteer::Options { pledge, dir, config, probes_devices, is_quiet }))
+}
+
+async fn serve_as_volunteer(
+    options: volunteer::Options,
+    ends: Option<Instant>,
+    mut stops: mpsc::UnboundedReceiver<Stop>,
+) -> ExitCode {
+    let leave = async {
+        tokio::select! { _ = stops.recv() => {}, Some(()) = OptionFuture::from(ends.map(|end| sleep_until(end.into()))) => {} }
+    };
+    match volunteer::serve(options, leave).await {
+        Ok(Ok(())) => ExitCode::SUCCESS,
+        Ok(Err(Miss::NoAnswer(why))) => {
+            fail(&anyhow!("cannot volunteer, since no member answers: {why}"), NO_ANSWER)
+        }
+        Ok(Err(Miss::Refused(why))) => fail(&anyhow!("the network refuses this volunteer: {why}"), REFUSED),
+        Err(error) => fail(&error, REFUSED),
     }
 }
 

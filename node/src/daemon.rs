@@ -22,6 +22,7 @@ use crate::net::{Contact, Credentials, Door, LinkEvent, Links, Peers, Post, Seek
 use crate::node::{Channels, FIRST_CLUSTER, Node, Opened};
 use crate::seeker::{Seeker, is_member};
 use crate::ticket::{Secret, Ticket};
+use crate::volunteer::{self, Pledge};
 use crate::{console, socket};
 
 /// How long a node that could only dial out puts off its start, to learn whether that is still so.
@@ -144,6 +145,7 @@ impl Daemon {
         };
         let Ticket { secret, addresses: leads, .. } = network.ticket.clone();
         folder.state.network = Some(Network { cluster: opened.me.cluster.clone(), ..network });
+        fs::remove_file(Pledge::path(folder.path())).ok();
 
         let (me, Port { peers, links, callers, mut tasks }) = (opened.me.clone(), port);
         let node = opened.start(&folder, channels, Some((links, peers.clone())), first).await?;
@@ -254,7 +256,9 @@ async fn open(
         ..folder.member(options.cluster.as_deref().unwrap_or(default_cluster), options.slots)?
     };
     let Options { first_job, take_over, .. } = *options;
-    let config = Config { first_job, take_over, tuning: options.tuning.clone(), ..Config::new(me) };
+    let (platform, Secret(secret), tuning) =
+        (volunteer::platform(), Secret::random()?, options.tuning.clone());
+    let config = Config { first_job, take_over, platform, secret, tuning, ..Config::new(me) };
     Opened::new(folder, config, options.equipment.clone(), &options.inherit).await
 }
 

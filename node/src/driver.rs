@@ -278,6 +278,11 @@ impl Driver {
                 }
             }
             Effect::Notify(parcel) => self.crew.notifier.notify(parcel),
+            Effect::Tell(line, message) => services.tell_volunteer(line, message),
+            Effect::Log(loan, output) => {
+                let services = services.clone();
+                runtime.spawn_blocking(move || services.keep_log(&loan, &output));
+            }
             Effect::Note(_) => {}
         }
     }

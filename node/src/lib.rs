@@ -35,6 +35,7 @@ mod stored_file;
 #[cfg(test)]
 mod tests;
 mod ticket;
+mod volunteer;
 mod web_port;
 
 pub use calls::{AccountCall, PASSWORD_BYTES_MAX};

@@ -12,15 +12,19 @@ use std::time::Instant;
 
 use clap::{ArgAction, Args, CommandFactory, Parser, ValueEnum};
 use ride_closure::Host;
+use ride_trust::Checking;
 use serde_json::json;
 
 use crate::identity::spell_typed;
 use crate::{
-    Addition, Choices, Faults, NodeSpec, Program, Report, SMALL_WORLD_NODES_MAX, Scenario, SensorTraffic,
-    print_trace, shrink, simulate,
+    Addition, Choices, CrowdChoice, Faults, NodeSpec, Program, Report, SMALL_WORLD_NODES_MAX, Scenario,
+    SensorTraffic, print_trace, shrink, simulate,
 };
 
 const NODES_MAX: i64 = 65_536;
+const SLOTS_MAX: i64 = 4096;
+const VOLUNTEERS_MAX: i64 = 100_000;
+const WARM_UP_MAX: i64 = 2_000_000;
 
 /// A soak stops after this many seeds have failed.
 const FAILURES_MAX: u64 = 10;
@@ -84,6 +88,24 @@ struct WorldArgs {
     /// Share the network between users, with queues whose quotas change, blocked nodes and held users.
     #[arg(long, conflicts_with = "sensors")]
     queues: bool,
+    /// How many slots each node has. The seed decides if this is left out.
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=SLOTS_MAX))]
+    slots: Option<u32>,
+    /// Open the jobs to so many volunteers, with a slot each.
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=VOLUNTEERS_MAX))]
+    volunteers: Option<u32>,
+    /// The per cent of them that go for good, each in the middle of a closure.
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u32).range(..=100), requires = "volunteers")]
+    vanish: Option<u32>,
+    /// The per cent of them that always return wrong bytes, all the same ones.
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u32).range(..=100), requires = "volunteers")]
+    wrong: Option<u32>,
+    /// Check trusted volunteers only now and then.
+    #[arg(long, requires = "volunteers")]
+    spot_check: bool,
+    /// First run a job of so many closures, so that the volunteers are known.
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=WARM_UP_MAX), requires = "volunteers")]
+    warm_up: Option<u32>,
     /// If an invariant breaks, look for a smaller world and program that break it too.
     #[arg(long)]
     shrink: bool,
@@ -209,6 +231,14 @@ impl WorldArgs {
             faults: self.faults.unwrap_or_default(),
             has_sensors: self.sensors,
             has_queues: self.queues,
+            slots: self.slots,
+            crowd: size(self.volunteers).map(|hosts| CrowdChoice {
+                hosts,
+                vanish: size(self.vanish).unwrap_or(0),
+                wrong: size(self.wrong).unwrap_or(0),
+                checking: if self.spot_check { Checking::SpotCheck } else { Checking::All },
+                warm_up: self.warm_up,
+            }),
         })
     }
 
@@ -219,6 +249,11 @@ impl WorldArgs {
             ("--seed", Some(scenario.seed)),
             ("--nodes", self.nodes.map(u64::from)),
             ("--clusters", self.clusters.map(u64::from)),
+            ("--slots", self.slots.map(u64::from)),
+            ("--volunteers", self.volunteers.map(u64::from)),
+            ("--vanish", self.vanish.map(u64::from)),
+            ("--wrong", self.wrong.map(u64::from)),
+            ("--warm-up", self.warm_up.map(u64::from)),
         ] {
             words.extend(value.into_iter().flat_map(|value| [flag.to_owned(), value.to_string()]));
         }
@@ -227,6 +262,7 @@ impl WorldArgs {
         }
         words.extend(self.queues.then(|| "--queues".to_owned()));
         words.extend(self.sensors.then(|| "--sensors".to_owned()));
+        words.extend(self.spot_check.then(|| "--spot-check".to_owned()));
         words.extend(self.uploads.map(|count| format!("--uploads={count}")));
         let text = if self.shrink {
             let small = shrink(scenario, first.checker);
@@ -263,6 +299,9 @@ fn setting_of(scenario: &Scenario) -> String {
         );
     }
     let _ = writeln!(text, "  {:?}\n  {:?}\n  {:?}", scenario.wires, scenario.disks, scenario.tuning);
+    for (position, host) in scenario.volunteers.iter().enumerate().take(SMALL_WORLD_NODES_MAX) {
+        let _ = writeln!(text, "  host-{position}: {host:?}");
+    }
     scenario.faults.iter().for_each(|fault| _ = writeln!(text, "Fault, {fault}"));
     for (position, spec) in scenario.jobs.iter().enumerate() {
         let traits = [
@@ -271,6 +310,7 @@ fn setting_of(scenario: &Scenario) -> String {
             spec.suspension.map(|(after, lasts)| format!(", suspended after {after:?} for {lasts:?}")),
             spec.close_after.map(|delay| format!(", closed after {delay:?}")),
             (!spec.searches.is_empty()).then(|| format!(", searched after {:?}", spec.searches)),
+            spec.volunteers.map(|checking| format!(", open to volunteers ({checking:?})")),
             spec.fail_fast.then(|| ", failing fast".to_owned()),
         ];
         let traits: String = traits.into_iter().flatten().collect();
@@ -338,6 +378,18 @@ fn figures(scenario: &Scenario, report: &Report) -> serde_json::Value {
     if let traffic @ SensorTraffic { peak: 1.., .. } = report.sensor_traffic() {
         figures["sensor_bytes_per_second"] = traffic.mean.into();
         figures["sensor_bytes_per_second_peak"] = traffic.peak.into();
+    }
+    if let Some(job) = report.jobs.first().filter(|_| !report.volunteers.is_empty()) {
+        let (effort, lent) =
+            (job.effort, job.status.as_ref().map(|status| status.volunteers).unwrap_or_default());
+        figures["volunteers"] = report.volunteers.len().into();
+        figures["volunteers_vanished"] =
+            report.volunteers.iter().filter(|host| host.has_vanished).count().into();
+        figures["volunteers_ran"] = lent.ran.into();
+        figures["unchecked"] = lent.unchecked.into();
+        figures["runs"] = effort.runs.into();
+        figures["runs_lost"] = effort.lost.into();
+        figures["extra_work"] = effort.extra().into();
     }
     if let Some(per_name) = report.per_name {
         figures["echo_batches"] = per_name.echo_batches.into();

@@ -6,6 +6,7 @@
 mod check;
 mod cli;
 mod code;
+mod crowd;
 mod evaluate;
 mod faults;
 mod gear;
@@ -22,6 +23,7 @@ mod world;
 
 pub use check::{Checker, Violation};
 pub use cli::{command_line, describe, main};
+pub use crowd::{Conduct, CrowdChoice, Effort, HostReport, HostSpec};
 pub use faults::{Cue, Fault, Faults, Harm, Target, Ways};
 pub use generate::BadProgram;
 pub use per_name::PerName;

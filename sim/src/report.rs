@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 use crate::check::{self, Checker, Violation, Violations};
 use crate::identity::{Closure, digest};
 use crate::world::{Terminal, Verdict, World};
-use crate::{PerName, Scenario, SensorTraffic};
+use crate::{Effort, HostReport, PerName, Scenario, SensorTraffic};
 
 #[derive(Clone, Debug)]
 pub struct Report {
@@ -19,6 +19,7 @@ pub struct Report {
     /// In the scenario's order, like `nodes`.
     pub jobs: Vec<JobReport>,
     pub nodes: Vec<NodeReport>,
+    pub volunteers: Vec<HostReport>,
     /// When each fault struck.
     pub faults: Vec<Duration>,
     /// How often sites took each rare path.
@@ -46,6 +47,7 @@ pub struct JobReport {
     pub replayed: usize,
     /// How often a driver ran a closure that had succeeded before.
     pub reruns: usize,
+    pub effort: Effort,
     /// For each of its visits: whether the addition was taken.
     pub taken: Vec<bool>,
 }
@@ -102,6 +104,7 @@ pub fn simulate(scenario: &Scenario) -> Report {
         violations: found.0,
         jobs: jobs.collect(),
         nodes: nodes.collect(),
+        volunteers: world.crowd.hosts.iter().map(|host| host.report.clone()).collect(),
         faults: world.storm.blows.iter().map(|blow| blow.at).collect(),
         branches: world.history.branches.clone(),
         stored_bytes_peak: world.stored_bytes_peak,
@@ -122,8 +125,16 @@ impl JobReport {
     fn new(world: &World, terminal: &Terminal) -> Self {
         let (status, ended_at) = (terminal.status.clone(), terminal.ended_at);
         let taken = world.visitors(terminal.spec).map(|(_, visitor)| visitor.verdict == Some(Verdict::Taken));
-        let mut report =
-            Self { status, ended_at, starts: Vec::new(), replayed: 0, reruns: 0, taken: taken.collect() };
+        let effort = terminal.job.map(|job| world.effort(job)).unwrap_or_default();
+        let mut report = Self {
+            status,
+            ended_at,
+            starts: Vec::new(),
+            replayed: 0,
+            reruns: 0,
+            effort,
+            taken: taken.collect(),
+        };
         let plan = &world.scenario.jobs[terminal.spec].program.plan;
         let Some(history) = terminal.job.map(|job| world.history.job(job)) else { return report };
         let (mut earlier, last) = (FxHashSet::default(), history.generations.keys().next_back());

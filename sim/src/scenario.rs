@@ -5,7 +5,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use ride_overlay::{Gear, LINKS_MAX};
 use ride_site::{PlantedBug, Tuning};
+use ride_trust::Checking;
 
+use crate::crowd::{CrowdChoice, HostSpec};
 use crate::faults::{Cue, Fault, Faults, Harm, Target};
 use crate::gear::cores_max;
 use crate::generate::{BadProgram, generate};
@@ -39,6 +41,7 @@ pub struct Scenario {
     pub monitoring: Option<Monitoring>,
     /// Whether its jobs have owners, whose accounts change while their tokens ask about the jobs.
     pub has_accounts: bool,
+    pub volunteers: Vec<HostSpec>,
     /// How many versions of an application are uploaded, one after another, while faults strike.
     pub uploads: usize,
     /// Without it there are no queues.
@@ -77,6 +80,9 @@ pub struct JobSpec {
     pub submit_at: Duration,
     /// An earlier job with the same program, whose results it may reuse. `submit_at` counts from that one's end.
     pub resumes: Option<usize>,
+    /// A job whose end `submit_at` counts from, and that it does not resume.
+    pub follows: Option<usize>,
+    pub volunteers: Option<Checking>,
     /// Counts from the job's admission.
     pub cancel_after: Option<Duration>,
     /// How long after its admission it is suspended, and for how long.
@@ -138,6 +144,9 @@ pub struct Choices {
     pub faults: Faults,
     pub has_sensors: bool,
     pub has_queues: bool,
+    /// Those of every node.
+    pub slots: Option<u32>,
+    pub crowd: Option<CrowdChoice>,
 }
 
 impl Scenario {
@@ -180,6 +189,7 @@ impl Scenario {
             counts_per_name: false,
             monitoring: None,
             has_accounts: false,
+            volunteers: Vec::new(),
             uploads: 0,
             sharing: None,
         }
@@ -192,6 +202,8 @@ impl Scenario {
             node,
             submit_at,
             resumes,
+            follows: None,
+            volunteers: None,
             cancel_after,
             suspension,
             fail_fast: false,
@@ -224,9 +236,11 @@ impl Scenario {
             scenario.vary_nodes(&mut rng, clusters);
         }
         scenario.uploads = choices.uploads;
+        scenario.nodes.iter_mut().for_each(|node| node.slots = choices.slots.unwrap_or(node.slots));
         scenario.wires = Wires::draw(&mut rng, count);
         scenario.disks = Disks::draw(&mut rng);
         scenario.monitoring = choices.has_sensors.then(Monitoring::default);
+        let is_free = choices.program.is_none() && choices.nodes.is_none();
         if let Some(program) = choices.program {
             // A user's program shows the real figures, but for checkpoints that faults can meet.
             if choices.faults != Faults::None && rng.bool() {
@@ -257,6 +271,11 @@ impl Scenario {
         scenario.heals_after = Duration::from_millis(pick(&mut rng, &[0, 2000, 8000, 20_000]));
         if choices.nodes.is_none() && choices.faults.has_crashes() && rng.u32(0..100) < 20 {
             scenario.add_transient_nodes(&mut rng);
+        }
+        match &choices.crowd {
+            Some(crowd) => scenario.gather(crowd),
+            None if is_free => scenario.draw_volunteers(),
+            None => {}
         }
         Ok(scenario)
     }

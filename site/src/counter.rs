@@ -93,6 +93,7 @@ impl Site {
                 (_, Some(record)) => record.why(&name, &self.core.view, Vec::new(), false),
                 _ => nothing,
             },
+            Request::Volunteers(_) => self.core.crowd.list(self.core.me()),
             Request::Backlog => {
                 let mut backlog = Backlog::new();
                 self.jobs.values().for_each(|job| job.add_backlog(&self.core, &mut backlog));
@@ -264,6 +265,10 @@ impl Site {
                     ledger.judge_change(actor, change).map_err(|denial| last(Reply::Denied(denial)))?;
                 Ok((Command::Queues(decree), Until::Logged(Reply::Done.into())))
             }
+            Request::Volunteers(request) => Ok((
+                Command::Ratings(request.consider(&ledger.head.ratings)?),
+                Until::Logged(Reply::Done.into()),
+            )),
             Request::Backlog => Err(ranked(1, Reply::Backlog(Backlog::new()))),
             Request::Sensors(_) => Err(ranked(0, Reply::Done)),
             Request::Outlook | Request::Fabric => Err(ranked(0, Reply::Done)),

@@ -82,7 +82,7 @@ impl Site {
     pub(crate) fn note_activity(&mut self, now: Time) {
         let (departure, core) = (&mut self.departure, &self.core);
         if core.config.me.idle_exit.is_some() {
-            let is_busy = self.jobs.values().any(|job| job.is_busy(core));
+            let is_busy = self.jobs.values().any(|job| job.is_busy(core)) || core.crowd.has_loans();
             let lease_changed = mem::replace(&mut departure.had_lease, core.has_lease) != core.has_lease;
             if mem::replace(&mut departure.was_busy, is_busy) || is_busy || lease_changed {
                 departure.idle_since = now;

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::job::add_backlogs;
 use crate::ledger::Command;
+use crate::lending::VolunteerRequest;
 use crate::memory::NAMES_SHOWN_MAX;
 use crate::message::Message;
 use crate::{
@@ -238,6 +239,10 @@ impl Site {
             (Some(Answer { reply: Reply::Usage(books), rank }), Answer { reply: Reply::Usage(more), .. }) => {
                 Answer { rank, reply: Reply::Usage(books.merge(more)) }
             }
+            (
+                Some(Answer { reply: Reply::Volunteers(list), rank }),
+                Answer { reply: Reply::Volunteers(more), .. },
+            ) => Answer { rank, reply: Reply::Volunteers(list.merge(more)) },
             (Some(best), answer) if best.rank >= answer.rank => best,
             (_, answer) => answer,
         };
@@ -282,6 +287,7 @@ impl Site {
             let sites = view.members().iter().map(|member| member.id).filter(|&id| match request {
                 Request::Jobs(_) => view.holds_log(id),
                 Request::Get { .. } | Request::Why { .. } | Request::Backlog | Request::Usage(_) => true,
+                Request::Volunteers(VolunteerRequest::List) => true,
                 Request::Find(_) => id == me,
                 Request::Plan(_) => id == me || view.holds_log(id),
                 _ => request.is_polled() && id == me,

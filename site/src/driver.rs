@@ -8,9 +8,10 @@ use ride_monitor::config::PlugIn;
 use ride_monitor::usage::Usage;
 use ride_overlay::{Member, NodeId, View};
 
+use crate::lending::{LineEvent, LineId, Loan, LoanId, ToVolunteer};
 use crate::{
-    Block, BlockId, Book, Findings, JobId, Lookup, Measurement, Packet, Parcel, Reply, Request, Stored,
-    Undelivered,
+    Block, BlockId, Book, Bytes, Findings, JobId, Lookup, Measurement, Packet, Parcel, Reply, Request,
+    Stored, Undelivered,
 };
 
 #[derive(Clone, Debug)]
@@ -20,6 +21,10 @@ pub struct Config {
     pub first_job: JobId,
     /// The operator's word that the other voters are gone for good, so that this node is to be the only one.
     pub take_over: bool,
+    /// Such as `linux-x86_64`. A volunteer of another gets only the rules that ask for it.
+    pub platform: String,
+    /// Random, so that no volunteer can tell which of its results will be checked.
+    pub secret: [u8; 32],
     /// Whether to emit [`Effect::Note`].
     pub notes: bool,
     pub tuning: Tuning,
@@ -96,6 +101,14 @@ pub enum PlantedBug {
     CountOnlyPermits,
     /// Slots are shared by job, whoever owns it.
     ShareByJob,
+    /// A volunteer's result stands without a second.
+    TrustOneHost,
+    /// Any two invitations' agreement counts, even where a member could check it.
+    TrustStrangers,
+    /// The receipts of unchecked results count in any job, whatever has become of their hosts.
+    BelieveAllReceipts,
+    /// A volunteer is sent all of a job's code files.
+    LendAllCodeFiles,
     /// The news of a job goes to a watcher whose token was revoked while it waited.
     WatchOnAfterRevocation,
     /// A list of jobs has those that its asker may not see.
@@ -154,6 +167,8 @@ pub enum Event {
     Read { id: DiskId, books: Vec<(Book, Vec<u8>)> },
     /// The end of an [`Effect::Search`].
     Searched { id: DiskId, findings: Findings },
+    /// News of a volunteer's connection.
+    Line(LineId, LineEvent),
     /// A terminal's request. It gets one [`Effect::Reply`], perhaps much later.
     Request { id: RequestId, request: Request },
     /// The same from a terminal that has proved only this token.
@@ -249,6 +264,10 @@ pub enum Effect {
     },
     /// Try once to deliver an alert or a notification.
     Notify(Arc<Parcel>),
+    /// Send a volunteer a message, after those before it, unless its line has ended.
+    Tell(LineId, ToVolunteer),
+    /// Keep the output of a volunteer's run with its job's logs.
+    Log(Arc<Loan>, Bytes),
     /// A whole sentence for the node's operator.
     Warn(String),
     Note(Note),
@@ -370,8 +389,17 @@ pub struct Fault {
 
 impl Config {
     pub fn new(me: Member) -> Self {
-        let tuning = Tuning::default();
-        Self { me, first_job: JobId(1), take_over: false, notes: false, tuning, planted_bug: None }
+        let (platform, secret, tuning) = Default::default();
+        Self {
+            me,
+            first_job: JobId(1),
+            take_over: false,
+            platform,
+            secret,
+            notes: false,
+            tuning,
+            planted_bug: None,
+        }
     }
 
     pub(crate) fn has_bug(&self, bug: PlantedBug) -> bool {
@@ -432,6 +460,8 @@ impl Fault {
 pub enum Note {
     /// Something happened in one generation of a job. Later generations have greater numbers.
     Job { job: JobId, generation: u64, step: Step },
+    /// This loan is of this closure.
+    Lent { job: JobId, loan: LoanId, rule: RuleId, lineage: Option<Lineage>, binding: Binding },
     /// This site took a rare path, which the simulator counts.
     Branch(&'static str),
 }

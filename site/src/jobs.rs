@@ -32,7 +32,8 @@ impl Site {
     /// Begins the generations that this node is the origin of, and tells those of their entries.
     pub(crate) fn follow_ledger(&mut self, now: Time, out: &mut Vec<Effect>) {
         let ledger = self.council.as_ref().and_then(Council::ledger).filter(|_| self.membership.is_member());
-        for (&id, entry) in ledger.into_iter().flat_map(|ledger| &ledger.jobs) {
+        let Some((ledger, ratings)) = ledger.map(|ledger| (ledger, &ledger.head.ratings)) else { return };
+        for (&id, entry) in &ledger.jobs {
             if let Some(results) = entry.ending.as_ref().filter(|_| self.core.config.notes) {
                 out.push(Effect::Note(Note::Job {
                     job: id,
@@ -60,7 +61,7 @@ impl Site {
                     sent: 0,
                     trail: <_>::default(),
                 };
-                let job = Job::originate(&mut env, id, entry, self.jobs.remove(&id));
+                let job = Job::originate(&mut env, id, entry, ratings, self.jobs.remove(&id));
                 self.jobs.extend(job.map(|job| (id, job)));
             }
             if let Some(job) = self.jobs.get_mut(&id) {
@@ -102,6 +103,7 @@ impl Site {
         // A closure that found the disk full needs the room before it starts again.
         self.core.stock.flush(out);
         let load = self.fill_slots(now, out);
+        self.lend(now, out);
         self.each_job(now, out, |job, env| job.converse(env, load));
         let mut deadline = self.keep_chronicles(now, out);
         if self.retire_jobs(now, out) {

@@ -25,6 +25,7 @@ mod journal;
 mod keeper;
 mod leave;
 mod ledger;
+pub mod lending;
 mod membership;
 mod memory;
 mod message;
@@ -43,6 +44,7 @@ mod stock;
 pub mod system;
 mod terms;
 mod usage;
+pub mod volunteer;
 mod watch;
 mod watchers;
 

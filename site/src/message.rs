@@ -14,11 +14,13 @@ use serde_bytes::ByteBuf;
 use crate::council::Ballot;
 use crate::desk::{Answer, Ask, Asker};
 use crate::job::{
-    Ack, BoardMessage, Call, Claim, Closure, CommonsErrand, Demand, Gather, Hold, News, Range, Recollection,
-    Report, Restored, Rival, ScopeId, Shortage, Spread, Sum, Tiding, Topic, Weight, Word, Work,
+    Ack, BoardMessage, Call, Claim, Closure, CommonsErrand, Demand, Gather, Hold, LendingMessage, News,
+    Range, Recollection, Report, Restored, Rival, ScopeId, Shortage, Spread, Sum, Tiding, Topic, Weight,
+    Word, Work,
 };
 use crate::keeper::{Errand, Keeping, Lack};
 use crate::ledger::{Docket, Setback};
+use crate::lending::CrowdMessage;
 use crate::poll::{Poll, Returns, Ticket};
 use crate::receipt::{Receipt, Subject};
 use crate::sensing::SensorMessage;
@@ -131,6 +133,7 @@ pub(crate) enum Message {
     Settings(SettingsMessage),
     /// To the leader: a site wants permits, or has some to spare.
     Canvass,
+    Crowd(Box<CrowdMessage>),
     /// Pages for a book of usage.
     Usage {
         job: JobId,
@@ -165,6 +168,8 @@ pub(crate) struct Admission {
     /// The rules whose receipts count only while their results' bytes are held.
     pub strict: BTreeSet<RuleId>,
     pub setbacks: Vec<Setback>,
+    /// The volunteers whose unchecked results are void.
+    pub discredited: Arc<BTreeSet<NodeId>>,
     /// The epoch that receipts are written to, and the rules whose closures may have one. Both change as the
     /// generation goes on, and a joiner gets the latest.
     pub epoch: u64,
@@ -245,6 +250,7 @@ pub(crate) enum JobMessage {
     /// From a block's holder, on its way to these nodes: no closure will read it again.
     Freed(BlockId, Vec<NodeId>),
     Spread(Spread),
+    Lending(Box<LendingMessage>),
     /// To their home: receipts, and blocks that the sender has.
     File {
         receipts: Vec<Receipt>,

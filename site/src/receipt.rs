@@ -204,7 +204,7 @@ fn add(hasher: &mut blake3::Hasher, value: &impl Serialize) {
     codec::encode_into(value, hasher);
 }
 
-fn add_block(hasher: &mut blake3::Hasher, block: &Block) {
+pub(crate) fn add_block(hasher: &mut blake3::Hasher, block: &Block) {
     match block {
         Block::Inline { bytes, executable } => add(hasher, &(0u8, executable, bytes)),
         Block::Stored(stored) => add(hasher, &(1u8, stored.kind, stored.digest)),

@@ -12,6 +12,7 @@ use ride_monitor::sensors::{Query, Readings};
 use ride_overlay::{NodeId, View};
 use serde::{Deserialize, Serialize};
 
+use crate::lending::{VolunteerList, VolunteerRequest};
 use crate::{
     AccountReply, AccountRequest, Backlog, Block, Bytes, Explanation, Fabric, Fault, LibraryReply,
     LibraryRequest, Outlook, Terms, UsageBooks,
@@ -92,6 +93,7 @@ pub enum Request {
     Configuration,
     /// Gets [`Reply::Usage`], which covers all that had happened when it was asked.
     Usage(JobId),
+    Volunteers(VolunteerRequest),
     Accounts(AccountRequest),
     /// Gets [`Reply::Queues`].
     Queues,
@@ -169,6 +171,7 @@ pub enum Reply {
     /// The text of the settings, which may hold secrets.
     Configuration(String),
     Usage(UsageBooks),
+    Volunteers(VolunteerList),
     Accounts(AccountReply),
     Queues(Box<crate::Overview>),
 }
@@ -298,6 +301,8 @@ pub struct JobStatus {
     pub rules: Vec<RuleStatus>,
     /// How many closures each node of the job ran.
     pub nodes: Vec<(NodeId, u64)>,
+    #[serde(default)]
+    pub volunteers: Volunteered,
     /// A few of each rule and cause; [`RuleStatus::causes`] counts all. Within a generation the list only grows.
     pub failures: Vec<Failure>,
     /// The first few; `closures.stuck` counts all.
@@ -311,6 +316,13 @@ pub struct JobStatus {
     pub warnings: Vec<String>,
     #[serde(default)]
     pub terms: Arc<Terms>,
+}
+
+/// How many of a job's closures volunteers ran, whoever confirmed them, and how many of those nobody did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Volunteered {
+    pub ran: u64,
+    pub unchecked: u64,
 }
 
 pub const RULES_SHOWN_MAX: usize = 200;

@@ -92,6 +92,7 @@ pub(crate) fn judge(ledger: &Ledger, actor: &Actor, request: &Request) -> Result
         Request::Library(_) => Ok(()),
         // The leader's answers to these depend on who asks.
         Request::Queues | Request::ChangeQueues(_) => Ok(()),
+        Request::Volunteers(_) => administers("see, invite or revoke volunteers"),
         Request::Backlog => administers("see the work that waits in all jobs"),
         Request::Alerts => administers("see the alerts"),
         Request::Configuration => administers("see the settings"),
@@ -160,6 +161,7 @@ impl Request {
             | Self::Get { .. }
             | Self::Plan(_)
             | Self::Outlook
+            | Self::Volunteers(_)
             | Self::Fabric
             | Self::Why { .. }
             | Self::Find(_)
@@ -230,6 +232,7 @@ impl Sight {
             | Reply::Configuration(_)
             | Reply::Usage(_)
             | Reply::Queues(_)
+            | Reply::Volunteers(_)
             | Reply::Accounts(_) => {}
         }
     }

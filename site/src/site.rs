@@ -24,6 +24,7 @@ use crate::journal::Journal;
 use crate::keeper::Keeper;
 use crate::leave::Leave;
 use crate::ledger::{Command, Docket, Ledger};
+use crate::lending::Crowd;
 use crate::membership::Membership;
 use crate::memory::Memory;
 use crate::message::{Loose, Message};
@@ -78,6 +79,7 @@ pub(crate) struct Core {
     pub stock: Stock,
     pub berths: Berths,
     pub shares: Shares,
+    pub crowd: Crowd,
     /// How many attempts it has begun.
     pub attempts: u64,
     pub journal: Journal,
@@ -207,6 +209,7 @@ impl Site {
                 stock,
                 berths: Berths::new(&config.me),
                 shares: Shares::default(),
+                crowd: Crowd::default(),
                 attempts: 0,
                 journal: Journal::open(&disk.receipts),
                 tribute: Convoys::default(),
@@ -285,6 +288,7 @@ impl Site {
                     self.take_returns(now, ticket, Returns::Catalog(catch), out);
                 }
             }
+            Event::Line(line, event) => self.take_line_event(now, line, event, out),
             Event::Request { id, request } => self.take_request(now, id, None, request, out),
             Event::RequestBy { id, token, request } => self.take_request(now, id, Some(token), request, out),
         }
@@ -319,6 +323,7 @@ impl Site {
             self.go_on_leaving(now, out);
             self.halt_at_the_end(now, out);
             self.deliver_alerts(now, out);
+            self.tend_crowd(now, out);
             for command in mem::take(&mut self.core.proposals) {
                 self.ask(now, None, Ask::Propose(command));
             }
@@ -357,6 +362,7 @@ impl Site {
             self.departure_deadline(now),
             self.desk_deadline(),
             self.canvass_deadline(),
+            self.core.crowd.next_deadline(now),
             self.courier.next_deadline(now),
             self.watchers_deadline(now),
         ];
@@ -456,6 +462,7 @@ impl Site {
             Message::Settings(message) => self.take_settings_message(message, out),
             Message::Usage { job, bytes } => self.core.add_to_chronicles(job, bytes.into_vec(), out),
             Message::Canvass => self.take_call_for_canvass(),
+            Message::Crowd(message) => self.take_crowd_message(now, *message, out),
             Message::Poll(poll) => self.relay(now, poll, out),
             Message::Returns(ticket, returns) => self.take_returns(now, ticket, *returns, out),
         }

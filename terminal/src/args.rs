@@ -63,6 +63,7 @@ pub enum Command {
         /// Add the program to this open job, and return once the job has taken it
         #[arg(long, value_name = "JOB", value_parser = job_id)]
         #[arg(conflicts_with_all = ["open", "fail_fast", "resume", "dry_run", "mail", "webhook", "queue", "priority"])]
+        #[arg(conflicts_with = "volunteers")]
         into: Option<JobId>,
     },
     /// Run one command for each matching file, or for each line, with no program
@@ -124,6 +125,10 @@ pub enum Command {
     Report(crate::report::Args),
     /// List the network's members
     Nodes,
+    /// Make, list or revoke invitations for volunteers' machines
+    Invite(crate::volunteers::InviteArgs),
+    /// List the volunteers, with their ratings
+    Volunteers,
     /// Show every node's load and the jobs that run, live on a terminal
     Top(crate::top::Args),
     /// Show the recent history of a node's sensors, or of the whole network's
@@ -314,6 +319,10 @@ pub struct JobFlags {
     /// A higher one goes first; above 0 it counts only among your own jobs, unless you operate the queue
     #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
     pub priority: i32,
+    /// Let volunteers run its closures. Every result is made twice, or with =spot-check only some of a trusted host's
+    #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true, default_missing_value = "all")]
+    #[arg(value_parser = crate::volunteers::checking)]
+    pub volunteers: Option<ride_trust::Checking>,
     /// Send mail to this address when the job starts and ends; may be repeated
     #[arg(long, value_name = "ADDRESS")]
     pub mail: Vec<String>,
@@ -335,7 +344,12 @@ pub struct RunSize {
 
 impl JobFlags {
     pub fn terms(&self) -> Terms {
-        Terms { queue: self.queue.clone(), priority: self.priority, ..Terms::default() }
+        Terms {
+            queue: self.queue.clone(),
+            priority: self.priority,
+            volunteers: self.volunteers,
+            ..Terms::default()
+        }
     }
 
     pub fn wishes(&self) -> Wishes {

@@ -50,6 +50,7 @@ mod text;
 mod top;
 mod transcripts;
 mod upload;
+mod volunteers;
 mod why;
 
 use std::process::ExitCode;
@@ -133,6 +134,8 @@ async fn dispatch(
         Command::Status { job } => listings::status(&place, job, json).await,
         Command::Report(args) => report::report(&place, args, json).await,
         Command::Nodes => listings::nodes(&place, json).await,
+        Command::Invite(args) => volunteers::invite(&place, args, json).await,
+        Command::Volunteers => volunteers::volunteers(&place, json).await,
         Command::Top(args) => top::top(&place, args, json).await,
         Command::Sensors(args) => sensors::sensors(&place, args, json).await,
         Command::User(command) => accounts::users::user(&place, command, json).await,

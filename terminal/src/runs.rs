@@ -270,6 +270,7 @@ impl Run {
             closures: Counts::default(),
             rules: Vec::new(),
             nodes: Vec::new(),
+            volunteers: Default::default(),
             failures: Vec::new(),
             stuck: Vec::new(),
             foreseen: Vec::new(),

@@ -75,6 +75,9 @@ pub async fn run_here(
     web: Option<Web>,
     json: bool,
 ) -> Result<()> {
+    if order.flags.volunteers.is_some() {
+        return Err(Error::refused("--volunteers needs a joined network, which volunteers can reach"));
+    }
     if !order.flags.wishes().recipients.is_empty() {
         return Err(Error::refused(
             "--mail and --webhook need a joined network, whose nodes outlast the job",

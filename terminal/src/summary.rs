@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use ride_site::{Counts, JobState, JobStatus, RuleStatus, Stuck};
+use ride_site::{Counts, JobState, JobStatus, RuleStatus, Stuck, Volunteered};
 use serde::Serialize;
 
 use crate::failures;
@@ -17,6 +17,8 @@ pub struct Outcome {
     seconds: f64,
     closures: Totals,
     nodes: Vec<Share>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    volunteers: Option<Volunteered>,
 }
 
 #[derive(Serialize)]
@@ -45,6 +47,7 @@ impl Outcome {
             seconds: seconds(status.elapsed),
             closures: Totals { ran, reused, failed, skipped, tolerated },
             nodes: status.nodes.iter().map(|&(id, ran)| Share { id: id.to_string(), ran }).collect(),
+            volunteers: status.terms.volunteers.map(|_| status.volunteers),
         }
     }
 }
@@ -70,6 +73,11 @@ pub fn headline(status: &JobStatus) -> String {
         _ => "after",
     };
     let mut parts = vec![format!("{} ran", text::count(status.closures.ran, "closure"))];
+    if status.terms.volunteers.is_some() {
+        let Volunteered { ran, unchecked } = status.volunteers;
+        parts.push(format!("{ran} of them on volunteers"));
+        parts.extend((unchecked > 0).then(|| format!("{unchecked} unchecked")));
+    }
     parts.extend(other_counts(&status.closures));
     if status.nodes.len() > 1 {
         parts.push(format!("on {} nodes", status.nodes.len()));

@@ -54,5 +54,6 @@ mod runs;
 mod sensors;
 mod sheets;
 mod support;
+mod volunteers;
 mod web;
 mod workers;

@@ -127,6 +127,7 @@ impl Guest {
                 let own = services.ticket().map(|ticket| ticket.for_grant(Grant::Token(self.token)));
                 reply(&mut stream, Ok(own)).await
             }
+            Call::Invite(label) => give(&mut stream, services.invite(Some(self.token), label).await).await,
             Call::Account(call, _) => {
                 give(&mut stream, services.change_accounts(Some(self.token), self.from, call).await).await
             }

@@ -11,6 +11,7 @@ mod linked;
 mod lobby;
 mod near;
 mod reach;
+mod volunteers;
 
 use std::collections::HashMap;
 use std::io;
@@ -20,6 +21,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use ride_access::{Denial, Grant};
 use ride_overlay::{NodeId, View};
 use ride_site::{AccountRequest, Block, BlockId, Linked, Request, Stored};
+use ride_trust::Host;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 use tokio::sync::{Semaphore, mpsc, watch};
@@ -73,6 +75,8 @@ pub enum Call {
     Locate { stored: Arc<Stored>, reach: Reach },
     /// Gets an `Option<String>`. The address is where a password comes from, and counts only on the operator's word.
     Account(AccountCall, IpAddr),
+    /// Gets the text of a new invitation's ticket. It has this label.
+    Invite(String),
 }
 
 impl Call {
@@ -129,6 +133,7 @@ pub struct Services {
     hashes: Arc<Semaphore>,
     lobby: lobby::Lobby,
     shares: guest::Shares,
+    lines: volunteers::Lines,
 }
 
 /// One caller's connection.
@@ -163,6 +168,7 @@ impl Services {
             hashes: Arc::new(Semaphore::new(accounts::HASHES_MAX)),
             lobby: <_>::default(),
             shares: <_>::default(),
+            lines: <_>::default(),
         }
     }
 
@@ -173,7 +179,9 @@ impl Services {
             while sessions.try_join_next().is_some() {}
             let services = self.clone();
             if let Some(grant) = grant {
-                if let (Grant::SignIn | Grant::Token(_), Ok(from)) = (grant, wire.stream().peer_addr()) {
+                if let Grant::Invitation(invitation) = grant {
+                    sessions.spawn(services.lend_to(Host { invitation, id: peer }, wire));
+                } else if let Ok(from) = wire.stream().peer_addr() {
                     sessions.spawn(services.serve_lesser(grant, from.ip(), wire));
                 }
                 continue;
@@ -266,6 +274,7 @@ impl Session {
             Call::Locate { stored, reach } => {
                 reply(&mut stream, self.services.locate(&stored, reach).await).await
             }
+            Call::Invite(label) => give(&mut stream, self.services.invite(None, label).await).await,
             Call::Account(call, from) => {
                 give(&mut stream, self.services.change_accounts(None, from, call).await).await
             }

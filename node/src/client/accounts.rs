@@ -62,6 +62,12 @@ impl Client {
         Ok(Self { lesser, is_near: false, ..Self::over(near) })
     }
 
+    /// Gives the ticket of a new invitation for volunteers.
+    pub async fn invite(&self, label: String) -> Result<Ticket, ClientError> {
+        let text: String = answer(&mut self.begin(&Call::Invite(label)).await?).await?;
+        text.parse().map_err(|_| misfit())
+    }
+
     async fn account_from(&self, call: AccountCall, from: IpAddr) -> Result<Option<Ticket>, ClientError> {
         let text: Option<String> = answer(&mut self.begin(&Call::Account(call, from)).await?).await?;
         text.map(|text| text.parse().map_err(|_| misfit())).transpose()

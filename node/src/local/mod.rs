@@ -31,6 +31,7 @@ mod store;
 mod system;
 mod tree_hash;
 mod turn;
+mod untrusted;
 mod vantage;
 mod via;
 mod vigil;

@@ -32,7 +32,7 @@ pub struct Door {
     calls: mpsc::UnboundedSender<Visitor>,
 }
 
-/// A proven connection for calls.
+/// A proven connection for calls, or with an invitation a volunteer's line.
 pub struct Visitor {
     pub peer: NodeId,
     /// If it has only a lesser ticket.
@@ -93,8 +93,8 @@ impl Door {
 
     async fn admit(&self, Proven { peer, grant, mut wire }: Proven) -> Result<(), HelloError> {
         let lane: Lane = frame::receive(&mut wire, OPENING_BYTES_MAX).await?;
-        if !lane.admits(grant) {
-            return Err(HelloError::WrongTicket);
+        if let Some(why) = lane.bars(grant) {
+            return Ok(frame::send(&mut wire, &Verdict::Barred(why.to_owned())).await?);
         }
         let verdict = match &lane {
             Lane::Join { addresses } => self.judge_join(peer, addresses).await,
@@ -104,7 +104,9 @@ impl Door {
         match lane {
             Lane::Join { .. } => {}
             Lane::Packets => (self.post)(LinkEvent::Accepted { peer, wire: Box::new(wire) }),
-            Lane::Calls => drop(self.calls.send(Visitor { peer, grant, wire, is_transfer: false })),
+            Lane::Calls | Lane::Loans => {
+                drop(self.calls.send(Visitor { peer, grant, wire, is_transfer: false }))
+            }
             Lane::Transfer => drop(self.calls.send(Visitor { peer, grant, wire, is_transfer: true })),
             Lane::Standby => self.peers.adopt_standby(peer, wire),
         }

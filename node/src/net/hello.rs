@@ -26,8 +26,8 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
 
-use super::loan::Loan;
 use super::records::{Cipher, Key, Records};
+use super::tether::Tether;
 use crate::lesser::{self, GRANT_BYTES, Lesser, SIGNATURE_BYTES};
 use crate::ticket::{Secret, Ticket};
 
@@ -42,7 +42,7 @@ const UNACKNOWLEDGED_TIME_MAX: Duration = Duration::from_secs(8);
 const NOISE: &str = "/noise";
 
 pub type Wire = Records<TcpStream>;
-type Noise = Compat<noise::Output<Compat<Loan>>>;
+type Noise = Compat<noise::Output<Compat<Tether>>>;
 
 /// What one end needs to prove that it belongs to a network.
 pub struct Credentials {
@@ -77,6 +77,9 @@ pub enum HelloError {
     Myself,
     #[error("another node, {0}, is there")]
     OtherNode(NodeId),
+    /// The listener's sentence on what the ticket is for.
+    #[error("{0}")]
+    Barred(String),
     #[error("it is not a member yet")]
     NoMember,
 }
@@ -142,7 +145,7 @@ impl Credentials {
         in_time(async {
             tune(&tcp)?;
             tcp.write_all(if self.lesser.is_some() { &LESSER_MAGIC } else { &MAGIC }).await?;
-            let tcp = Loan::new(tcp);
+            let tcp = Tether::new(tcp);
             let handshake = self.noise.clone().upgrade_outbound(tcp.clone().compat(), NOISE);
             let (listener, output) = handshake.await.map_err(|_| HelloError::Stranger)?;
             let (peer, mut noise, ours) = (node_id(listener), output.compat(), Share::new()?);
@@ -181,7 +184,7 @@ impl Credentials {
             if magic != MAGIC && magic != LESSER_MAGIC {
                 return Err(HelloError::Stranger);
             }
-            let tcp = Loan::new(tcp);
+            let tcp = Tether::new(tcp);
             let handshake = self.noise.clone().upgrade_inbound(tcp.clone().compat(), NOISE);
             let (dialler, output) = handshake.await.map_err(|_| HelloError::Stranger)?;
             let mut noise = output.compat();

@@ -33,6 +33,8 @@ pub(super) enum Lane {
     Standby,
     /// One call, which a large block follows.
     Transfer,
+    /// A volunteer's line.
+    Loans,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -45,6 +47,8 @@ pub(super) enum Verdict {
     },
     /// The listener knows no view yet.
     Starting,
+    /// The ticket is not for this lane. The sentence says what it is for.
+    Barred(String),
 }
 
 /// Why each address failed.
@@ -52,11 +56,19 @@ pub(super) enum Verdict {
 pub struct Misses(pub(super) Vec<(SocketAddr, HelloError)>);
 
 impl Lane {
-    pub(super) fn admits(&self, grant: Option<Grant>) -> bool {
-        match grant {
-            None => true,
-            Some(Grant::SignIn | Grant::Token(_)) => matches!(self, Self::Calls),
-            Some(Grant::Invitation(_)) => false,
+    /// Why a ticket does not open it.
+    pub(super) fn bars(&self, grant: Option<Grant>) -> Option<&'static str> {
+        match (grant, self) {
+            (Some(Grant::Invitation(_)), Self::Loans) => None,
+            (Some(Grant::Invitation(_)), _) => Some(
+                "a volunteer's ticket only lets `ride-node join` run what it is lent: it cannot join as a member, submit, \
+                 search or read blocks",
+            ),
+            (_, Self::Loans) => Some("only a volunteer's ticket is lent closures"),
+            (None, _) | (_, Self::Calls) => None,
+            (Some(Grant::SignIn | Grant::Token(_)), _) => {
+                Some("this ticket is for terminals, and cannot join as a member")
+            }
         }
     }
 }
@@ -65,6 +77,15 @@ impl Credentials {
     /// For a terminal, which takes any node.
     pub async fn dial_calls(&self, addresses: &[SocketAddr]) -> Result<Wire, Misses> {
         self.dial_lane(addresses, None, Lane::Calls).await
+    }
+
+    /// For a volunteer, which takes any node unless it names one.
+    pub async fn dial_lender(
+        &self,
+        addresses: &[SocketAddr],
+        lender: Option<NodeId>,
+    ) -> Result<Wire, Misses> {
+        self.dial_lane(addresses, lender, Lane::Loans).await
     }
 
     pub(super) async fn dial_lane(
@@ -112,7 +133,10 @@ pub(super) async fn ask(
     let mut proven = proven?;
     in_time(async {
         frame::send(&mut proven.wire, lane).await?;
-        Ok((frame::receive(&mut proven.wire, OPENING_BYTES_MAX).await?, proven))
+        match frame::receive(&mut proven.wire, OPENING_BYTES_MAX).await? {
+            Verdict::Barred(why) => Err(HelloError::Barred(why)),
+            verdict => Ok((verdict, proven)),
+        }
     })
     .await
 }
@@ -138,13 +162,16 @@ impl Misses {
 }
 
 fn is_refusal(error: &HelloError) -> bool {
-    matches!(error, HelloError::WrongTicket | HelloError::Version { .. })
+    matches!(error, HelloError::WrongTicket | HelloError::Version { .. } | HelloError::Barred(_))
 }
 
 impl fmt::Display for Misses {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.0.is_empty() {
             return f.write_str("no address is known");
+        }
+        if let Some((_, barred)) = self.0.iter().find(|(_, error)| matches!(error, HelloError::Barred(_))) {
+            return write!(f, "{barred}");
         }
         let mut misses: Vec<_> = self.0.iter().collect();
         misses.sort_by_key(|(_, error)| !is_refusal(error));

@@ -10,7 +10,6 @@ pub mod frame;
 mod hello;
 mod lane;
 mod links;
-mod loan;
 mod lookout;
 mod mux;
 mod outlet;
@@ -19,11 +18,12 @@ mod records;
 mod seek;
 #[cfg(test)]
 mod tests;
+mod tether;
 pub mod transfer;
 mod unwatched;
 
 pub use door::{Door, Visitor};
-pub use hello::{Credentials, HelloError, node_id};
+pub use hello::{Credentials, HelloError, Wire, node_id};
 pub use links::{LinkEvent, LinkNews, Links, Post};
 pub use lookout::Lookout;
 pub use mux::{CallStream, Duplex, Mux, StreamIo};

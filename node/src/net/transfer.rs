@@ -24,7 +24,7 @@ const UNREAD_TIME_MAX: Duration = Duration::from_secs(60);
 pub struct Cutter(TcpStream);
 
 impl Cutter {
-    fn of(wire: &Wire) -> io::Result<Self> {
+    pub fn of(wire: &Wire) -> io::Result<Self> {
         Ok(Self(wire.stream().as_fd().try_clone_to_owned()?.into()))
     }
 }

@@ -7,6 +7,7 @@ use ride_access::{Edit, Grant, Ground, Guess, Order, Role};
 use ride_closure::{Search, compile_open};
 use ride_monitor::sensors::Query;
 use ride_queue::Hold;
+use ride_site::lending::VolunteerRequest;
 use ride_site::{
     AccountReply, AccountRequest, Added, Addition, Control, Find, QueueChange, Terms, TypedName, Vouched,
 };
@@ -185,6 +186,11 @@ async fn every_request_against_every_role() {
         (SEERS, |_| Request::Outlook),
         (ADMINISTRATORS, |_| Request::Backlog),
         (ADMINISTRATORS, |_| Request::Alerts),
+        (ADMINISTRATORS, |_| Request::Volunteers(VolunteerRequest::List)),
+        (ADMINISTRATORS, |_| {
+            Request::Volunteers(VolunteerRequest::Invite { number: 1, label: String::new(), made_at: 0 })
+        }),
+        (ADMINISTRATORS, |_| Request::Volunteers(VolunteerRequest::Revoke(1))),
         (ADMINISTRATORS, |_| Request::Configuration),
         (ADMINISTRATORS, |_| Request::Configure(String::new())),
         (NOBODY, |_| {

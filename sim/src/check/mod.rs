@@ -20,6 +20,7 @@ mod sensors;
 mod steps;
 mod unique;
 mod usage;
+mod volunteers;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -29,6 +30,7 @@ use serde::Serialize;
 use crate::world::World;
 pub use history::History;
 pub use members::Members;
+pub use volunteers::Witnesses;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -79,6 +81,8 @@ pub enum Checker {
     Queues,
     /// Users who could each fill the slots get about as many.
     Shares,
+    /// A volunteer gets only what its loans need, and its word is not taken before it may be.
+    Volunteers,
     /// A site's effects make sense to its driver, and it does not panic.
     Driver,
 }

@@ -20,6 +20,11 @@ impl World<'_> {
     /// Records a run that starts now, and gives its place among those of its closure.
     pub fn note_run(&mut self, node: usize, task: &Task, inputs: u64, choice: u64, deadly: bool) -> usize {
         let closure = Closure::of(task);
+        // A member runs a closure twice before it blames a volunteer, and that costs no try.
+        let is_lent = self.crowd.witnesses.has_run(task.job, &closure);
+        if is_lent {
+            self.history.note_false_start(task.job, closure.clone());
+        }
         let jobs = self.reusable_by(task.job).into_iter().chain([task.job]);
         // Closures that are alike and have the same inputs may swap their receipts.
         let alike = jobs.flat_map(|job| self.history.job(job).alike(&closure).take(ALIKE_MAX));
@@ -33,6 +38,7 @@ impl World<'_> {
         // Of several runs, the checker cannot tell which one's receipt has superseded the others.
         if let (Some((true, run)), None) = first_two
             && run.inputs == inputs
+            && !is_lent
             && task.plan.rules[task.rule].alternatives.len() < 2
             // Copies of one block may swap places, and then the closure of the one that is freed runs again.
             && (task.code().executor().is_some() || run.made.as_ref().is_none_or(Vec::is_empty))

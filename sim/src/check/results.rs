@@ -125,8 +125,10 @@ fn compare_closures(world: &World, trial: &Trial, complain: &mut impl FnMut(Chec
         complain(Checker::History, format!("{closure} has no outcome that a run on its inputs gave"));
     }
     let history = world.history.job(status.job);
-    let undisturbed =
-        history.generations.len() == 1 && history.false_starts.is_empty() && spec.resumes.is_none();
+    let undisturbed = history.generations.len() == 1
+        && history.false_starts.is_empty()
+        && spec.resumes.is_none()
+        && spec.volunteers.is_none();
     let ran = expected.closures.iter().filter_map(|(closure, fate)| match fate {
         Fate::Ran { tries, .. } | Fate::Tolerated { tries } => Some((closure, *tries)),
         _ => None,
@@ -173,6 +175,10 @@ fn compare_closures(world: &World, trial: &Trial, complain: &mut impl FnMut(Chec
 fn choices(world: &World, spec: &JobSpec, status: &JobStatus) -> Choices {
     let resumed = spec.resumes.and_then(|earlier| world.terminals[earlier].job);
     let mut choices = Choices::default();
+    resumed
+        .into_iter()
+        .chain([status.job])
+        .for_each(|job| world.crowd.witnesses.add_choices(job, &mut choices));
     for (closure, runs) in
         resumed.into_iter().chain([status.job]).flat_map(|job| &world.history.job(job).runs)
     {
@@ -226,7 +232,7 @@ fn wrong_status(Trial { spec, status, expected, cut_short, .. }: &Trial) -> Opti
         Some(format!("it counts {closures:?}, where {succeeded} succeeded and {failed} failed"))
     } else if !expected.uncounted && closures.tolerated != tolerated {
         Some(format!("it counts {closures:?}, where {tolerated} failures were tolerated"))
-    } else if nodes.iter().map(|(_, ran)| ran).sum::<u64>() != closures.ran {
+    } else if nodes.iter().map(|(_, ran)| ran).sum::<u64>() + status.volunteers.ran != closures.ran {
         Some(format!("its nodes' counts {nodes:?} do not add up to {}", closures.ran))
     } else {
         None

@@ -47,14 +47,19 @@ impl World<'_> {
                 self.answer_librarian(node, id, reply)
             }
             Effect::Reply { id, reply } if self.operator.has_asked(id) => self.answer_orders(id, reply),
+            Effect::Reply { id, reply } if self.crowd.has_asked(id) => self.answer_inviter(node, id, reply),
             Effect::Reply { id, reply } => self.reply(node, id, reply),
-            Effect::Measure => {}
+            Effect::Tell(line, message) => self.tell_host(node, line, message),
+            Effect::Measure | Effect::Log(..) => {}
             Effect::Sense { plug_ins, .. } => self.nodes[node].process.runs_plug_ins = !plug_ins.is_empty(),
             Effect::Notify(parcel) => self.notify(node, &parcel),
             Effect::Warn(warning) => info!("warns: {warning}"),
             Effect::Note(Note::Branch(name)) => {
                 info!("takes the branch '{name}'");
                 *self.history.branches.entry(name).or_default() += 1;
+            }
+            Effect::Note(Note::Lent { job, loan, rule, lineage, binding }) => {
+                self.note_loan(node, loan, (job, rule, lineage, binding))
             }
             Effect::Note(Note::Job { job, generation, step }) => self.note(node, job, generation, step),
         }
@@ -104,6 +109,16 @@ impl World<'_> {
                 let hash = binding.iter().flatten().fold(*rule as u64, |hash, value| value.mix_into(hash));
                 self.record(&[job.0, hash]);
                 self.cue(Cue::Starts(1), node);
+            }
+            Step::Finished { rule, lineage, binding, made } if !self.crowd.hosts.is_empty() => {
+                if let Some(plan) = self.plan_of(job) {
+                    self.check_belief(
+                        node,
+                        job,
+                        &Closure::noted(plan, *rule, lineage.as_ref(), binding),
+                        made,
+                    );
+                }
             }
             Step::Captured { .. } => self.cue(Cue::Checkpoint, node),
             // Every voter notes an end, and again when it reads its log after a restart.

@@ -21,6 +21,7 @@ mod terminal;
 #[cfg(test)]
 mod tests;
 mod visitors;
+mod volunteers;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -62,7 +63,8 @@ pub struct World<'a> {
     pub observatory: Observatory,
     pub office: Office,
     pub operator: Operator,
-    /// Whether no node joins late, and no job resumes another.
+    pub crowd: volunteers::Crowd,
+    /// Whether no node joins late, no job resumes another, and no volunteer can be wrong.
     pub is_settled: bool,
     pub violations: Violations,
     pub stored_bytes_peak: u64,
@@ -104,6 +106,10 @@ enum Action {
     Terminal {
         terminal: usize,
         act: Box<terminal::Act>,
+    },
+    Host {
+        host: usize,
+        act: Box<volunteers::Act>,
     },
     Strike {
         cued: Option<usize>,
@@ -165,13 +171,15 @@ impl<'a> World<'a> {
             positions: nodes.iter().enumerate().map(|(position, node)| (node.member.id, position)).collect(),
             members: Members::new(view.clone(), nodes.len()),
             is_settled: scenario.nodes.iter().all(|node| node.joins_at.is_none())
-                && scenario.jobs.iter().all(|job| job.resumes.is_none()),
+                && scenario.jobs.iter().all(|job| job.resumes.is_none())
+                && scenario.volunteers.is_empty(),
             nodes,
             terminals: Terminal::all(scenario, &mut rng),
             storm: Storm::default(),
             observatory: Observatory::new(scenario.nodes.len()),
             office: Office::default(),
             operator: Operator::default(),
+            crowd: volunteers::Crowd::new(scenario),
             history: History::default(),
             violations: Violations::default(),
             stored_bytes_peak: 0,
@@ -193,7 +201,9 @@ impl<'a> World<'a> {
                 None => world.open(node, Some(view.clone())),
             }
         }
-        for (terminal, job) in scenario.jobs.iter().enumerate().filter(|(_, job)| job.resumes.is_none()) {
+        for (terminal, job) in
+            scenario.jobs.iter().enumerate().filter(|(_, job)| job.resumes.or(job.follows).is_none())
+        {
             world.expect(job.submit_at, Action::Terminal { terminal, act: terminal::Act::Begin.into() });
         }
         if let Some(monitoring) = &scenario.monitoring {
@@ -227,6 +237,7 @@ impl<'a> World<'a> {
                 }
             }
             Action::Terminal { terminal, act } => self.terminal_acts(terminal, *act),
+            Action::Host { host, act } => self.host_acts(host, *act),
             Action::Strike { cued } => self.strike(cued),
             Action::Mend => self.mend(),
             Action::Review => self.review(),

@@ -151,6 +151,7 @@ impl World<'_> {
         }
         let config = Config {
             notes: true,
+            secret: blake3::hash(&(node.member.id.0 ^ node.member.boot).to_le_bytes()).into(),
             tuning: self.scenario.tuning.clone(),
             planted_bug: self.scenario.planted_bug,
             ..Config::new(node.member.clone())

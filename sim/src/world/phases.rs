@@ -65,7 +65,7 @@ impl World<'_> {
             return self.enter(Phase::Abandoned);
         }
         let served = self.terminals.iter().all(Terminal::is_served);
-        let is_observed = self.operate() & self.keep_office() & self.tend_library();
+        let is_observed = self.operate() & self.keep_office() & self.invite_hosts() & self.tend_library();
         self.give_orders();
         if self.phase == Phase::Storm {
             return self.review_storm(served);

@@ -273,7 +273,11 @@ impl World<'_> {
     fn submission(&mut self, terminal: usize, node: usize) -> Submission {
         let spec = &self.scenario.jobs[terminal];
         let (code_files, loads) = self.upload(&spec.program, node);
-        let terms = ride_site::Terms { owner: self.owner_of(terminal), ..Default::default() };
+        let terms = ride_site::Terms {
+            owner: self.owner_of(terminal),
+            volunteers: spec.volunteers,
+            ..Default::default()
+        };
         Submission {
             plan: spec.program.plan.clone(),
             code_files,
@@ -420,7 +424,7 @@ impl World<'_> {
         self.terminals[terminal].ended_at = Some(self.now);
         self.ask(terminal, Errand::Collect);
         for (next, spec) in self.scenario.jobs.iter().enumerate() {
-            if spec.resumes == Some(terminal) {
+            if spec.resumes.or(spec.follows) == Some(terminal) {
                 self.expect(
                     self.now + spec.submit_at,
                     Action::Terminal { terminal: next, act: Act::Begin.into() },

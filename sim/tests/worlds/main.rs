@@ -17,6 +17,7 @@ mod reductions;
 mod scale;
 mod soak;
 mod spreading;
+mod volunteers;
 
 use std::time::Duration;
 

@@ -98,6 +98,7 @@ impl Job {
                 binding: closure.binding.clone(),
                 action,
                 remake: None,
+                hearing: None,
                 tries: 0,
                 ..*closure
             });

@@ -52,7 +52,7 @@ pub(super) struct Part {
     kept: Vec<(Name, Block)>,
     /// What no wave has reported yet.
     report: Report,
-    /// A block is being made again, which a checkpoint cannot express.
+    /// A block is being made again, or a volunteer has been caught, which a checkpoint cannot express.
     spoilt: bool,
 }
 
@@ -261,14 +261,15 @@ impl Job {
             tries: closure.tries - u32::from(started),
             ..closure.clone()
         });
-        let closures = begun.chain(self.queue.instant.iter().cloned()).map(Work::Closure);
+        let lent = self.lending.closures().map(|(closure, _)| closure);
+        let closures = begun.chain(lent.chain(&self.queue.instant).cloned()).map(Work::Closure);
         let queued = self.queue.ready.values().flatten().map(|queued| queued.work.clone());
         let mut work =
             Vec::from_iter(closures.chain(queued).chain(self.queue.ranges.iter().cloned().map(Work::Range)));
-        let mut spoilt = self.absences.is_busy();
+        let mut spoilt = self.absences.is_busy() || self.lending.is_void();
         for closure in work.iter_mut().filter_map(Work::closure_mut) {
             spoilt |= closure.remake.is_some();
-            closure.course = Course::Fresh;
+            (closure.course, closure.hearing) = (Course::Fresh, None);
         }
         let mut part = Part {
             image: self.shard.image(&self.wiring, self.origin.is_some()),

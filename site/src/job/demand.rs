@@ -11,6 +11,7 @@ use ride_overlay::{DeviceKind, ISOLATION, Member, NodeId, View};
 use serde::{Deserialize, Serialize};
 
 use super::lease::stir;
+use super::lending::bare;
 use super::shortage::Shortage;
 use super::tie::Form;
 use super::work::{Closure, Work};
@@ -283,7 +284,7 @@ impl Job {
         if !self.demands.known.contains_key(&digest) {
             self.hear_of_demand(env, env.me, digest, Demand::new(&form, try_number, self.is_confined()));
         }
-        digest
+        self.classify(env, work, digest)
     }
 
     /// What a closure's next try needs, if it is due one after so many `tries`, no node fits that, and none will join.
@@ -324,11 +325,8 @@ fn digest(rule: &Rule, try_number: u32, is_confined: bool) -> u64 {
     }
     let texts = executors(rule).chain(options.on.as_deref().or(Some("")));
     let bytes = texts.flat_map(|text| text.bytes().chain([0xff])).map(u64::from);
-    numbers
-        .into_iter()
-        .chain(bytes)
-        .fold(if is_confined { u64::MAX } else { 0 }, |hash, word| stir(hash ^ word))
-        .max(1)
+    let start = if is_confined { u64::MAX } else { 0 };
+    bare(numbers.into_iter().chain(bytes).fold(start, |hash, word| stir(hash ^ word))).max(1)
 }
 
 /// Those of each try, confined or not. A job knows only the one kind.

@@ -25,7 +25,7 @@ pub(super) type Place = (RuleId, Option<Box<Tie>>);
 #[derive(Default)]
 pub(super) struct Credit {
     pub elapsed: Duration,
-    /// If they are from a receipt: the node that ran it, and whether that was in an earlier job.
+    /// If they are from a receipt or a volunteer: the node that ran it, and whether that was in an earlier job.
     pub recalled: Option<(NodeId, bool)>,
     /// The nodes that have them, besides their holders.
     pub copies: BTreeMap<BlockId, Vec<NodeId>>,

@@ -5,6 +5,7 @@ use std::mem;
 use ride_closure::{Binding, Name, Output, RuleId, Value};
 use ride_index::{Cause, Source};
 use ride_overlay::NodeId;
+use ride_trust::Maker;
 use smallvec::{SmallVec, smallvec};
 
 use super::announce::{Notice, Supply};
@@ -86,7 +87,7 @@ impl Job {
             }
         }
         if !rule.hidden {
-            self.tally.succeed(row, credit.recalled);
+            self.tally.succeed(row, credit.recalled.map(|(node, reused)| (Maker::pool(node), reused)));
         }
         let (alternative, by) = (closure.action.alternative(), credit.recalled.map(|(node, _)| node));
         let reused = credit.recalled.is_some_and(|(_, reused)| reused);
@@ -279,7 +280,10 @@ impl Job {
         stir(stir(subject.rule) ^ subject.binding)
     }
 
-    fn close(&mut self, env: &mut Env<'_>, closure: Closure, results: (Fruits, Marks), stage: Stage) {
+    fn close(&mut self, env: &mut Env<'_>, mut closure: Closure, results: (Fruits, Marks), stage: Stage) {
+        if let Some(hearing) = closure.hearing.take() {
+            self.close_hearing(env, &closure, *hearing, None);
+        }
         self.tell_host(env, &closure, results);
         self.retire_work(env, closure.rule, closure.tie.as_deref(), &closure.action);
         if !closure.is_partial() || !matches!(stage, Stage::Made { .. }) {

@@ -48,6 +48,7 @@ impl Job {
     ) -> Self {
         let recording =
             Recording::begin(env, &admission, before.as_mut().map(|job| mem::take(&mut job.recording)));
+        let lending = before.as_mut().map(|job| mem::take(&mut job.lending)).unwrap_or_default();
         let (id, view) = (admission.tag, &env.core.view);
         let roster =
             if admission.homes == view.members().len() { view.clone() } else { view.first(admission.homes) };
@@ -104,6 +105,7 @@ impl Job {
             claims: claims::Claims::new(&plan),
             queue: queue::Queue::new(&plan),
             running,
+            lending,
             holdings: Default::default(),
             recalls: Default::default(),
             absences: Default::default(),

@@ -4,7 +4,7 @@
 //! (`queue`) from which an idle site that meets its `demand` may take it (`stealing`), it gets a berth (`dispatch`) within its job's `ration`, it runs (`instant`, `running`, `home`) and ends
 //! (`ending`), and its results are announced (`announce`) and held for their readers (`holdings`). Meanwhile waves over
 //! the job's tree (`waves`) carry counts (`tally`) to the origin, which tells when rules are complete (`conductor`).
-//! Each try is recorded with its cause (`usage`).
+//! Each try is recorded with its cause (`usage`). A volunteer may run it instead (`lending`).
 //!
 //! The closures of a loop, of a publication (`publishing`) or of an addition (`intake`) meet their inputs in a `scope`
 //! instead, and carry a `tie` to it. They reach the blocks of open families through the `commons`.
@@ -37,6 +37,7 @@ mod idle;
 mod instant;
 mod intake;
 mod lease;
+mod lending;
 mod lexicon;
 mod life;
 mod listing;
@@ -80,6 +81,7 @@ pub(crate) use self::commons::Errand as CommonsErrand;
 pub(crate) use self::convoy::Gather;
 pub use self::demand::Demand;
 pub(crate) use self::holdings::Hold;
+pub(crate) use self::lending::{Delivery, LendingMessage};
 pub(crate) use self::publishing::Ack;
 pub(crate) use self::queue::Lane;
 pub(crate) use self::readers::Word;
@@ -133,6 +135,7 @@ pub(crate) struct Job {
     claims: claims::Claims,
     queue: queue::Queue,
     running: BTreeMap<AttemptId, Box<running::Attempt>>,
+    lending: lending::Lending,
     holdings: holdings::Holdings,
     recalls: recall::Recalls,
     absences: absence::Absences,
@@ -272,6 +275,7 @@ impl Job {
             JobMessage::Copy(stored) => _ = self.obtain(env, &stored),
             JobMessage::Words(holder, words) => self.take_words(env, holder, words),
             JobMessage::Freed(block, copies) => self.take_freed(env, block, copies),
+            JobMessage::Lending(message) => self.take_lending_message(env, from, *message),
             JobMessage::Spread(message) => self.take_spread(env, message),
             JobMessage::File { receipts, offers } => self.take_file(receipts, offers),
             JobMessage::Restore(restored) => self.take_restored(*restored),
@@ -306,6 +310,7 @@ impl Job {
             self.conduct(env);
             self.serve_scopes(env);
             self.fetch_again(env);
+            self.hear_answers(env);
             self.run_instant(env, steps);
         }
     }
@@ -343,7 +348,12 @@ impl Job {
             [self.time_limit(), self.trade_deadline(env), self.wave_deadline(env), self.holdings.next_fetch];
         let convoys =
             [self.entries_deadline(), self.homeward.next_deadline(), self.holdings.words.next_deadline()];
-        deadlines.into_iter().chain(convoys).chain([self.ration.deadline()]).flatten().min()
+        deadlines
+            .into_iter()
+            .chain(convoys)
+            .chain([self.ration.deadline(), self.lending_deadline(env)])
+            .flatten()
+            .min()
     }
 
     /// Whether it is to begin no closure now.

@@ -5,6 +5,7 @@ use std::mem;
 use std::sync::Arc;
 
 use ride_overlay::{Time, View};
+use ride_trust::{Checking, Ratings};
 use rustc_hash::FxHashMap;
 
 use super::checkpoint::{Cadence, Checkpoint};
@@ -75,7 +76,13 @@ impl Origin {
 
 impl Job {
     /// Begins the entry's generation.
-    pub fn originate(env: &mut Env<'_>, job: JobId, entry: &Entry, before: Option<Self>) -> Option<Self> {
+    pub fn originate(
+        env: &mut Env<'_>,
+        job: JobId,
+        entry: &Entry,
+        ratings: &Ratings,
+        before: Option<Self>,
+    ) -> Option<Self> {
         let (submission, generation, deposit) =
             (entry.submission.as_ref()?, entry.generation.as_ref()?, entry.submitted()?);
         let view = env.core.view.clone();
@@ -104,6 +111,10 @@ impl Job {
                 .map(|(rule, _)| *rule)
                 .collect(),
             setbacks: entry.setbacks.clone(),
+            discredited: match entry.terms.volunteers {
+                Some(Checking::SpotCheck) => ratings.discredited().clone(),
+                _ => Default::default(),
+            },
             epoch: entry.checkpoint().map_or(0, |(_, snapshot)| snapshot.epoch),
             recalled: Vec::new(),
             clock: Self::clock(env, before.as_ref()),

@@ -211,8 +211,11 @@ impl Job {
         }
         let (id, action) = work.parts();
         let form @ Form { rule, query, .. } = work.form(&self.wiring);
-        let is_instant =
-            || env.slots() > 0 && rule.options.on.is_none() && system::fits(&rule.code, action.inputs());
+        let is_instant = || {
+            (env.slots() > 0 || self.lends())
+                && rule.options.on.is_none()
+                && system::fits(&rule.code, action.inputs())
+        };
         if form.stays_here(action) || is_instant() {
             return match work {
                 Work::Closure(closure) => self.queue.instant.push_back(closure),

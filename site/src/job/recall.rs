@@ -162,7 +162,8 @@ impl Job {
         let (job, resumes) = (self.id.job, self.admission.reuse != Reuse::Nothing);
         // Those that have finished by now are in the books.
         self.recalls.unadopted.clear();
-        let running = self.running.values().filter_map(|attempt| attempt.adoptable());
+        let running =
+            self.running.values().filter_map(|attempt| attempt.adoptable()).chain(self.adoptable_loans());
         let running = running.map(|(subject, generation)| Receipt {
             generation,
             ..self.receipt(env, subject, Duration::ZERO, Verdict::Running)
@@ -190,7 +191,7 @@ impl Job {
             if self.is_live() && !env.has_bug(PlantedBug::IgnoreReceipts) {
                 let mut receipts = journal::decode(book, &bytes, env.out);
                 receipts.retain(|receipt| match receipt.verdict {
-                    Verdict::Made(_) => true,
+                    Verdict::Made(_) => self.believes(env, receipt.node),
                     Verdict::Failed(..) if self.is_dry() => true,
                     _ => receipt.job == self.id.job,
                 });

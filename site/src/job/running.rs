@@ -14,6 +14,7 @@ use ride_monitor::usage::Usage;
 use ride_overlay::Time;
 
 use super::echo::Credit;
+use super::lending::Finding;
 use super::tie::Form;
 use super::usage::Ending;
 use super::work::{Closure, Course, Work};
@@ -296,6 +297,14 @@ impl Job {
                 Err(fault)
             }
         };
+        let volunteer = match self.judge(env, &mut closure, verdict.as_deref().ok(), elapsed) {
+            Finding::Counts(volunteer) => volunteer,
+            Finding::Repeat => {
+                let stored = verdict.iter().flatten().flat_map(Made::blocks).filter_map(Block::stored);
+                stored.for_each(|stored| env.core.stock.discard(stored.id));
+                return self.repeat(env, closure);
+            }
+        };
         let lack = verdict.is_err().then(|| self.lack_after(env, &closure, closure.tries)).flatten();
         let failed = |mut fault: Fault| {
             fault
@@ -308,7 +317,9 @@ impl Job {
         let is_last =
             matches!(verdict, Verdict::Made(_)) || closure.tries > options.retries || lack.is_some();
         if let Some(subject) = subject.filter(|_| is_last) {
-            let receipt = Receipt { generation, ..self.receipt(env, subject, elapsed, verdict.clone()) };
+            let node = volunteer.unwrap_or(env.me);
+            let receipt =
+                Receipt { generation, node, ..self.receipt(env, subject, elapsed, verdict.clone()) };
             self.recalls.unadopted.extend(is_orphan.then(|| (wherever_written(subject), receipt.clone())));
             let is_slight = |made: &[Made]| {
                 elapsed < SHORT_MAX
@@ -331,7 +342,8 @@ impl Job {
             Verdict::Made(made) if closure.remake.is_some() => self.end_remake(env, closure, Some(made)),
             Verdict::Made(made) => {
                 env.note(self.id, || Step::finished(&closure, &made));
-                self.succeed_with(env, closure, made, published, Credit::ran(elapsed))
+                let credit = Credit { recalled: volunteer.map(|node| (node, false)), ..Credit::ran(elapsed) };
+                self.succeed_with(env, closure, made, published, credit)
             }
             Verdict::Failed(fault, _) if is_last => self.give_up(env, closure, *fault),
             Verdict::Failed(fault, _) => self.try_again(env, closure, *fault),
@@ -369,7 +381,7 @@ impl Job {
             (attempt.is_orphan, attempt.generation) = (false, self.id.generation);
         } else if let Some(receipt) = self.recalls.unadopted.remove(&subject) {
             self.replay(env, closure, receipt, true, Default::default());
-        } else {
+        } else if let Some(closure) = self.adopt_loan(env, subject, closure) {
             self.enqueue(env, Work::Closure(closure));
         }
     }
@@ -377,7 +389,10 @@ impl Job {
     /// At the end of a generation.
     pub(super) fn orphan_attempts(&mut self, env: &mut Env<'_>) {
         self.unstarted().into_iter().for_each(|id| _ = self.vacate(env, id));
-        self.running.values_mut().for_each(|attempt| attempt.is_orphan = true);
+        self.running
+            .values_mut()
+            .for_each(|attempt| (attempt.is_orphan, attempt.closure.hearing) = (true, None));
+        self.orphan_loans(env);
         self.take_outcomes(env);
     }
 
@@ -388,10 +403,12 @@ impl Job {
             closure.into_iter().for_each(|closure| self.enqueue(env, Work::Closure(closure)));
         }
         self.stop_where(env, |_| true, || State::Interrupted);
+        self.recall_loans(env);
     }
 
     /// No closure of a complete rule will come to adopt them.
     pub(super) fn stop_orphans(&mut self, env: &mut Env<'_>, rule: RuleId) {
+        self.recall_orphans(env, rule);
         self.stop_where(
             env,
             |attempt| attempt.is_orphan && attempt.closure.rule == rule,
@@ -496,6 +513,6 @@ impl Job {
 }
 
 /// A published closure may be one with a closure of the program. Their subjects differ only in `code`, which the key covers.
-fn wherever_written(subject: Subject) -> Subject {
+pub(super) fn wherever_written(subject: Subject) -> Subject {
     Subject { code: 0, ..subject }
 }

@@ -57,6 +57,7 @@ impl Job {
         let joiners = conductor.ran.keys().copied().filter(|&node| self.roster.rank(node).is_none());
         status.nodes =
             homes.chain(joiners).map(|node| (node, conductor.ran.get(&node).copied().unwrap_or(0))).collect();
+        Self::count_volunteers(&mut status);
         status.failures.clone_from(&conductor.failures);
         status.stuck.clone_from(&conductor.stuck);
         status.foreseen.clone_from(&conductor.foreseen);
@@ -114,6 +115,8 @@ impl Job {
         let has_slots = origin.view.members().iter().any(|member| member.slots > 0);
         if let Some((path, _)) = origin.loading.values().next() {
             Some(format!("it waits for a terminal to load {path}; `ride wait {}` attaches one", self.id.job))
+        } else if self.has_volunteers() || self.lending_wait().is_some() {
+            self.lending_wait()
         } else if (needs_slots || status.closures.ready > 0) && !has_slots {
             Some("it waits for a node with slots to join".to_owned())
         } else {
@@ -184,6 +187,8 @@ impl Job {
             self.running.values().map(|attempt| (&attempt.closure, Stage::Running(now - attempt.since)));
         let loading = self.origin.iter().flat_map(|origin| origin.loading.values());
         let running = running.chain(loading.map(|(_, closure)| (closure, Stage::Running(Time::ZERO))));
+        let running =
+            running.chain(self.lending.closures().map(|(it, since)| (it, Stage::Running(now - since))));
         let makes = |closure: &Closure| {
             let form = closure.form(&self.wiring);
             typed.position(form.plan, form.id, &closure.binding).is_some()

@@ -18,7 +18,7 @@ impl Job {
     }
 
     pub fn fetched(&mut self, env: &mut Env<'_>, fetched: &Arc<Stored>, result: &Result<(), Miss>) {
-        let (block, live) = (fetched.id, self.is_live());
+        let (block, live, loans) = (fetched.id, self.is_live(), self.loans_lacking(fetched.id));
         let Some(Some(fetch)) = self.holdings.copies.get_mut(&block).filter(|_| live) else { return };
         let wanted = fetch.stored.clone();
         // Without a majority nobody is evicted, and it may be this node that is cut off.
@@ -29,6 +29,7 @@ impl Job {
         match result {
             Ok(()) => {
                 self.keep_copy(env, &wanted);
+                loans.into_iter().for_each(|loan| self.supply_loan(env, loan, fetched));
                 for id in waiting {
                     env.core.stock.lend(fetched);
                     self.running.entry(id).and_modify(|attempt| {
@@ -41,12 +42,14 @@ impl Job {
             // That was from an earlier reader, or another's fetch from another holder.
             Err(_) if wanted.holder != fetched.holder => env.core.stock.fetch(&wanted, env.out),
             // It was only a spare copy.
-            Err(_) if waiting.is_empty() => _ = self.holdings.copies.remove(&block),
+            Err(_) if waiting.is_empty() && loans.is_empty() => _ = self.holdings.copies.remove(&block),
             Err(Miss::Local(_)) if env.core.stock.empty_cache() => env.core.stock.fetch(&wanted, env.out),
             Err(Miss::Local(cause)) => {
                 self.holdings.copies.remove(&block);
-                for id in waiting {
-                    let Some(closure) = self.vacate(env, id).map(|attempt| attempt.closure) else { continue };
+                let mut closures =
+                    Vec::from_iter(loans.into_iter().filter_map(|loan| self.end_loan(env, loan)));
+                closures.extend(waiting.into_iter().filter_map(|id| Some(self.vacate(env, id)?.closure)));
+                for closure in closures {
                     let fault = Fault::new(format!("an input could not be fetched: {cause}"));
                     self.try_again(env, Closure { tries: closure.tries.saturating_add(1), ..closure }, fault);
                 }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::echo::Place;
+use super::lending::Hearing;
 use super::tie::{Form, Recipe, ScopeId, Setting, Tie};
 use crate::block::Custody;
 use crate::memory::{Fate, Given, Stage};
@@ -52,6 +53,7 @@ pub(crate) struct Closure {
     pub course: Course,
     /// If it only runs again for its absent results: the site that holds those, and its number for them.
     pub remake: Option<Box<(NodeId, u64)>>,
+    pub hearing: Option<Box<Hearing>>,
     /// What made it ready. It gets one as it is queued.
     pub trail: Trail,
 }
@@ -98,6 +100,7 @@ impl Closure {
             tries: 0,
             course: Course::Fresh,
             remake: None,
+            hearing: None,
             trail: Trail::default(),
         }
     }

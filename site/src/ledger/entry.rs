@@ -204,6 +204,7 @@ impl Entry {
             closures: Default::default(),
             rules: Vec::new(),
             nodes: Vec::new(),
+            volunteers: Default::default(),
             failures: Vec::new(),
             stuck: Vec::new(),
             foreseen: Vec::new(),
@@ -407,6 +408,14 @@ impl Entry {
             self.has_worked |= first;
             self.generation =
                 Some(Generation { number: version, origin, homes, first, begun: first, logged: 0 });
+        }
+    }
+
+    /// Has the next generation start from the receipts alone, since a checkpoint may hold what came of a wrong result.
+    pub(super) fn begin_anew(&mut self) {
+        if self.ending.is_none() {
+            mem::take(&mut self.checkpoints).iter().for_each(|number| _ = self.deposits.remove(number));
+            self.close_generation();
         }
     }
 

@@ -8,6 +8,7 @@ mod deposit;
 mod entry;
 mod library;
 mod notifications;
+mod ratings;
 mod turns;
 
 use std::cmp::Reverse;
@@ -19,6 +20,7 @@ use ride_closure::RuleId;
 use ride_monitor::config::Settings;
 use ride_overlay::{Member, NodeId, Roll, View};
 use ride_queue::{Lineup, Regime};
+use ride_trust::Ratings;
 use serde::{Deserialize, Serialize};
 
 use self::alarms::Alarms;
@@ -28,6 +30,7 @@ pub(crate) use self::entry::{Entry, Setback};
 use self::library::Library;
 pub(crate) use self::library::LibraryCommand;
 pub use self::library::{LibraryReply, LibraryRequest, PACKAGE_BYTES_MAX, Upload};
+pub(crate) use self::ratings::RatingChange;
 pub(crate) use self::turns::{Decree, no_room};
 use crate::{Addition, Block, BlockId, Control, JobId, Miss, Submission};
 
@@ -61,6 +64,8 @@ pub(crate) struct Head {
     pub accounts: Arc<Accounts>,
     #[serde(default)]
     pub regime: Arc<Regime>,
+    #[serde(default)]
+    pub ratings: Arc<Ratings>,
 }
 
 /// What every member must know of the jobs. It is flooded with the view.
@@ -79,6 +84,9 @@ pub(crate) struct Docket {
     pub settings: u64,
     #[serde(default)]
     pub lineup: Arc<Lineup>,
+    /// The version at which an invitation was last revoked, or a volunteer discredited.
+    #[serde(default)]
+    pub ratings: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -143,6 +151,7 @@ pub(crate) enum Command {
     Signal(Signal),
     Accounts(Box<Change>),
     Queues(Decree),
+    Ratings(RatingChange),
     /// For the job's owner. Each host has one say.
     Warn {
         job: JobId,
@@ -188,7 +197,7 @@ impl Docket {
 impl Ledger {
     pub fn new(view: Arc<View>, first_job: JobId) -> Self {
         let docket = Arc::new(Docket { version: view.version(), next_job: first_job.0, ..Docket::default() });
-        let (lagging, library, settings, alarms, accounts, regime) = Default::default();
+        let (lagging, library, settings, alarms, accounts, regime, ratings) = Default::default();
         Self {
             head: Head {
                 version: view.version(),
@@ -200,6 +209,7 @@ impl Ledger {
                 alarms,
                 accounts,
                 regime,
+                ratings,
             },
             jobs: BTreeMap::new(),
         }
@@ -270,6 +280,7 @@ impl Ledger {
                 self.head.configure(settings)
             }
             Command::Accounts(change) => Arc::make_mut(&mut self.head.accounts).apply(*change),
+            Command::Ratings(change) => self.change_ratings(change, &mut docket),
             Command::Signal(signal) => self.take_signal(signal),
             Command::Warn { job, host, text } => self.change(job, |entry| entry.warn(host, text)),
             Command::Queues(decree) => self.decree(decree),

@@ -11,6 +11,7 @@ use std::time::Duration;
 use ride_closure::{Binding, Card, Code, Family, Name, Pattern, Plan, Role, Rule, RuleId, Value};
 use ride_index::{Wait, bind};
 use ride_overlay::{NodeId, View};
+use ride_trust::Maker;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::given::Given;
@@ -348,7 +349,7 @@ impl Memory {
                 BlockState::Failed
             }
             Stage::Made { alternative, elapsed, by, results, .. } => {
-                explanation.node = by.map(|node| node.to_string()).or(explanation.node.take());
+                explanation.node = by.map(Maker::show).or(explanation.node.take());
                 explanation.inputs = show_inputs(plan, fate.rule, *alternative, &fate.binding);
                 explanation.elapsed = Some(*elapsed);
                 results.get(result).unwrap_or(&Written::Nothing).explain(explanation, name)

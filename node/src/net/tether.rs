@@ -1,4 +1,4 @@
-//! Lends a TCP connection to Noise, which takes its stream for good, so that it can be had back after the hello.
+//! Noise takes its stream for good. A tether lets the TCP connection be had back after the hello.
 
 use std::io;
 use std::pin::Pin;
@@ -11,22 +11,22 @@ use tokio::net::TcpStream;
 use crate::local::lock;
 
 #[derive(Clone)]
-pub struct Loan(Arc<Mutex<TcpStream>>);
+pub struct Tether(Arc<Mutex<TcpStream>>);
 
-impl Loan {
+impl Tether {
     pub fn new(tcp: TcpStream) -> Self {
         Self(Arc::new(Mutex::new(tcp)))
     }
 
-    /// `borrower` has the only other clone.
-    pub fn end(self, borrower: impl Sized) -> TcpStream {
-        drop(borrower);
-        let tcp = Arc::into_inner(self.0).expect("the borrower had the only other clone");
+    /// `holder` has the only other clone.
+    pub fn end(self, holder: impl Sized) -> TcpStream {
+        drop(holder);
+        let tcp = Arc::into_inner(self.0).expect("the holder had the only other clone");
         tcp.into_inner().unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 }
 
-impl AsyncRead for Loan {
+impl AsyncRead for Tether {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -36,7 +36,7 @@ impl AsyncRead for Loan {
     }
 }
 
-impl AsyncWrite for Loan {
+impl AsyncWrite for Tether {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut *lock(&self.0)).poll_write(cx, bytes)
     }

@@ -95,6 +95,8 @@ pub enum PlantedBug {
     EveryVoterAlerts,
     /// The pages of a chronicle go to no second node.
     LoneChronicle,
+    /// Confined closures go to any node.
+    IgnoreIsolation,
     /// Closures start on nodes that are blocked, or outside their queue.
     AnyNode,
     /// Permits that have been taken back are given again while their closures still run.

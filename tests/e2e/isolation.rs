@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 
+use crate::accounts::enrol;
 use crate::support::{Desk, Process, is_locked, skip, until};
 
 impl Desk {
@@ -15,12 +16,6 @@ impl Desk {
             "[isolation]\nwrite = ['../../desk']\nenvironment = ['HERE', 'NODE']\n",
         );
     }
-}
-
-/// Leaves a token of a new account in the file `analyst`.
-fn enrol(desk: &Desk) {
-    desk.ride("user add analyst --no-password --dir n0").exits(0);
-    desk.shell("ride token new --user analyst --dir n0 > analyst").exits(0);
 }
 
 #[test]
@@ -46,7 +41,7 @@ fn an_accounts_code_gets_no_ticket_and_no_socket_even_where_all_else_is_shared()
         --dir n1 --listen 127.0.0.1:0 --slots 1 --no-probe"#;
     let _node = Process::spawn(desk.command("bash").args(["-c", node]));
     desk.await_file("n1/ticket");
-    enrol(&desk);
+    enrol(&desk, "analyst", "");
 
     desk.ride("submit main.ride --dir n0").exits(0);
     let all = "folder other-folder copy variable command-line descriptor socket signal shared\n";
@@ -74,9 +69,29 @@ fn an_account_uses_numpy_the_c_header_and_opencl() {
         "kernel void next(global uchar *a, global uchar *r) { int i = get_global_id(0); r[i] = a[i] + 1; }",
     );
     let _node = desk.found("n0", "--slots 1");
-    enrol(&desk);
+    enrol(&desk, "analyst", "");
     desk.ride("submit main.ride --ticket analyst").exits(0);
     assert_eq!(desk.read("out"), "21");
+}
+
+#[test]
+fn programs_under_a_home_folder_work_and_the_rest_of_it_stays_hidden() {
+    let desk = Desk::with("Out : 'tool > Out'; () = Out : home.'save out';");
+    let files = "env/lib/data .local/lib/data env/notes .local/share/keys .profile env/etc/ticket";
+    files.split(' ').for_each(|name| desk.write(&format!("home/{name}"), format!("{name}\n")));
+    let tool = format!("#!/bin/sh\ncd {}; cat {files} 2> /dev/null; :", desk.path("home").display());
+    desk.write("home/env/bin/tool", tool);
+    let _founder = desk.found("n0", "--slots 0 --no-probe");
+    let node = r#"mkdir home/.local/bin; ln -s ../../env/bin/tool home/.local/bin; cp n0/ticket home/env/etc
+        chmod 644 home/env/etc/ticket; umask 077; export HOME=$HERE/home; PATH=$HOME:$HOME/.local/bin:$PATH
+        exec ride-node join n0/ticket --dir n1 --listen 127.0.0.1:0 --slots 1 --no-probe"#;
+    let _node = Process::spawn(desk.command("bash").args(["-c", node]));
+    desk.await_file("n1/ticket");
+    enrol(&desk, "analyst", "");
+    desk.ride("submit main.ride --dir n0").exits(0);
+    assert_eq!(desk.read("out").lines().count(), 6);
+    desk.ride("submit main.ride --ticket analyst").exits(0);
+    assert_eq!(desk.read("out"), "env/lib/data\n.local/lib/data\n");
 }
 
 #[test]
@@ -86,7 +101,7 @@ fn confined_code_does_not_outlive_a_node_that_is_killed() {
     );
     desk.share_with_confined_code();
     let mut node = desk.found("n0", "--slots 1 --no-probe");
-    enrol(&desk);
+    enrol(&desk, "analyst", "");
     desk.ride("submit main.ride --detach --ticket analyst").exits(0);
     desk.await_file("up");
     assert!(is_locked(&desk.path("lock")));
@@ -105,7 +120,7 @@ fn a_node_that_cannot_confine_says_why_and_leaves_accounts_work_to_others() {
     // SAFETY: it only makes system calls.
     let node = Process::spawn(unsafe { command.pre_exec(forbid_namespaces) });
     desk.await_file("n0/ticket");
-    enrol(&desk);
+    enrol(&desk, "analyst", "");
     let cause = "namespace";
     until("the node says why", || node.stderr().contains("This node lacks isolation: cannot make"));
     desk.ride("nodes --dir n0").exits(0).prints("lacks isolation: cannot make").prints(cause);

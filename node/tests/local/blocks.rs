@@ -148,6 +148,27 @@ fn an_archive_cannot_write_outside_its_folder() {
 }
 
 #[test]
+fn an_archive_with_an_endless_name_or_endless_folders_is_refused() {
+    let bench = Bench::new();
+    let refusal = |names: Vec<String>| {
+        let mut archive = tar::Builder::new(Vec::new());
+        for name in names {
+            let mut header = tar::Header::new_gnu();
+            header.set_entry_type(EntryType::Directory);
+            header.set_size(0);
+            archive.append_data(&mut header, name, std::io::empty()).unwrap();
+        }
+        let archive = archive.into_inner().unwrap();
+        let frames =
+            archive.chunks(1 << 16).flat_map(|chunk| [&(chunk.len() as u32).to_le_bytes(), chunk].concat());
+        let stream = [&b"RiDE\x01d"[..], &Vec::from_iter(frames), &[0; 4]].concat();
+        bench.store.ingest(&stream[..]).unwrap_err().to_string()
+    };
+    assert_says(&refusal(vec!["n".repeat(2 << 20)]), &["too long"]);
+    assert_says(&refusal(Vec::from_iter((1..300).map(|depth| "d/".repeat(depth)))), &["too deep"]);
+}
+
+#[test]
 fn saving_replaces_a_file_a_folder_or_a_link_but_no_pipe() {
     let bench = Bench::new();
     let home = &bench.outside.path().join("home");

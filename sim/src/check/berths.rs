@@ -48,6 +48,7 @@ fn shortfall(Member { gear, tags, .. }: &Member, task: &Task) -> Option<&'static
         (berth.cores < options.cores_for(task.try_number), "with too few cores"),
         (berth.memory != options.memory_for(task.try_number), "with other memory than it asks for"),
         (options.on.as_ref().is_some_and(|tag| !tags.contains(tag)), "without its tag"),
+        (task.is_confined && gear.cannot_confine().is_some(), "where it cannot be confined"),
         (!has_executor, "without its executor"),
         (wants_gpus && gpus < options.gpus_for(task.try_number) as usize, "with too few GPUs"),
         (!gear.domains.is_empty() && berth.cpus.len() < berth.cores as usize, "on too few CPUs"),

@@ -1,8 +1,11 @@
 //! Closures that need more than a slot, on nodes that differ.
 
 use ride_closure::MemoryHost;
-use ride_sim::{Cue, Harm, Program, Scenario};
+use ride_overlay::ISOLATION;
+use ride_sim::{Checker, Cue, Harm, Program, Scenario};
+use ride_site::PlantedBug;
 
+use crate::planted::catch;
 use crate::{ms, node, starts_at, survive, trio, with_job};
 
 fn with_code(text: &str) -> Program {
@@ -20,6 +23,20 @@ fn a_job_waits_for_the_one_node_that_fits_and_survives_its_restart() {
     scenario.strike(Cue::Starts(10), Harm::Crash, node(2)).lasts = Some(ms(3000));
     let report = survive(&scenario);
     assert_eq!(starts_at(&report, 0, 2), report.jobs[0].starts.len());
+}
+
+#[test]
+fn an_accounts_job_keeps_off_a_node_that_cannot_confine_it_and_waits_for_one_that_can() {
+    let text = "A.i : 'sim ms=50' for i in 0..40; B.i = A.i : 'sim ms=50';";
+    let mut scenario = Scenario { has_accounts: true, ..trio(1, with_code(text)) };
+    for node in &mut scenario.nodes[..2] {
+        node.gear.lacks.push((ISOLATION.to_owned(), "it has no namespaces".to_owned()));
+        node.fits_all = false;
+    }
+    scenario.strike(Cue::Starts(10), Harm::Crash, node(2)).lasts = Some(ms(3000));
+    let report = survive(&scenario);
+    assert_eq!(starts_at(&report, 0, 2), report.jobs[0].starts.len());
+    catch(PlantedBug::IgnoreIsolation, Checker::Slots, [scenario].into_iter());
 }
 
 #[test]

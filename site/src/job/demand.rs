@@ -16,6 +16,7 @@ use super::shortage::Shortage;
 use super::tie::Form;
 use super::work::{Closure, Work};
 use super::{Env, Job};
+use crate::PlantedBug;
 use crate::berths::Order;
 use crate::message::JobMessage;
 
@@ -304,6 +305,8 @@ impl Job {
         for next in self.tree.parent().iter().chain(self.tree.children()).filter(|&&next| next != from) {
             env.send(self.id, *next, JobMessage::Demand(digest, Box::new(demand.clone())));
         }
+        let is_confined = demand.is_confined && !env.has_bug(PlantedBug::IgnoreIsolation);
+        let demand = Demand { is_confined, ..demand };
         let ways = demand.ways(&env.core.config.me);
         self.demands.known.insert(digest, (demand, ways));
         self.origin.iter_mut().for_each(|origin| origin.version += 1);

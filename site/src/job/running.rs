@@ -217,7 +217,7 @@ impl Job {
                         || self.lack_after(env, closure, closure.tries).is_some())
                         && self.tally.failures(options.tolerate) < FOLDERS_KEPT_MAX,
                     is_measured: self.recording.is_on(),
-                    is_confined: self.admission.terms.owner.is_some(),
+                    is_confined: self.is_confined(),
                 })
             }
         }

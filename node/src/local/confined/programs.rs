@@ -13,6 +13,7 @@ use ride_executors::Showing;
 
 use super::places::Places;
 use crate::equipment::Equipment;
+use crate::local::files::is_executable;
 
 /// The code gets these variables, and sees what they name.
 pub const SEARCH_PATHS: [&str; 17] = [
@@ -51,6 +52,8 @@ struct Search<'a> {
     /// Neither these nor the folders above them are shown whole.
     private: Vec<PathBuf>,
     prefixes: HashSet<PathBuf>,
+    /// The shown folders that may hold more than programs.
+    mixed: Vec<PathBuf>,
 }
 
 /// Where `pip install --user` puts things.
@@ -58,60 +61,65 @@ pub fn user_base() -> Option<PathBuf> {
     env::var_os("PYTHONUSERBASE").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".local")))
 }
 
-/// Gives the folders that the node's variables name, which may hold anything.
+/// Gives the folders among those that may hold more than programs.
 pub fn show_installed(places: &mut Places, equipment: &Equipment) -> Vec<PathBuf> {
     let own = env::home_dir().into_iter().chain(user_base()).chain([env::temp_dir()]);
     let private = own.chain(COMMON.map(PathBuf::from)).flat_map(fs::canonicalize).collect();
-    let mut search = Search { places, private, prefixes: HashSet::new() };
+    let mut search = Search { places, private, prefixes: HashSet::new(), mixed: Vec::new() };
     let named = |name| Vec::from_iter(env::split_paths(&env::var_os(name).unwrap_or_default()));
-    let mut folders = Vec::from_iter(named("PATH").iter().filter_map(|folder| search.program_folder(folder)));
-    folders.extend(SEARCH_PATHS.into_iter().flat_map(named).filter_map(|path| search.show(&path)));
+    named("PATH").iter().for_each(|folder| search.program_folder(folder));
+    SEARCH_PATHS.into_iter().flat_map(named).for_each(|path| _ = search.show_mixed(&path));
     user_base().iter().for_each(|base| _ = search.show(&base.join("lib")));
     for program in equipment.programs() {
         search.program(&program);
         interpreter(&program).iter().for_each(|interpreter| search.program(interpreter));
     }
-    folders
+    search.mixed
 }
 
 impl Search<'_> {
-    fn show(&mut self, path: &Path) -> Option<PathBuf> {
-        let real = path.canonicalize().ok()?;
-        let is_private =
-            real.starts_with("/proc") || self.private.iter().any(|folder| folder.starts_with(&real));
-        if is_private { None } else { self.places.show(path, Showing::Read) }
+    fn is_private(&self, path: &Path) -> bool {
+        let Ok(real) = path.canonicalize() else { return true };
+        real.starts_with("/proc") || self.private.iter().any(|folder| folder.starts_with(&real))
     }
 
-    fn program_folder(&mut self, folder: &Path) -> Option<PathBuf> {
-        let real = self.show(folder)?;
+    fn show(&mut self, path: &Path) -> Option<PathBuf> {
+        if self.is_private(path) { None } else { self.places.show(path, Showing::Read) }
+    }
+
+    fn show_mixed(&mut self, path: &Path) -> Option<PathBuf> {
+        self.show(path).inspect(|real| self.mixed.push(real.clone()))
+    }
+
+    fn program_folder(&mut self, folder: &Path) {
+        let is_system = |real: PathBuf| SYSTEM_PROGRAMS.iter().any(|system| real == Path::new(system));
+        let is_outside = !folder.canonicalize().is_ok_and(is_system);
+        let Some(real) = is_outside.then(|| self.show_mixed(folder)).flatten() else { return };
         self.prefix_of(&real);
-        if SYSTEM_PROGRAMS.iter().any(|system| real == Path::new(system)) {
-            return None;
-        }
         let entries = fs::read_dir(&real).into_iter().flatten().flatten();
         let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
         links.for_each(|link| self.program(&link.path()));
-        Some(real)
     }
 
     /// A virtual environment's Python is a link, and needs the installations at both its ends.
     fn program(&mut self, program: &Path) {
-        let Some(real) = program.is_file().then(|| self.show(program)).flatten() else { return };
+        let is_program = program.metadata().is_ok_and(|found| found.is_file() && is_executable(&found));
+        let Some(real) = is_program.then(|| self.show(program)).flatten() else { return };
         [program, &real].into_iter().filter_map(Path::parent).for_each(|folder| self.prefix_of(folder));
     }
 
     fn prefix_of(&mut self, folder: &Path) {
         let holds_programs = PROGRAM_FOLDERS.iter().any(|name| folder.ends_with(name));
         let Some(prefix) = folder.parent().filter(|_| holds_programs) else { return };
-        if !self.prefixes.insert(prefix.to_owned()) {
+        if prefix == Path::new("/usr") || !self.prefixes.insert(prefix.to_owned()) {
             return;
         }
-        if MARKS.iter().any(|mark| prefix.join(mark).is_dir()) && self.show(prefix).is_some() {
+        if MARKS.iter().any(|mark| prefix.join(mark).is_dir()) && self.show_mixed(prefix).is_some() {
             return;
         }
-        let is_private = prefix.canonicalize().is_ok_and(|real| self.private.contains(&real));
-        for part in PARTS.into_iter().chain(DATA_PARTS.into_iter().filter(|_| !is_private)) {
-            self.show(&prefix.join(part));
+        PARTS.iter().for_each(|part| _ = self.show(&prefix.join(part)));
+        if !self.is_private(prefix) {
+            DATA_PARTS.iter().for_each(|part| _ = self.show_mixed(&prefix.join(part)));
         }
         // One that was made with copies has no link to the Python that it came from.
         let settings = fs::read_to_string(prefix.join("pyvenv.cfg")).unwrap_or_default();

@@ -14,7 +14,7 @@ use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::os::unix::fs::lchown;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::{env, fs, io};
 
@@ -46,6 +46,7 @@ const VARIABLES: [&str; 11] = [
 ];
 const VARIABLE_STARTS: [&str; 3] = ["LC_", "OMP_", "OPENBLAS_"];
 const VARIABLE_END: &str = "_NUM_THREADS";
+const HOME: &str = "/ride/home";
 const SURVEYS_MAX: usize = 16;
 
 /// The machine's places, as they were when each of the latest jobs first ran code here.
@@ -79,14 +80,15 @@ pub fn enclose(machine: &Machine, task: &Task, lodging: Lodging) -> Result<(Supe
     for path in ["/tmp", "/var/tmp"] {
         places.offer(path.as_ref(), Showing::Instead(temporary.clone().into()));
     }
+    places.set(HOME.as_ref(), Showing::Instead(home.into()));
     places.set(root, Showing::Read);
-    writable.iter().chain([&&*home]).for_each(|folder| places.set(folder, Showing::Write));
+    writable.iter().for_each(|folder| places.set(folder, Showing::Write));
     let confinement = Confinement {
         places: places.listed(),
         overlay: overlay.zip(writable.first()).map(|(overlay, folder)| (folder.into(), overlay)),
         has_network: isolation.has_network(),
     };
-    Supervisor::confined(&confinement, &environment(isolation, home)).map_err(|end| match end {
+    Supervisor::confined(&confinement, &environment(isolation)).map_err(|end| match end {
         End::NoMount(_) => end,
         end => refused(&end),
     })
@@ -155,7 +157,7 @@ impl Surveys {
     }
 }
 
-fn environment(isolation: &Isolation, home: PathBuf) -> Vec<(OsString, OsString)> {
+fn environment(isolation: &Isolation) -> Vec<(OsString, OsString)> {
     let passes = |name: &str| {
         VARIABLES.iter().chain(&programs::SEARCH_PATHS).any(|known| *known == name)
             || VARIABLE_STARTS.iter().any(|start| name.starts_with(start))
@@ -164,7 +166,7 @@ fn environment(isolation: &Isolation, home: PathBuf) -> Vec<(OsString, OsString)
     };
     let mut variables = Vec::from_iter(env::vars_os().filter(|(name, _)| name.to_str().is_some_and(passes)));
     let mut set = |name: &str, value: OsString| variables.push((name.into(), value));
-    set("HOME", home.into());
+    set("HOME", HOME.into());
     set("TMPDIR", "/tmp".into());
     // Python looks for the packages of `pip install --user` under $HOME.
     programs::user_base().into_iter().for_each(|base| set("PYTHONUSERBASE", base.into()));

@@ -49,7 +49,7 @@ pub struct Confinement {
 pub enum Showing {
     Read,
     Write,
-    /// This other folder, to write in.
+    /// This other file or folder, to write to.
     Instead(OsString),
     /// A symbolic link with this target.
     Link(OsString),

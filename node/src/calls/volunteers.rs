@@ -100,10 +100,16 @@ impl Services {
     }
 
     /// Only the loans that are `owed` may be answered with blocks.
-    async fn listen(&self, line: LineId, mut reader: line::Reader, owed: &Mutex<HashSet<LoanId>>) -> io::Result<()> {
+    async fn listen(
+        &self,
+        line: LineId,
+        mut reader: line::Reader,
+        owed: &Mutex<HashSet<LoanId>>,
+    ) -> io::Result<()> {
         loop {
             let (message, cargo);
-            (reader, message, cargo) = reader.hear_volunteer(&self.store, |loan| lock(owed).remove(&loan)).await?;
+            (reader, message, cargo) =
+                reader.hear_volunteer(&self.store, |loan| lock(owed).remove(&loan)).await?;
             let is_answer = matches!(message, FromVolunteer::Done { .. });
             cargo.keep();
             self.mailbox.send(Mail::Event(Event::Line(line, LineEvent::Said(message))));

@@ -2,9 +2,12 @@
 
 use std::env;
 use std::ffi::OsString;
+use std::fs::Metadata;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use ride_executors::confined_user;
 use serde::Deserialize;
 
 use super::tools;
@@ -52,6 +55,27 @@ impl Isolation {
             );
         }
         Ok(())
+    }
+
+    /// These stop no node, since one file may serve many machines.
+    pub(super) fn warn_of_faults(&self) {
+        let lists = [(&self.read, 0o004), (&self.write, 0o002)];
+        for (path, right) in lists.iter().flat_map(|(list, right)| list.iter().map(move |path| (path, right)))
+        {
+            let is_closed = |found: &Metadata| {
+                let is_anothers =
+                    confined_user().is_some_and(|user| found.uid() != user && found.gid() != user);
+                is_anothers && found.mode() & right == 0 && !found.file_type().is_char_device()
+            };
+            let fault = match path.metadata() {
+                Ok(found) if is_closed(&found) => {
+                    "its mode closes it to `nobody`, whom confined code runs as".into()
+                }
+                Ok(_) => continue,
+                Err(error) => error.to_string(),
+            };
+            tracing::warn!("`[isolation]` cannot share {}: {fault}", path.display());
+        }
     }
 
     /// Makes its paths absolute.

@@ -129,18 +129,13 @@ impl Equipment {
 
     /// Like [`Equipment::new`], for a node that may be given others' work. Meanwhile it tries to confine some code.
     pub fn for_daemon(configuration: &Configuration, probe: bool) -> Self {
-        let isolation = &configuration.isolation;
+        configuration.isolation.warn_of_faults();
         let (mut equipment, tried) = std::thread::scope(|scope| {
-            let trial = scope.spawn(|| local::probe_isolation(isolation));
-            (
-                Self::new(configuration, probe),
-                trial.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            )
+            let trial = scope.spawn(|| local::probe_isolation(&configuration.isolation));
+            (Self::new(configuration, probe), trial.join())
         });
-        Arc::make_mut(&mut equipment.gear).lacks.extend(tried.err().map(|why| (ISOLATION.to_owned(), why)));
-        for path in isolation.shared().filter(|path| !path.exists()) {
-            tracing::warn!("`[isolation]` names {}, which is not there", path.display());
-        }
+        let refusal = tried.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).err();
+        Arc::make_mut(&mut equipment.gear).lacks.extend(refusal.map(|why| (ISOLATION.to_owned(), why)));
         equipment
     }
 

@@ -13,7 +13,7 @@ mod secrets;
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::fmt::Display;
-use std::os::unix::fs::lchown;
+use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::{env, fs, io};
@@ -47,6 +47,7 @@ const VARIABLES: [&str; 11] = [
 const VARIABLE_STARTS: [&str; 3] = ["LC_", "OMP_", "OPENBLAS_"];
 const VARIABLE_END: &str = "_NUM_THREADS";
 const HOME: &str = "/ride/home";
+const COPIED_BYTES_MAX: u64 = 1 << 20;
 const SURVEYS_MAX: usize = 16;
 
 /// The machine's places, as they were when each of the latest jobs first ran code here.
@@ -65,22 +66,13 @@ pub struct Lodging<'a> {
 /// Starts a supervisor for the task's code, and gives the node's way to what that writes.
 pub fn enclose(machine: &Machine, task: &Task, lodging: Lodging) -> Result<(Supervisor, Interior), End> {
     let (isolation, Lodging { root, writable, overlay }) = (&machine.equipment.isolation, lodging);
-    let (temporary, home) = (root.join("tmp"), root.join("home"));
-    let made = [&temporary, &home].into_iter().try_for_each(|folder| files::make_private(folder));
     let refused =
         |why: &dyn Display| End::NotStarted(format!("node {} cannot confine the code: {why}", machine.me));
-    made.and_then(|()| hand_over(root)).map_err(|error| refused(&error))?;
-
     let mut places = Places::clone(&machine.surveys.of(task.job, machine));
-    machine
-        .equipment
-        .device_files(&task.berth)
-        .iter()
-        .for_each(|device| _ = places.show(device, Showing::Write));
-    for path in ["/tmp", "/var/tmp"] {
-        places.offer(path.as_ref(), Showing::Instead(temporary.clone().into()));
+    for device in machine.equipment.device_files(&task.berth) {
+        places.show(&device, Showing::Write);
     }
-    places.set(HOME.as_ref(), Showing::Instead(home.into()));
+    furnish(root, &mut places, machine).map_err(|error| refused(&error))?;
     places.set(root, Showing::Read);
     writable.iter().for_each(|folder| places.set(folder, Showing::Write));
     let confinement = Confinement {
@@ -143,6 +135,28 @@ pub fn hand_over(path: &Path) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Makes the code's private places in its lodging, and hands that over.
+fn furnish(root: &Path, places: &mut Places, machine: &Machine) -> io::Result<()> {
+    let (temporary, home) = (root.join("tmp"), root.join("home"));
+    [&temporary, &home].into_iter().try_for_each(|folder| files::make_private(folder))?;
+    for path in ["/tmp", "/var/tmp"] {
+        places.offer(path.as_ref(), Showing::Instead(temporary.clone().into()));
+    }
+    places.set(HOME.as_ref(), Showing::Instead(home.into()));
+    // Root's wrapper or plug-in is often a script that `nobody` could not run.
+    let is_closed = |found: fs::Metadata| {
+        found.len() <= COPIED_BYTES_MAX && (found.mode() >> 6 & !found.mode() & 0o005) != 0
+    };
+    let own = confined_user().map(|_| machine.equipment.own_files()).unwrap_or_default();
+    let closed = own.iter().filter(|file| file.metadata().is_ok_and(is_closed)).flat_map(fs::canonicalize);
+    for (number, file) in closed.enumerate() {
+        let copy = root.join(format!("copy-{number}"));
+        files::copy(&file, &copy)?;
+        places.set(&file, Showing::Instead(copy.into()));
+    }
+    hand_over(root)
 }
 
 impl Surveys {

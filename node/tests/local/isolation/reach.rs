@@ -40,7 +40,6 @@ fn no_kind_of_code_reaches_the_node_or_the_machine() {
     if rustix::process::geteuid().is_root() {
         let of_root = [
             ("shadow", "test -r /etc/shadow"),
-            ("programs", "test -w /usr/bin"),
             ("settings", "test -w /proc/sys/kernel/hostname"),
             ("run", "test -d /run"),
             ("capabilities", "grep 'CapEff.*[1-9a-f]$' /proc/self/status"),

@@ -4,7 +4,7 @@ use std::fs;
 
 use ride_site::{Berth, Made};
 
-use super::{bench, bench_with, in_each_way, write};
+use super::{bench, bench_with, in_each_way, set_mode, write};
 use crate::bench::{assert_says, failure, inline, python, shell};
 
 #[test]
@@ -67,6 +67,7 @@ fn a_wrapper_goes_around_all_confined_code_and_is_confined_itself() {
             outside.display()
         );
         write(&wrapper, &text);
+        set_mode(&wrapper, 0o700);
         write(&outside.join("plug-in.private"), "");
         configuration.for_volunteer(&[wrapper.display().to_string(), "sees ".into()]).unwrap()
     });

@@ -31,10 +31,10 @@ pub enum Edit {
         role: Role,
         hash: Option<String>,
     },
-    /// What is `None` stays as it is.
+    /// A role of `None` stays as it is.
     Set {
         user: String,
-        organisation: Option<Option<String>>,
+        organisation: Affiliation,
         role: Option<Role>,
     },
     /// `matched` is the hash that the old password was found to match, which an account needs to change its own.
@@ -53,6 +53,19 @@ pub enum Edit {
         order: Order,
     },
     Revoke(u64),
+}
+
+/// What becomes of an account's organisation. The log's format could not tell nested options apart.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Affiliation {
+    Same,
+    New(Option<String>),
+}
+
+impl Affiliation {
+    pub(crate) fn after<'a>(&'a self, old: &'a Option<String>) -> &'a Option<String> {
+        if let Self::New(new) = self { new } else { old }
+    }
 }
 
 /// What a new token is to be like.

@@ -11,6 +11,6 @@ mod throttle;
 pub use accounts::{Accounts, Profile, Token};
 pub use actor::{Actor, Owner, Role};
 pub use denial::{Denial, Ground};
-pub use edit::{Change, Edit, Order, check_name};
+pub use edit::{Affiliation, Change, Edit, Order, check_name};
 pub use grant::Grant;
 pub use throttle::{Guess, Throttle};

@@ -15,7 +15,7 @@ use ride_closure::Plan;
 use ride_overlay::{NodeId, Time};
 use serde::{Deserialize, Serialize};
 
-use crate::job::add_backlogs;
+use crate::job::{add_backlogs, put};
 use crate::ledger::Command;
 use crate::lending::VolunteerRequest;
 use crate::memory::NAMES_SHOWN_MAX;
@@ -161,7 +161,7 @@ impl Site {
             Request::Submit(job) => check(&job.plan, &job.code_files),
             Request::Add(_, addition) => match &addition.content {
                 Added::Program { plan, code_files, .. } => check(plan, code_files),
-                Added::Block(..) => Ok(()),
+                Added::Block(name, _) => put(name).validate(),
             },
             _ => Ok(()),
         };

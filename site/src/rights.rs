@@ -18,6 +18,8 @@ use crate::{
 
 /// How much of the voters' log one account's jobs may take.
 pub const ACCOUNT_BYTES_MAX: usize = 128 << 20;
+/// Of a request that every site may get.
+const QUESTION_BYTES_MAX: usize = 1 << 20;
 
 /// The jobs that a caller may see.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -62,31 +64,34 @@ pub(crate) fn judge(ledger: &Ledger, actor: &Actor, request: &Request) -> Result
         true => Ok(()),
         false => forbid(format!("only an administrator may {what}")),
     };
-    let has_room = || {
-        let own = ledger.jobs.values().filter(|entry| entry.terms.user() == Some(user));
-        let taken = own.map(|entry| entry.logged_bytes as usize).sum::<usize>();
-        match codec::encoded_len(request).is_ok_and(|bytes| taken + bytes <= ACCOUNT_BYTES_MAX) {
-            true => Ok(()),
-            false => Err(Reply::Refused(format!(
-                "an account's jobs may take {} MiB of the voters' log; `ride clean` makes room there",
-                ACCOUNT_BYTES_MAX >> 20
-            ))),
-        }
+    let fits = |taken: usize, most: usize, [what, advice]: [&str; 2]| match codec::encoded_len(request)
+        .is_ok_and(|bytes| taken + bytes <= most)
+    {
+        true => Ok(()),
+        false => Err(Reply::Denied(Denial::invalid(format!("{what} at most {} MiB{advice}", most >> 20)))),
     };
+    let has_room = |user| {
+        let own = ledger.jobs.values().filter(|entry| entry.terms.user() == user);
+        let cause = ["an account's jobs may take", " of the voters' log; `ride clean` makes room there"];
+        fits(own.map(|entry| entry.logged_bytes as usize).sum(), ACCOUNT_BYTES_MAX, cause)
+    };
+    let is_small = || fits(0, QUESTION_BYTES_MAX, ["a question to all nodes may have", ""]);
     match request {
         // `Sight::narrow` takes others' jobs out of the replies, and a search never reads them.
-        Request::Nodes | Request::Jobs(_) | Request::Outlook | Request::Fabric | Request::Sensors(_) => {
-            Ok(())
-        }
-        Request::Find(find) => find.job.map_or(Ok(()), sees),
+        Request::Nodes | Request::Jobs(_) | Request::Outlook | Request::Fabric => Ok(()),
+        Request::Sensors(_) => is_small(),
+        Request::Find(find) => find.job.map_or(Ok(()), sees).and_then(|()| is_small()),
         Request::Watch { job, .. }
         | Request::Get { job, .. }
         | Request::Why { job, .. }
         | Request::Plan(job)
-        | Request::Usage(job) => sees(*job),
-        Request::Submit(_) => has_room(),
-        Request::Add(job, _) => manages(*job).and_then(|()| has_room()),
-        Request::Loaded { job, .. } | Request::Collected(job) | Request::Control(job, _) => manages(*job),
+        | Request::Usage(job) => sees(*job).and_then(|()| is_small()),
+        Request::Submit(_) => has_room(Some(user)),
+        Request::Add(job, _) | Request::Loaded { job, .. } => {
+            manages(*job)?;
+            has_room(seen(*job)?.terms.user())
+        }
+        Request::Collected(job) | Request::Control(job, _) => manages(*job),
         Request::Clean { jobs, .. } => jobs.iter().copied().try_for_each(manages),
         // `ride_access::applications` judges these.
         Request::Library(_) => Ok(()),

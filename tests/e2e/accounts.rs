@@ -74,6 +74,7 @@ fn a_wait_and_a_followed_log_end_when_their_token_no_longer_shows_the_job() {
             ["wait", "logs -f"].map(|command| desk.start(&format!("{command} 1 --ticket {name}")));
         until("the log is followed", || log.stdout().contains("begun"));
         desk.ride(&format!("{change} --dir n0")).exits(0);
+        assert_eq!(desk.ride(&format!("logs 1 --ticket {name}")).exits(2).says(cause).stdout, "");
         [wait, log].into_iter().for_each(|process| assert_ne!(process.end().says(cause).code, Some(0)));
     }
     brief.end().exits(2).says("expired");

@@ -54,7 +54,7 @@ impl Accounts {
             }
             Edit::Set { user, organisation, role } => {
                 let account = self.governed(&actor, user)?;
-                let organisation = organisation.as_ref().unwrap_or(&account.organisation);
+                let organisation = organisation.after(&account.organisation);
                 check_standing(organisation.as_deref(), role.unwrap_or(account.role))?;
             }
             // Or else a stolen token would give the whole account.
@@ -97,7 +97,7 @@ impl Accounts {
             }
             Edit::Set { user, organisation, role } => {
                 self.accounts.entry(user).and_modify(|account| {
-                    account.organisation = organisation.unwrap_or(account.organisation.take());
+                    account.organisation = organisation.after(&account.organisation).clone();
                     account.role = role.unwrap_or(account.role);
                 });
             }

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::changes::{ACCOUNTS_MAX, TOKENS_MAX};
-use crate::{Accounts, Actor, Change, Edit, Ground, Order, Role};
+use crate::{Accounts, Actor, Affiliation, Change, Edit, Ground, Order, Role};
 
 /// Each account of [`Office::new`] has a token, whose number is given here.
 const ADMINISTRATOR: u64 = 2;
@@ -53,7 +53,7 @@ fn issue(user: &str, seconds: Option<u64>) -> Edit {
 }
 
 fn set_role(user: &str, role: Role) -> Edit {
-    Edit::Set { user: user.into(), organisation: None, role: Some(role) }
+    Edit::Set { user: user.into(), organisation: Affiliation::Same, role: Some(role) }
 }
 
 fn sign_in(matched: &str) -> Edit {

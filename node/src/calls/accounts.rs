@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use argon2::Argon2;
 use argon2::password_hash::{PasswordHasher, PasswordVerifier};
-use ride_access::{Denial, Edit, Grant, Guess, Order, Role};
+use ride_access::{Affiliation, Denial, Edit, Grant, Guess, Order, Role};
 use ride_site::{AccountReply, AccountRequest, Reply, Request, Vouched};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
@@ -103,7 +103,11 @@ impl Services {
                 };
                 Edit::Add { user, organisation, role, hash }
             }
-            AccountCall::Set { user, organisation, role } => Edit::Set { user, organisation, role },
+            AccountCall::Set { user, organisation, role } => Edit::Set {
+                user,
+                organisation: organisation.map_or(Affiliation::Same, Affiliation::New),
+                role,
+            },
             AccountCall::Password { user, old, new } => {
                 let matched = match old {
                     Some(old) => Some(self.check_password(&user, old, from).await?),

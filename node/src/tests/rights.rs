@@ -15,7 +15,7 @@ use ride_site::{
 use super::*;
 use crate::AccountCall;
 use crate::calls::{Call, Reach};
-use crate::local::{LogCursor, LogRequest, original};
+use crate::local::original;
 
 /// The columns of the tables are the operator, these, a token that was revoked, and the ticket for signing in.
 const ACCOUNTS: [(&str, Role, Option<&str>); 6] = [
@@ -215,7 +215,9 @@ async fn every_request_against_every_role() {
         (MANAGERS, |job| Request::Control(job, Control::Resume)),
         (MANAGERS, |job| Request::Control(job, Control::Close)),
         (MANAGERS, |job| Request::Control(job, Control::Cancel)),
-        ("yffffffss", |job| Request::Configure(format!("[plugin.probe]\ncommand = 'echo {job}'"))),
+        ("yffffffss", |job| {
+            Request::Configure(format!("[plugin.probe]\ncommand = 'echo {job}'\ntags = ['none']"))
+        }),
     ];
     let changing_an_ended_job: Table = &[
         (MANAGERS, Request::Collected),
@@ -322,22 +324,6 @@ async fn every_call_against_every_role() {
     }
     assert_eq!(department.row(async |_, caller| of_result(caller.upload(&file).await)).await, "yyyyyyyss");
     assert_eq!(owner.ticket().await.unwrap().unwrap().secret, department.tickets[OWNER].secret);
-
-    let job = admit(owner, submission("A : 'echo private; touch A';", false, Vec::new())).await;
-    let logs = async |caller: &Client| {
-        let mut chunks = 0;
-        for node in &department.nodes {
-            let request = LogRequest { job, name: None, cursor: LogCursor::default() };
-            chunks += caller.logs_of(node.id, request).await?.chunks.len();
-        }
-        Ok::<_, ClientError>(chunks)
-    };
-    eventually(async || logs(owner).await.unwrap() > 0).await;
-    let row = department.row(async |_, caller| match logs(caller).await {
-        Ok(0) => '-',
-        other => of_result(other),
-    });
-    assert_eq!(row.await, "yyyyy--ss");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ride_access::{Actor, Edit, Ground, Owner, Role};
+use ride_access::{Actor, Affiliation, Edit, Ground, Owner, Role};
 use ride_site::{AccountReply, JobId, Reply};
 
 use super::{Checker, Violations};
@@ -59,7 +59,9 @@ impl State {
             Edit::Add { user, organisation, role, .. } => _ = next.users.insert(user, (organisation, role)),
             Edit::Set { user, organisation, role } => {
                 let (old_organisation, old_role) = self.users[&user].clone();
-                next.users.insert(user, (organisation.unwrap_or(old_organisation), role.unwrap_or(old_role)));
+                let organisation =
+                    if let Affiliation::New(new) = organisation { new } else { old_organisation };
+                next.users.insert(user, (organisation, role.unwrap_or(old_role)));
             }
             Edit::Issue(Some(user), _) => _ = next.tokens.insert(number, user),
             Edit::Revoke(token) => _ = next.tokens.remove(&token),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ride_access::{Edit, Order, Owner, Role};
+use ride_access::{Affiliation, Edit, Order, Owner, Role};
 use ride_closure::Search;
 use ride_site::{AccountRequest, Event, Find, JobId, Reply, Request, RequestId, Seen, Vouched};
 
@@ -141,12 +141,14 @@ impl World<'_> {
             }
             _ if count < 2 * USERS => Edit::Issue(Some(user), Order::default()),
             _ if count == CHANGES - 1 => Edit::Remove(user),
-            (0, _) => {
-                Edit::Set { user, organisation: Some(pick(rng, &ORGANISATIONS).map(Into::into)), role: None }
-            }
+            (0, _) => Edit::Set {
+                user,
+                organisation: Affiliation::New(pick(rng, &ORGANISATIONS).map(Into::into)),
+                role: None,
+            },
             (1, _) => Edit::Set {
                 user,
-                organisation: None,
+                organisation: Affiliation::Same,
                 role: Some(pick(rng, &[Role::User, Role::Administrator])),
             },
             (2 | 3, Some(token)) => Edit::Revoke(token),

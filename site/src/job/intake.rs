@@ -261,7 +261,7 @@ fn unlinks(plan: &Plan) -> bool {
     plan.rules.iter().any(|rule| matches!(rule.code, Code::Unlink(_)))
 }
 
-fn put(name: &TypedName) -> Plan {
+pub(crate) fn put(name: &TypedName) -> Plan {
     let segments = name.segments.iter().map(|value| Segment::One(Expr::constant(value.clone()))).collect();
     let local = Text(vec![Piece::Literal(name.family.clone())]);
     let rule = Rule {

@@ -82,6 +82,7 @@ pub(crate) use self::convoy::Gather;
 pub use self::demand::Demand;
 pub(crate) use self::holdings::Hold;
 pub(crate) use self::lending::{Delivery, LendingMessage};
+pub(crate) use self::intake::put;
 pub(crate) use self::publishing::Ack;
 pub(crate) use self::queue::Lane;
 pub(crate) use self::readers::Word;

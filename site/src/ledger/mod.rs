@@ -299,7 +299,13 @@ impl Ledger {
                     (docket.cleaned, docket.spared_below) = (version, 0);
                 }
             }
-            Command::Load { job, path, block } => self.change(job, |entry| entry.load(version, path, block)),
+            Command::Load { job, path, block } => self.change(job, |entry| {
+                // An account's terminal could send any number of them.
+                if entry.terms.owner.is_some() && entry.ending.is_none() {
+                    entry.logged_bytes += entry::size(&(&path, &block));
+                }
+                entry.load(version, path, block)
+            }),
             Command::Control(job, control) => self.change(job, |entry| entry.control(control)),
             Command::Collected(job) => self.change(job, |entry| entry.collected |= entry.ending.is_some()),
             Command::Library(command) => self.apply_to_library(&mut docket, command),

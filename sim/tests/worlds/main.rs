@@ -7,6 +7,7 @@ mod applications;
 mod berths;
 mod calm;
 mod corners;
+mod forgeries;
 mod growth;
 mod lifetimes;
 mod monitoring;

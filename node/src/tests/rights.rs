@@ -52,11 +52,11 @@ impl Department {
             tickets.push(here(issue(&operator, user).await));
         }
         tickets.push(here(issue(&operator, "administrator").await));
-        tickets.push(here(operator.account(AccountCall::SignInTicket).await.unwrap().unwrap()));
         let mut callers = Vec::new();
         for ticket in &tickets {
             callers.push(Client::by_ticket(ticket).await.unwrap());
         }
+        tickets.push(here(operator.account(AccountCall::SignInTicket).await.unwrap().unwrap()));
         // Its connection is open, and has been recognised.
         let revoked = &callers[ACCOUNTS.len() + 1];
         revoked.actor().await.unwrap();
@@ -79,7 +79,9 @@ impl Department {
     /// and `s` for a stranger.
     async fn row(&self, mut act: impl AsyncFnMut(usize, &Client) -> char) -> String {
         let mut row = String::new();
-        for (column, caller) in self.callers.iter().enumerate() {
+        // A node ends a connection that has not signed in before long.
+        let stranger = Client::by_ticket(self.tickets.last().unwrap()).await.unwrap();
+        for (column, caller) in self.callers.iter().chain([&stranger]).enumerate() {
             row.push(patiently(act(column, caller)).await);
         }
         row
@@ -169,6 +171,7 @@ async fn every_request_against_every_role() {
     let of_a_running_job: Table = &[
         (ALL, |_| Request::Submit(submission("A : system.'calc 1';", false, Vec::new()).into())),
         (ALL, |_| Request::Nodes),
+        (ALL, |_| Request::Queues),
         (ALL, |_| Request::Queues),
         (ALL, |_| Request::Sensors(Query::latest())),
         (ALL, |_| Request::Accounts(AccountRequest::Actor(None))),

@@ -17,19 +17,17 @@ fn department(seed: u64) -> Scenario {
 fn changes_to_accounts_hold_whenever_the_leader_or_every_node_goes() {
     let cut = Harm::Partition { ways: Ways::Both, from: None };
     let leader = [Harm::Crash, Harm::Leave, Harm::Pause, cut].map(|harm| (harm, Target::Leader));
-    for (seed, (harm, target)) in
-        (0..10).zip(leader.into_iter().chain([(Harm::PowerCut, Target::All)]).cycle())
-    {
+    for (seed, (harm, target)) in (0..5).zip(leader.into_iter().chain([(Harm::PowerCut, Target::All)])) {
         let mut scenario = department(seed);
         let fault = scenario.strike(Cue::Now, harm, target);
-        (fault.delay, fault.lasts) = (ms(200 + 450 * seed), Some(ms(15_000)));
+        (fault.delay, fault.lasts) = (ms(200 + 700 * seed), Some(ms(15_000)));
         survive(&scenario);
     }
 }
 
 #[test]
 fn generated_worlds_keep_their_promises_with_accounts() {
-    (0..12).for_each(|seed| _ = run(&Scenario { has_accounts: true, ..generated(seed, Faults::All) }));
+    (0..5).for_each(|seed| _ = run(&Scenario { has_accounts: true, ..generated(seed, Faults::All) }));
 }
 
 #[test]

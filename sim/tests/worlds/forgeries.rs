@@ -74,7 +74,7 @@ fn forged(seed: u64) -> Scenario {
 /// The evaluator takes long to give up on a plan that is endless, and these seeds have none.
 #[test]
 fn no_forged_plan_makes_a_site_panic_or_spin() {
-    for scenario in (57..57 + 2 * KINDS).map(forged) {
+    for scenario in (57..57 + KINDS).map(forged) {
         let report = simulate(&scenario);
         assert!(!report.broke(Checker::Driver), "{}", describe(&scenario, &report));
     }

@@ -27,7 +27,7 @@ pub struct Network {
 }
 
 enum Nodes {
-    Embedded(Embedded),
+    Embedded(Box<Embedded>),
     Processes(Vec<Child>),
 }
 
@@ -84,7 +84,10 @@ impl Network {
         let equipment = tokio::task::spawn_blocking(survey).await??;
         let node =
             Embedded::start(&node_dir(setup.folder, 1), slots, equipment, setup.job, setup.inherit).await?;
-        Ok(Self { contact: Contact::new(node.client(), ways(setup.folder)), nodes: Nodes::Embedded(node) })
+        Ok(Self {
+            contact: Contact::new(node.client(), ways(setup.folder)),
+            nodes: Nodes::Embedded(node.into()),
+        })
     }
 
     /// Returns once all are members. Nodes that have `joined` before find each other by themselves.

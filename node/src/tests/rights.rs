@@ -252,7 +252,8 @@ async fn every_request_against_every_role() {
 #[tokio::test(flavor = "multi_thread")]
 async fn every_change_to_an_account_against_every_role() {
     let password = |user| AccountCall::Password { user, old: None, new: "long enough".into() };
-    let table: [(&str, Role, &dyn Fn(String) -> AccountCall); 13] = [
+    type Line<'a> = (&'a str, Role, &'a dyn Fn(String) -> AccountCall);
+    let table: [Line; 13] = [
         ("yyyffffss", Role::User, &|user| add(&(user + "-new"), Role::User, Some("lab"))),
         ("yyfffffss", Role::User, &|user| add(&(user + "-new"), Role::Moderator, Some("lab"))),
         ("yyfffffss", Role::User, &|user| add(&(user + "-new"), Role::User, None)),

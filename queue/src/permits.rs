@@ -46,7 +46,7 @@ pub struct Activity {
     /// The leader's own figure: its slot time of about the last [`MEMORY`].
     #[serde(skip)]
     pub recent: Duration,
-    /// Whether it has had a slot since the last poll.
+    /// Whether it has had a slot or a volunteer since the last poll.
     pub has_worked: bool,
     /// The gravest that any site sees.
     pub reason: Option<Reason>,
@@ -264,7 +264,9 @@ fn deal(hands: &mut [Hand<'_>], rulings: &mut Rulings) {
                     requests[at].retain(|(.., width)| i64::from(*width) <= left);
                     is_contested = true;
                     let reason = &mut rulings.jobs.entry(hand.job).or_default().reason;
-                    if hand.activity.ready > 0 && (urgency == Urgency::AtOnce || reason.is_none()) {
+                    // One that has permits which it cannot use is held back by others' shares.
+                    let is_the_cause = urgency == Urgency::AtOnce || hand.activity.slots >= hand.dealt;
+                    if hand.activity.ready > 0 && is_the_cause {
                         *reason = reason.take().into_iter().chain([Reason::Quota(limit.clone())]).min();
                     }
                 }

@@ -23,6 +23,8 @@ const LINGER: Duration = Duration::from_millis(20);
 pub(super) struct Ration {
     pub allotment: Option<Arc<Allotment>>,
     is_barred: bool,
+    /// Whether this node is blocked, and has stopped the job's closures for that.
+    is_stopped: bool,
     epoch: u64,
     permits: u32,
     pub ruling: Ruling,
@@ -107,6 +109,10 @@ impl Job {
             (self.ration.stake, self.ration.slack_since, self.ration.awaits_permit) = Default::default();
         }
         self.ration.is_barred = !self.ration.admits(env.core, &env.core.config.me);
+        let must_stop = docket.lineup.blocked.get(&env.me).is_some_and(|blocking| !blocking.drains);
+        if !mem::replace(&mut self.ration.is_stopped, must_stop) && must_stop {
+            self.interrupt(env);
+        }
         if !self.is_barred() {
             return;
         }
@@ -114,9 +120,6 @@ impl Job {
         for id in Vec::from_iter(unstarted.map(|(&id, _)| id)) {
             let closure = self.vacate(env, id).map(|attempt| attempt.closure);
             closure.into_iter().for_each(|closure| self.enqueue(env, Work::Closure(closure)));
-        }
-        if docket.lineup.blocked.get(&env.me).is_some_and(|blocking| !blocking.drains) {
-            self.interrupt(env);
         }
     }
 
@@ -130,7 +133,7 @@ impl Job {
 
     /// Once it has started what it can. Returns whether the leader should hear of that.
     pub fn weigh_stake(&mut self, now: Time, core: &Core) -> bool {
-        self.ration.has_worked |= self.slots_taken() > 0;
+        self.ration.has_worked |= self.slots_taken() + self.loans() > 0;
         if !self.needs_permits() {
             return false;
         }

@@ -33,7 +33,7 @@ fn links_and_paths_lead_the_node_only_where_the_code_could_go() {
     let private = private.display();
     for closure in [
         shell(&format!("ln -s {private}/secret Out")),
-        shell(&format!("ln -s ../../../../../private/secret Out")),
+        shell("ln -s ../../../../../private/secret Out"),
         shell(&format!("ln -s /proc/self/root{private}/secret Out")),
         shell(&format!("mkdir Out; ln -s {private} Out/deep")),
         shell(&format!("rmdir Part; ln -s {private} Part")).results("Part.*"),

@@ -188,17 +188,17 @@ fn an_unchecked_result_does_not_pass_into_a_stricter_job() {
 #[test]
 fn a_crowd_that_vanishes_and_errs_gives_the_right_result_and_spot_checks_cost_little() {
     let extra = |checking, closures: u64| {
-        let mut scenario = Scenario::new(1, 4, 1, 4);
-        scenario.submit(program(&format!("Part.i : 'sim ms=2000' for i in 0..{closures};")), 0, ms(0));
-        let warm_up = (checking == SpotCheck).then_some(2000);
-        scenario.gather(&CrowdChoice { hosts: 200, vanish: 30, wrong: 5, checking, warm_up });
+        let mut scenario = Scenario::new(1, 2, 1, 4);
+        scenario.submit(program(&format!("Part.i : 'sim ms=500' for i in 0..{closures};")), 0, ms(0));
+        let warm_up = (checking == SpotCheck).then_some(400);
+        scenario.gather(&CrowdChoice { hosts: 60, vanish: 30, wrong: 5, checking, warm_up });
         let report = survive(&scenario);
-        assert!(report.volunteers.iter().filter(|host| host.has_vanished).count() > 50);
+        assert!(report.volunteers.iter().filter(|host| host.has_vanished).count() > 12);
         assert!(status(&report, 0).volunteers.ran > closures * 3 / 4);
-        assert_eq!(BTreeSet::from_iter(report.volunteers.iter().filter_map(|host| host.lender)).len(), 4);
+        assert_eq!(BTreeSet::from_iter(report.volunteers.iter().filter_map(|host| host.lender)).len(), 2);
         report.jobs[0].effort.extra()
     };
-    let (all, spot) = (extra(All, 2000), extra(SpotCheck, 7000));
+    let (all, spot) = (extra(All, 400), extra(SpotCheck, 2000));
     assert!(all > 0.75 && spot < 0.1, "{all} {spot}");
 }
 

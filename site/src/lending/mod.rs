@@ -116,6 +116,8 @@ impl Site {
         event: LineEvent,
         out: &mut Vec<Effect>,
     ) {
+        self.core.crowd.is_stirred |=
+            matches!(event, LineEvent::Said(FromVolunteer::Done { .. } | FromVolunteer::Duty(_)));
         let mut borrower = self.core.crowd.borrowers.get_mut(&line);
         borrower.iter_mut().for_each(|borrower| borrower.heard_at = now);
         match (event, borrower) {
@@ -164,8 +166,9 @@ impl Site {
     pub(crate) fn lend(&mut self, now: Time, out: &mut Vec<Effect>) {
         let crowd = &mut self.core.crowd;
         let mut jobs = Vec::from_iter(self.jobs.values_mut().filter(|job| job.lends()));
-        crowd.is_stirred = !jobs.is_empty() && now < crowd.next_pass;
-        if jobs.is_empty() || crowd.is_stirred {
+        let is_wanted = jobs.iter().any(|job| crowd.is_stirred || job.wants_pass(now));
+        crowd.is_stirred = is_wanted && now < crowd.next_pass;
+        if !is_wanted || crowd.is_stirred {
             return;
         }
         // After a revocation, nobody is lent anything until the voters have said whom it concerns.

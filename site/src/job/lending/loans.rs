@@ -177,6 +177,7 @@ impl Job {
     }
 
     pub(in crate::job) fn supply_loan(&mut self, env: &mut Env<'_>, id: LoanId, stored: &Arc<Stored>) {
+        env.core.crowd.stir();
         env.core.stock.lend(stored);
         self.lending.loans.entry(id).and_modify(|lent| {
             lent.missing.remove(&stored.id);

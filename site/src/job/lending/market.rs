@@ -131,6 +131,16 @@ impl Job {
         !self.lending.soft.market.delegations.is_empty()
     }
 
+    /// Whether a child or a demand has come since it last chose its delegates.
+    pub(super) fn has_market_news(&self) -> bool {
+        let market = &self.lending.soft.market;
+        market.told != self.tree.children().len() || market.next_delegation.1 != self.bare_demands().count()
+    }
+
+    fn bare_demands(&self) -> impl Iterator<Item = u64> {
+        self.demands.digests().filter(|&digest| digest == bare(digest))
+    }
+
     pub(super) fn choose_delegates(&mut self, env: &mut Env<'_>) {
         let (lending, children) = (&mut self.lending, self.tree.children());
         for &child in &children[mem::replace(&mut lending.soft.market.told, children.len())..] {
@@ -144,7 +154,7 @@ impl Job {
                 env.send(self.id, child, JobMessage::Lending(news.into()));
             }
         }
-        let demands = Vec::from_iter(self.demands.digests().filter(|&digest| digest == bare(digest)));
+        let demands = Vec::from_iter(self.bare_demands());
         let (borrowers, (due, known)) =
             (&mut env.core.crowd.borrowers, self.lending.soft.market.next_delegation);
         if env.now < due && known == demands.len() && borrowers.len() > TESTIMONIES_MAX {

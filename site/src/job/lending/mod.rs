@@ -141,6 +141,15 @@ impl Job {
         self.lending.loans.len()
     }
 
+    /// Whether it has news for a pass, or is due for a review.
+    pub fn wants_pass(&self, now: Time) -> bool {
+        let soft = &self.lending.soft;
+        soft.is_unsorted
+            || soft.left != self.queue.ready_count
+            || now >= soft.next_review
+            || self.has_market_news()
+    }
+
     /// Its part in a pass. The best of the `idle` hosts come first. Gives the number of steps that it took.
     pub fn take_pass(&mut self, env: &mut Env<'_>, idle: &[LineId]) -> usize {
         if !self.is_running() || self.is_resting(env.core) {
@@ -178,6 +187,7 @@ impl Job {
     }
 
     pub(super) fn take_lending_message(&mut self, env: &mut Env<'_>, from: NodeId, message: LendingMessage) {
+        env.core.crowd.stir();
         match message {
             LendingMessage::Delegation(lender, delegation) => {
                 self.take_delegation(env, from, lender, delegation)

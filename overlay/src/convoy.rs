@@ -41,18 +41,16 @@ impl<K: Ord, T> Convoys<K, T> {
         (!self.waiting.is_empty()).then(|| self.stream.map_or(Time::ZERO, |(_, next)| next))
     }
 
-    /// Gives all that waits, if its time has come.
-    pub fn take_due(&mut self, now: Time) -> BTreeMap<K, Vec<T>> {
-        if self.next_deadline().is_none_or(|due| now < due) {
-            return BTreeMap::new();
+    /// Gives all that waits, if its time has come or nothing may wait.
+    pub fn take(&mut self, now: Time, may_wait: bool) -> BTreeMap<K, Vec<T>> {
+        if may_wait {
+            if self.next_deadline().is_none_or(|due| now < due) {
+                return BTreeMap::new();
+            }
+            let began = self.stream.filter(|&(_, next)| now < next + LULL).map_or(now, |(began, _)| began);
+            let pauses = PAUSES.map(|(divisor, least)| ((now - began) / divisor).max(least));
+            self.stream = Some((began, now + pauses.into_iter().fold(PAUSE_MAX, Duration::min)));
         }
-        let began = self.stream.filter(|&(_, next)| now < next + LULL).map_or(now, |(began, _)| began);
-        let pauses = PAUSES.map(|(divisor, least)| ((now - began) / divisor).max(least));
-        self.stream = Some((began, now + pauses.into_iter().fold(PAUSE_MAX, Duration::min)));
-        self.take_all()
-    }
-
-    pub fn take_all(&mut self) -> BTreeMap<K, Vec<T>> {
         mem::take(&mut self.waiting)
     }
 }
@@ -66,7 +64,7 @@ mod tests {
         let (mut convoys, mut sizes) = (Convoys::default(), Vec::new());
         for item in 0..10_000 {
             convoys.add((), vec![item]);
-            sizes.extend(convoys.take_due(gap * item).values().map(Vec::len));
+            sizes.extend(convoys.take(gap * item, true).values().map(Vec::len));
         }
         (sizes.len(), sizes.iter().sum())
     }

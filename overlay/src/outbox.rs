@@ -97,7 +97,7 @@ impl<M: Clone + Bulk> Outbox<M> {
         if !patient.is_empty() {
             self.resting.add((), patient);
         }
-        self.passing.extend(self.resting.take_due(now).into_values().flatten());
+        self.passing.extend(self.resting.take(now, true).into_values().flatten());
         self.resting.next_deadline()
     }
 

@@ -49,7 +49,7 @@ impl Book {
     const VERSION: u16 = 1;
 
     /// Receipts, names, samples and spans are many, so they are compact. The rest name their fields, so that they can gain some.
-    fn is_compact(self) -> bool {
+    pub fn is_compact(self) -> bool {
         matches!(self, Self::Receipts(..) | Self::Names(..) | Self::Samples | Self::Usage(_))
     }
 

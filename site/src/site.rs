@@ -486,8 +486,7 @@ impl Site {
 
     fn pass_tribute(&mut self, now: Time) {
         let (me, Core { tribute, view, outbox, is_leaving, .. }) = (self.core.me(), &mut self.core);
-        for ((to, job, epoch), bytes) in if *is_leaving { tribute.take_all() } else { tribute.take_due(now) }
-        {
+        for ((to, job, epoch), bytes) in tribute.take(now, !*is_leaving) {
             let hop = view.next_hop(me, to).unwrap_or(to);
             outbox.route(hop, Message::Tribute { to, job, epoch, bytes: bytes.into() });
         }

@@ -326,6 +326,8 @@ fn on_a_terminal_a_run_stays_only_if_it_was_typed_there() {
     ] {
         on_a_terminal(flags, command).end().exits(0).prints("The dashboard is at");
     }
-    let typed = on_a_terminal("-ic", "ride run main.ride --web; exit $?");
+    let typed = on_a_terminal("-ic", "sh -c 'echo $$ > pid; exec ride run main.ride --web'; exit $?");
     until("it stays", || typed.stdout().contains("stays up until Ctrl-C"));
+    desk.shell("kill $(cat pid)").exits(0);
+    typed.end().exits(0);
 }

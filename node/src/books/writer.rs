@@ -93,10 +93,7 @@ impl Writer {
     fn write(&mut self, book: Book) {
         let Some(Draft { replaces, bytes }) = self.drafts.remove(&book) else { return };
         // Receipts, names, samples and pages stand alone. In any other book, what follows a gap would be misread.
-        if !replaces
-            && !matches!(book, Book::Receipts(..) | Book::Names(..) | Book::Samples | Book::Usage(_))
-            && self.shared.fault(book).is_some()
-        {
+        if !replaces && !book.is_compact() && self.shared.fault(book).is_some() {
             return;
         }
         let shared = self.shared.clone();

@@ -89,7 +89,7 @@ impl Job {
         }
         let Entries { waiting, makers, is_urgent, .. } = &mut self.convoys;
         (*makers, *is_urgent) = Default::default();
-        for (gather, entries) in if self.frozen { waiting.take_all() } else { waiting.take_due(env.now) } {
+        for (gather, entries) in waiting.take(env.now, !self.frozen) {
             let hop = self.roster.next_hop(env.me, gather.home).unwrap_or(gather.home);
             for part in split(entries, |(_, block)| block.as_ref().map_or(0, Block::carried_bytes)) {
                 env.route(self.id, hop, JobMessage::Entries(Box::new(gather.clone()), part));
@@ -109,8 +109,7 @@ impl Job {
     }
 
     pub(super) fn pass_homeward(&mut self, env: &mut Env<'_>) {
-        let due = if self.frozen { self.homeward.take_all() } else { self.homeward.take_due(env.now) };
-        for all in due.into_values() {
+        for all in self.homeward.take(env.now, !self.frozen).into_values() {
             let hop = self.roster.next_hop(env.me, self.admission.origin).unwrap_or(self.admission.origin);
             for work in split(all, |work| work.parts().1.carried_bytes(|_| true)) {
                 env.route(self.id, hop, JobMessage::Give { work, asked: None });

@@ -49,8 +49,7 @@ impl Job {
 
     /// A frozen site holds none back, since a checkpoint waits only for those that have been sent.
     pub(super) fn pass_words(&mut self, env: &mut Env<'_>) {
-        let waiting = &mut self.holdings.words;
-        for (holder, words) in if self.frozen { waiting.take_all() } else { waiting.take_due(env.now) } {
+        for (holder, words) in self.holdings.words.take(env.now, !self.frozen) {
             let hop = self.roster.next_hop(env.me, holder).unwrap_or(holder);
             for words in words.chunks(WORDS_PER_MESSAGE_MAX) {
                 env.route(self.id, hop, JobMessage::Words(holder, words.to_vec()));

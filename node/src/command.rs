@@ -31,6 +31,7 @@ use crate::stay::{TemporaryDir, parse_duration};
 use crate::ticket::Ticket;
 use crate::volunteer::{self, Hours, Pledge};
 use crate::web_port::{Dashboard, WebAddress, WebPort};
+use crate::web_tls::WebTls;
 use crate::{Client, console, stay};
 
 const SLOTS_MAX: i64 = 4096;
@@ -79,6 +80,8 @@ struct Join {
     /// Serve the dashboard, its API and /metrics, and print a link to them
     #[arg(long, value_name = "HOST:PORT")]
     web: Option<WebAddress>,
+    #[command(flatten)]
+    tls: WebTls,
     /// How many closures to run at once; 0 only indexes and stores [default: the usable cores]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(..=SLOTS_MAX))]
     slots: Option<u32>,
@@ -223,7 +226,7 @@ async fn run(
         Ok(Some(options)) => return serve_as_volunteer(options, ends, stops).await,
         Err(error) => return fail(&error, REFUSED),
     }
-    let web = match OptionFuture::from(join.web.as_ref().map(WebPort::open)).await.transpose() {
+    let web = match OptionFuture::from(join.web.as_ref().map(|web| WebPort::open(web, &join.tls))).await.transpose() {
         Ok(web) => web,
         Err(error) => return fail(&error, REFUSED),
     };

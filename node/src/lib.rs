@@ -37,6 +37,7 @@ mod tests;
 mod ticket;
 mod volunteer;
 mod web_port;
+mod web_tls;
 
 pub use calls::{AccountCall, PASSWORD_BYTES_MAX};
 pub use client::{Client, ClientError};
@@ -49,3 +50,4 @@ pub use ride_executors::opencl::serve_opencl_if_asked;
 pub use stay::parse_duration;
 pub use ticket::{Ticket, TicketError};
 pub use web_port::{Dashboard, WebAddress, WebPort};
+pub use web_tls::WebTls;

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::time::Duration;
 
-use ride_node::{Dashboard, WebAddress, WebPort, prints_for_others};
+use ride_node::{Dashboard, WebAddress, WebPort, WebTls, prints_for_others};
 use rustix::process::{getpid, setpgid};
 use rustix::termios::tcgetpgrp;
 
@@ -23,6 +23,8 @@ pub struct Args {
     #[arg(long, value_name = "HOST:PORT", conflicts_with = "dry_run")]
     #[arg(num_args = 0..=1, default_missing_value = ANY_LOCAL_PORT)]
     web: Option<WebAddress>,
+    #[command(flatten)]
+    tls: WebTls,
     /// Keep the dashboard up so long after the job's end, such as 10m [default: until Ctrl-C if typed at a prompt, else 0s]
     #[arg(long, value_name = "TIME", requires = "web", value_parser = parse_time)]
     linger: Option<Duration>,
@@ -41,7 +43,7 @@ pub struct Linger(Option<Duration>);
 impl Args {
     pub async fn open(&self, serve: Dashboard<Contact>, json: bool) -> Result<Option<Web>> {
         let Some(address) = &self.web else { return Ok(None) };
-        let port = WebPort::open(address).await.map_err(Error::refused)?;
+        let port = WebPort::open(address, &self.tls).await.map_err(Error::refused)?;
         // Whoever reads JSON waits for its end.
         let linger = Linger(self.linger.or(json.then_some(Duration::ZERO)));
         Ok(Some(Web { port, serve, linger }))

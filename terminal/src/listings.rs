@@ -168,6 +168,9 @@ pub fn job_json(status: &JobStatus) -> Value {
     if let Some(owner) = &status.terms.owner {
         (value["owner"], value["organisation"]) = (json!(owner.user), json!(owner.organisation));
     }
+    if let Some((name, version)) = &status.terms.application {
+        value["application"] = json!({ "name": name, "version": version });
+    }
     value["remark"] = json!(status.remark);
     value["warnings"] = json!(status.warnings);
     value

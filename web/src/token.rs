@@ -11,7 +11,6 @@ const RANDOM_BYTES: usize = 24;
 const COOKIE_DIGITS: usize = 16;
 const LENGTHS: RangeInclusive<usize> = 16..=256;
 
-#[derive(Clone)]
 pub struct Token {
     text: String,
     digest: blake3::Hash,
@@ -54,19 +53,23 @@ impl Token {
         Self::new(self.digest.to_hex()[..COOKIE_DIGITS].to_owned())
     }
 
+    pub fn random() -> anyhow::Result<Self> {
+        let mut random = [0; RANDOM_BYTES];
+        getrandom::fill(&mut random).map_err(|error| anyhow::anyhow!("there is no randomness: {error}"))?;
+        Ok(Self::new(data_encoding::HEXLOWER.encode(&random)))
+    }
+
     fn new(text: String) -> Self {
         Self { digest: blake3::hash(text.as_bytes()), text }
     }
 
     fn make(file: &Path) -> anyhow::Result<Self> {
-        let mut random = [0; RANDOM_BYTES];
-        getrandom::fill(&mut random).map_err(|error| anyhow::anyhow!("there is no randomness: {error}"))?;
-        let text = data_encoding::HEXLOWER.encode(&random);
+        let token = Self::random()?;
         // Only its owner can read a temporary file.
         let mut draft = tempfile::NamedTempFile::new_in(file.parent().context("it is in no folder")?)?;
-        writeln!(draft, "{text}")?;
+        writeln!(draft, "{}", token.text)?;
         draft.as_file().sync_data()?;
         draft.persist(file)?;
-        Ok(Self::new(text))
+        Ok(token)
     }
 }

@@ -11,14 +11,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ride_access::applications::{Outline, Revision, Showing, Version};
-use ride_closure::{Code, Plan, Value, stand_ins};
+use ride_closure::{Code, Plan, Rule, Value, stand_ins};
 use ride_node::Client;
 use ride_site::{JobId, LibraryReply, LibraryRequest, Reply, Request, Seen, Upload};
 use serde_json::json;
 use tempfile::NamedTempFile;
 
 pub use self::package::{Unpacked, resolve};
-use crate::contact::{Contact, ask};
+use crate::contact::{Contact, Patience, ask};
 use crate::error::{Error, Result};
 use crate::fence::Fence;
 use crate::program::Program;
@@ -41,6 +41,8 @@ pub struct Choice {
 /// A job of an application that has no terminal.
 pub struct Started {
     pub job: JobId,
+    /// Whether it may ask for files as it runs.
+    pub loads_later: bool,
     fence: Option<Arc<Fence>>,
 }
 
@@ -137,16 +139,19 @@ impl Choice {
         let fence = Fence { folder: folder.to_owned(), ..Fence::default() };
         let program = self.compile(contact, sets, fence).await?;
         let (files, fence) = (Files::of(&program), program.fence.clone());
+        let is_late = |rule: &Rule| matches!(rule.code, Code::Load(_)) && (rule.is_standing() || rule.within.is_some());
+        let loads_later = program.compiled.plan.rules.iter().any(is_late);
         let blank = wishes.submission(program);
         let submit =
             async |client: &Client| submit::send(client, files.complete(client, &blank).await?).await;
-        Ok(Started { job: contact.call(submit).await?, fence })
+        Ok(Started { job: contact.call(submit).await?, loads_later, fence })
     }
 }
 
 impl Started {
     /// Sends the job the files that it asks for as it runs. Its folder must stay until this returns, at the job's end.
     pub async fn answer_loads(self, contact: &Contact) -> Result<()> {
+        let contact = &contact.with(Patience::ForMajority).await;
         let (job, mut seen) = (self.job, Seen::default());
         loop {
             let progress = crate::attach::progress(contact, job, seen, None).await?;

@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use axum::Json;
-use axum::http::StatusCode;
 use ride_closure::Search;
-use ride_site::{JobState, JobStatus, RULES_SHOWN_MAX, Reply, Request, TypedName};
+use ride_site::{Control, JobState, JobStatus, RULES_SHOWN_MAX, Reply, Request, TypedName};
 use ride_terminal::answers::{self, Drawing, Error, Hit, Selection, Transcripts, Window};
 use serde_json::json;
 
 use super::ask::word;
-use super::{Answer, Ask};
+use super::{Answer, Ask, done};
 use crate::problem::Problem;
 
 /// A search finds all that come before its page too.
@@ -21,11 +20,11 @@ const LIST_AGE_MAX: Duration = Duration::from_secs(1);
 pub async fn list(ask: Ask) -> Answer {
     let states: Option<Vec<JobState>> =
         ask.optional("state", |words| words.split(',').map(word).collect())?;
-    let (page, contact) = (ask.page(usize::MAX)?, ask.contact.clone());
+    let (page, search, contact) = (ask.page(usize::MAX)?, ask.search()?, ask.contact.clone());
     let fetch = async move { answers::statuses(&contact, None).await.map_err(Problem::from) };
-    let all = ask.kept.jobs.get((), Duration::ZERO..=LIST_AGE_MAX, fetch).await?;
+    let all = ask.commons.kept.jobs.get(ask.actor(), Duration::ZERO..=LIST_AGE_MAX, fetch).await?;
     let mut jobs = Vec::from_iter(all.iter());
-    jobs.retain(|job| states.as_ref().is_none_or(|states| states.contains(&job.state)));
+    jobs.retain(|job| states.as_ref().is_none_or(|states| states.contains(&job.state)) && search.fits(words(job)));
     let row = |job: &JobStatus| {
         let mut row = answers::job_json(job);
         if !job.state.has_ended() {
@@ -78,8 +77,29 @@ pub async fn find(ask: Ask) -> Answer {
     Ok(Json(json!({ "hits": hits, "more": found.more, "remarks": answers::search_remarks(&found) })))
 }
 
+pub async fn control(ask: Ask, control: Control) -> Answer {
+    change(&ask, Request::Control(ask.job()?, control)).await
+}
+
+pub async fn forget(ask: Ask) -> Answer {
+    change(&ask, Request::Clean { jobs: vec![ask.job()?], all: false }).await
+}
+
+async fn change(ask: &Ask, request: Request) -> Answer {
+    match ask.contact.request(request).await.map_err(Problem::of_change)? {
+        Reply::Done | Reply::Cleaned { .. } => done(),
+        other => Err(Problem::of_change(Error::from_reply(other))),
+    }
+}
+
+fn words(JobStatus { job, file, terms, .. }: &JobStatus) -> impl Iterator<Item = String> {
+    let application = terms.application.iter().map(|(name, version)| format!("{name}@{version}"));
+    let owner = terms.owner.iter().flat_map(|owner| owner.organisation.iter().chain([&owner.user]));
+    owner.chain(&terms.queue).chain([file]).cloned().chain(application).chain([job.to_string()])
+}
+
 pub async fn known(ask: &Ask) -> Answer<JobStatus> {
     let job = ask.job()?;
     let status = answers::status(&ask.contact, job).await?;
-    status.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, format!("there is no job {job}")))
+    status.ok_or_else(|| Problem::missing(format!("there is no job {job}")))
 }

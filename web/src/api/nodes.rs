@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, SystemTime};
 
 use axum::Json;
-use axum::http::StatusCode;
 use ride_monitor::sensors::{
     Millis, NodeReadings, POINTS_MAX, Presence, Query, Series, Span, Value as Reading, names,
 };
@@ -23,8 +22,7 @@ const SECONDS_MAX: usize = 1 << 40;
 const READINGS_AGE: Duration = Duration::from_secs(1);
 
 pub async fn list(ask: Ask) -> Answer {
-    let (page, text) =
-        (ask.page(usize::MAX)?, ask.optional("match", str::parse::<String>)?.unwrap_or_default());
+    let (page, search) = (ask.page(usize::MAX)?, ask.search()?);
     let outlook = soundings::outlook(&ask.contact).await?;
     // Samples that are kept must not hide that the majority is gone.
     if let Some(why) = &outlook.stall {
@@ -33,9 +31,9 @@ pub async fn list(ask: Ask) -> Answer {
     let (contact, view) = (ask.contact.clone(), outlook.view.clone());
     let fetch =
         async move { soundings::readings(&contact, &outlook, Query::latest()).await.map_err(Problem::from) };
-    let readings = ask.kept.readings.get((), READINGS_AGE..=READINGS_AGE, fetch).await?;
-    let (mut nodes, text) = (Node::all(&view, &readings.nodes), text.to_lowercase());
-    nodes.retain(|node| node.words().any(|word| word.to_lowercase().contains(&text)));
+    let readings = ask.commons.kept.readings.get(ask.actor(), READINGS_AGE..=READINGS_AGE, fetch).await?;
+    let mut nodes = Node::all(&view, &readings.nodes);
+    nodes.retain(|node| search.fits(node.words()));
     let shown = Vec::from_iter(page.of(&nodes).map(|node| node.json(&view)));
     Ok(Json(json!({ "nodes": shown, "total": nodes.len() })))
 }
@@ -45,7 +43,7 @@ pub async fn one(ask: Ask) -> Answer {
     let query = Query { nodes: Some(vec![id]), ..Query::latest() };
     let readings = soundings::readings(&ask.contact, &outlook, query).await?;
     let node = Node::all(&outlook.view, &readings.nodes).into_iter().find(|node| node.id() == id);
-    let node = node.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, format!("no node {id} is known")))?;
+    let node = node.ok_or_else(|| Problem::missing(format!("no node {id} is known")))?;
     Ok(Json(node.json(&outlook.view)))
 }
 

@@ -11,7 +11,7 @@ use tokio::task::spawn_local;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Answer, in_time};
+use crate::api::{Answer, in_time};
 
 const ENTRIES_MAX: usize = 4;
 /// An answer serves for so many times as long as it took to get, so cheap ones stay fresh.

@@ -72,6 +72,8 @@ function update(node, child) {
 function set(node, name, value) {
   if (name === "key" || name === "class" || name === "follows") return;
   if (name === "style") Object.assign(node.style, value);
+  // To set a field to what it holds would move its cursor.
+  else if (name === "value" && node.localName === "input" && node.value === value) return;
   else if (name === "value" || name.startsWith("on")) node[name] = value ?? null;
   else if (value == null || value === false) node.removeAttribute(name);
   else node.setAttribute(name, value === true ? "" : value);

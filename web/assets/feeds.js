@@ -66,6 +66,23 @@ export function redraw() {
   changed();
 }
 
+/** Asks anew for all that is shown. */
+export function refresh() {
+  feeds.forEach(load);
+  changed();
+}
+
+/** What one user was shown is not for the next. */
+export function dropFeeds() {
+  feeds.forEach(stop);
+  feeds.clear();
+  changed();
+}
+
+export function isRefused() {
+  return [...feeds].some(([key, state]) => state.status === 401 && key !== "api/session");
+}
+
 export function isSlow() {
   return [...feeds.values()].some((state) => state.isSlow);
 }

@@ -3,27 +3,35 @@
 import { h } from "./dom.js";
 import { feed, isSlow } from "./feeds.js";
 import { moment, sentence } from "./format.js";
+import { button, failure } from "./parts/forms.js";
 import { go, link } from "./route.js";
+import { isSignedIn, me, oversees, seesAll, signOut } from "./session.js";
 
+/** Each with who is shown it, unless that is everybody. */
 const SECTIONS = [
   ["", "Overview"],
   ["jobs", "Jobs"],
+  ["queue", "Queue", () => me().has_accounts],
+  ["applications", "Applications", isSignedIn],
+  ["archive", "Archive", isSignedIn],
   ["nodes", "Nodes"],
   ["network", "Network"],
-  ["alerts", "Alerts"],
+  ["alerts", "Alerts", seesAll],
+  ["users", "Users", () => oversees(me().organisation)],
 ];
+const sections = () => (me()?.role ? SECTIONS.filter(([, , isShown]) => !isShown || isShown()) : []);
 const root = document.documentElement;
 
 root.style.colorScheme = localStorage.getItem("theme") ?? "";
 
 addEventListener("keydown", (event) => {
   if (event.key === "Escape") document.activeElement?.blur();
-  if (event.target.matches("input, select") || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.target.matches("input, select, textarea") || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.key === "/") {
     event.preventDefault();
-    document.getElementById("query").select();
+    document.getElementById("query")?.select();
   }
-  const section = SECTIONS[Number(event.key) - 1];
+  const section = sections()[Number(event.key) - 1];
   if (section) go(link(section[0]));
 });
 
@@ -32,7 +40,8 @@ export function here() {
 }
 
 export function shell({ path, query }, content) {
-  const [level, word, warning] = health(here());
+  const isIn = Boolean(me()?.role);
+  const [level, word, warning] = isIn ? health(here()) : [];
   return [
     h(
       "header.top",
@@ -40,15 +49,15 @@ export function shell({ path, query }, content) {
       h(
         "nav",
         { "aria-label": "Sections" },
-        SECTIONS.map(([section, name], n) =>
+        sections().map(([section, name], n) =>
           h(
             "a",
-            { href: link(section), title: `Key: ${n + 1}`, "aria-current": (path[0] ?? "") === section && "page" },
+            { href: link(section), title: n < 9 && `Key: ${n + 1}`, "aria-current": (path[0] ?? "") === section && "page" },
             name,
           ),
         ),
       ),
-      h(
+      isIn && h(
         "form.query",
         { role: "search", onsubmit: find },
         h("input", {
@@ -62,25 +71,33 @@ export function shell({ path, query }, content) {
         }),
         h("kbd", "/"),
       ),
-      h(
+      isIn && h(
         "span.pulse",
         { class: level, title: here().data && `Served by node ${here().data.node}, RiDE ${here().data.version}` },
         word,
       ),
+      identity(),
       h("button.theme", {
         onclick: switchTheme,
         "aria-label": "Switch between light and dark",
         title: "Light or dark",
       }),
     ),
-    warning && h("div.banner", { class: level, role: "alert" }, warning),
+    failure() || (warning && h("div.banner", { class: level, role: "alert" }, warning)),
     h("main", { key: path.slice(0, 2).join("/"), class: level === "bad" && "outdated" }, content),
   ];
+}
+
+function identity() {
+  if (isSignedIn()) return h("div.identity", h("a", { href: link("account"), title: "Your account" }, me().user), button("Sign out", signOut));
+  return me()?.role && me().has_accounts && h("a.button", { href: link("sign-in") }, "Sign in");
 }
 
 function health({ data, error, status, at, isSlow: isSilent }) {
   const since = at ? ` This is what it said at ${moment(at)}.` : "";
   if (status === 401) return ["bad", "Refused", error];
+  if (status === 503) return ["bad", "No majority", sentence(error)];
+  if (status === 429) return ["warn", "Busy", sentence(error)];
   if (error || isSilent) return ["bad", "Offline", `The node does not answer.${since} The page keeps trying.`];
   if (data?.stall) return ["bad", "No majority", sentence(data.stall)];
   if (isSlow()) return ["warn", "Slow", "The node waits for other nodes to answer. One that stays silent is dropped."];

@@ -8,6 +8,7 @@ import { jobCard, jobTable, noJobs } from "../parts/jobs.js";
 import { card, heading, tiles } from "../parts/layout.js";
 import { loaded } from "../parts/states.js";
 import { link } from "../route.js";
+import { seesAll } from "../session.js";
 import { here } from "../shell.js";
 import { alertTable } from "./alerts.js";
 
@@ -20,10 +21,8 @@ export function overview() {
   const [network, live] = [here().data, feed("jobs", { state: "running,waiting,suspended", limit: LIVE_MAX }, { every: 500 })];
   const stamp = live.data?.jobs.map((job) => job.job).join();
   const ended = feed("jobs", { state: "done,failed,stuck,cancelled", limit: ENDED_MAX }, { every: 2000, stamp });
-  const alerts =
-    feed("alerts", { limit: ALERTS_MAX }, { every: 5000 }).data?.alerts.filter(
-      (alert) => Date.now() - Date.parse(alert.time) < ALERT_AGE_MAX_MS,
-    ) ?? [];
+  const raised = seesAll() && feed("alerts", { limit: ALERTS_MAX }, { every: 5000 }).data?.alerts;
+  const alerts = (raised || []).filter((alert) => Date.now() - Date.parse(alert.time) < ALERT_AGE_MAX_MS);
   const closures = (state) => live.data && sum(live.data.jobs.map((job) => job.closures[state]));
   return [
     heading("Overview"),

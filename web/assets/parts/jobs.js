@@ -3,6 +3,7 @@
 import { h } from "../dom.js";
 import { duration, moment, number } from "../format.js";
 import { link } from "../route.js";
+import { isSignedIn } from "../session.js";
 import { badge, table } from "./layout.js";
 import { bar, fraction, overall, tally } from "./progress.js";
 import { empty, notes } from "./states.js";
@@ -18,7 +19,7 @@ export function jobCard(job) {
     h(
       "header",
       h("h2", h("a", { href: link(`jobs/${job.job}`) }, `Job ${job.job}`)),
-      h("span.file", job.file),
+      h("span.file", titleOf(job)),
       badge(job.state),
       h("span.end", duration(job.seconds)),
     ),
@@ -37,11 +38,13 @@ export function jobCard(job) {
   );
 }
 
-export function jobTable(jobs) {
+export function jobTable(jobs, tab = "") {
   return table(
     [
-      ["Job", (job) => h("a", { href: link(`jobs/${job.job}`) }, job.job), "id"],
-      ["Program", (job) => h("span.name", job.file)],
+      ["Job", (job) => h("a", { href: link(`jobs/${job.job}${tab}`) }, job.job), "id"],
+      ["Program", (job) => h("span.name", titleOf(job))],
+      jobs.some((job) => job.owner) && ["Owner", (job) => job.owner ?? "–", "minor"],
+      jobs.some((job) => job.queue) && ["Queue", (job) => job.queue ?? "–", "minor"],
       ["State", (job) => [badge(job.state), job.open && badge("open")]],
       ["Progress", (job) => bar(overall(job)), "wide"],
       ["Ran", (job) => number(job.closures.ran), "number"],
@@ -54,6 +57,11 @@ export function jobTable(jobs) {
   );
 }
 
+export function titleOf({ application, file }) {
+  return application ? `${application.name}@${application.version}` : file;
+}
+
 export function noJobs() {
+  if (isSignedIn()) return empty("No jobs yet", "Start ", h("a", { href: link("applications") }, "an application"), ", or use ", h("code", "ride submit"), ".");
   return empty("No jobs yet", "Start one with ", h("code", "ride submit main.ride"), ", and it appears here.");
 }

@@ -226,7 +226,10 @@ async fn run(
         Ok(Some(options)) => return serve_as_volunteer(options, ends, stops).await,
         Err(error) => return fail(&error, REFUSED),
     }
-    let web = match OptionFuture::from(join.web.as_ref().map(|web| WebPort::open(web, &join.tls))).await.transpose() {
+    let web = match OptionFuture::from(join.web.as_ref().map(|web| WebPort::open(web, &join.tls)))
+        .await
+        .transpose()
+    {
         Ok(web) => web,
         Err(error) => return fail(&error, REFUSED),
     };

@@ -68,7 +68,10 @@ impl WebPort {
             Protection::SelfSigned => {
                 let Certificate { config, fingerprint } =
                     Certificate::self_signed(dir, addresses.iter().map(SocketAddr::ip))?;
-                (Some(config), format!("Its certificate is self-signed, with the SHA-256 fingerprint {fingerprint}\n"))
+                (
+                    Some(config),
+                    format!("Its certificate is self-signed, with the SHA-256 fingerprint {fingerprint}\n"),
+                )
             }
         };
         let url = format!("{}://{address}/", if tls.is_some() { "https" } else { "http" });

@@ -85,9 +85,12 @@ impl Certificate {
             !["ENCRYPTED PRIVATE KEY-", "Proc-Type: 4,ENCRYPTED"].iter().any(|mark| key_text.contains(mark)),
             "the key in {key_shown} has a passphrase; `openssl pkey -in OLD -out NEW` writes it without"
         );
-        let key = PrivateKeyDer::from_pem_slice(key_text.as_bytes())
-            .map_err(|_| anyhow!("{key_shown} has no whole private key in PEM; --web-key names the key's file"))?;
-        let config = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+        let key = PrivateKeyDer::from_pem_slice(key_text.as_bytes()).map_err(|_| {
+            anyhow!("{key_shown} has no whole private key in PEM; --web-key names the key's file")
+        })?;
+        #[expect(deprecated, reason = "the other provider is a large C library")]
+        let provider = rustls::crypto::ring::default_provider();
+        let config = ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(chain, key);

@@ -1,6 +1,8 @@
 //! What the commands find out, as values, for the dashboard. The JSON is what `--json` prints.
 
-pub use crate::accounts::{actor_json, profile_json, profiles, role, token_id, token_json, token_number, tokens};
+pub use crate::accounts::{
+    actor_json, profile_json, profiles, role, token_id, token_json, token_number, tokens,
+};
 pub use crate::applications::{Choice, Package, Started, revise, showing_json, showings};
 pub use crate::args::{Selection, job_id, selection, setting};
 pub use crate::contact::Contact;

@@ -17,6 +17,8 @@ PROGRAMS = TARGET.resolve() / "debug"
 PATIENCE = 60
 # Chromium would otherwise call its maker.
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+NAMES = ["--host-resolver-rules=MAP rebound.test 127.0.0.1", "--no-proxy-server"]
+PASSWORD = "a long secret"
 
 expect.set_options(timeout=PATIENCE * 1000)
 
@@ -32,19 +34,24 @@ def until(what, holds):
 class Network:
     """The nodes n0, n1 and so on. The first serves the dashboard."""
 
-    def __init__(self, folder):
-        self.folder, self.nodes = folder, []
+    def __init__(self, folder, web, prefix):
+        self.folder, self.nodes, self.web, self.prefix = folder, [], web, prefix
         self.env = {key: value for key, value in os.environ.items() if not key.startswith("RIDE_")}
         self.env.update(HERE=str(folder), XDG_CONFIG_HOME=str(folder), XDG_CACHE_HOME=str(folder))
 
-    def add(self, *options):
-        name = f"n{len(self.nodes)}"
-        command = [PROGRAMS / "ride-node", "join", "--dir", name, "--listen", "127.0.0.1:0", "--slots", "2"]
+    def start(self, name, *options):
+        command = [*self.prefix, PROGRAMS / "ride-node", "join", "--dir", name, "--slots", "2"]
         command += ["--exit-with-stdin", "--no-probe", *options]
-        command += ["n0/ticket"] if self.nodes else ["--web", "127.0.0.1:0"]
         with open(self.folder / f"{name}.out", "w") as out:
             node = subprocess.Popen(command, cwd=self.folder, env=self.env, stdin=subprocess.PIPE, stdout=out)
         self.nodes.append(node)
+        return node
+
+    def add(self, *options):
+        name = f"n{len(self.nodes)}"
+        (self.folder / name / "ticket").unlink(missing_ok=True)
+        role = ["n0/ticket"] if self.nodes else ["--web", self.web]
+        node = self.start(name, "--listen", "127.0.0.1:0", *options, *role)
         until(f"{name} is a member", (self.folder / name / "ticket").exists)
         found = until(
             "the link is printed", lambda: re.search(r"(http\S+/)\?token=\w+\n", self.read("n0.out"))
@@ -55,28 +62,39 @@ class Network:
     def read(self, name):
         return (self.folder / name).read_text()
 
-    def ride(self, *args):
-        command = [PROGRAMS / "ride", "--dir", "n0", *args]
+    def ride(self, *args, token=None, stdin=""):
+        command = [PROGRAMS / "ride", *(["--ticket", token] if token else ["--dir", "n0"]), *args]
         ended = subprocess.run(
-            command, cwd=self.folder, env=self.env, stdout=subprocess.PIPE, timeout=PATIENCE, check=True
+            command,
+            cwd=self.folder,
+            env=self.env,
+            input=stdin.encode(),
+            stdout=subprocess.PIPE,
+            timeout=PATIENCE,
+            check=True,
         )
         return ended.stdout.decode().strip()
+
+    def enrol(self, user, *options):
+        """It also leaves a token of the account in a file of its name."""
+        self.ride("user", "add", user, *options, stdin=PASSWORD)
+        (self.folder / user).write_text(self.ride("token", "new", "--user", user))
 
     def configure(self, settings):
         (self.folder / "settings.toml").write_text(settings)
         self.ride("config", "set", "settings.toml")
 
-    def submit(self, program, file="main.ride"):
+    def submit(self, program, file="main.ride", user=None):
         (self.folder / file).write_text(program)
-        return self.ride("submit", "--detach", file)
+        return self.ride("submit", "--detach", file, token=user)
 
     def open_gate(self, name):
         (self.folder / name).touch()
 
 
 @contextlib.contextmanager
-def started(folder, *options_of_each):
-    network = Network(folder)
+def started(folder, *options_of_each, web="127.0.0.1:0", prefix=()):
+    network = Network(folder, web, prefix)
     try:
         for options in options_of_each:
             network.add(*options)
@@ -93,12 +111,29 @@ def network(tmp_path):
         yield network
 
 
+def sign_in(page, user):
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    page.get_by_label("User").fill(user)
+    page.get_by_label("Password").fill(PASSWORD)
+    page.get_by_role("button", name="Sign in").click()
+    expect(page.get_by_title("Your account")).to_have_text(user)
+
+
+def chromium():
+    found = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert found, "chromium is not on the PATH; scripts/test installs it"
+    return found
+
+
 @pytest.fixture(scope="session")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "chromium is not on the PATH; scripts/test installs it"
+def playwright():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", *QUIET])
+        yield playwright
+
+
+@pytest.fixture(scope="session")
+def browser(playwright):
+    return playwright.chromium.launch(executable_path=chromium(), args=["--disable-gpu", *QUIET, *NAMES])
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Jobs, as a user follows them."""
 
 import json
+import re
 
 from playwright.sync_api import expect
 
@@ -10,8 +11,19 @@ def gate(name):
     return f"for _ in $(seq 1200); do [ -e $HERE/{name} ] && break; sleep 0.05; done"
 
 
+def choose(within, name):
+    """It returns once the page is drawn anew, since the view before may have much the same in it."""
+    link = within.get_by_role("link", name=re.compile(rf"^{name}\b"))
+    link.click()
+    expect(link).to_have_attribute("aria-current", re.compile("."))
+
+
 def tab(page, name):
-    page.locator(".tabs").get_by_role("link", name=name).click()
+    choose(page.locator(".tabs"), name)
+
+
+def state(page, name):
+    choose(page.locator(".choices"), name)
 
 
 def rows(page):
@@ -37,15 +49,16 @@ def test_a_job_is_followed_from_its_start_to_its_report(page, network):
     network.open_gate("first")
     expect(part.locator(".made")).to_have_text("5/6")
     part.click()
+    expect(page.locator(".choices").first).to_be_visible()
     expect(rows(page)).to_have_count(6)
-    page.get_by_role("link", name="running", exact=True).click()
+    state(page, "running")
     expect(rows(page)).to_have_count(1)
     page.get_by_role("link", name="Part.3").click()
     expect(page.get_by_role("heading", name="Part.3 is being made")).to_be_visible()
     expect(page.locator(".output")).to_have_text("part 3 begins")
 
     tab(page, "Closures")
-    page.get_by_role("link", name="waiting", exact=True).click()
+    state(page, "waiting")
     page.get_by_label("rule").select_option(label="Seed (line 2)")
     expect(page.get_by_text("No closure waits")).to_be_visible()
     page.get_by_label("rule").select_option(label="Total (line 4)")
@@ -77,9 +90,10 @@ def test_the_log_of_a_failed_closure_is_found(page, network):
     expect(page.locator(".pager")).to_contain_text("1–50 of 60")
     page.get_by_role("link", name="Next").click()
     expect(rows(page)).to_have_count(10)
-    page.get_by_role("link", name="failed", exact=True).click()
+    state(page, "failed")
     expect(rows(page)).to_have_count(1)
     page.get_by_role("link", name="Part.41").click()
+    expect(page.get_by_role("heading", name="Log", exact=True)).to_be_visible()
     # The failure itself has only the end of the output.
     expect(page.locator(".output")).to_contain_text("step 1 of part 41\n")
     page.reload()
@@ -115,6 +129,7 @@ def test_names_labels_and_logs_stay_text(page, network):
     page.keyboard.type("odd\n")
     expect(page.locator(".chip").first).to_have_text(markup.replace(" ", "/"))
     page.get_by_role("link", name=f"Item.'{markup}'").click()
+    expect(page.get_by_role("heading", name="was made")).to_be_visible()
     shows_it_as_text(".card h2")
     shows_it_as_text(".output")
 
@@ -131,6 +146,7 @@ def test_an_update_keeps_what_is_selected_and_typed(page, network):
     page.keyboard.press("1")
     expect(page.locator(".output")).to_have_count(0)
     page.get_by_role("searchbox", name="Search").fill("half a wor")
+    expect(page.get_by_role("heading", name="Overview")).to_be_visible()
     network.submit("Quick : 'echo > Quick';")
     expect(rows(page)).to_have_count(2)
     expect(page.get_by_role("searchbox", name="Search")).to_be_focused()

@@ -39,7 +39,7 @@ def test_a_node_is_followed_from_its_silence_to_its_loss(page, network):
     # By then its keepers have had a batch.
     history = network.link.replace("/?", f"/api/history?node={far}&")
     until("it has five samples", lambda: len(page.request.get(history).json()["ends"]) >= 5)
-    page.get_by_role("link", name="Network").click()
+    page.get_by_role("link", name="Network", exact=True).click()
     expect(page.locator(".cubes .corner")).to_have_count(2 + 3)
     expect(page.locator(".cubes .link.sound")).to_have_count(2)
 
@@ -47,11 +47,13 @@ def test_a_node_is_followed_from_its_silence_to_its_loss(page, network):
     expect(page.locator(".cubes .link.silent")).to_have_count(1)
     expect(page.locator(".cubes .corner")).to_have_count(2)
     page.get_by_role("link", name="Nodes").click()
+    expect(page.get_by_role("heading", name="Nodes", exact=True)).to_be_visible()
     expect(page.locator("tr", has_text=far)).to_contain_text("lost")
     page.get_by_role("link", name=far).click()
     expect(page.get_by_text("no longer a member")).to_be_visible()
     expect(page.locator(".chart-line").first).to_be_attached()
     page.get_by_role("link", name="Alerts").click()
+    expect(page.get_by_role("heading", name="Alerts")).to_be_visible()
     expect(page.locator("tr", has_text=far)).to_contain_text("gone")
 
     network.nodes[0].kill()

@@ -56,4 +56,6 @@ mod sheets;
 mod support;
 mod volunteers;
 mod web;
+mod web_files;
+mod web_rights;
 mod workers;

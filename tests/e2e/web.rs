@@ -10,24 +10,75 @@ use serde_json::{Value, json};
 
 use crate::support::{Desk, Node, Process, skip, until};
 
-const WEB: &str = "--web 127.0.0.1:0";
+pub const WEB: &str = "--web 127.0.0.1:0";
 
-struct Dashboard {
-    address: String,
-    token: String,
+pub struct Dashboard {
+    pub address: String,
+    pub token: String,
 }
 
-#[derive(Debug)]
-struct Response {
-    status: u16,
+pub struct Response {
+    pub status: u16,
     /// In lower case.
-    head: String,
-    body: String,
+    pub head: String,
+    pub body: String,
+    pub bytes: Vec<u8>,
+}
+
+pub enum Body {
+    None,
+    Json(Value),
+    /// Its type and its text.
+    Raw(&'static str, String),
+}
+
+/// Each method and path that the manual has.
+pub fn routes() -> impl Iterator<Item = &'static str> {
+    let headings = include_str!("../../docs/api.md").lines().filter(|line| line.starts_with("### `"));
+    headings.flat_map(|heading| heading.split('`').skip(1).step_by(2))
+}
+
+impl Body {
+    /// Each file is a path and a text.
+    pub fn form(fields: &[(&str, &str)], files: &[(&str, &str)]) -> Self {
+        let part = |name: String, text: &str| {
+            format!("--=b\r\nContent-Disposition: form-data; {name}\r\n\r\n{text}\r\n")
+        };
+        let fields = fields.iter().map(|(name, text)| part(format!("name=\"{name}\""), text));
+        let files =
+            files.iter().map(|(path, text)| part(format!("name=\"file\"; filename=\"{path}\""), text));
+        Self::Raw(
+            "multipart/form-data; boundary=\"=b\"",
+            String::from_iter(fields.chain(files)) + "--=b--\r\n",
+        )
+    }
+
+    pub fn encoded(&self) -> (&'static str, String) {
+        match self {
+            Self::None => ("", String::new()),
+            Self::Json(value) => ("application/json", value.to_string()),
+            Self::Raw(kind, text) => (*kind, text.clone()),
+        }
+    }
+}
+
+impl Response {
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        assert_eq!(self.status, 200, "{self:?}");
+        serde_json::from_str(&self.body).unwrap()
+    }
+}
+
+impl std::fmt::Debug for Response {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}\n{}", self.head, self.body)
+    }
 }
 
 impl Dashboard {
     /// From the link that a program prints.
-    fn of(process: &Process) -> Self {
+    pub fn of(process: &Process) -> Self {
         let link = || {
             let printed = process.stdout() + &process.stderr();
             let (address, rest) = printed.split_once("http://")?.1.split_once("/?token=")?;
@@ -37,24 +88,43 @@ impl Dashboard {
         link().unwrap()
     }
 
-    fn send(&self, method: &str, path: &str, header: &str) -> Response {
-        let (mut stream, mut text) = (TcpStream::connect(&self.address).unwrap(), String::new());
-        let request = format!("{method} {path} HTTP/1.0\r\nHost: {}\r\n{header}\r\n\r\n", self.address);
-        stream.write_all(request.as_bytes()).unwrap();
-        stream.read_to_string(&mut text).unwrap();
-        let (head, body) = text.split_once("\r\n\r\n").unwrap();
-        Response { status: head[9..12].parse().unwrap(), head: head.to_lowercase(), body: body.to_owned() }
+    pub fn with_token(&self, token: &str) -> Self {
+        Self { address: self.address.clone(), token: token.trim().to_owned() }
     }
 
-    fn get(&self, path: &str) -> Response {
-        self.send("GET", path, &format!("Authorization: Bearer {}", self.token))
+    pub fn ask(&self, method: &str, path: &str, body: &Body) -> Response {
+        let (kind, text) = body.encoded();
+        let kind = if kind.is_empty() { String::new() } else { format!("\r\nContent-Type: {kind}") };
+        self.exchange(method, path, &format!("Authorization: Bearer {}{kind}", self.token), &text)
+    }
+
+    pub fn get(&self, path: &str) -> Response {
+        self.ask("GET", path, &Body::None)
     }
 
     #[track_caller]
-    fn json(&self, path: &str) -> Value {
-        let response = self.get(path);
-        assert_eq!(response.status, 200, "{response:?}");
-        serde_json::from_str(&response.body).unwrap()
+    pub fn json(&self, path: &str) -> Value {
+        self.get(path).json()
+    }
+
+    fn send(&self, method: &str, path: &str, header: &str) -> Response {
+        self.exchange(method, path, header, "")
+    }
+
+    fn exchange(&self, method: &str, path: &str, header: &str, body: &str) -> Response {
+        let (mut stream, mut bytes) = (TcpStream::connect(&self.address).unwrap(), Vec::new());
+        let head =
+            format!("{method} {path} HTTP/1.0\r\nHost: {}\r\nContent-Length: {}", self.address, body.len());
+        stream.write_all(format!("{head}\r\n{header}\r\n\r\n{body}").as_bytes()).unwrap();
+        stream.read_to_end(&mut bytes).unwrap();
+        let end = bytes.windows(4).position(|four| four == b"\r\n\r\n").unwrap() + 4;
+        let head = String::from_utf8(bytes.drain(..end).collect()).unwrap().to_lowercase();
+        Response {
+            status: head[9..12].parse().unwrap(),
+            head,
+            body: String::from_utf8_lossy(&bytes).into(),
+            bytes,
+        }
     }
 }
 
@@ -75,8 +145,7 @@ fn every_request_needs_the_token_which_outlasts_a_restart() {
     let mut nodes = [desk.found("n0", WEB)];
     let web = Dashboard::of(&nodes[0].process);
     let (token, short) = (&web.token, &web.token[1..]);
-    let routes = include_str!("../../docs/api.md").lines().filter_map(|line| line.strip_prefix("### `GET "));
-    let paths = routes.map(|route| route.replace("{job}", "1").replace("{node}", "1").replace('`', ""));
+    let paths = routes().map(|route| route.split_once(' ').unwrap().1.replace(['{', '}'], ""));
     for path in paths.chain(["/", "/assets/main.js", "/nothing"].map(String::from)) {
         let wrong = [
             web.send("GET", &path, "Accept: */*"),

@@ -45,7 +45,9 @@ export function send(method, path, body, onProgress) {
     request.onload = () =>
       request.status === 200 ? resolve(request.response) : fail(request.response?.error ?? request.statusText);
     request.onerror = () =>
-      fail(isForm ? "the upload broke off; it may be too large, or a file may have changed" : "the node does not answer");
+      fail(
+        isForm ? "the upload broke off; it may be too large, or a file may have changed" : "the node does not answer",
+      );
     request.send(isForm ? body : JSON.stringify(body));
   });
 }

@@ -18,6 +18,7 @@ import { queue } from "./pages/queue.js";
 import { search } from "./pages/search.js";
 import { signInPage } from "./pages/sign-in.js";
 import { user, users } from "./pages/users.js";
+import { volunteers } from "./pages/volunteers.js";
 import { empty, loaded } from "./parts/states.js";
 import { route } from "./route.js";
 import { isSignedIn, me } from "./session.js";
@@ -44,6 +45,8 @@ function page({ path: [section, id, tab], query }) {
       return ["Upload", upload(query)];
     case "users":
       return id ? [id, user(id)] : ["Users", users(query)];
+    case "volunteers":
+      return ["Volunteers", volunteers(query)];
     case "account":
       return ["Your account", account()];
     case "nodes":

@@ -5,7 +5,7 @@ import { feed, isSlow } from "./feeds.js";
 import { moment, sentence } from "./format.js";
 import { button, failure } from "./parts/forms.js";
 import { go, link } from "./route.js";
-import { isSignedIn, me, oversees, seesAll, signOut } from "./session.js";
+import { isAdministrator, isSignedIn, me, oversees, seesAll, signOut } from "./session.js";
 
 /** Each with who is shown it, unless that is everybody. */
 const SECTIONS = [
@@ -18,6 +18,7 @@ const SECTIONS = [
   ["network", "Network"],
   ["alerts", "Alerts", seesAll],
   ["users", "Users", () => oversees(me().organisation)],
+  ["volunteers", "Volunteers", isAdministrator],
 ];
 const sections = () => (me()?.role ? SECTIONS.filter(([, , isShown]) => !isShown || isShown()) : []);
 const root = document.documentElement;
@@ -52,30 +53,36 @@ export function shell({ path, query }, content) {
         sections().map(([section, name], n) =>
           h(
             "a",
-            { href: link(section), title: n < 9 && `Key: ${n + 1}`, "aria-current": (path[0] ?? "") === section && "page" },
+            {
+              href: link(section),
+              title: n < 9 && `Key: ${n + 1}`,
+              "aria-current": (path[0] ?? "") === section && "page",
+            },
             name,
           ),
         ),
       ),
-      isIn && h(
-        "form.query",
-        { role: "search", onsubmit: find },
-        h("input", {
-          id: "query",
-          type: "search",
-          placeholder: "Search names and labels",
-          "aria-label": "Search",
-          value: query.q ?? "",
-          autocomplete: "off",
-          spellcheck: "false",
-        }),
-        h("kbd", "/"),
-      ),
-      isIn && h(
-        "span.pulse",
-        { class: level, title: here().data && `Served by node ${here().data.node}, RiDE ${here().data.version}` },
-        word,
-      ),
+      isIn &&
+        h(
+          "form.query",
+          { role: "search", onsubmit: find },
+          h("input", {
+            id: "query",
+            type: "search",
+            placeholder: "Search names and labels",
+            "aria-label": "Search",
+            value: query.q ?? "",
+            autocomplete: "off",
+            spellcheck: "false",
+          }),
+          h("kbd", "/"),
+        ),
+      isIn &&
+        h(
+          "span.pulse",
+          { class: level, title: here().data && `Served by node ${here().data.node}, RiDE ${here().data.version}` },
+          word,
+        ),
       identity(),
       h("button.theme", {
         onclick: switchTheme,
@@ -89,7 +96,12 @@ export function shell({ path, query }, content) {
 }
 
 function identity() {
-  if (isSignedIn()) return h("div.identity", h("a", { href: link("account"), title: "Your account" }, me().user), button("Sign out", signOut));
+  if (isSignedIn())
+    return h(
+      "div.identity",
+      h("a", { href: link("account"), title: "Your account" }, me().user),
+      button("Sign out", signOut),
+    );
   return me()?.role && me().has_accounts && h("a.button", { href: link("sign-in") }, "Sign in");
 }
 

@@ -37,6 +37,7 @@ const FILES: &[(&str, &str)] = files! {
     "pages/sign-in.js"
     "pages/start.js"
     "pages/users.js"
+    "pages/volunteers.js"
     "pages/why.js"
     "parts/charts.js"
     "parts/clusters.js"

@@ -55,11 +55,17 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Rout
         match listener.accept().await {
             Ok((stream, from)) => {
                 open.retain(|(_, connection)| !connection.is_finished());
-                if let Some(at) = one_too_many(&Vec::from_iter(open.iter().map(|(peer, _)| peer.holder.get()))) {
+                if let Some(at) =
+                    one_too_many(&Vec::from_iter(open.iter().map(|(peer, _)| peer.holder.get())))
+                {
                     open.remove(at);
                 }
                 let address = from.ip().to_canonical();
-                let peer = Peer { address, is_private: tls.is_some() || address.is_loopback(), holder: Arc::default() };
+                let peer = Peer {
+                    address,
+                    is_private: tls.is_some() || address.is_loopback(),
+                    holder: Arc::default(),
+                };
                 let connection = converse(stream, tls.clone(), peer.clone(), router.clone());
                 open.push_back((peer, AbortOnDropHandle::new(spawn_local(connection))));
             }
@@ -83,7 +89,12 @@ fn one_too_many(holders: &[Option<&String>]) -> Option<usize> {
     holders.iter().position(|holder| *holder == loser)
 }
 
-async fn converse(mut stream: TcpStream, tls: Option<TlsAcceptor>, peer: Peer, router: Router) -> io::Result<()> {
+async fn converse(
+    mut stream: TcpStream,
+    tls: Option<TlsAcceptor>,
+    peer: Peer,
+    router: Router,
+) -> io::Result<()> {
     // A head and its body, or two records, must not wait for each other's acknowledgement.
     stream.set_nodelay(true)?;
     let Some(tls) = tls else { return answer(stream, peer, router).await };

@@ -27,8 +27,7 @@ use crate::{assets, origin};
 const COOKIE: &str = "ride-pages";
 const NEEDS_TOKEN: &str = "This dashboard needs its token. Open the link that the node printed, or send `Authorization: \
     Bearer TOKEN`. The token is in the file `web-token`, in the folder of the node or the run.";
-const NEEDS_ACCOUNT: &str =
-    "sign in, or send `Authorization: Bearer TOKEN` with a token from `ride token new` or the node's `web-token`";
+const NEEDS_ACCOUNT: &str = "sign in, or send `Authorization: Bearer TOKEN` with a token from `ride token new` or the node's `web-token`";
 
 const POLICIES: [(HeaderName, &str); 6] = [
     (
@@ -119,7 +118,9 @@ async fn admit(commons: &Commons, peer: &Peer, head: &Parts, is_link: bool) -> A
     let unknown = |cause| Problem::new(StatusCode::UNAUTHORIZED, cause);
     match commons.has_accounts().await {
         true if assets::has(path) || path == SESSION_PATH => Ok(Caller::Nobody),
-        has_accounts => Err(lapse.unwrap_or_else(|| unknown(if has_accounts { NEEDS_ACCOUNT } else { NEEDS_TOKEN }))),
+        has_accounts => {
+            Err(lapse.unwrap_or_else(|| unknown(if has_accounts { NEEDS_ACCOUNT } else { NEEDS_TOKEN })))
+        }
     }
 }
 

@@ -26,11 +26,19 @@ impl Passes {
     pub fn issue(&self, path: String, user: &str, token: &str) -> anyhow::Result<String> {
         let (secret, mut passes) = (Token::random()?, self.0.lock().unwrap_or_else(PoisonError::into_inner));
         passes.retain(|pass| pass.made.elapsed() < LIFE);
-        if let Some(oldest) = (0..passes.len()).rev().filter(|&at| passes[at].user == user).nth(PASSES_MAX - 1) {
+        if let Some(oldest) =
+            (0..passes.len()).rev().filter(|&at| passes[at].user == user).nth(PASSES_MAX - 1)
+        {
             passes.remove(oldest);
         }
         let text = secret.text().to_owned();
-        passes.push(Pass { secret, path, user: user.to_owned(), token: token.to_owned(), made: Instant::now() });
+        passes.push(Pass {
+            secret,
+            path,
+            user: user.to_owned(),
+            token: token.to_owned(),
+            made: Instant::now(),
+        });
         Ok(text)
     }
 

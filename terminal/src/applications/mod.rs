@@ -139,7 +139,8 @@ impl Choice {
         let fence = Fence { folder: folder.to_owned(), ..Fence::default() };
         let program = self.compile(contact, sets, fence).await?;
         let (files, fence) = (Files::of(&program), program.fence.clone());
-        let is_late = |rule: &Rule| matches!(rule.code, Code::Load(_)) && (rule.is_standing() || rule.within.is_some());
+        let is_late =
+            |rule: &Rule| matches!(rule.code, Code::Load(_)) && (rule.is_standing() || rule.within.is_some());
         let loads_later = program.compiled.plan.rules.iter().any(is_late);
         let blank = wishes.submission(program);
         let submit =

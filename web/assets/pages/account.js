@@ -18,7 +18,8 @@ const LIFETIMES = [
 export function account() {
   const { user, role, organisation } = me();
   const issue = ({ label, expires, password }) => send("POST", "tokens", { label, expires: expires || null, password });
-  const done = ({ token }) => secret(["It is shown only this once. Give it to ", h("code", "ride --ticket"), " or to the API."], token);
+  const done = ({ token }) =>
+    secret(["It is shown only this once. Give it to ", h("code", "ride --ticket"), " or to the API."], token);
   return [
     heading(user, badge(role), organisation && h("span.muted", `of ${organisation}`)),
     tokens(user),
@@ -59,7 +60,9 @@ export function passwordCard(user) {
 
 export function tokens(user) {
   const revoke = ({ id }) =>
-    id === me().token_id ? badge("running", "this session") : buttons(button("Revoke", () => send("DELETE", `tokens/${id}`), { of: id }));
+    id === me().token_id
+      ? badge("running", "this session")
+      : buttons(button("Revoke", () => send("DELETE", `tokens/${id}`), { of: id }));
   const columns = [
     ["Token", (token) => h("span.node", token.id), "minor"],
     ["Label", (token) => [token.label, token.issuer && h("span.muted", ` made by ${token.issuer}`)], "wide"],

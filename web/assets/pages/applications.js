@@ -19,14 +19,21 @@ export const PUBLIC = "Public: every account may run it, and sees all its jobs w
 
 export function applications(query) {
   const page = { offset: offsetOf(query), limit: LIMIT };
-  const answer = feed("applications", { ...page, match: query.match, deleted: query.deleted }, { every: 5000, slot: "applications" });
+  const answer = feed(
+    "applications",
+    { ...page, match: query.match, deleted: query.deleted },
+    { every: 5000, slot: "applications" },
+  );
   const columns = [
     ["Name", ({ name }) => h("a", { href: link(`applications/${name}`) }, name), "id"],
     ["Latest", (application) => [application.latest ?? "–", " ", marks(application)]],
     ["Description", (application) => clip(application.description, 140), "wide"],
     ["Uploader", (application) => application.uploader ?? "–", "minor"],
   ];
-  const none = query.match || query.deleted ? empty("No application matches") : empty("No applications yet", "Upload one, and others can run it on their own files.");
+  const none =
+    query.match || query.deleted
+      ? empty("No application matches")
+      : empty("No applications yet", "Upload one, and others can run it on their own files.");
   return [
     heading(
       "Applications",
@@ -71,5 +78,9 @@ export function upload({ name }) {
 }
 
 export function marks({ verified, public: isPublic, deleted }) {
-  return [verified && badge("done", "verified"), isPublic && badge("open", "public"), deleted && badge("failed", "deleted")];
+  return [
+    verified && badge("done", "verified"),
+    isPublic && badge("open", "public"),
+    deleted && badge("failed", "deleted"),
+  ];
 }

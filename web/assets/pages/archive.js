@@ -22,7 +22,9 @@ export function archive(query) {
       "",
       null,
       loaded(feed("jobs", wanted, { every: 3000, slot: "archive" }), ({ jobs, total }) => [
-        total ? jobTable(jobs, isSignedIn() ? "/results" : "") : empty(query.match || query.state ? "No job matches" : "No job has ended yet"),
+        total
+          ? jobTable(jobs, isSignedIn() ? "/results" : "")
+          : empty(query.match || query.state ? "No job matches" : "No job has ended yet"),
         pager({ ...page, shown: jobs.length, total }),
       ]),
     ),

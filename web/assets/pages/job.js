@@ -49,12 +49,20 @@ export function job(id, tab = "", query) {
         h("span", { id: "state" }, badge(job.state)),
         job.open && badge("open"),
         h("b.end.clock", duration(job.seconds)),
-        manages(job) && (hasEnded(job) ? button("Remove", forget, { question: "Really remove, with its results" }) : controls(job)),
+        manages(job) &&
+          (hasEnded(job) ? button("Remove", forget, { question: "Really remove, with its results" }) : controls(job)),
       ),
       h(
         "div.overall",
         bar(overall(job)),
-        h("footer", tally(job.closures), h("span.end", about.filter(Boolean).map((part, at) => [at > 0 && " · ", part]))),
+        h(
+          "footer",
+          tally(job.closures),
+          h(
+            "span.end",
+            about.filter(Boolean).map((part, at) => [at > 0 && " · ", part]),
+          ),
+        ),
       ),
       notes([job.remark, ...job.warnings]),
       h(

@@ -18,7 +18,10 @@ const ALERTS_MAX = 3;
 const ALERT_AGE_MAX_MS = 3600e3;
 
 export function overview() {
-  const [network, live] = [here().data, feed("jobs", { state: "running,waiting,suspended", limit: LIVE_MAX }, { every: 500 })];
+  const [network, live] = [
+    here().data,
+    feed("jobs", { state: "running,waiting,suspended", limit: LIVE_MAX }, { every: 500 }),
+  ];
   const stamp = live.data?.jobs.map((job) => job.job).join();
   const ended = feed("jobs", { state: "done,failed,stuck,cancelled", limit: ENDED_MAX }, { every: 2000, stamp });
   const raised = seesAll() && feed("alerts", { limit: ALERTS_MAX }, { every: 5000 }).data?.alerts;

@@ -34,7 +34,8 @@ export function queue(query) {
 }
 
 function lineup(jobs, offset, hasQueues) {
-  const move = ({ job }, label) => button(label, () => send("PATCH", `jobs/${job}`, { place: label.toLowerCase() }), { of: job });
+  const move = ({ job }, label) =>
+    button(label, () => send("PATCH", `jobs/${job}`, { place: label.toLowerCase() }), { of: job });
   const name = ({ job }) => (job ? h("a", { href: link(`jobs/${job}`) }, job) : h("span.muted", "another's"));
   return table(
     [
@@ -92,8 +93,15 @@ function blocked({ blocked, blockable }) {
         form(
           { key: "block", label: "Block", submit, clears: true },
           field("Node or host", "node", { required: true, list: "blockable" }),
-          h("datalist", { id: "blockable" }, blockable.slice(0, 500).map((value) => h("option", { value }))),
-          choiceField("Its running closures", "drain", [["true", "finish first"], ["false", "move elsewhere at once"]]),
+          h(
+            "datalist",
+            { id: "blockable" },
+            blockable.slice(0, 500).map((value) => h("option", { value })),
+          ),
+          choiceField("Its running closures", "drain", [
+            ["true", "finish first"],
+            ["false", "move elsewhere at once"],
+          ]),
         ),
     )
   );
@@ -103,7 +111,8 @@ function holds({ holds, queues }) {
   const operated = queues.filter((queue) => queue.may_operate).map(({ name }) => name);
   const path = ({ user, queue }) => withQuery(`users/${encodeURIComponent(user.trim())}/hold`, { queue });
   const release = (hold) =>
-    (isAdministrator() || operated.includes(hold.queue)) && button("Release", () => send("DELETE", path(hold)), { of: path(hold) });
+    (isAdministrator() || operated.includes(hold.queue)) &&
+    button("Release", () => send("DELETE", path(hold)), { of: path(hold) });
   const columns = [
     ["User", (hold) => hold.user],
     ["In", (hold) => hold.queue ?? "the whole network", "wide"],

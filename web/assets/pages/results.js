@@ -15,7 +15,8 @@ export function results(job, query) {
   if (!hasEnded(job)) return card("", null, empty("The results appear here when the job has ended"));
   const [page, path] = [{ offset: offsetOf(query), limit: LIMIT }, `jobs/${job.job}`];
   const answer = feed(`${path}/results`, page);
-  const get = ({ save, name }) => button("Download", () => download(`${path}/result`, { save, name }), { of: `${save} ${name}` });
+  const get = ({ save, name }) =>
+    button("Download", () => download(`${path}/result`, { save, name }), { of: `${save} ${name}` });
   const columns = [
     ["Result", (result) => h("span.file", result.save ?? result.name), "wide"],
     ["", (result) => [result.folder && badge("waiting", "folder"), result.name && badge("kept")]],
@@ -24,7 +25,8 @@ export function results(job, query) {
   ];
   return card(
     "Results",
-    answer.data?.results.length > 0 && button("Download all", () => download(`${path}/results.zip`), { style: "primary end" }),
+    answer.data?.results.length > 0 &&
+      button("Download all", () => download(`${path}/results.zip`), { style: "primary end" }),
     loaded(answer, ({ results, more, remarks }) => [
       notes(remarks),
       results.length ? table(columns, results) : empty("The job has saved and kept nothing"),

@@ -13,7 +13,8 @@ export function signInPage() {
   };
   // Behind a proxy only the browser knows, and it trusts `localhost` by its name.
   const isSafe = me().private !== false && isSecureContext;
-  if (me().has_accounts === false) return empty("This network has no accounts", "Make one with ", h("code", "ride user add NAME"), ".");
+  if (me().has_accounts === false)
+    return empty("This network has no accounts", "Make one with ", h("code", "ride user add NAME"), ".");
   return h(
     "section.card.entrance",
     h("h1", "Sign in"),

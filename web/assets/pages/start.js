@@ -39,7 +39,12 @@ export function start(application, { version, params, inputs }) {
       filesField("start", inputs),
       part("Options"),
       queues.length > 0 &&
-        choiceField("Queue", "queue", queues.map(({ name }) => [name]), queues.find((queue) => queue.default)?.name),
+        choiceField(
+          "Queue",
+          "queue",
+          queues.map(({ name }) => [name]),
+          queues.find((queue) => queue.default)?.name,
+        ),
       field("Priority", "priority", { type: "number", placeholder: "0" }),
       choiceField("Volunteers", "volunteers", CHECKING),
       field("Mail at its start and end", "mail", { type: "email", autocomplete: "email" }),

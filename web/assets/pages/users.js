@@ -17,7 +17,8 @@ const governs = ({ role, organisation }) => isAdministrator() || (role === "user
 
 export function users(query) {
   const page = { offset: offsetOf(query), limit: LIMIT };
-  const name = (account) => (governs(account) ? h("a", { href: link(`users/${account.user}`) }, account.user) : account.user);
+  const name = (account) =>
+    governs(account) ? h("a", { href: link(`users/${account.user}`) }, account.user) : account.user;
   const columns = [
     ["User", name, "id"],
     ["Role", (account) => badge(account.role)],
@@ -46,7 +47,12 @@ export function user(name) {
     const submit = ({ role, organisation }) =>
       send("PATCH", `users/${name}`, { role, organisation: organisation.trim() || null });
     return [
-      heading(name, badge(account.role), h("span.end"), button("Remove", remove, { question: "Really remove, for good" })),
+      heading(
+        name,
+        badge(account.role),
+        h("span.end"),
+        button("Remove", remove, { question: "Really remove, for good" }),
+      ),
       h(
         "div.halves",
         isAdministrator() &&
@@ -71,7 +77,13 @@ function newUser() {
     "New account",
     null,
     form(
-      { key: "new user", label: "Add the account", submit, done: (user) => `The account ${user} is added.`, clears: true },
+      {
+        key: "new user",
+        label: "Add the account",
+        submit,
+        done: (user) => `The account ${user} is added.`,
+        clears: true,
+      },
       field("Name", "user", { required: true, autocapitalize: "none" }),
       passwordField("Password", "password", "new-password", { minlength: 8 }),
       isAdministrator() && standing({}),
@@ -80,5 +92,8 @@ function newUser() {
 }
 
 function standing({ role, organisation }) {
-  return [choiceField("Role", "role", ROLES, role), field("Organisation", "organisation", { value: organisation ?? "" })];
+  return [
+    choiceField("Role", "role", ROLES, role),
+    field("Organisation", "organisation", { value: organisation ?? "" }),
+  ];
 }

@@ -21,7 +21,12 @@ export function filesField(key, inputs = []) {
     redraw();
   };
   const picker = (label, place, props, name = label) =>
-    h("label.button.picker", { key: name }, label, h("input", { type: "file", "aria-label": name, onchange: add(place), ...props }));
+    h(
+      "label.button.picker",
+      { key: name },
+      label,
+      h("input", { type: "file", "aria-label": name, onchange: add(place), ...props }),
+    );
   const forInput = (input) => {
     const isPattern = VARIABLE.test(input);
     const place = (file) => (isPattern ? folderOf(input) + file.name : input);

@@ -25,7 +25,8 @@ export function form({ key, label, submit, done, clears }, ...fields) {
       h("button.button.primary", { disabled: state.isBusy }, label),
       state.isBusy && h("span.muted", state.progress < 1 ? `Sending: ${percent(state.progress)}` : "Working…"),
     ),
-    state.error && h("p.fault", { role: "alert" }, state.error.includes("\n") ? h("pre", state.error) : sentence(state.error)),
+    state.error &&
+      h("p.fault", { role: "alert" }, state.error.includes("\n") ? h("pre", state.error) : sentence(state.error)),
     state.result && done && h("div.success", { role: "status" }, done(state.result)),
   );
 }
@@ -44,7 +45,9 @@ export function textField(label, name, value) {
 
 /** Each choice is a value and its label. */
 export function choiceField(label, name, all, chosen) {
-  const options = all.map(([value, text = value]) => h("option", { key: value, value, selected: value === chosen }, text));
+  const options = all.map(([value, text = value]) =>
+    h("option", { key: value, value, selected: value === chosen }, text),
+  );
   return labelled(label, h("select", { name, "aria-label": label }, options));
 }
 
@@ -66,7 +69,14 @@ export function button(label, work, { of = "", question, style } = {}) {
   };
   return h(
     "button.button",
-    { key, type: "button", class: state.isAsking ? "danger" : style, disabled: state.isBusy, onclick, onblur: () => state.isAsking && ask(false) },
+    {
+      key,
+      type: "button",
+      class: state.isAsking ? "danger" : style,
+      disabled: state.isBusy,
+      onclick,
+      onblur: () => state.isAsking && ask(false),
+    },
     state.isAsking ? question : label,
   );
 }

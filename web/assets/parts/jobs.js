@@ -62,6 +62,14 @@ export function titleOf({ application, file }) {
 }
 
 export function noJobs() {
-  if (isSignedIn()) return empty("No jobs yet", "Start ", h("a", { href: link("applications") }, "an application"), ", or use ", h("code", "ride submit"), ".");
+  if (isSignedIn())
+    return empty(
+      "No jobs yet",
+      "Start ",
+      h("a", { href: link("applications") }, "an application"),
+      ", or use ",
+      h("code", "ride submit"),
+      ".",
+    );
   return empty("No jobs yet", "Start one with ", h("code", "ride submit main.ride"), ", and it appears here.");
 }

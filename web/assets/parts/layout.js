@@ -31,7 +31,8 @@ export function facts(...pairs) {
 export function table(columns, rows, key) {
   const shown = columns.filter(Boolean);
   const open = (event) => {
-    if (!event.target.closest("a, button") && getSelection().isCollapsed) event.currentTarget.querySelector("a")?.click();
+    if (!event.target.closest("a, button") && getSelection().isCollapsed)
+      event.currentTarget.querySelector("a")?.click();
   };
   const line = (row) =>
     h(

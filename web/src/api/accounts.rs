@@ -83,7 +83,8 @@ pub async fn sign_out(ask: Ask) -> Answer {
 }
 
 pub async fn users(ask: Ask) -> Answer {
-    let (page, search, mut profiles) = (ask.page(usize::MAX)?, ask.search()?, answers::profiles(&ask.contact).await?);
+    let (page, search, mut profiles) =
+        (ask.page(usize::MAX)?, ask.search()?, answers::profiles(&ask.contact).await?);
     profiles.retain(|Profile { owner, role, .. }| {
         search.fits([&*owner.user, owner.organisation.as_deref().unwrap_or_default(), role.name()])
     });
@@ -124,10 +125,13 @@ pub async fn tokens(ask: Ask) -> Answer {
 pub async fn issue(ask: Ask) -> Answer {
     let NewToken { user, label, expires, password } = ask.json().await?;
     let lasts = expires.as_deref().map(parse_duration).transpose();
-    let order = Order { label, lasts: lasts.map_err(|cause| Problem::bad(format!("bad `expires`: {cause}")))? };
+    let order =
+        Order { label, lasts: lasts.map_err(|cause| Problem::bad(format!("bad `expires`: {cause}")))? };
     let call = match (password, user) {
         (None, user) => AccountCall::Issue(user, order),
-        (Some(password), None) => AccountCall::SignIn { user: ask.account()?.user().to_owned(), password, order },
+        (Some(password), None) => {
+            AccountCall::SignIn { user: ask.account()?.user().to_owned(), password, order }
+        }
         (Some(_), Some(_)) => return Err(Problem::bad("a token that is made with a password is your own")),
     };
     token_json(ask.contact.client().account(call).await.map_err(within_session)?)

@@ -51,7 +51,9 @@ pub async fn upload(ask: Ask) -> Answer {
             "version" => version = Some(text),
             "program" => program = Some(text),
             "description" => facts.description = Some(text),
-            "developers" => facts.developers = Some(text.split(',').map(|name| name.trim().to_owned()).collect()),
+            "developers" => {
+                facts.developers = Some(text.split(',').map(|name| name.trim().to_owned()).collect())
+            }
             "public" => facts.public = Some(parsed(&key, &text, str::parse)?),
             _ => return Err(unknown_field(&key)),
         }
@@ -136,7 +138,8 @@ pub async fn start(ask: Ask) -> Answer {
 
 impl Facts {
     fn revisions(self) -> Vec<Revision> {
-        let (describe, publish) = (self.description.map(Revision::Describe), self.public.map(Revision::Publish));
+        let (describe, publish) =
+            (self.description.map(Revision::Describe), self.public.map(Revision::Publish));
         // A developer may be taking itself out.
         describe.into_iter().chain(publish).chain(self.developers.map(Revision::Developers)).collect()
     }

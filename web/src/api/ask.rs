@@ -51,7 +51,8 @@ impl Ask {
         parameters: HashMap<String, String>,
         request: Request,
     ) -> Self {
-        let contact = if let Caller::Account(account) = &caller { &account.contact } else { &commons.operator };
+        let contact =
+            if let Caller::Account(account) = &caller { &account.contact } else { &commons.operator };
         Self { contact: contact.clone(), commons, caller, peer, parameters, request: request.into() }
     }
 
@@ -77,7 +78,11 @@ impl Ask {
     /// No form, and no request of another site's page, can have this type.
     pub async fn json<T: DeserializeOwned>(&self) -> Result<T, Problem> {
         let request = self.take_request();
-        if !request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/json")) {
+        if !request
+            .headers()
+            .get(CONTENT_TYPE)
+            .is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"))
+        {
             let cause = "the request needs a body with `Content-Type: application/json`";
             return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, cause));
         }
@@ -152,7 +157,11 @@ impl Search {
     }
 }
 
-pub fn parsed<T, E: Display>(key: &str, text: &str, parse: impl FnOnce(&str) -> Result<T, E>) -> Result<T, Problem> {
+pub fn parsed<T, E: Display>(
+    key: &str,
+    text: &str,
+    parse: impl FnOnce(&str) -> Result<T, E>,
+) -> Result<T, Problem> {
     parse(text).map_err(|error| Problem::bad(format!("bad `{key}`: {error}")))
 }
 

@@ -24,7 +24,9 @@ pub async fn list(ask: Ask) -> Answer {
     let fetch = async move { answers::statuses(&contact, None).await.map_err(Problem::from) };
     let all = ask.commons.kept.jobs.get(ask.actor(), Duration::ZERO..=LIST_AGE_MAX, fetch).await?;
     let mut jobs = Vec::from_iter(all.iter());
-    jobs.retain(|job| states.as_ref().is_none_or(|states| states.contains(&job.state)) && search.fits(words(job)));
+    jobs.retain(|job| {
+        states.as_ref().is_none_or(|states| states.contains(&job.state)) && search.fits(words(job))
+    });
     let row = |job: &JobStatus| {
         let mut row = answers::job_json(job);
         if !job.state.has_ended() {

@@ -9,6 +9,7 @@ mod nodes;
 mod queues;
 mod reports;
 mod results;
+mod volunteers;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use axum::routing::{MethodFilter, on};
 use axum::{Extension, Router};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
+use ride_site::Control::{Cancel, Resume, Suspend};
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
@@ -65,7 +67,8 @@ pub fn router(commons: Arc<Commons>) -> Router {
                            request: Request| {
             parameters.extend(path);
             // The terminal's futures cannot move between threads, as axum's must, so each is a task of this thread.
-            let task = spawn_local(answer(kind, handler, Ask::new(commons, caller, peer, parameters, request)));
+            let task =
+                spawn_local(answer(kind, handler, Ask::new(commons, caller, peer, parameters, request)));
             AbortOnDropHandle::new(task).map(|response| response.map_err(Problem::from))
         };
         router.route(path, on(method.expect("a route's method is a common one"), answer))
@@ -115,9 +118,9 @@ fn routes() -> Vec<(&'static str, Kind, Handler)> {
         ("POST /api/applications/{application}/purge", Act, by(applications::purge)),
         ("GET /api/applications/{application}/package", Transfer, by(applications::package)),
         ("POST /api/applications/{application}/jobs", Transfer, by(applications::start)),
-        ("POST /api/jobs/{job}/suspend", Act, by(|ask| jobs::control(ask, ride_site::Control::Suspend))),
-        ("POST /api/jobs/{job}/resume", Act, by(|ask| jobs::control(ask, ride_site::Control::Resume))),
-        ("POST /api/jobs/{job}/cancel", Act, by(|ask| jobs::control(ask, ride_site::Control::Cancel))),
+        ("POST /api/jobs/{job}/suspend", Act, by(|ask| jobs::control(ask, Suspend))),
+        ("POST /api/jobs/{job}/resume", Act, by(|ask| jobs::control(ask, Resume))),
+        ("POST /api/jobs/{job}/cancel", Act, by(|ask| jobs::control(ask, Cancel))),
         ("PATCH /api/jobs/{job}", Act, by(queues::reorder)),
         ("DELETE /api/jobs/{job}", Act, by(jobs::forget)),
         ("GET /api/jobs/{job}/results", Act, by(results::list)),
@@ -128,6 +131,10 @@ fn routes() -> Vec<(&'static str, Kind, Handler)> {
         ("DELETE /api/nodes/{node}/block", Act, by(queues::unblock)),
         ("PUT /api/users/{user}/hold", Act, by(queues::hold)),
         ("DELETE /api/users/{user}/hold", Act, by(queues::release)),
+        ("GET /api/volunteers", Act, by(volunteers::list)),
+        ("GET /api/invitations", Act, by(volunteers::invitations)),
+        ("POST /api/invitations", Act, by(volunteers::invite)),
+        ("DELETE /api/invitations/{id}", Act, by(volunteers::revoke)),
     ]
 }
 
@@ -168,7 +175,8 @@ mod tests {
     /// The test of rights takes its routes from the manual.
     #[test]
     fn the_manual_has_a_section_for_each_route_and_for_no_other() {
-        let headings = include_str!("../../../docs/api.md").lines().filter_map(|line| line.strip_prefix("### `"));
+        let headings =
+            include_str!("../../../docs/api.md").lines().filter_map(|line| line.strip_prefix("### `"));
         let documented = Vec::from_iter(headings.flat_map(|heading| heading.split('`').step_by(2)));
         let documented = Vec::from_iter(documented.into_iter().filter(|route| !route.is_empty()));
         assert_eq!(documented, Vec::from_iter(routes().into_iter().map(|(route, ..)| route)));

@@ -43,10 +43,18 @@ pub async fn list(ask: Ask) -> Answer {
 pub async fn reorder(ask: Ask) -> Answer {
     let job = ask.job()?;
     let wanted = match ask.json().await? {
-        Reordering { queue: Some(queue), priority: None, place: None } => QueueChange::Move(job, Destination::Queue(queue)),
-        Reordering { queue: None, priority: Some(priority), place: None } => QueueChange::Priority(job, priority),
-        Reordering { queue: None, priority: None, place: Some(Place::First) } => QueueChange::Move(job, Destination::First),
-        Reordering { queue: None, priority: None, place: Some(Place::Last) } => QueueChange::Move(job, Destination::Last),
+        Reordering { queue: Some(queue), priority: None, place: None } => {
+            QueueChange::Move(job, Destination::Queue(queue))
+        }
+        Reordering { queue: None, priority: Some(priority), place: None } => {
+            QueueChange::Priority(job, priority)
+        }
+        Reordering { queue: None, priority: None, place: Some(Place::First) } => {
+            QueueChange::Move(job, Destination::First)
+        }
+        Reordering { queue: None, priority: None, place: Some(Place::Last) } => {
+            QueueChange::Move(job, Destination::Last)
+        }
         _ => return Err(Problem::bad("give one of `place`, `priority` and `queue`")),
     };
     change(&ask, wanted).await

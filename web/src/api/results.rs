@@ -45,10 +45,14 @@ pub async fn all(ask: Ask) -> Answer<Download> {
     let (account, client) = (ask.account()?, ask.contact.client());
     let share = ask.commons.downloads.take(account.user())?;
     let JobStatus { job, terms, .. } = in_time(ended(&ask)).await?;
-    let lists = async { tokio::try_join!(results::saves(&ask.contact, job), results::kept(&ask.contact, job, KEPT_MAX)) };
+    let lists = async {
+        tokio::try_join!(results::saves(&ask.contact, job), results::kept(&ask.contact, job, KEPT_MAX))
+    };
     let (saves, kept) = in_time(lists).await?;
     if kept.more {
-        return Err(Problem::bad(format!("an archive has at most {KEPT_MAX} kept blocks; `ride get` gets any")));
+        return Err(Problem::bad(format!(
+            "an archive has at most {KEPT_MAX} kept blocks; `ride get` gets any"
+        )));
     }
     if let Some(remark) = kept.remarks.first() {
         return Err(Problem::internal(format!("the archive might not be whole: {remark}")));
@@ -58,7 +62,8 @@ pub async fn all(ask: Ask) -> Answer<Download> {
         path: format!("kept/{}", file_name(&kept.name)),
         source: Source::Named(job, kept.typed),
     });
-    let (items, collector) = (saves.chain(kept).collect(), (terms.user() == Some(account.user())).then(|| client.clone()));
+    let (items, collector) =
+        (saves.chain(kept).collect(), (terms.user() == Some(account.user())).then(|| client.clone()));
     let taken = async move {
         if let Some(client) = collector {
             // If this fails, the network only keeps the saves for longer.

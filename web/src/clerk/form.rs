@@ -65,7 +65,8 @@ impl Form {
             return Ok(form);
         }
         let (user, folders, unparsed) = (account.user(), HashSet::new(), Arc::default());
-        let mut receiver = Receiver { clerks, user, form, folders, entries: 0, bytes: 0, text_bytes: 0, unparsed };
+        let mut receiver =
+            Receiver { clerks, user, form, folders, entries: 0, bytes: 0, text_bytes: 0, unparsed };
         let late = |_| too_slow(&format!("it has taken {} hours", TIME_MAX.as_secs() / 3600));
         timeout(TIME_MAX, receiver.take_all(request)).await.map_err(late)??;
         Ok(receiver.form)
@@ -102,7 +103,8 @@ impl Receiver<'_> {
         self.text_bytes += name.len();
         while self.text_bytes <= TEXT_BYTES_MAX {
             let Some(chunk) = heard(&self.unparsed, part.chunk()).await? else {
-                let text = String::from_utf8(bytes).map_err(|_| Problem::bad(format!("`{name:.80}` is not UTF-8")))?;
+                let text = String::from_utf8(bytes)
+                    .map_err(|_| Problem::bad(format!("`{name:.80}` is not UTF-8")))?;
                 // Browsers send each end of a line so.
                 self.form.fields.extend((!text.is_empty()).then(|| (name, text.replace("\r\n", "\n"))));
                 return Ok(());
@@ -167,7 +169,10 @@ impl Receiver<'_> {
     }
 }
 
-async fn heard<T>(unparsed: &AtomicUsize, next: impl Future<Output = Result<T, MultipartError>>) -> Answer<T> {
+async fn heard<T>(
+    unparsed: &AtomicUsize,
+    next: impl Future<Output = Result<T, MultipartError>>,
+) -> Answer<T> {
     let silent = |_| too_slow(&format!("nothing has come for {} s", SILENCE_MAX.as_secs()));
     let next = timeout(SILENCE_MAX, next).await.map_err(silent)?;
     unparsed.store(0, Ordering::Relaxed);

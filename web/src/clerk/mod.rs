@@ -18,14 +18,15 @@ use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 
 pub use self::form::Form;
-pub use self::work::{Deed, clerk_if_asked};
 use self::work::{ARGUMENT, Commission, MEMORY_BYTES_MAX, Outcome};
+pub use self::work::{Deed, clerk_if_asked};
 use crate::api::Answer;
 use crate::gate::Account;
 use crate::problem::Problem;
 use crate::shares::{Bounds, Share, Shares};
 
-const PLACES: Bounds = Bounds { what: "uploads, and jobs that still load uploaded files,", each: 16, all: 128 };
+const PLACES: Bounds =
+    Bounds { what: "uploads, and jobs that still load uploaded files,", each: 16, all: 128 };
 const ROOM: Bounds = Bounds { what: "MiB of uploaded files", each: 8 << 10, all: 32 << 10 };
 const TURNS: Bounds = Bounds { what: "clerks at work", each: 1, all: 4 };
 const WORK_TIME_MAX: Duration = Duration::from_secs(600);
@@ -64,14 +65,17 @@ impl Clerks {
     /// Those of clerks that were killed together with the node.
     pub fn remove_leftovers(&self) {
         let entries = std::fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten();
-        for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(&self.prefix)) {
+        let named = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(&self.prefix));
+        let user = rustix::process::geteuid().as_raw();
+        for entry in named.filter(|entry| entry.metadata().is_ok_and(|found| found.uid() == user)) {
             let _ = ride_node::local::remove(&entry.path());
         }
     }
 
     pub async fn hire(&self, account: &Account) -> Answer<Clerk> {
         let place = self.places.take(account.user())?;
-        let failure = |error: &dyn std::fmt::Display| Problem::internal(format!("the node cannot take files: {error}"));
+        let failure =
+            |error: &dyn std::fmt::Display| Problem::internal(format!("the node cannot take files: {error}"));
         let mut command = Command::new("/proc/self/exe");
         // Ctrl-C must not end it before it has removed its folder.
         command.args([ARGUMENT, &self.prefix]).process_group(0);
@@ -79,13 +83,19 @@ impl Clerks {
         let mut process = command.spawn().map_err(|error| failure(&error))?;
         let (orders, reports) = process.stdin.take().zip(process.stdout.take()).expect("both are pipes");
         let mut reports = BufReader::new(reports).lines();
-        let folder: Result<PathBuf, String> = hear(&mut reports).await.ok_or_else(|| failure(&"its clerk has ended"))?;
+        let folder: Result<PathBuf, String> =
+            hear(&mut reports).await.ok_or_else(|| failure(&"its clerk has ended"))?;
         let folder = folder.map_err(|cause| failure(&cause))?;
         Ok(Clerk { folder, orders, reports, process: Some(process), shares: vec![place] })
     }
 
     /// Gives what the API answers.
-    pub async fn commission(&self, mut clerk: Clerk, account: &Account, deed: Deed) -> Answer<serde_json::Value> {
+    pub async fn commission(
+        &self,
+        mut clerk: Clerk,
+        account: &Account,
+        deed: Deed,
+    ) -> Answer<serde_json::Value> {
         let _turn = self.turns.wait(account.user()).await?;
         // It has the addresses of today's members.
         let token = account.contact.client().ticket().await?.map(|ticket| ticket.to_string());
@@ -106,13 +116,15 @@ impl Clerks {
             hear::<()>(&mut clerk.reports).await;
             drop(clerk);
         });
-        outcome.map_err(|(status, cause)| Problem::new(StatusCode::from_u16(status).unwrap_or_default(), cause))
+        outcome
+            .map_err(|(status, cause)| Problem::new(StatusCode::from_u16(status).unwrap_or_default(), cause))
     }
 }
 
 impl Drop for Clerk {
     fn drop(&mut self) {
-        let (process, folder, shares) = (self.process.take(), self.folder.clone(), std::mem::take(&mut self.shares));
+        let (process, folder, shares) =
+            (self.process.take(), self.folder.clone(), std::mem::take(&mut self.shares));
         tokio::spawn(async move {
             if let Some(mut process) = process {
                 let _ = process.kill().await;

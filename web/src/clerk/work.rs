@@ -86,7 +86,8 @@ fn settle(prefix: &std::ffi::OsStr) -> io::Result<PathBuf> {
         // It fails only if the limit is lower already.
         let _ = setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) });
     }
-    let folder = tempfile::Builder::new().prefix(prefix).permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
+    let folder =
+        tempfile::Builder::new().prefix(prefix).permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
     fs::create_dir(folder.path().join(FILES))?;
     let _ = tempfile::env::override_temp_dir(folder.path());
     Ok(folder.keep())

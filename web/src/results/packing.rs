@@ -93,7 +93,13 @@ fn read(client: &Client, block: Block, take: impl FnOnce(&mut dyn Read) -> io::R
 
 type Zip<'a> = ZipWriter<StreamWriter<&'a mut dyn Write>>;
 
-fn add_file(zip: &mut Zip<'_>, path: &str, is_executable: bool, size: u64, bytes: &mut dyn Read) -> io::Result<()> {
+fn add_file(
+    zip: &mut Zip<'_>,
+    path: &str,
+    is_executable: bool,
+    size: u64,
+    bytes: &mut dyn Read,
+) -> io::Result<()> {
     let options = SimpleFileOptions::default()
         .compression_method(CompressionMethod::Deflated)
         .compression_level(Some(1))
@@ -112,7 +118,9 @@ fn add_folder(zip: &mut Zip<'_>, root: &str, archive: &mut dyn Read) -> io::Resu
         let (is_executable, size) = (entry.header().mode()? & 0o100 != 0, entry.size());
         match entry.header().entry_type() {
             EntryType::Directory => zip.add_directory(path, options)?,
-            EntryType::Symlink => zip.add_symlink(path, spelt(&entry.link_name_bytes().unwrap_or_default()), options)?,
+            EntryType::Symlink => {
+                zip.add_symlink(path, spelt(&entry.link_name_bytes().unwrap_or_default()), options)?
+            }
             _ => add_file(zip, &path, is_executable, size, &mut entry)?,
         }
     }

@@ -130,7 +130,12 @@ def test_a_node_keeps_its_own_certificate_and_takes_the_operators(tmp_path):
     ]:
         command = f"join --dir never --listen 127.0.0.1:0 --exit-with-stdin --web 0 --web-cert {options}"
         ended = subprocess.run(
-            [PROGRAMS / "ride-node", *command.split()], cwd=tmp_path, input="", capture_output=True, text=True
+            [PROGRAMS / "ride-node", *command.split()],
+            cwd=tmp_path,
+            input="",
+            check=False,
+            capture_output=True,
+            text=True,
         )
         assert ended.returncode == 2 and cause in ended.stderr, ended.stderr
     assert not (tmp_path / "never").exists()

@@ -162,7 +162,7 @@ fn every_request_needs_the_token_which_outlasts_a_restart() {
         }
     }
     let page = web.send("GET", &format!("/?token={token}"), "Origin: http://elsewhere.invalid");
-    for header in ["; path=/; httponly; samesite=strict", "default-src 'none'", "nosniff"] {
+    for header in ["; httponly; samesite=strict; path=/", "default-src 'none'", "nosniff"] {
         assert!(page.status == 200 && page.head.contains(header), "{page:?}");
     }
     assert!(!page.head.contains("access-control"));

@@ -30,7 +30,7 @@ const ROLES: [&str; 13] = [
 
 /// A status for each role, where `.` is 200, and a digit is the last of 401, 403 or 404.
 type Statuses = &'static str;
-//                            nobody, viewer, owner, colleague, moderator, developer, keeper, stranger, rival, admin
+// nobody, viewer, owner, colleague, moderator, developer, keeper, stranger, rival, admin, …
 const ANYBODY: Statuses = "   . . . . . . . . . . . . .";
 const VIEWERS: Statuses = "   1 . . . . . . . . . 1 1 1";
 const ACCOUNTS: Statuses = "  1 3 . . . . . . . . 1 1 1";

@@ -63,7 +63,7 @@ function queues(all) {
       ["Order", (queue) => queue.policy, "minor"],
       ["Nodes", (queue) => number(queue.nodes.length), "number minor"],
       ["Slots in use", (queue) => `${number(queue.used_slots)} / ${number(queue.slots)}`, "number"],
-      ["Running", (queue) => number(queue.running), "number"],
+      ["Running", (queue) => number(queue.running), "number minor"],
       ["Waiting", (queue) => number(queue.waiting), "number"],
       ["Quotas", (queue) => queue.quotas.map(quota), "wide minor"],
     ],

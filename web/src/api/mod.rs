@@ -175,10 +175,8 @@ mod tests {
     /// The test of rights takes its routes from the manual.
     #[test]
     fn the_manual_has_a_section_for_each_route_and_for_no_other() {
-        let headings =
-            include_str!("../../../docs/api.md").lines().filter_map(|line| line.strip_prefix("### `"));
-        let documented = Vec::from_iter(headings.flat_map(|heading| heading.split('`').step_by(2)));
-        let documented = Vec::from_iter(documented.into_iter().filter(|route| !route.is_empty()));
+        let headings = include_str!("../../../docs/api.md").lines().filter(|line| line.starts_with("### `"));
+        let documented = Vec::from_iter(headings.flat_map(|heading| heading.split('`').skip(1).step_by(2)));
         assert_eq!(documented, Vec::from_iter(routes().into_iter().map(|(route, ..)| route)));
     }
 }

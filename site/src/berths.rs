@@ -2,11 +2,15 @@
 //!
 //! Work that needs more than is free *hoards* what it lacks: others may not take that until it has started, so wide
 //! closures do not starve. Work that waits for one device hoards nothing, and holds up nothing.
+//!
+//! Other work *backfills*: it may have what is hoarded if its time limit ends before the hoarder could start anyway, by the
+//! limits of what runs. If that start depends on work without a limit, it might come at any moment, and nothing backfills.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
+use std::time::Duration;
 
-use ride_overlay::{DeviceKind, Gear, Member};
+use ride_overlay::{DeviceKind, Gear, Member, Time};
 
 use crate::job::Lane;
 use crate::{Berth, JobId};
@@ -22,8 +26,27 @@ pub(crate) struct Berths {
     devices: Vec<Option<Party>>,
     /// For each domain, its slots that are taken, and how many closures are pinned to each of its CPUs.
     domains: Vec<(u32, Vec<u32>)>,
-    /// The oldest first.
-    hoards: Vec<(Party, Order)>,
+    /// The oldest first, but gangs among themselves by seniority.
+    hoards: Vec<Hoard>,
+    /// The berths that are sure to be free by some time, the earliest first.
+    ends: Vec<(Time, Arc<Berth>)>,
+    pub now: Time,
+}
+
+struct Hoard {
+    petition: Petition,
+    order: Order,
+    /// For a gang: when its other nodes will have their slots, by the limits there.
+    start: Option<Time>,
+}
+
+/// Who asks for room.
+#[derive(Clone, Copy)]
+pub(crate) struct Petition {
+    pub party: Party,
+    pub limit: Option<Duration>,
+    /// Only a gang has one, which is the same on all nodes. The least goes first.
+    pub seniority: Option<(Reverse<i32>, u64, JobId)>,
 }
 
 /// One queue of one job.
@@ -54,6 +77,18 @@ pub(crate) enum Room {
     None,
 }
 
+impl Order {
+    pub fn of(cores: u32) -> Self {
+        Self { cores, ..Self::default() }
+    }
+}
+
+impl From<Party> for Petition {
+    fn from(party: Party) -> Self {
+        Self { party, limit: None, seniority: None }
+    }
+}
+
 impl Reservation {
     pub fn domain(&self) -> Option<usize> {
         self.domains.first().map(|(domain, _)| *domain)
@@ -71,6 +106,8 @@ impl Berths {
             devices: vec![None; me.gear.devices.len()],
             domains: me.gear.domains.iter().map(|domain| (0, vec![0; domain.cpus.len()])).collect(),
             hoards: Vec::new(),
+            ends: Vec::new(),
+            now: Time::ZERO,
         }
     }
 
@@ -78,21 +115,75 @@ impl Berths {
         self.slots.saturating_sub(self.taken_slots)
     }
 
-    pub fn room(&self, party: Party, order: &Order) -> Room {
-        let own = self.hoards.iter().position(|hoard| hoard.0 == party);
-        let is_hoarded = self.hoards[..own.unwrap_or(self.hoards.len())].iter().any(|(_, older)| {
-            let is_rival = order.devices.0 > 0 && order.devices.1.iter().any(|d| older.devices.1.contains(d));
-            match (self.has_devices(older), self.has_memory(older)) {
-                (true, true) => true,
-                (_, has_memory) => is_rival || (!has_memory && order.memory.is_some()),
-            }
-        });
+    pub fn room(&self, petition: impl Into<Petition>, order: &Order) -> Room {
+        let petition = petition.into();
+        let is_hoarded = self.is_hoarded(petition, order);
         match self.has_devices(order) {
-            _ if is_hoarded || self.free_slots() == 0 => Room::None,
-            true if self.has_memory(order) && order.cores <= self.free_slots() => Room::Enough,
-            has_devices if own.is_none() && (has_devices || order.devices.0 > 1) => Room::WorthHoarding,
+            _ if self.free_slots() == 0 => Room::None,
+            true if self.has_memory(order) && order.cores <= self.free_slots() => {
+                if is_hoarded && self.latest_start(petition).is_none() { Room::None } else { Room::Enough }
+            }
+            _ if is_hoarded || self.is_hoarding(petition.party) => Room::None,
+            has_devices if has_devices || order.devices.0 > 1 => Room::WorthHoarding,
             _ => Room::None,
         }
+    }
+
+    /// The most slots for which there is [`Room::Enough`].
+    pub fn slots_for(&self, petition: Petition) -> u32 {
+        let has_room = |slots: &u32| self.room(petition, &Order::of(*slots)) == Room::Enough;
+        [self.free_slots(), self.unhoarded_slots(petition)].into_iter().find(has_room).unwrap_or(0)
+    }
+
+    /// Whether others have hoarded some of what it needs.
+    pub fn is_hoarded(&self, petition: Petition, order: &Order) -> bool {
+        self.ahead_of(petition).iter().any(|Hoard { petition: theirs, order: older, .. }| {
+            let is_rival = order.devices.0 > 0 && order.devices.1.iter().any(|d| older.devices.1.contains(d));
+            match (self.has_devices(older), self.has_memory(older)) {
+                // A gang may have all of its portion, and wait for other nodes.
+                (true, true) => theirs.seniority.is_none() || order.cores > self.unhoarded_slots(petition),
+                (_, has_memory) => is_rival || (!has_memory && order.memory.is_some()),
+            }
+        })
+    }
+
+    /// Until when its work could start and delay no hoard, unless that has passed.
+    pub fn latest_start(&self, petition: Petition) -> Option<Time> {
+        let limit = petition.limit?;
+        // A start that is not known counts as the earliest.
+        let starts = self.ahead_of(petition).iter().map(|hoard| self.start_of(hoard));
+        starts.min()??.checked_sub(limit).filter(|&latest| latest >= self.now)
+    }
+
+    /// When there will be room, if all that runs takes as long as it may. `None` if that depends on work without a limit.
+    pub fn start_by_limits(&self, petition: Petition, order: &Order) -> Option<Time> {
+        let (mut slots, mut taken_memory, mut at) = (self.free_slots(), self.taken_memory, self.now);
+        let mut devices = order.devices.1.iter().filter(|&&device| self.devices[device].is_none()).count();
+        let mut ends = self.ends.iter();
+        while slots < order.cores || devices < order.devices.0 || !self.has_memory_beside(order, taken_memory) {
+            let (end, berth) = ends.next()?;
+            let is_freed = |device: &&usize| order.devices.1.contains(device) && self.devices[**device].is_some();
+            devices += berth.devices.iter().filter(is_freed).count();
+            (slots, taken_memory, at) = (slots + berth.cores, taken_memory - berth.memory.unwrap_or(0), at.max(*end));
+        }
+        let first = self.ahead_of(petition).first().filter(|first| {
+            first.order.memory.is_none() && first.order.devices.0 == 0 && first.order.cores + order.cores > self.slots
+        });
+        first.map_or(Some(at), |first| Some(self.start_of(first)?.max(at)))
+    }
+
+    /// The berth will be free by then, if that is known.
+    pub fn set_end(&mut self, Reservation { berth, .. }: &Reservation, end: Option<Time>) {
+        self.ends.retain(|(_, other)| !Arc::ptr_eq(other, berth));
+        if let Some(end) = end {
+            self.ends.insert(self.ends.partition_point(|(other, _)| *other <= end), (end, berth.clone()));
+        }
+    }
+
+    /// The job and the slots of the first hoard, if that is ahead of the petition and wants nothing else.
+    pub fn first_hoard(&self, petition: Petition) -> Option<(JobId, u32)> {
+        let Hoard { petition, order, .. } = self.ahead_of(petition).first()?;
+        (*order == Order::of(order.cores)).then_some((petition.party.0, order.cores))
     }
 
     pub fn has_devices(&self, Order { devices: (count, candidates), .. }: &Order) -> bool {
@@ -116,19 +207,32 @@ impl Berths {
     }
 
     pub fn hoard(&mut self, party: Party, order: Order) {
-        self.hoards.push((party, order));
+        self.hoard_for(party.into(), order, None);
+    }
+
+    /// A hoard that the party has keeps its place, unless its seniority has changed.
+    pub fn hoard_for(&mut self, petition: Petition, order: Order, start: Option<Time>) {
+        let is_own = |hoard: &Hoard| hoard.petition.party == petition.party;
+        self.hoards.retain(|hoard| !is_own(hoard) || hoard.petition.seniority == petition.seniority);
+        let at = self.ahead_of(petition).len();
+        let end = at + usize::from(self.hoards.get(at).is_some_and(is_own));
+        self.hoards.splice(at..end, [Hoard { petition, order, start }]);
+    }
+
+    pub fn is_hoarding(&self, party: Party) -> bool {
+        self.parties().any(|other| other == party)
     }
 
     pub fn hoarders(&self, job: JobId) -> impl Iterator<Item = Lane> + '_ {
-        self.hoards.iter().filter(move |hoard| hoard.0.0 == job).map(|hoard| hoard.0.1)
+        self.parties().filter(move |party| party.0 == job).map(|party| party.1)
     }
 
-    pub fn parties(&self) -> Vec<Party> {
-        self.hoards.iter().map(|hoard| hoard.0).collect()
+    pub fn parties(&self) -> impl Iterator<Item = Party> + '_ {
+        self.hoards.iter().map(|hoard| hoard.petition.party)
     }
 
     pub fn stop_hoarding(&mut self, party: Party) {
-        self.hoards.retain(|hoard| hoard.0 != party);
+        self.hoards.retain(|hoard| hoard.petition.party != party);
     }
 
     /// There must be [`Room::Enough`]. With `exact` it gets one CPU for each core, and else all of a domain. `near` is
@@ -172,7 +276,9 @@ impl Berths {
         }
     }
 
-    pub fn give_back(&mut self, Reservation { berth, domains, pins }: Reservation) {
+    pub fn give_back(&mut self, reservation: Reservation) {
+        self.set_end(&reservation, None);
+        let Reservation { berth, domains, pins } = reservation;
         self.taken_slots -= berth.cores;
         self.taken_memory -= berth.memory.unwrap_or(0);
         berth.devices.iter().for_each(|&device| self.devices[device] = None);
@@ -180,11 +286,27 @@ impl Berths {
         pins.into_iter().for_each(|(domain, place)| self.domains[domain].1[place] -= 1);
     }
 
+    fn ahead_of(&self, Petition { party, seniority, .. }: Petition) -> &[Hoard] {
+        let is_junior = |other: &Petition| seniority.zip(other.seniority).is_some_and(|(own, theirs)| own < theirs);
+        let own = self.hoards.iter().position(|hoard| hoard.petition.party == party || is_junior(&hoard.petition));
+        &self.hoards[..own.unwrap_or(self.hoards.len())]
+    }
+
+    fn unhoarded_slots(&self, petition: Petition) -> u32 {
+        self.ahead_of(petition).iter().fold(self.free_slots(), |free, hoard| free.saturating_sub(hoard.order.cores))
+    }
+
+    fn start_of(&self, Hoard { petition, order, start }: &Hoard) -> Option<Time> {
+        let here = self.start_by_limits(*petition, order)?;
+        if petition.seniority.is_some() { Some(here.max((*start)?)) } else { Some(here) }
+    }
+
     fn has_memory(&self, order: &Order) -> bool {
-        order
-            .memory
-            .zip(self.gear.memory)
-            .is_none_or(|(wanted, all)| wanted <= all.saturating_sub(self.taken_memory))
+        self.has_memory_beside(order, self.taken_memory)
+    }
+
+    fn has_memory_beside(&self, order: &Order, taken: u64) -> bool {
+        order.memory.zip(self.gear.memory).is_none_or(|(wanted, all)| wanted <= all.saturating_sub(taken))
     }
 
     /// One domain if one has the room: the `near` one, or else the emptiest. A domain's share of the slots is that of
@@ -234,7 +356,7 @@ mod tests {
     }
 
     fn cores(cores: u32) -> Order {
-        Order { cores, ..Order::default() }
+        Order::of(cores)
     }
 
     fn gpus(count: usize) -> Order {
@@ -295,6 +417,51 @@ mod tests {
         let wide = berths.take(party(1), &cores(8), true, None);
         berths.give_back(wide);
         assert_eq!(berths.room(party(0), &cores(1)), Room::Enough);
+    }
+
+    fn timed(rule: usize, seconds: u64) -> Petition {
+        Petition { limit: Some(Duration::from_secs(seconds)), ..party(rule).into() }
+    }
+
+    fn gang(number: u64) -> Petition {
+        Petition { seniority: Some((Reverse(0), number, JobId(number))), ..party(100 + number as usize).into() }
+    }
+
+    fn run_until(berths: &mut Berths, order: &Order, end: Option<u64>) {
+        let reservation = berths.take(party(0), order, false, None);
+        berths.set_end(&reservation, end.map(Time::from_secs));
+    }
+
+    #[test]
+    fn only_work_that_ends_before_the_hoarder_could_start_backfills() {
+        let mut berths = two_sockets(8);
+        [Some(10), None, Some(30), Some(20)].into_iter().for_each(|end| run_until(&mut berths, &cores(1), end));
+        berths.hoard(party(1), cores(6));
+        berths.now = Time::from_secs(5);
+        let rooms = |berths: &Berths| [timed(2, 15), timed(2, 16), party(2).into()].map(|it| berths.room(it, &cores(2)));
+        assert_eq!(rooms(&berths), [Room::Enough, Room::None, Room::None]);
+        // The closure without a limit may end at any moment.
+        berths.hoard(party(1), cores(8));
+        assert_eq!(rooms(&berths), [Room::None; 3]);
+    }
+
+    #[test]
+    fn a_hoarder_that_waits_for_memory_could_start_when_that_is_free() {
+        let (mut berths, memory) = (two_sockets(8), |bytes| Order { memory: Some(bytes), ..cores(1) });
+        run_until(&mut berths, &memory(10), Some(10));
+        run_until(&mut berths, &memory(60), Some(20));
+        berths.hoard(party(1), memory(50));
+        assert_eq!([20, 21].map(|limit| berths.room(timed(2, limit), &memory(30))), [Room::Enough, Room::None]);
+    }
+
+    #[test]
+    fn a_gang_holds_only_its_portion_until_its_last_node_is_ready_and_yields_to_a_senior() {
+        let mut berths = two_sockets(8);
+        berths.hoard_for(gang(2), cores(5), Some(Time::from_secs(60)));
+        let petitions = [party(1).into(), timed(1, 60), timed(1, 61), gang(3), gang(1)];
+        assert_eq!(petitions.map(|petition| berths.slots_for(petition)), [3, 8, 3, 3, 8]);
+        berths.hoard_for(gang(1), cores(4), None);
+        assert_eq!([gang(1), gang(2), timed(1, 1)].map(|petition| berths.slots_for(petition)), [8, 4, 0]);
     }
 
     #[test]

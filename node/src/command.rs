@@ -162,6 +162,7 @@ pub fn command_line() -> clap::Command {
 pub fn main(dashboard: Dashboard<Client>) -> ExitCode {
     crate::supervise_if_asked();
     crate::serve_opencl_if_asked();
+    crate::serve_mpi_if_asked();
     let Command::Join(join) = Arguments::parse().command;
     let level = if join.exit_with_stdin { LevelFilter::ERROR } else { LevelFilter::WARN };
     tracing_subscriber::fmt()

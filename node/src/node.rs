@@ -145,7 +145,9 @@ impl Opened {
             is_monitored.then(|| Sensors::start(dir, me.id, equipment.gpus(), report.clone())).transpose()?;
         let notifier = Notifier { dir: std::path::absolute(dir)?, report: report.clone() };
         let janitor = Janitor::start(dir, logs.clone(), report)?;
-        let (outcomes, usages) = (mailbox.clone(), mailbox.clone());
+        let (outcomes, usages, calls) = (mailbox.clone(), mailbox.clone(), mailbox.clone());
+        let listening =
+            move |attempt, rendezvous| calls.send(Mail::Event(Event::Listening { attempt, rendezvous }));
         let using = move |attempt, usage| usages.send(Mail::Event(Event::Using { attempt, usage }));
         let finished = move |batch| outcomes.hand_in(Mail::Finished(batch));
 
@@ -153,8 +155,9 @@ impl Opened {
         let services =
             Arc::new(Services::new(me.id, mailbox, store.clone(), logs.clone(), view.subscribe(), peers));
         let copies = Box::new(Copies::new(services.clone(), Handle::current()));
-        let runner =
-            Runner::new(dir, &me, equipment, store, logs, Some(copies), finished)?.observed_by(using);
+        let runner = Runner::new(dir, &me, equipment, store, logs, Some(copies), finished)?
+            .observed_by(using)
+            .heralded_by(listening);
         links.iter().for_each(|links| runner.relieve(links.lookout()));
         let ((standing, told), (end, ended)) = (watch::channel(None), watch::channel(false));
         let node = Node { services: services.clone(), standing: told, ended };

@@ -88,6 +88,7 @@ pub struct JobSpec {
     /// How long after its admission it is suspended, and for how long.
     pub suspension: Option<(Duration, Duration)>,
     pub fail_fast: bool,
+    pub gang: Option<ride_site::Gang>,
     /// What other terminals bring to it, if it is open.
     pub visits: Vec<Visit>,
     /// An open job is closed so long after its admission, if its visitors have not all had their answers by then.
@@ -207,6 +208,7 @@ impl Scenario {
             cancel_after,
             suspension,
             fail_fast: false,
+            gang: None,
             visits: Vec::new(),
             close_after: None,
             searches: Vec::new(),

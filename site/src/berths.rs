@@ -160,14 +160,19 @@ impl Berths {
         let (mut slots, mut taken_memory, mut at) = (self.free_slots(), self.taken_memory, self.now);
         let mut devices = order.devices.1.iter().filter(|&&device| self.devices[device].is_none()).count();
         let mut ends = self.ends.iter();
-        while slots < order.cores || devices < order.devices.0 || !self.has_memory_beside(order, taken_memory) {
+        while slots < order.cores || devices < order.devices.0 || !self.has_memory_beside(order, taken_memory)
+        {
             let (end, berth) = ends.next()?;
-            let is_freed = |device: &&usize| order.devices.1.contains(device) && self.devices[**device].is_some();
+            let is_freed =
+                |device: &&usize| order.devices.1.contains(device) && self.devices[**device].is_some();
             devices += berth.devices.iter().filter(is_freed).count();
-            (slots, taken_memory, at) = (slots + berth.cores, taken_memory - berth.memory.unwrap_or(0), at.max(*end));
+            (slots, taken_memory, at) =
+                (slots + berth.cores, taken_memory - berth.memory.unwrap_or(0), at.max(*end));
         }
         let first = self.ahead_of(petition).first().filter(|first| {
-            first.order.memory.is_none() && first.order.devices.0 == 0 && first.order.cores + order.cores > self.slots
+            first.order.memory.is_none()
+                && first.order.devices.0 == 0
+                && first.order.cores + order.cores > self.slots
         });
         first.map_or(Some(at), |first| Some(self.start_of(first)?.max(at)))
     }
@@ -287,13 +292,17 @@ impl Berths {
     }
 
     fn ahead_of(&self, Petition { party, seniority, .. }: Petition) -> &[Hoard] {
-        let is_junior = |other: &Petition| seniority.zip(other.seniority).is_some_and(|(own, theirs)| own < theirs);
-        let own = self.hoards.iter().position(|hoard| hoard.petition.party == party || is_junior(&hoard.petition));
+        let is_junior =
+            |other: &Petition| seniority.zip(other.seniority).is_some_and(|(own, theirs)| own < theirs);
+        let own =
+            self.hoards.iter().position(|hoard| hoard.petition.party == party || is_junior(&hoard.petition));
         &self.hoards[..own.unwrap_or(self.hoards.len())]
     }
 
     fn unhoarded_slots(&self, petition: Petition) -> u32 {
-        self.ahead_of(petition).iter().fold(self.free_slots(), |free, hoard| free.saturating_sub(hoard.order.cores))
+        self.ahead_of(petition)
+            .iter()
+            .fold(self.free_slots(), |free, hoard| free.saturating_sub(hoard.order.cores))
     }
 
     fn start_of(&self, Hoard { petition, order, start }: &Hoard) -> Option<Time> {
@@ -424,7 +433,10 @@ mod tests {
     }
 
     fn gang(number: u64) -> Petition {
-        Petition { seniority: Some((Reverse(0), number, JobId(number))), ..party(100 + number as usize).into() }
+        Petition {
+            seniority: Some((Reverse(0), number, JobId(number))),
+            ..party(100 + number as usize).into()
+        }
     }
 
     fn run_until(berths: &mut Berths, order: &Order, end: Option<u64>) {
@@ -435,10 +447,14 @@ mod tests {
     #[test]
     fn only_work_that_ends_before_the_hoarder_could_start_backfills() {
         let mut berths = two_sockets(8);
-        [Some(10), None, Some(30), Some(20)].into_iter().for_each(|end| run_until(&mut berths, &cores(1), end));
+        [Some(10), None, Some(30), Some(20)]
+            .into_iter()
+            .for_each(|end| run_until(&mut berths, &cores(1), end));
         berths.hoard(party(1), cores(6));
         berths.now = Time::from_secs(5);
-        let rooms = |berths: &Berths| [timed(2, 15), timed(2, 16), party(2).into()].map(|it| berths.room(it, &cores(2)));
+        let rooms = |berths: &Berths| {
+            [timed(2, 15), timed(2, 16), party(2).into()].map(|it| berths.room(it, &cores(2)))
+        };
         assert_eq!(rooms(&berths), [Room::Enough, Room::None, Room::None]);
         // The closure without a limit may end at any moment.
         berths.hoard(party(1), cores(8));
@@ -451,7 +467,10 @@ mod tests {
         run_until(&mut berths, &memory(10), Some(10));
         run_until(&mut berths, &memory(60), Some(20));
         berths.hoard(party(1), memory(50));
-        assert_eq!([20, 21].map(|limit| berths.room(timed(2, limit), &memory(30))), [Room::Enough, Room::None]);
+        assert_eq!(
+            [20, 21].map(|limit| berths.room(timed(2, limit), &memory(30))),
+            [Room::Enough, Room::None]
+        );
     }
 
     #[test]

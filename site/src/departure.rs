@@ -33,10 +33,12 @@ pub(crate) struct Departure {
 impl Site {
     /// Comes before anything that may start a closure.
     pub(crate) fn count_down(&mut self, now: Time, out: &mut Vec<Effect>) {
-        if !self.core.config.me.is_transient() {
+        self.core.berths.now = now;
+        let is_transient = self.core.config.me.is_transient();
+        if !is_transient && self.core.berths.parties().next().is_none() {
             return;
         }
-        if self.departure.began.is_none() {
+        if is_transient && self.departure.began.is_none() {
             (self.departure.began, self.departure.idle_since) = (Some(now), now);
         }
         self.core.time_left = self.working_end().map(|end| end.saturating_sub(now));

@@ -10,8 +10,8 @@ use ride_overlay::{Member, NodeId, View};
 
 use crate::lending::{LineEvent, LineId, Loan, LoanId, ToVolunteer};
 use crate::{
-    Block, BlockId, Book, Bytes, Findings, JobId, Lookup, Measurement, Packet, Parcel, Reply, Request,
-    Stored, Undelivered,
+    Block, BlockId, Book, Bytes, Findings, JobId, Lookup, Measurement, Packet, Parcel, Portion, Rendezvous,
+    Reply, Request, Stored, Team, Undelivered,
 };
 
 #[derive(Clone, Debug)]
@@ -87,6 +87,10 @@ pub enum PlantedBug {
     ForgetAdditions,
     /// A node starts closures whose `time` is more than it has left.
     Overstay,
+    /// Work with any time limit backfills, however long that is.
+    BackfillAnyLimit,
+    /// A gang's captain starts without waiting for its mates' slots.
+    LoneCaptain,
     /// A keeper never asks for the samples that it has missed.
     IgnoreGaps,
     /// Samples are kept only within their node's cluster.
@@ -161,6 +165,8 @@ pub enum Event {
     Finished { attempt: AttemptId, outcome: Outcome, ran: Duration, usage: Usage },
     /// What a task that still runs has used so far.
     Using { attempt: AttemptId, usage: Usage },
+    /// The code of a gang's captain waits for its mates.
+    Listening { attempt: AttemptId, rendezvous: Rendezvous },
     /// The end of an [`Effect::Fetch`]. Exactly one follows each, at the latest when the holder is out of the view.
     Fetched { block: BlockId, result: Result<(), Miss> },
     /// The end of an [`Effect::Sync`].
@@ -324,6 +330,10 @@ pub struct Task {
     pub is_measured: bool,
     /// Whether its code must be kept from the node's folder and process, and from other jobs.
     pub is_confined: bool,
+    /// The site stops it after so long.
+    pub limit: Option<Duration>,
+    /// If it is one node's part of a gang.
+    pub team: Option<Arc<Team>>,
 }
 
 /// What a site has reserved on its node for a batch of tasks.
@@ -466,6 +476,10 @@ pub enum Note {
     Lent { job: JobId, loan: LoanId, rule: RuleId, lineage: Option<Lineage>, binding: Binding },
     /// This site took a rare path, which the simulator counts.
     Branch(&'static str),
+    /// The attempt takes its berth from so many `free` slots, although a job hoards `slots` here, and nothing else.
+    Passing { attempt: AttemptId, free: u32, hoarder: JobId, slots: u32 },
+    /// The origin has chosen these nodes to hoard for a gang.
+    Team(JobId, Vec<Portion>),
 }
 
 /// Tells apart the closures of one rule and binding, in loops and publications.

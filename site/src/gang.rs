@@ -63,7 +63,8 @@ impl Gang {
 
     pub(crate) fn check(&self, plan: &Plan) -> Result<(), &'static str> {
         let is_one_closure = plan.rules.first().is_some_and(|rule| {
-            let only_time = Options { time: rule.options.time.clone(), on: rule.options.on.clone(), ..<_>::default() };
+            let only_time =
+                Options { time: rule.options.time.clone(), on: rule.options.on.clone(), ..<_>::default() };
             matches!(rule.code, Code::Shell { .. })
                 && rule.variables.is_empty()
                 && rule.alternatives.is_empty()
@@ -71,23 +72,32 @@ impl Gang {
         });
         let mut counts = self.hosts.iter().map(|(_, most)| *most).chain(self.per_node).chain([self.slots]);
         if !is_one_closure || plan.is_open {
-            Err("a gang is a closed job whose first rule is one command, with no input and no option but `time` and `on`")
-        } else if self.hosts.len() > Self::HOSTS_MAX || !counts.all(|count| (1..=Self::SLOTS_MAX).contains(&count)) {
+            Err(
+                "a gang is a closed job whose first rule is one command, with no input and no option but `time` and `on`",
+            )
+        } else if self.hosts.len() > Self::HOSTS_MAX
+            || !counts.all(|count| (1..=Self::SLOTS_MAX).contains(&count))
+        {
             Err("a gang has 1 to 1,048,576 slots, and names at most 4,096 hosts")
         } else {
             Ok(())
         }
     }
 
+    pub fn is_named(member: &Member, name: &str) -> bool {
+        name == member.host || name == member.id.to_string()
+    }
+
     /// The position of the first of its hosts that this member is.
-    pub fn host_of(&self, member: &Member) -> Option<usize> {
-        self.hosts.iter().position(|(name, _)| *name == member.host || *name == member.id.to_string())
+    fn host_of(&self, member: &Member) -> Option<usize> {
+        self.hosts.iter().position(|(name, _)| Self::is_named(member, name))
     }
 
     /// How many of so many slots of a member it could use.
     pub fn usable(&self, member: &Member, slots: u32) -> u32 {
         let named = self.host_of(member).map(|host| self.hosts[host].1);
-        let most = named.unwrap_or(if self.hosts.is_empty() { u32::MAX } else { 0 }).min(slots).min(self.slots);
+        let most =
+            named.unwrap_or(if self.hosts.is_empty() { u32::MAX } else { 0 }).min(slots).min(self.slots);
         let usable = match self.per_node.map(|each| each.min(self.slots)) {
             Some(each) if most < each => 0,
             each => each.unwrap_or(most),
@@ -107,7 +117,11 @@ impl Gang {
         let near = clusters.into_values().filter_map(|cluster| self.fill(cluster)).min_by_key(Vec::len);
         let mut team = near.or_else(|| self.fill(usable))?;
         team.sort_by_key(|(member, _)| self.host_of(member));
-        Some(team.into_iter().map(|(member, slots)| Portion { node: member.id, life: member.life(), slots }).collect())
+        Some(
+            team.into_iter()
+                .map(|(member, slots)| Portion { node: member.id, life: member.life(), slots })
+                .collect(),
+        )
     }
 
     /// The largest come first. The last part goes to the smallest that holds it, which leaves larger ones whole.

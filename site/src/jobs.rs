@@ -117,7 +117,7 @@ impl Site {
     }
 
     fn fill_slots(&mut self, now: Time, out: &mut Vec<Effect>) -> Load {
-        for party @ (job, lane) in self.core.berths.parties() {
+        for party @ (job, lane) in Vec::from_iter(self.core.berths.parties()) {
             if !self.jobs.get(&job).is_some_and(|job| job.waits_in(&self.core, lane)) {
                 self.core.berths.stop_hoarding(party);
             }

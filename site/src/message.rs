@@ -14,9 +14,9 @@ use serde_bytes::ByteBuf;
 use crate::council::Ballot;
 use crate::desk::{Answer, Ask, Asker};
 use crate::job::{
-    Ack, BoardMessage, Call, Claim, Closure, CommonsErrand, Demand, Gather, Hold, LendingMessage, News,
-    Range, Recollection, Report, Restored, Rival, ScopeId, Shortage, Spread, Sum, Tiding, Topic, Weight,
-    Word, Work,
+    Ack, BoardMessage, Call, Claim, Closure, CommonsErrand, Demand, GangMessage, Gather, Hold,
+    LendingMessage, News, Range, Recollection, Report, Restored, Rival, ScopeId, Shortage, Spread, Sum,
+    Tiding, Topic, Weight, Word, Work,
 };
 use crate::keeper::{Errand, Keeping, Lack};
 use crate::ledger::{Docket, Setback};
@@ -235,6 +235,7 @@ pub(crate) enum JobMessage {
     Demand(u64, Box<Demand>),
     /// To the origin: all that this node has too little time left for.
     Short(NodeId, Shortage),
+    Gang(Box<GangMessage>),
     Word(Word),
     /// Those of many readers, on their way to this holder. Each hop adds its own.
     Words(NodeId, Vec<Word>),
@@ -371,6 +372,9 @@ impl JobMessage {
             Self::Give { work, .. } => work.iter().all(|work| work.fits(wiring, code_files)),
             Self::Deal(range) => Work::Range(range.clone()).fits(wiring, code_files),
             Self::Adopt(closure) => Work::Closure((**closure).clone()).fits(wiring, code_files),
+            Self::Gang(message) => message
+                .closure()
+                .is_none_or(|closure| Work::Closure(closure.clone()).fits(wiring, code_files)),
             Self::Pin { maker: row, .. }
             | Self::Hold(row, _)
             | Self::Need { reader: row, .. }

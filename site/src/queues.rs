@@ -45,6 +45,12 @@ impl Ledger {
                 (taken.queue.clone(), taken.priority, taken.ceiling);
             return Ok(());
         }
+        if let Some(gang) = &terms.gang {
+            gang.check(&submission.plan).map_err(Denial::invalid)?;
+            if terms.volunteers.is_some() {
+                return Err(Denial::invalid("the ranks of an MPI job cannot run on volunteers"));
+            }
+        }
         check_priority(terms.priority)?;
         terms.queue = queues.choose(terms.queue.as_deref(), actor)?;
         terms.ceiling = if queues.is_operated_by(terms.queue.as_deref(), actor) { terms.priority } else { 0 };
@@ -103,6 +109,18 @@ impl Ledger {
         {
             let (place, cores) = (plan.show_closure(rule, &[]), count(cores, "core"));
             return Err(Denial::invalid(format!("{place} needs {cores}, and {limit}")));
+        }
+        if let Some(gang) = &submission.terms.gang
+            && let Some(limit) = queues
+                .limits(applicant.queue, &Quota::SLOTS)
+                .into_iter()
+                .filter(|limit| limit.most < gang.slots)
+                .min()
+        {
+            return Err(Denial::invalid(format!(
+                "the job needs {} at once, and {limit}",
+                count(gang.slots, "slot")
+            )));
         }
         let Some(limit) = self.lack_of_room(applicant) else { return Ok(()) };
         let mut applicants = self.applicants();

@@ -260,6 +260,9 @@ impl Site {
             Event::Using { attempt, usage } => {
                 self.jobs.values_mut().for_each(|job| job.take_usage(attempt, usage))
             }
+            Event::Listening { attempt, rendezvous } => {
+                self.each_job(now, out, |job, env| job.take_rendezvous(env, attempt, rendezvous))
+            }
             Event::Fetched { block, result } => {
                 let Some(stored) = self.core.stock.fetched(block) else { return };
                 // It is freed at once if nothing wants it any more.

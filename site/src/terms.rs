@@ -4,6 +4,8 @@ use ride_access::Owner;
 use ride_trust::Checking;
 use serde::{Deserialize, Serialize};
 
+use crate::Gang;
+
 /// The default is that of a network without accounts or queues. Each field is stored under its name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -22,6 +24,9 @@ pub struct Terms {
 
     /// If its closures may be lent to volunteers.
     pub volunteers: Option<Checking>,
+
+    /// If its first rule is one.
+    pub gang: Option<Gang>,
 }
 
 impl Terms {

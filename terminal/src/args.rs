@@ -68,6 +68,8 @@ pub enum Command {
     },
     /// Run one command for each matching file, or for each line, with no program
     Each(Box<crate::each::Args>),
+    /// Run an MPI program on slots that are reserved together, across nodes
+    Mpirun(Box<crate::mpirun::Args>),
     /// Upload, list and run applications: programs with their code, under a name
     #[command(subcommand)]
     App(crate::applications::command::Command),
@@ -340,6 +342,13 @@ pub struct RunSize {
     /// How many closures each node runs at once [default: the number of cores]
     #[arg(short = 'j', long, value_name = "N", value_parser = value_parser!(u32).range(1..=SLOTS_MAX))]
     pub slots: Option<u32>,
+}
+
+impl RunSize {
+    pub fn is_allowed(&self) -> bool {
+        self.nodes.is_none_or(|nodes| i64::from(nodes) <= NODES_MAX)
+            && self.slots.is_none_or(|slots| i64::from(slots) <= SLOTS_MAX)
+    }
 }
 
 impl JobFlags {

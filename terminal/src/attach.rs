@@ -25,7 +25,7 @@ use crate::error::{Error, Exit, Result};
 use crate::fence::Fence;
 use crate::saves::Saves;
 use crate::summary::{self, Outcome};
-use crate::{output, text, upload};
+use crate::{mpirun, output, text, upload};
 
 /// How many files travel at once, in each direction.
 pub const TRANSFERS_MAX: usize = 16;
@@ -115,6 +115,8 @@ async fn follow(contact: &Contact, attachment: &Attachment, interrupts: &mut Int
     let mut watch = pin!(Fuse::terminated());
     let mut cancel = pin!(Fuse::terminated());
     let mut cancelling = false;
+    // An MPI job's output takes the place of the bars.
+    let (mut relay, mut relayed) = (pin!(Fuse::terminated()), None);
     let mut redraw = tokio::time::interval(REDRAW_INTERVAL);
     redraw.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -144,7 +146,17 @@ async fn follow(contact: &Contact, attachment: &Attachment, interrupts: &mut Int
         }
         tokio::select! {
             progress = &mut watch => {
-                let progress = crate::each::recast(progress?);
+                let progress = mpirun::recast(crate::each::recast(progress?));
+                if progress.status.terms.gang.is_some() && relayed.is_none() {
+                    relay.set(mpirun::relay(contact, job).fuse());
+                    relayed = Some(Ok(()));
+                }
+                if progress.status.state.has_ended() && !relay.is_terminated() {
+                    tokio::select! {
+                        ended = &mut relay => relayed = Some(ended),
+                        () = interrupts.next() => return Err(Error::failed(format!("interrupted; `ride wait {job}` prints the output again"))),
+                    }
+                }
                 if progress.seen.generation != seen.generation {
                     saves.begin_list();
                     loads.clear();
@@ -165,6 +177,7 @@ async fn follow(contact: &Contact, attachment: &Attachment, interrupts: &mut Int
                 }
                 commentary.update(progress.status);
             }
+            ended = &mut relay => relayed = Some(ended),
             Some(written) = writing.next() => saves.finish(written?),
             Some(loaded) = loading.next() => linked.extend(loaded?),
             reply = &mut cancel => match reply? {
@@ -179,9 +192,10 @@ async fn follow(contact: &Contact, attachment: &Attachment, interrupts: &mut Int
                 output::note(&format!("cancelling job {job}; Ctrl-C again leaves at once"));
                 cancel.set(contact.request(Request::Control(job, Control::Cancel)).fuse());
             }
-            _ = redraw.tick() => commentary.redraw(saves.queued() + writing.len() + loads.len() + loading.len()),
+            _ = redraw.tick(), if relayed.is_none() => commentary.redraw(saves.queued() + writing.len() + loads.len() + loading.len()),
         }
     }
+    relayed.transpose()?;
     let mut status = commentary.status().expect("the loop ends only after a status");
     upload::fail_if_changed(&mut status, linked).await;
     Ok(Ending { status, unwritten_saves: saves.conclude() })

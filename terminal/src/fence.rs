@@ -103,7 +103,7 @@ pub fn is_secret(file: &Path) -> bool {
             || String::from_utf8_lossy(&head).parse::<ride_node::Ticket>().is_ok())
 }
 
-fn is_within_a_node(path: &Path) -> bool {
+pub fn is_within_a_node(path: &Path) -> bool {
     let real = path.canonicalize().unwrap_or_else(|_| disk::place_of(path));
     real.ancestors().any(|folder| is_secret(&folder.join("state")))
 }

@@ -31,6 +31,7 @@ mod input;
 mod listings;
 mod logs;
 mod manual;
+mod mpirun;
 mod network;
 mod originals;
 mod output;
@@ -70,8 +71,10 @@ pub type Siblings = [fn() -> clap::Command; 2];
 
 pub fn main(siblings: Siblings, serve: Dashboard<Contact>) -> ExitCode {
     output::heed_no_color();
-    let words = args::with_queries_last(std::env::args_os().collect());
-    let cli = Cli::parse_from(dashboard::with_address_spelt_out(words));
+    let words = Vec::from_iter(std::env::args_os());
+    let words = mpirun::with_options_spelt_out(&words)
+        .unwrap_or_else(|| dashboard::with_address_spelt_out(args::with_queries_last(words)));
+    let cli = Cli::parse_from(words);
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("off")))
         .with_ansi(console::colors_enabled_stderr())
@@ -106,6 +109,7 @@ async fn dispatch(
             submit::run(&place, &job, &size, web.open(serve, json).await?, json).await
         }
         Command::Each(args) => each::each(&place, *args, json).await,
+        Command::Mpirun(args) => mpirun::mpirun(&place, *args, json).await,
         Command::Submit { job: args, into: Some(job), detach, .. } => {
             additions::submit_into(&place, job, &args.source, detach, json).await
         }

@@ -27,6 +27,7 @@ pub struct Program {
     /// An application's program has both: its name and version, and what it may reach here.
     pub application: Option<(String, String)>,
     pub fence: Option<Arc<Fence>>,
+    pub gang: Option<ride_site::Gang>,
 }
 
 /// Whether a program is for an open job.
@@ -179,6 +180,7 @@ impl<'a> Text<'a> {
         };
         let compiled = compile(&self.name, &self.text, self.sets, &mut disk);
         compiled.map(|compiled| Program {
+            gang: None,
             compiled,
             folder: disk.program_folder,
             mentions_devices: disk.mentions_devices,

@@ -307,7 +307,7 @@ impl Wishes {
             reuse,
             submitted_at: now(),
             recipients,
-            terms: Terms { application: program.application, ..terms }.into(),
+            terms: Terms { application: program.application, gang: program.gang, ..terms }.into(),
         }
     }
 }

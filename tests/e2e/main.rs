@@ -32,6 +32,7 @@ mod links;
 mod loops;
 mod majority;
 mod manual;
+mod mpi;
 mod network;
 mod notifications;
 mod open;

@@ -23,7 +23,7 @@ use super::machine::Machine;
 use super::stand_ins::StandIns;
 use super::vantage::Vantage;
 use super::workspace::Workspace;
-use super::{original, rerun, via};
+use super::{original, rerun, team, via};
 
 /// A folder with more entries than this is removed beside the next closure, so that its own outcome need not wait.
 const CLEARED_ITEMS_MAX: usize = 256;
@@ -67,6 +67,7 @@ impl<'a> Launcher<'a> {
     /// Also tells how long it took and what it used, without compiling.
     pub fn run(&mut self, task: &Task, brake: &Brake) -> (Outcome, Duration, Usage) {
         let mut log = self.machine.logs.begin(task);
+        log.filter = team::filter(task, self.machine);
         let compile = || c::executable(task, self.machine, brake, &mut |bytes| log.write(bytes));
         let compiled = match matches!(task.code(), Code::Call { .. }).then(compile).transpose() {
             Ok(compiled) => compiled,
@@ -282,7 +283,7 @@ impl<'a> Launcher<'a> {
             via: via::wrapped(task, machine, workspace.folder()),
             folder: workspace.folder().into(),
             environment,
-            variables: variables(task).chain(job).collect(),
+            variables: variables(task).chain(job).chain(team::variables(task, machine)).collect(),
             mounts: Vec::new(),
             cpus: machine.cpus(&task.berth).to_vec(),
             memory: machine.memory(&task.berth),

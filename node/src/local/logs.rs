@@ -160,7 +160,14 @@ impl Logs {
     }
 
     pub(super) fn begin<'a>(&'a self, task: &'a Task) -> Log<'a> {
-        Log { logs: self, task, sink: Sink::Unopened, end: Vec::new() }
+        Log { logs: self, task, stream: None, filter: None, sink: Sink::Unopened, end: Vec::new() }
+    }
+
+    /// A further log of the task, which has the name of one of its results and is never cut.
+    pub(super) fn begin_stream<'a>(&'a self, task: &'a Task, family: &'static str) -> Log<'a> {
+        let mut log = self.begin(task);
+        log.stream = Some(family);
+        log
     }
 
     /// Moves a failed closure's folder to where it stays until the job is forgotten, and tells where that is.
@@ -186,24 +193,29 @@ impl Logs {
     }
 
     /// Starts a log with its first bytes, and then lists it. The job's ledger must be locked.
-    fn add(&self, job: JobId, heading: &Heading, bytes: &[u8]) -> io::Result<(u64, LogFile)> {
+    fn add(&self, job: JobId, heading: &Heading, bytes: &[u8], is_whole: bool) -> io::Result<(u64, LogFile)> {
         let folder = self.logs_of(job);
         let open = || File::options().write(true).create(true).truncate(false).open(folder.join(INDEX));
         let index = open().or_else(|_| files::make_private(&folder).and_then(|()| open()))?;
         // A line begins with its own line break too, which ends any that a crash or a full disk left cut.
         let end = index.metadata()?.len();
         let id = end + 1;
-        let mut file = LogFile::create(&folder.join(id.to_string()))?;
+        let mut file = LogFile::create(&folder.join(id.to_string()), is_whole)?;
         file.append(bytes)?;
         index.write_all_at(format!("\n{}\n", serde_json::to_string(heading)?).as_bytes(), end)?;
         Ok((id, file))
     }
 }
 
+/// Takes output, and gives what is left of it for the log.
+pub(super) type Filter<'a> = Box<dyn FnMut(&[u8]) -> Vec<u8> + 'a>;
+
 /// The output of a try that is running.
 pub(super) struct Log<'a> {
     logs: &'a Logs,
     task: &'a Task,
+    stream: Option<&'static str>,
+    pub filter: Option<Filter<'a>>,
     sink: Sink,
     /// The last bytes: more than [`END_BYTES_MAX`] only if the output was longer.
     end: Vec<u8>,
@@ -217,6 +229,11 @@ enum Sink {
 
 impl Log<'_> {
     pub fn write(&mut self, bytes: &[u8]) {
+        let filtered = self.filter.as_mut().map(|filter| filter(bytes));
+        let bytes = match &filtered {
+            Some(rest) if rest.is_empty() => return,
+            rest => rest.as_deref().unwrap_or(bytes),
+        };
         let last = |length: usize| length.saturating_sub(END_BYTES_MAX + 1);
         self.end.extend_from_slice(&bytes[last(bytes.len())..]);
         self.end.drain(..last(self.end.len()));
@@ -259,7 +276,7 @@ impl Log<'_> {
                 let notice = format!(
                     "[ride: output dropped, since the job's logs on this node reached {cap} bytes]\n"
                 );
-                self.logs.add(*job, &heading, notice.as_bytes())?;
+                self.logs.add(*job, &heading, notice.as_bytes(), false)?;
             }
             return Ok(Sink::Closed);
         }
@@ -267,14 +284,16 @@ impl Log<'_> {
             let pattern = result.template.pattern(binding).ok()?;
             Some((plan.families.get(pattern.family.0 as usize)?.clone(), pattern.segments))
         };
-        let results = Some(plan.rules[*rule].results.iter().filter_map(pattern).collect());
+        let results = plan.rules[*rule].results.iter().filter_map(pattern);
+        let results =
+            Some(results.filter(|(family, _)| self.stream.is_none_or(|own| own == family)).collect());
         let heading = Heading {
-            closure: plan.show_results(*rule, binding),
+            closure: self.stream.map_or_else(|| plan.show_results(*rule, binding), str::to_owned),
             try_number: *try_number,
             turn: Turn::of(self.task),
             results,
         };
-        let (id, file) = self.logs.add(*job, &heading, bytes)?;
+        let (id, file) = self.logs.add(*job, &heading, bytes, self.stream.is_some())?;
         ledger.bytes += FILE_BYTES + file.held();
         ledger.running.insert(id);
         drop(ledger);

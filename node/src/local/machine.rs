@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use ride_executors::{End, MemoryLimit};
 use ride_monitor::usage::Usage;
 use ride_overlay::Member;
-use ride_site::{AttemptId, Berth, Block, BlockId, Fault, Outcome, Task};
+use ride_site::{AttemptId, Berth, Block, BlockId, Fault, Outcome, Rendezvous, Task};
 
 use super::c::Programs;
 use super::confined::Surveys;
@@ -41,6 +41,8 @@ pub struct Machine {
     pub surveys: Surveys,
     /// Hears what long closures have used so far.
     pub observer: OnceLock<Box<dyn Fn(AttemptId, Usage) + Send + Sync>>,
+    /// Hears where the code of a gang's captain listens.
+    pub herald: OnceLock<Box<dyn Fn(AttemptId, Rendezvous) + Send + Sync>>,
     /// Those that the node's own environment does not set.
     thread_variables: Vec<&'static str>,
     is_on_tmpfs: bool,
@@ -64,6 +66,7 @@ impl Machine {
             me: me.clone(),
             equipment,
             observer: OnceLock::new(),
+            herald: OnceLock::new(),
             dir: dir.canonicalize()?,
             work: work.canonicalize()?,
             store,
@@ -79,9 +82,14 @@ impl Machine {
         self.observer.get().into_iter().for_each(|observer| observer(attempt, usage));
     }
 
+    pub fn tell_rendezvous(&self, attempt: AttemptId, rendezvous: Rendezvous) {
+        self.herald.get().into_iter().for_each(|herald| herald(attempt, rendezvous));
+    }
+
     /// What all code of the task's job gets in its berth.
     pub fn environment(&self, task: &Task) -> Vec<(String, OsString)> {
-        let cores = task.berth.cores.max(1).to_string();
+        // A gang has a rank in each slot.
+        let cores = if task.team.is_some() { 1 } else { task.berth.cores.max(1) }.to_string();
         let ours = [("RIDE_JOB", task.job.to_string()), ("RIDE_NODE", self.me.id.to_string())];
         let counts = ["RIDE_CORES"].iter().chain(&self.thread_variables).map(|&name| (name, cores.clone()));
         let ours = ours.into_iter().chain(counts).map(|(name, value)| (name.to_owned(), value.into()));

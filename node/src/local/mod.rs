@@ -29,6 +29,7 @@ mod side_file;
 mod stand_ins;
 mod store;
 mod system;
+mod team;
 mod tree_hash;
 mod turn;
 mod untrusted;

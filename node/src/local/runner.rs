@@ -15,7 +15,7 @@ use ride_closure::Code;
 use ride_executors::thread_usage;
 use ride_monitor::usage::Usage;
 use ride_overlay::Member;
-use ride_site::{AttemptId, Fault, JobId, Made, Outcome, Task};
+use ride_site::{AttemptId, Fault, JobId, Made, Outcome, Rendezvous, Task};
 
 use super::batch::{Batch, Finished};
 use super::brake::Brake;
@@ -99,6 +99,12 @@ impl Runner {
     /// Has `observer` hear, about once a second, what each long closure has used so far.
     pub fn observed_by(self, observer: impl Fn(AttemptId, Usage) + Send + Sync + 'static) -> Self {
         self.0.machine.observer.get_or_init(|| Box::new(observer));
+        self
+    }
+
+    /// Has `herald` hear where the code of a gang's captain listens.
+    pub fn heralded_by(self, herald: impl Fn(AttemptId, Rendezvous) + Send + Sync + 'static) -> Self {
+        self.0.machine.herald.get_or_init(|| Box::new(herald));
         self
     }
 

@@ -48,9 +48,12 @@ impl Sifter<'_> {
         let mut rest = &all[..];
         loop {
             let text;
-            (text, rest) = rest.split_at(rest.iter().position(|&byte| byte == FRAME_MARK).unwrap_or(rest.len()));
+            (text, rest) =
+                rest.split_at(rest.iter().position(|&byte| byte == FRAME_MARK).unwrap_or(rest.len()));
             plain.extend(text);
-            let Some((&[_, kind, ref length @ ..], after)) = rest.split_first_chunk::<HEADER_BYTES>() else { break };
+            let Some((&[_, kind, ref length @ ..], after)) = rest.split_first_chunk::<HEADER_BYTES>() else {
+                break;
+            };
             let length = (u32::from_be_bytes(*length) as usize).min(FRAME_BYTES_MAX);
             let Some((content, after)) = after.split_at_checked(length) else { break };
             rest = after;
@@ -60,10 +63,18 @@ impl Sifter<'_> {
                     log.write(content);
                     *had += content.len();
                     if *had >= STREAM_BYTES_MAX {
-                        plain.extend(format!("[ride: the rest of {} is only in the result]\n", STREAMS[usize::from(kind)]).bytes());
+                        plain.extend(
+                            format!(
+                                "[ride: the rest of {} is only in the result]\n",
+                                STREAMS[usize::from(kind)]
+                            )
+                            .bytes(),
+                        );
                     }
                 }
-                None => codec::decode(content).into_iter().for_each(|it| self.machine.tell_rendezvous(self.task.attempt, it)),
+                None => codec::decode(content)
+                    .into_iter()
+                    .for_each(|it| self.machine.tell_rendezvous(self.task.attempt, it)),
             }
         }
         self.unread = rest.to_vec();

@@ -14,9 +14,9 @@ use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use futures::StreamExt;
 use futures::future::{Fuse, FusedFuture, FutureExt};
 use futures::stream::{self, LocalBoxStream, SelectAll};
-use futures::StreamExt;
 use ride_executors::End;
 use ride_site::{Gang, codec};
 use tokio::io::{AsyncRead, AsyncReadExt, WriteHalf};
@@ -54,9 +54,11 @@ pub async fn lead(briefing: &Briefing, invocation: &Invocation) -> anyhow::Resul
     }
     let folder = Folder::unpack()?;
     let arrivals = match listening {
-        Some((listener, rendezvous)) => timeout(ARRIVAL_TIME_MAX, channel::admit(listener, rendezvous, mates))
-            .await
-            .context("some of the gang's nodes never called")??,
+        Some((listener, rendezvous)) => {
+            timeout(ARRIVAL_TIME_MAX, channel::admit(listener, rendezvous, mates))
+                .await
+                .context("some of the gang's nodes never called")??
+        }
         None => Vec::new(),
     };
     let files = [File::create(STREAMS[0])?, File::create(STREAMS[1])?];
@@ -68,12 +70,25 @@ pub async fn lead(briefing: &Briefing, invocation: &Invocation) -> anyhow::Resul
 
 impl Captain {
     /// Gives the cause, if the program has failed.
-    async fn run(&mut self, briefing: &Briefing, invocation: &Invocation, arrivals: Vec<Arrival>) -> anyhow::Result<Option<String>> {
-        let ip = arrivals.first().map_or(Ok(Ipv4Addr::LOCALHOST.into()), |first| channel::own_ip(&first.channel))?;
+    async fn run(
+        &mut self,
+        briefing: &Briefing,
+        invocation: &Invocation,
+        arrivals: Vec<Arrival>,
+    ) -> anyhow::Result<Option<String>> {
+        let ip = arrivals
+            .first()
+            .map_or(Ok(Ipv4Addr::LOCALHOST.into()), |first| channel::own_ip(&first.channel))?;
         let ranks = spread(invocation.ranks, &briefing.slots);
-        let hosts = Vec::from_iter([briefing.host.clone()].into_iter().chain(arrivals.iter().map(|it| it.host.clone())));
+        let hosts = Vec::from_iter(
+            [briefing.host.clone()].into_iter().chain(arrivals.iter().map(|it| it.host.clone())),
+        );
         let ground = |position: usize| {
-            let near = hosts.iter().zip(&ranks).filter(|(host, _)| **host == hosts[position]).map(|(_, ranks)| ranks);
+            let near = hosts
+                .iter()
+                .zip(&ranks)
+                .filter(|(host, _)| **host == hosts[position])
+                .map(|(_, ranks)| ranks);
             Ground { ranks: near.clone().sum(), is_shared: near.count() > 1 }
         };
         let own_words = self.hear(arrivals);
@@ -83,7 +98,8 @@ impl Captain {
         };
         let stdout = chunks(launcher.stdout.take().expect("it is piped")).map(|bytes| (0, bytes));
         let stderr = chunks(launcher.stderr.take().expect("it is piped")).map(|bytes| (STDERR, bytes));
-        let (mut output, mut patience, mut failure) = (pin!(stream::select(stdout, stderr)), pin!(Fuse::terminated()), None);
+        let (mut output, mut patience, mut failure) =
+            (pin!(stream::select(stdout, stderr)), pin!(Fuse::terminated()), None);
         loop {
             tokio::select! {
                 next = output.next() => match next {
@@ -128,7 +144,9 @@ impl Captain {
             self.words.push(words.boxed_local());
         }
         let (sender, mut own) = mpsc::channel(4);
-        self.words.push(stream::poll_fn(move |context| own.poll_recv(context)).map(|word| (0, Some(word))).boxed_local());
+        self.words.push(
+            stream::poll_fn(move |context| own.poll_recv(context)).map(|word| (0, Some(word))).boxed_local(),
+        );
         sender
     }
 
@@ -151,11 +169,19 @@ impl Captain {
         {
             match word {
                 Some(Word::File { name, is_executable }) => {
-                    let (path, mode) = (format!("{SCRATCH}/file-{}", found.len()), if is_executable { 0o755 } else { 0o644 });
-                    open.insert(position, File::options().write(true).create_new(true).mode(mode).open(&path)?);
+                    let (path, mode) = (
+                        format!("{SCRATCH}/file-{}", found.len()),
+                        if is_executable { 0o755 } else { 0o644 },
+                    );
+                    open.insert(
+                        position,
+                        File::options().write(true).create_new(true).mode(mode).open(&path)?,
+                    );
                     found.push((position, name, PathBuf::from(path)));
                 }
-                Some(Word::Bytes(bytes)) => open.get_mut(&position).context("a mate sends bytes of no file")?.write_all(&bytes)?,
+                Some(Word::Bytes(bytes)) => {
+                    open.get_mut(&position).context("a mate sends bytes of no file")?.write_all(&bytes)?
+                }
                 Some(Word::Said(bytes)) => self.print(STDERR, &bytes)?,
                 Some(Word::Failed(_)) => {}
                 Some(Word::Done) => left -= 1,
@@ -168,14 +194,17 @@ impl Captain {
 
     /// The first node's file has the name. One that differs from it is kept beside it.
     fn keep(&mut self, position: usize, name: &str, file: &Path) -> anyhow::Result<()> {
-        let digest = |path: &Path| io::Result::Ok(blake3::Hasher::new().update_reader(File::open(path)?)?.finalize());
+        let digest =
+            |path: &Path| io::Result::Ok(blake3::Hasher::new().update_reader(File::open(path)?)?.finalize());
         let mut entry = Path::new(FILES).join(name);
         if entry.exists() {
             if digest(&entry)? == digest(file)? {
                 return Ok(());
             }
             let path = super::path_of_entry(name);
-            let note = format!("note: ranks on several nodes wrote {path}, each in its own copy; one is {path}.node-{position}\n");
+            let note = format!(
+                "note: ranks on several nodes wrote {path}, each in its own copy; one is {path}.node-{position}\n"
+            );
             self.print(STDERR, note.as_bytes())?;
             entry.as_mut_os_string().push(format!(".node-{position}"));
         }
@@ -186,7 +215,9 @@ impl Captain {
         // The other mates end their ranks when their connections close.
         (self.mates, self.words) = Default::default();
         sleep(EVICTION_TIME_MAX).await;
-        bail!("the connection with the gang's node number {position} has broken, though that node is still a member")
+        bail!(
+            "the connection with the gang's node number {position} has broken, though that node is still a member"
+        )
     }
 
     fn print(&mut self, stream: usize, bytes: &[u8]) -> io::Result<()> {
@@ -209,7 +240,8 @@ fn chunks(pipe: impl AsyncRead + Unpin) -> impl futures::Stream<Item = Vec<u8>> 
 
 /// Each node's ranks. They are its slots, unless the user has asked for more ranks than there are slots.
 fn spread(ranks: u32, slots: &[u32]) -> Vec<u32> {
-    let (mut ranks_left, mut slots_left) = (u64::from(ranks), slots.iter().copied().map(u64::from).sum::<u64>());
+    let (mut ranks_left, mut slots_left) =
+        (u64::from(ranks), slots.iter().copied().map(u64::from).sum::<u64>());
     let share = |&slots: &u32| {
         let share = (ranks_left * u64::from(slots)).div_ceil(slots_left);
         (ranks_left, slots_left) = (ranks_left - share, slots_left - u64::from(slots));

@@ -42,7 +42,10 @@ pub enum Word {
     Said(Vec<u8>),
     Failed(String),
     /// A changed file, by its entry's name. Its bytes follow.
-    File { name: String, is_executable: bool },
+    File {
+        name: String,
+        is_executable: bool,
+    },
     Bytes(Vec<u8>),
     Done,
 }
@@ -118,7 +121,8 @@ async fn secure(mut stream: TcpStream, rendezvous: Rendezvous, is_captain: bool)
     stream.write_all(&own).await?;
     stream.read_exact(&mut theirs).await?;
     let key = |by_captain: bool, sender: &[u8], receiver: &[u8]| {
-        let secret = blake3::keyed_hash(&rendezvous.secret, &[&[u8::from(by_captain)], sender, receiver].concat());
+        let secret =
+            blake3::keyed_hash(&rendezvous.secret, &[&[u8::from(by_captain)], sender, receiver].concat());
         Key::new(Cipher::ChaCha, secret.into())
     };
     Ok(Records::new(stream, key(is_captain, &own, &theirs), key(!is_captain, &theirs, &own)))

@@ -25,14 +25,18 @@ impl Folder {
     pub fn unpack() -> anyhow::Result<Self> {
         let archive = File::open(Path::new(KIT).join(ARCHIVE))?;
         fs::create_dir(FOLDER)?;
-        tar::Archive::new(io::BufReader::new(archive)).unpack(FOLDER).context("cannot unpack the job's files")?;
+        tar::Archive::new(io::BufReader::new(archive))
+            .unpack(FOLDER)
+            .context("cannot unpack the job's files")?;
         Ok(Self(files()?))
     }
 
     /// Each with the name of its entry.
     pub fn changed(&self) -> io::Result<Vec<(PathBuf, String)>> {
         let changed = files()?.into_iter().filter(|(path, stamp)| self.0.get(path) != Some(stamp));
-        Ok(changed.map(|(path, _)| (path.clone(), entry_name(path.strip_prefix(FOLDER).unwrap_or(&path)))).collect())
+        Ok(changed
+            .map(|(path, _)| (path.clone(), entry_name(path.strip_prefix(FOLDER).unwrap_or(&path))))
+            .collect())
     }
 }
 

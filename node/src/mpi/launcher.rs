@@ -41,7 +41,8 @@ pub fn start(invocation: &Invocation, ranks: &[u32], ip: IpAddr) -> anyhow::Resu
     fs::write(&agent, AGENT)?;
     fs::set_permissions(&agent, fs::Permissions::from_mode(0o700))?;
     rustix::fs::mkfifoat(CWD, &pipe, Mode::RUSR | Mode::WUSR)?;
-    let commands = Commands(BufReader::new(pipe::OpenOptions::new().read_write(true).open_receiver(pipe)?).lines());
+    let commands =
+        Commands(BufReader::new(pipe::OpenOptions::new().read_write(true).open_receiver(pipe)?).lines());
 
     let hosts = |start: &str| {
         let hosts = ranks.iter().enumerate().map(|(position, ranks)| format!("{start}{position}:{ranks}"));
@@ -53,7 +54,8 @@ pub fn start(invocation: &Invocation, ranks: &[u32], ip: IpAddr) -> anyhow::Resu
         Mpi::Openmpi => ("mpirun.openmpi", "mpirun"),
         Mpi::Mpich => ("mpiexec.mpich", "mpiexec.hydra"),
     };
-    let mut command = ranks::command(if on_path(own_name.as_ref()).is_some() { own_name } else { name }, "launcher")?;
+    let mut command =
+        ranks::command(if on_path(own_name.as_ref()).is_some() { own_name } else { name }, "launcher")?;
     match mpi {
         Mpi::Openmpi => {
             // The daemons look for the agent too, and only `sh` is everywhere.
@@ -67,7 +69,8 @@ pub fn start(invocation: &Invocation, ranks: &[u32], ip: IpAddr) -> anyhow::Resu
                 // Daemons on one host would share the file of its topology.
                 ("rtc_hwloc_vmhole", "none"),
             ];
-            let settings = settings.into_iter().chain(ip.is_loopback().then_some(("oob_tcp_if_include", "lo")));
+            let settings =
+                settings.into_iter().chain(ip.is_loopback().then_some(("oob_tcp_if_include", "lo")));
             command.envs(settings.map(|(name, value)| (format!("OMPI_MCA_{name}"), value)));
             command.args(["--allow-run-as-root", "-H", &hosts("ride")]).args(&invocation.open_mpi_options);
         }
@@ -81,7 +84,9 @@ pub fn start(invocation: &Invocation, ranks: &[u32], ip: IpAddr) -> anyhow::Resu
     }
     command.args(["-wdir", "/", "-n", &invocation.ranks.to_string()]).args(ranks::COMMAND);
     command.stdin(File::open(Path::new(KIT).join(STDIN))?);
-    let launcher = command.spawn().with_context(|| format!("cannot start {own_name} or {name}; is that MPI installed?"))?;
+    let launcher = command
+        .spawn()
+        .with_context(|| format!("cannot start {own_name} or {name}; is that MPI installed?"))?;
     Ok((launcher, commands))
 }
 
@@ -91,16 +96,22 @@ fn mpi_of(invocation: &Invocation) -> io::Result<Mpi> {
     if let Some(program) = on_path(&ranks::program(invocation)?) {
         File::open(program)?.take(SEARCHED_BYTES_MAX).read_to_end(&mut bytes)?;
     }
-    let names = |library: &str| bytes.starts_with(b"\x7fELF") && memchr::memmem::find(&bytes, library.as_bytes()).is_some();
+    let names = |library: &str| {
+        bytes.starts_with(b"\x7fELF") && memchr::memmem::find(&bytes, library.as_bytes()).is_some()
+    };
     let default = on_path("mpirun".as_ref()).and_then(|launcher| launcher.canonicalize().ok());
     let is_mpich = names("libmpich.so")
         || names("libmpichfort.so")
         || names("libmpi.so.12")
-        || (!names("libmpi.so") && !names("libmpi_") && default.is_some_and(|it| it.ends_with("mpiexec.hydra")));
+        || (!names("libmpi.so")
+            && !names("libmpi_")
+            && default.is_some_and(|it| it.ends_with("mpiexec.hydra")));
     Ok(if is_mpich { Mpi::Mpich } else { Mpi::Openmpi })
 }
 
 /// An absolute path stands for itself.
 pub fn on_path(program: &Path) -> Option<PathBuf> {
-    std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(program)).find(|path| path.is_file())
+    std::env::split_paths(&std::env::var_os("PATH")?)
+        .map(|folder| folder.join(program))
+        .find(|path| path.is_file())
 }

@@ -15,7 +15,11 @@ use crate::net::frame;
 const CHUNK_BYTES: u64 = 256 << 10;
 
 /// If the captain is gone, that is not this node's failure.
-pub async fn follow(briefing: &Briefing, rendezvous: Rendezvous, invocation: &Invocation) -> anyhow::Result<()> {
+pub async fn follow(
+    briefing: &Briefing,
+    rendezvous: Rendezvous,
+    invocation: &Invocation,
+) -> anyhow::Result<()> {
     let folder = Folder::unpack()?;
     let channel = channel::dial(briefing, rendezvous).await?;
     let ip = channel::own_ip(&channel)?;
@@ -23,7 +27,9 @@ pub async fn follow(briefing: &Briefing, rendezvous: Rendezvous, invocation: &In
     let obeying = async {
         while let Ok(command) = frame::receive(&mut reader, FRAME_BYTES_MAX).await {
             match command {
-                Command::Start(text, ground) => ranks::start_daemon(&text, ground, ip, invocation, words.clone())?,
+                Command::Start(text, ground) => {
+                    ranks::start_daemon(&text, ground, ip, invocation, words.clone())?
+                }
                 Command::Finish => send_files(&folder, &words).await?,
             }
         }
@@ -43,7 +49,9 @@ pub async fn follow(briefing: &Briefing, rendezvous: Rendezvous, invocation: &In
 async fn send_files(folder: &Folder, words: &mpsc::Sender<Word>) -> anyhow::Result<()> {
     for (path, name) in folder.changed()? {
         let mut file = File::open(path)?;
-        words.send(Word::File { name, is_executable: file.metadata()?.permissions().mode() & 0o100 != 0 }).await?;
+        words
+            .send(Word::File { name, is_executable: file.metadata()?.permissions().mode() & 0o100 != 0 })
+            .await?;
         let mut bytes = Vec::new();
         while file.by_ref().take(CHUNK_BYTES).read_to_end(&mut bytes)? > 0 {
             words.send(Word::Bytes(std::mem::take(&mut bytes))).await?;

@@ -88,9 +88,11 @@ pub fn serve_mpi_if_asked() {
 }
 
 fn serve() -> anyhow::Result<()> {
-    let briefing = env::var(BRIEFING_VARIABLE).context("only a node starts this, for a job of `ride mpirun`")?;
+    let briefing =
+        env::var(BRIEFING_VARIABLE).context("only a node starts this, for a job of `ride mpirun`")?;
     let briefing: Briefing = serde_json::from_str(&briefing)?;
-    let invocation = fs::read(PathBuf::from(KIT).join(INVOCATION)).context("the job is of another version of RiDE")?;
+    let invocation =
+        fs::read(PathBuf::from(KIT).join(INVOCATION)).context("the job is of another version of RiDE")?;
     let invocation = serde_json::from_slice(&invocation)?;
     fs::create_dir(SCRATCH)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {

@@ -47,7 +47,13 @@ pub fn command(program: &str, temporary: &str) -> io::Result<Command> {
 }
 
 /// Starts the daemon, and tells what becomes of it. `ip` is the one by which this node reaches the others.
-pub fn start_daemon(text: &str, ground: Ground, ip: IpAddr, invocation: &Invocation, words: mpsc::Sender<Word>) -> io::Result<()> {
+pub fn start_daemon(
+    text: &str,
+    ground: Ground,
+    ip: IpAddr,
+    invocation: &Invocation,
+    words: mpsc::Sender<Word>,
+) -> io::Result<()> {
     fs::write(scratch("rank")?, script(ground, ip, invocation)?)?;
     let mut daemon = command("/bin/sh", "daemon")?;
     daemon.args(["-c", &format!("exec 2>&1; {text}")]).env(SCRIPT_VARIABLE, scratch("rank")?);
@@ -60,14 +66,21 @@ pub fn start_daemon(text: &str, ground: Ground, ip: IpAddr, invocation: &Invocat
         }
         if let Some(status) = daemon.wait().await.ok().filter(|status| !status.success()) {
             let node = env::var("RIDE_NODE").unwrap_or_default();
-            words.send(Word::Failed(format!("the MPI's daemon on node {node} ended with {status}"))).await.ok();
+            words
+                .send(Word::Failed(format!("the MPI's daemon on node {node} ended with {status}")))
+                .await
+                .ok();
         }
     });
     Ok(())
 }
 
 pub fn program(invocation: &Invocation) -> io::Result<PathBuf> {
-    if invocation.is_shipped { std::path::absolute(&invocation.program) } else { Ok(invocation.program.clone()) }
+    if invocation.is_shipped {
+        std::path::absolute(&invocation.program)
+    } else {
+        Ok(invocation.program.clone())
+    }
 }
 
 fn scratch(name: &str) -> io::Result<PathBuf> {
@@ -83,7 +96,8 @@ fn script(ground: Ground, ip: IpAddr, invocation: &Invocation) -> io::Result<Vec
     for (name, value) in &invocation.environment {
         add(&format!("export {name}="), value, "\n");
     }
-    let interface = if_addrs::get_if_addrs()?.into_iter().find(|it| it.ip() == ip).map_or("lo".to_owned(), |it| it.name);
+    let interface =
+        if_addrs::get_if_addrs()?.into_iter().find(|it| it.ip() == ip).map_or("lo".to_owned(), |it| it.name);
     let cpus = std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u32);
     let temporary = scratch("daemon")?;
     // Each holds unless the user or the node has set it, or the variable beside it.

@@ -14,7 +14,7 @@ mod lookout;
 mod mux;
 mod outlet;
 mod peers;
-mod records;
+pub mod records;
 mod seek;
 #[cfg(test)]
 mod tests;

@@ -256,6 +256,8 @@ pub fn code(code: Code) -> Closure {
         keep_folder: false,
         is_measured: true,
         is_confined: false,
+        limit: None,
+        team: None,
     };
     Closure(task).results("Out")
 }

@@ -10,8 +10,8 @@ use crate::world::World;
 impl World<'_> {
     /// The node is about to start this batch.
     pub fn check_berth(&mut self, node: usize, first: &Task, batch: &[Task]) {
-        let (member, running) = (&self.nodes[node].member, &self.nodes[node].process.running);
-        let others = Vec::from_iter(running.values().map(|running| (&*running.berth, running.is_pinned)));
+        let member = &self.nodes[node].member;
+        let others = Vec::from_iter(self.berths(node).map(|(berth, is_pinned, _)| (berth, is_pinned)));
         let is_alike = |task: &Task| {
             (task.job, task.code, &task.berth) == (first.job, first.code, &first.berth)
                 && Closure::of(task).statement == Closure::of(first).statement

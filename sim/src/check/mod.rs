@@ -4,6 +4,7 @@
 
 mod additions;
 mod alerts;
+mod backfill;
 mod berths;
 mod durable;
 mod ends;
@@ -28,6 +29,7 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::world::World;
+pub use backfill::Promises;
 pub use history::History;
 pub use members::Members;
 pub use volunteers::Witnesses;
@@ -69,6 +71,10 @@ pub enum Checker {
     Usage,
     /// A berth has what its closures ask for, and berths take no more than their node has.
     Slots,
+    /// Work that passes a hoard ends before the hoarder could have started.
+    Backfill,
+    /// A gang starts only with all its slots, ends only with all its nodes, and leaves no mate running.
+    Gangs,
     /// A node starts no closure whose `time` outlasts it, leaves in good order by its end, and is idle when it says so.
     Lifetime,
     /// Histories have only real samples, each once, and outlive their nodes.

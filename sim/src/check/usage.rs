@@ -33,6 +33,7 @@ pub fn check(world: &World, terminal: &Terminal, found: &mut Violations) {
         ran[run.node] += 1;
         owed[run.node] += u64::from(run.ended_at.is_some_and(is_safe));
     }
+    world.gangs.mates_of(job).for_each(|node| ran[node] += 1);
     for chronicle in &chronicles {
         let in_slots = chronicle.spans.iter().filter(|span| span.slot.is_some());
         counted[world.positions[&chronicle.stay.0]] += in_slots.map(|span| span.sums.tries()).sum::<u64>();

@@ -36,6 +36,8 @@ pub struct Running {
     pub berth: Arc<Berth>,
     /// Whether its CPUs are its alone.
     pub is_pinned: bool,
+    /// When its time limit ends.
+    pub until: Option<Duration>,
     rest: Batch,
     since: Duration,
     pub job: JobId,
@@ -60,8 +62,11 @@ impl World<'_> {
         self.check_berth(node, first, &tasks);
         self.check_queue(node, first);
         self.check_time_left(node, first);
+        self.check_backfill(node, first);
         self.check_lease(node, || Closure::of(first).to_string());
-        self.go_on(node, Batch { tasks: tasks.into(), since: self.now });
+        if self.start_in_team(node, first) {
+            self.go_on(node, Batch { tasks: tasks.into(), since: self.now });
+        }
     }
 
     /// Starts the next task of a batch.
@@ -101,6 +106,7 @@ impl World<'_> {
             run: self.note_run(node, task, code::fingerprint(&inputs), choice, tried.deadly),
             berth: task.berth.clone(),
             is_pinned: !rule.options.cores.is_empty(),
+            until: task.limit.map(|limit| self.now + limit),
             rest,
             since: self.now,
             reads,
@@ -142,6 +148,7 @@ impl World<'_> {
     /// A closure that ends by itself before its processes are killed keeps its own outcome.
     pub(super) fn stop(&mut self, node: usize, attempt: AttemptId) {
         debug!("stops {attempt:?}");
+        self.stop_in_team(node, attempt);
         let is_free = self.nodes[node].process.leaving.is_some() || self.may_be_blocked(node);
         if let Some(running) = self.nodes[node].process.running.get(&attempt) {
             self.history.run_mut(running.job, &running.closure, running.run).stopped = true;
@@ -167,6 +174,7 @@ impl World<'_> {
     }
 
     pub(super) fn kill(&mut self, node: usize, attempt: AttemptId) {
+        self.end_mate(node, attempt, Outcome::Failed(Fault::new("killed by SIGKILL")));
         if let Some(running) = self.nodes[node].process.running.get_mut(&attempt) {
             running.outcome = Err("killed by SIGKILL".to_owned());
             (running.deadly, running.waits_for_disk) = (false, false);
@@ -176,6 +184,9 @@ impl World<'_> {
     }
 
     pub(super) fn finish(&mut self, node: usize, attempt: AttemptId) {
+        if !self.finish_in_team(node, attempt) {
+            return;
+        }
         let stalled_until = self.nodes[node].disk.stalled_until;
         let running = &self.nodes[node].process.running;
         if stalled_until > self.now && running.get(&attempt).is_some_and(|running| running.waits_for_disk) {

@@ -61,6 +61,10 @@ impl World<'_> {
             Effect::Note(Note::Lent { job, loan, rule, lineage, binding }) => {
                 self.note_loan(node, loan, (job, rule, lineage, binding))
             }
+            Effect::Note(Note::Passing { attempt, free, hoarder, slots }) => {
+                self.note_passing(node, attempt, free, hoarder, slots)
+            }
+            Effect::Note(Note::Team(job, team)) => self.note_team(job, &team),
             Effect::Note(Note::Job { job, generation, step }) => self.note(node, job, generation, step),
         }
     }

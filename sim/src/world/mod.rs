@@ -9,6 +9,7 @@ mod agenda;
 mod closures;
 mod disk;
 mod driver;
+mod gangs;
 mod librarian;
 mod links;
 mod net;
@@ -32,11 +33,12 @@ use ride_overlay::{NodeId, View};
 use ride_site::{AttemptId, Book, Event, Packet, RequestId};
 use rustc_hash::FxHashMap;
 
-use crate::check::{Checker, History, Members, Violations};
+use crate::check::{Checker, History, Members, Promises, Violations};
 use crate::{Scenario, trace};
 use accounts::Office;
 pub use accounts::Probe;
 use agenda::Agenda;
+use gangs::Gangs;
 use librarian::Librarian;
 use links::Links;
 pub use node::Node;
@@ -61,6 +63,8 @@ pub struct World<'a> {
     pub history: History,
     pub members: Members,
     pub observatory: Observatory,
+    pub gangs: Gangs,
+    pub promises: Promises,
     pub office: Office,
     pub operator: Operator,
     pub crowd: volunteers::Crowd,
@@ -181,6 +185,8 @@ impl<'a> World<'a> {
             operator: Operator::default(),
             crowd: volunteers::Crowd::new(scenario),
             history: History::default(),
+            gangs: Gangs::default(),
+            promises: Promises::default(),
             violations: Violations::default(),
             stored_bytes_peak: 0,
             log_bytes_peak: 0,

@@ -276,6 +276,7 @@ impl World<'_> {
         let terms = ride_site::Terms {
             owner: self.owner_of(terminal),
             volunteers: spec.volunteers,
+            gang: spec.gang.clone(),
             ..Default::default()
         };
         Submission {

@@ -53,6 +53,8 @@ fn start_b(world: &World, attempt: u64, input: Block) -> Effect {
         keep_folder: false,
         is_measured: false,
         is_confined: false,
+        limit: None,
+        team: None,
     }])
 }
 

@@ -8,6 +8,7 @@ mod berths;
 mod calm;
 mod corners;
 mod forgeries;
+mod gangs;
 mod growth;
 mod lifetimes;
 mod monitoring;

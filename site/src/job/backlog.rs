@@ -56,6 +56,9 @@ impl Job {
             let key =
                 if nodes.is_empty() && most.is_none() { digest } else { stir(digest ^ stir(self.id.job.0)) };
             let pile = backlog.entry(key).or_insert(Pile { demand, nodes, most, ..Pile::default() });
+            // A gang counts as so many closures of its demand, which is the job's only one but the plain one.
+            let gang = self.unrecruited().filter(|_| self.demands.digests().last() == Some(digest));
+            pile.ready = pile.ready.saturating_add(gang.map_or(0, u64::from));
             for queued in self.queue.lanes(digest).flat_map(|(_, queue)| queue) {
                 pile.ready = pile.ready.saturating_add(match &queued.work {
                     Work::Closure(_) => 1,

@@ -10,12 +10,13 @@ use ride_overlay::Time;
 use rustc_hash::FxHashMap;
 
 use super::demand::Way;
+use super::gang::Duty;
 use super::queue::Lane;
 use super::work::{Closure, Course, Work};
 use super::{Env, Job};
-use crate::berths::{Order, Reservation, Room};
+use crate::berths::{Order, Petition, Reservation, Room};
 use crate::site::Core;
-use crate::{Block, Input};
+use crate::{AttemptId, Block, Effect, Input, Note, PlantedBug};
 
 const BATCH_MAX: usize = 256;
 
@@ -42,6 +43,9 @@ pub(super) struct Dispatch {
     /// Since when each way of a demand has had devices without a break, and those that have just freed one.
     tenures: BTreeMap<(u64, usize), Time>,
     freed: BTreeSet<(u64, usize)>,
+    pub duty: Option<Duty>,
+    /// How many teams of the job's gang have begun to run, as far as this site knows.
+    pub gang_starts: u32,
 }
 
 /// A berth, for as long as an attempt of its batch is left.
@@ -55,6 +59,8 @@ pub(super) struct Held {
     /// The first of its slots, and up to when its time has gone to attempts.
     pub slot: u32,
     pub accounted: Time,
+    /// If it backfills.
+    pub latest_start: Option<Time>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -151,7 +157,7 @@ impl Job {
     }
 
     pub fn can_start(&self, core: &Core) -> bool {
-        self.next_move(core).is_some()
+        self.may_hoard_portion(core) || self.next_move(core).is_some()
     }
 
     /// Whether a closure runs here, or is about to.
@@ -159,11 +165,17 @@ impl Job {
         // After a recovery, ranges are walked only to look for receipts.
         let has_instant =
             !self.queue.instant.is_empty() || !(self.queue.ranges.is_empty() || self.recalls.is_on());
-        !self.running.is_empty() || (has_instant && !self.is_resting(core)) || self.can_start(core)
+        !self.running.is_empty()
+            || (has_instant && !self.is_resting(core))
+            || self.can_start(core)
+            || self.has_portion(core)
     }
 
     /// Whether a lane has work that this site would start.
     pub fn waits_in(&self, core: &Core, lane: Lane) -> bool {
+        if self.has_portion(core) {
+            return true;
+        }
         self.queue.ready.contains_key(&lane)
             && !self.is_resting(core)
             && !self.is_short_for(core, lane)
@@ -172,6 +184,10 @@ impl Job {
 
     /// Starts the most urgent closure or batch, or takes one step towards that. Returns whether it started any.
     pub fn start_next(&mut self, env: &mut Env<'_>) -> bool {
+        if self.may_hoard_portion(env.core) {
+            self.hoard_portion(env);
+            return false;
+        }
         let (lane, way) = match self.next_move(env.core) {
             None => return false,
             Some((lane, Move::Hoard(way))) => {
@@ -189,13 +205,7 @@ impl Job {
         let may_batch = is_resident && rule.options.time.is_empty() && !self.admission.guarded;
         let exact = !rule.options.cores.is_empty() && first.course != Course::Alone;
         let near = nearest_domain(env.core, first.action.inputs());
-        let reservation = env.core.berths.take((self.id.job, lane), &order, exact, near);
-        self.dispatch.last += 1;
-        let berth = self.dispatch.last;
-        let (slot, since) = (self.dispatch.take_slots(reservation.berth.cores), env.now);
-        let held = Held { reservation, code, lane, way, attempts: 1, since, slot, accounted: since };
-        self.dispatch.held.insert(berth, held);
-        self.dispatch.timing(berth).berths += 1;
+        let berth = self.take_berth(env, self.petition(lane), &order, way, (exact, near));
         if self.demands.ways(lane.demand)[way].has_device {
             self.dispatch.tenures.entry((lane.demand, way)).or_insert(env.now);
         }
@@ -220,8 +230,46 @@ impl Job {
         if tasks.len() > 1 {
             env.branch("closures start in a batch");
         }
-        env.out.extend((!tasks.is_empty()).then_some(crate::Effect::Start(tasks)));
+        env.out.extend((!tasks.is_empty()).then_some(Effect::Start(tasks)));
         true
+    }
+
+    pub(super) fn petition(&self, lane: Lane) -> Petition {
+        Petition {
+            limit: self.time_limit_for(self.demands.get(lane.demand).time),
+            ..(self.id.job, lane).into()
+        }
+    }
+
+    /// For one attempt, which must begin next. `exact` and `near` are as for [`Berths::take`](crate::berths::Berths::take).
+    pub(super) fn take_berth(
+        &mut self,
+        env: &mut Env<'_>,
+        petition: Petition,
+        order: &Order,
+        way: usize,
+        (exact, near): (bool, Option<usize>),
+    ) -> u64 {
+        let (lane, berths) = (petition.party.1, &mut env.core.berths);
+        if let Some((hoarder, slots)) = berths.first_hoard(petition).filter(|_| env.core.config.notes) {
+            let (attempt, free) = (AttemptId(env.core.attempts + 1), berths.free_slots());
+            env.out.push(Effect::Note(Note::Passing { attempt, free, hoarder, slots }));
+        }
+        let latest_start =
+            berths.is_hoarded(petition, order).then(|| berths.latest_start(petition)).flatten();
+        let reservation = berths.take(petition.party, order, exact, near);
+        if let Some((latest, limit)) = latest_start.zip(petition.limit) {
+            berths.set_end(&reservation, Some(latest + limit));
+            env.branch("short work backfills");
+        }
+        self.dispatch.last += 1;
+        let (berth, code) = (self.dispatch.last, self.demands.ways(lane.demand)[way].code);
+        let (slot, since) = (self.dispatch.take_slots(reservation.berth.cores), env.now);
+        let held =
+            Held { reservation, code, lane, way, attempts: 1, since, slot, accounted: since, latest_start };
+        self.dispatch.held.insert(berth, held);
+        self.dispatch.timing(berth).berths += 1;
+        berth
     }
 
     /// An attempt is over.
@@ -305,9 +353,13 @@ impl Job {
     /// The way in which a lane's next closure is expected to finish first.
     fn choose(&self, core: &Core, lane: Lane) -> Option<Move> {
         let (ways, party) = (self.demands.ways(lane.demand), (self.id.job, lane));
+        let mut petition = self.petition(lane);
+        if core.config.has_bug(PlantedBug::BackfillAnyLimit) {
+            petition.limit = petition.limit.and(Some(Duration::ZERO));
+        }
         let room = |way: usize| match self.is_shunned(lane, way) {
             true => Room::None,
-            false => core.berths.room(party, &self.order(core, lane, way)),
+            false => core.berths.room(petition, &self.order(core, lane, way)),
         };
         let timing = |way: usize| self.dispatch.timing_of(lane, way);
         let total: Duration = (0..ways.len()).filter(|_| ways.len() > 1).map(|way| timing(way).total).sum();

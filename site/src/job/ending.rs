@@ -43,6 +43,7 @@ impl Job {
         handed: &[usize],
         credit: &Credit,
     ) {
+        let failure = self.told_failure(&closure, made.as_ref());
         let worth = if credit.elapsed.is_zero() { Worth::Cheap } else { credit.worth(env, made.as_ref()) };
         let (wiring, marks, row) = (self.wiring.clone(), self.marks(&closure, made.as_ref()), closure.rule);
         let (rule, mut results, mut fruits) = (closure.form(&wiring).rule, SmallVec::new(), Fruits::new());
@@ -86,7 +87,9 @@ impl Job {
                 _ => self.announce_skip(env, row, &closure.binding, result),
             }
         }
-        if !rule.hidden {
+        if let Some(fault) = failure {
+            self.report_failure(&closure, &fault, false);
+        } else if !rule.hidden {
             self.tally.succeed(row, credit.recalled.map(|(node, reused)| (Maker::pool(node), reused)));
         }
         let (alternative, by) = (closure.action.alternative(), credit.recalled.map(|(node, _)| node));

@@ -9,6 +9,8 @@
 //! The closures of a loop, of a publication (`publishing`) or of an addition (`intake`) meet their inputs in a `scope`
 //! instead, and carry a `tie` to it. They reach the blocks of open families through the `commons`.
 //!
+//! The closure of a `gang` waits in no queue, and takes berths on several nodes.
+//!
 //! Every closure, range and announcement in flight is counted as open work of one rule, from before its cause
 //! is closed until after its effects are opened.
 //!
@@ -30,6 +32,7 @@ mod dispatch;
 mod echo;
 mod ending;
 mod failures;
+mod gang;
 mod holders;
 mod holdings;
 mod home;
@@ -80,6 +83,7 @@ pub(crate) use self::claims::{Claim, Rival};
 pub(crate) use self::commons::Errand as CommonsErrand;
 pub(crate) use self::convoy::Gather;
 pub use self::demand::Demand;
+pub(crate) use self::gang::GangMessage;
 pub(crate) use self::holdings::Hold;
 pub(crate) use self::intake::put;
 pub(crate) use self::lending::{Delivery, LendingMessage};
@@ -264,6 +268,7 @@ impl Job {
             JobMessage::Board(topic, message) => self.boards.entry(topic).or_default().receive(from, message),
             JobMessage::Demand(digest, demand) => self.hear_of_demand(env, from, digest, *demand),
             JobMessage::Short(node, shortage) => self.take_shortage(node, shortage),
+            JobMessage::Gang(message) => self.take_gang_message(env, *message),
             JobMessage::Hold(maker, hold) => {
                 self.hold(env, *hold);
                 self.tally.of(maker).closed += 1;
@@ -307,6 +312,7 @@ impl Job {
     pub fn advance(&mut self, env: &mut Env<'_>, steps: usize) {
         self.pass_life_news(env);
         self.stop_overdue(env);
+        self.tend_gang(env);
         if self.is_live() {
             self.conduct(env);
             self.serve_scopes(env);
@@ -319,6 +325,7 @@ impl Job {
     /// Tells the boards and the origin what has changed.
     pub fn converse(&mut self, env: &mut Env<'_>, load: Load) {
         if self.is_live() {
+            self.converse_for_gang(env);
             self.trade(env, load);
             self.pass_entries(env);
             self.pass_homeward(env);
@@ -352,7 +359,7 @@ impl Job {
         deadlines
             .into_iter()
             .chain(convoys)
-            .chain([self.ration.deadline(), self.lending_deadline(env)])
+            .chain([self.ration.deadline(), self.lending_deadline(env), self.gang_deadline(env.now)])
             .flatten()
             .min()
     }

@@ -13,6 +13,7 @@ use ride_overlay::{Member, Time};
 use rustc_hash::FxHashMap;
 
 use super::demand::PLAIN;
+use super::gang::Ganging;
 use super::lease::stir;
 use super::tie::Form;
 use super::work::{Action, CARRIED_BYTES_MAX, Closure, Course, Range, Work};
@@ -34,6 +35,7 @@ pub(super) struct Queue {
     /// Work that needs a slot. No queue is empty.
     pub ready: BTreeMap<Lane, VecDeque<Queued>>,
     pub ready_count: usize,
+    pub ganging: Ganging,
     /// A moving mean of how long each rule's closures ran here.
     pub run_times: FxHashMap<RuleId, Duration>,
     levels: Vec<usize>,
@@ -209,6 +211,10 @@ impl Job {
                 range => range,
             };
         }
+        let work = match work {
+            Work::Closure(closure) if self.is_gang(&closure) => return self.call_up(env, closure),
+            work => work,
+        };
         let (id, action) = work.parts();
         let form @ Form { rule, query, .. } = work.form(&self.wiring);
         let is_instant = || {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ride_overlay::{Member, Time};
-use ride_queue::{Activity, Allotment, Bid, Rank, Reason, Ruling, Rulings, Stake};
+use ride_queue::{Activity, Allotment, Bid, Limit, Rank, Reason, Ruling, Rulings, Stake};
 
 use super::work::Work;
 use super::{Env, Job};
@@ -84,6 +84,18 @@ impl Job {
     pub(super) fn has_permits(&self, demand: u64) -> bool {
         !self.needs_permits()
             || self.slots_taken() as u32 + self.demands.get(demand).cores <= self.ration.permits
+    }
+
+    /// The lowest quota, if it lacks the permits for a gang of so many slots.
+    pub(super) fn unmet_quota(&self, slots: u32) -> Option<Limit> {
+        self.ration
+            .allotment
+            .as_ref()?
+            .slot_limits
+            .iter()
+            .min()
+            .filter(|_| self.ration.permits < slots)
+            .cloned()
     }
 
     /// The time limit of a closure that asks for this one.
@@ -168,7 +180,7 @@ impl Job {
     pub fn activity(&mut self, now: Time, core: &Core) -> Option<Activity> {
         self.weigh_stake(now, core);
         let (allotment, slots) = (self.ration.allotment.clone()?, self.slots_taken() as u32);
-        let mut ready = 0_u64;
+        let mut ready = self.unrecruited().map_or(0, u64::from);
         let reasons = self.queued(core).filter_map(|(demand, length)| {
             ready = ready.saturating_add(length.saturating_mul(self.demands.get(demand).cores.into()));
             self.obstacle(core, &allotment, demand)
@@ -206,6 +218,11 @@ impl Job {
     }
 
     fn present_stake(&self, core: &Core) -> Stake {
+        if let Some((slots, is_taken)) = self.gang_stake() {
+            let (permits, used) =
+                (self.ration.permits, if is_taken { slots } else { self.slots_taken() as u32 });
+            return Stake { permits, used, at_once: slots, in_time: slots, width: slots, reach: u32::MAX };
+        }
         let (used, free) = (self.slots_taken() as u32, core.berths.free_slots());
         // The slots of the user's other jobs would come free if their permits went to this one.
         let kin = self.rank().map_or(0, |rank| core.shares.slots_of(&rank.user)).saturating_sub(used);

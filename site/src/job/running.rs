@@ -76,6 +76,10 @@ impl Attempt {
         !matches!(self.state, State::Preparing | State::Noting)
     }
 
+    pub fn is_stopped(&self) -> bool {
+        self.has_started() && !matches!(self.state, State::Started)
+    }
+
     /// What a new generation can know it by.
     pub fn adoptable(&self) -> Option<(Subject, u64)> {
         Some((
@@ -104,11 +108,13 @@ impl Job {
         let code =
             Vec::from_iter(code.into_iter().flat_map(Code::files).map(|&file| code_files[file].clone()));
         let inputs = self.absences.filled(&closure.action);
+        // Nothing waits for a mate's outcome, as for an orphan's.
+        let is_orphan = closure.course == Course::Mate;
         let mut attempt = Box::new(Attempt {
-            subject: env.core.config.tuning.receipts.then(|| self.subject(env, &closure)),
+            subject: (env.core.config.tuning.receipts && !is_orphan).then(|| self.subject(env, &closure)),
             closure,
             generation: self.id.generation,
-            is_orphan: false,
+            is_orphan,
             missing: BTreeSet::new(),
             lent: Vec::new(),
             fetched: None,
@@ -136,7 +142,9 @@ impl Job {
                 );
             }
         }
-        self.tally.of(attempt.closure.rule).running += 1;
+        if !is_orphan {
+            self.tally.of(attempt.closure.rule).running += 1;
+        }
         let task = self.start_attempt(env, id, &mut attempt);
         self.running.insert(id, attempt);
         task
@@ -165,7 +173,9 @@ impl Job {
     }
 
     fn start_attempt(&mut self, env: &mut Env<'_>, id: AttemptId, attempt: &mut Attempt) -> Option<Task> {
+        let team = self.team_of(id);
         if self.is_resting(env.core)
+            || (team.is_none() && self.is_gang(&attempt.closure))
             || !matches!(attempt.state, State::Preparing)
             || !attempt.missing.is_empty()
         {
@@ -191,7 +201,9 @@ impl Job {
             }
             None => {
                 let try_number = attempt.closure.tries;
-                self.note_start(env, &mut attempt.closure);
+                if attempt.closure.course != Course::Mate {
+                    self.note_start(env, &mut attempt.closure);
+                }
                 let closure = &attempt.closure;
                 let Form { plan, id: rule, rule: Rule { options, input_locals, .. }, .. } =
                     closure.form(&self.wiring);
@@ -200,6 +212,7 @@ impl Job {
                 (attempt.state, attempt.limit, attempt.since) =
                     (State::Started, self.time_limit_for(options.time_for(try_number)), env.now);
                 let held = self.dispatch.held(attempt.berth);
+                env.core.berths.set_end(&held.reservation, attempt.deadline());
                 Some(Task {
                     attempt: id,
                     job: self.id.job,
@@ -218,6 +231,8 @@ impl Job {
                         && self.tally.failures(options.tolerate) < FOLDERS_KEPT_MAX,
                     is_measured: self.recording.is_on(),
                     is_confined: self.is_confined(),
+                    limit: attempt.limit,
+                    team,
                 })
             }
         }
@@ -248,6 +263,9 @@ impl Job {
             Outcome::Returned => self.dispatch.distrust(berth, env.core.config.tuning.batch),
             Outcome::Failed(_) if !is_interrupted => self.dispatch.shun(berth),
             _ => {}
+        }
+        if !is_interrupted {
+            self.end_duty(env, id, &outcome);
         }
         let Some(attempt) = self.vacate(env, id) else { return };
         let Attempt { mut closure, subject, generation, is_orphan, state, limit, .. } = *attempt;

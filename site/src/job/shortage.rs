@@ -34,12 +34,14 @@ impl Job {
             || self.slow_lanes(core).any(|lane| lane.demand == demand)
     }
 
-    /// Queues the closures again whose inputs have taken so long to fetch that their `time` no longer fits.
+    /// Queues the closures again whose inputs have taken so long to fetch that their `time` no longer fits: in the node's
+    /// lifetime, or before the start of a hoarder.
     pub fn give_back_the_late(&mut self, env: &mut Env<'_>) {
         let is_late = |attempt: &Attempt| {
             let closure = &attempt.closure;
             !attempt.has_started()
-                && exceeds(env.core, closure.form(&self.wiring).rule.options.time_for(closure.tries))
+                && (exceeds(env.core, closure.form(&self.wiring).rule.options.time_for(closure.tries))
+                    || self.dispatch.held(attempt.berth).latest_start.is_some_and(|latest| env.now > latest))
         };
         let late = self.running.iter().filter(|(_, attempt)| is_late(attempt)).map(|(&id, _)| id);
         for id in Vec::from_iter(late) {

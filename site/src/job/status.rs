@@ -25,6 +25,7 @@ impl Job {
         let state = match self.reason_to_rest() {
             Some(_) => JobState::Waiting,
             None if self.suspended => JobState::Suspended,
+            None if self.gang_remark().is_some() => JobState::Waiting,
             None => JobState::Running,
         };
         let mut status = JobStatus { state, elapsed: now - self.began, ..origin.bare_status.clone() };
@@ -64,6 +65,7 @@ impl Job {
         let ruled = self.ration.ruling.reason.as_ref().filter(|_| !self.suspended);
         status.remark = (self.reason_to_rest().map(ToString::to_string))
             .or_else(|| self.silent_nodes(now))
+            .or_else(|| self.gang_remark().cloned())
             .or_else(|| self.outside_wait(origin, &status))
             .or_else(|| ruled.map(ToString::to_string));
         Some(status)

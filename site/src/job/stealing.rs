@@ -154,15 +154,17 @@ impl Job {
         let (queue, berths) = (&self.queue, &env.core.berths);
         let has_work = queue.lanes(demand).next().is_some()
             || queue.instant.len() + queue.ranges.len() + self.recalls.pending() > 0;
-        let party = (self.id.job, Lane { demand, level: 0, row: RuleId::MAX });
+        let petition = self.petition(Lane { demand, level: 0, row: RuleId::MAX });
         // A policy can give the job its share of this node only if it has work here.
         let is_ranked = self.rank().is_some();
         let lacks_share =
             || load.jobs > 1 && (is_ranked || self.slots_taken() < env.slots().div_ceil(load.jobs));
         let is_wanted = |way: &Way| match need {
             Need::Idle | Need::Room if self.has_permits(demand) != (need == Need::Idle) => false,
-            Need::Idle | Need::Room => load.free_slots > 0 && berths.room(party, &way.order) == Room::Enough,
-            Need::Share if load.free_slots > 0 => berths.room(party, &way.order) == Room::WorthHoarding,
+            Need::Idle | Need::Room => {
+                load.free_slots > 0 && berths.room(petition, &way.order) == Room::Enough
+            }
+            Need::Share if load.free_slots > 0 => berths.room(petition, &way.order) == Room::WorthHoarding,
             Need::Share => berths.has_devices(&way.order) && (way.has_device || lacks_share()),
         };
         !has_work

@@ -65,6 +65,8 @@ pub(crate) enum Course {
     Asked,
     /// A node was lost while it ran, so it takes all the slots of the next.
     Alone,
+    /// It only stands for a gang's closure, on a node other than the captain's.
+    Mate,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

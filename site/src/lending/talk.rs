@@ -140,6 +140,8 @@ impl Loan {
     pub fn task(&self, attempt: AttemptId) -> Task {
         let Self { cores, memory, .. } = *self;
         Task {
+            limit: None,
+            team: None,
             attempt,
             job: self.job,
             plan: self.plan.clone(),

@@ -110,7 +110,7 @@ impl Args {
     }
 }
 
-fn time_limit(text: &str) -> std::result::Result<Duration, &'static str> {
+pub fn time_limit(text: &str) -> std::result::Result<Duration, &'static str> {
     let limit =
         ride_closure::parse_duration(text).ok().filter(|limit| !limit.is_zero() && *limit <= TIME_MAX);
     limit.ok_or("give a time above zero and up to 100 years, with its unit, such as 90s or 2h")

@@ -8,11 +8,12 @@ mod printer;
 mod template;
 
 use ride_node::ticket_path;
-use ride_site::{Counts, Progress};
+use ride_site::{Counts, JobStatus, Progress};
 
-pub use self::args::Args;
-pub use self::printer::Printer;
-use crate::args::Place;
+pub use self::args::{Args, time_limit};
+pub use self::outlet::{Outlet, Stream};
+pub use self::printer::{Printer, STREAMS, stream_of};
+use crate::args::{Place, RunSize};
 use crate::contact::Contact;
 use crate::error::{Error, Exit, Result};
 use crate::submit::{self, Order};
@@ -25,17 +26,17 @@ pub async fn each(place: &Place, args: Args, json: bool) -> Result<()> {
     let (program, keys) = plan::make(&args)?;
     let printer = (!args.flags.dry_run).then(|| Printer::new(keys, args.save.is_some(), json));
     let order = Order { program, flags: &args.flags, printer };
-    match network(place, &args).await? {
+    match network(place, args.local, &args.size).await? {
         Some(contact) => submit::submit_to(contact, place, order, false, json).await,
         None => submit::run_here(place, order, &args.size, None, None, json).await,
     }
 }
 
 /// The node that other commands would ask, if the job is to run there.
-async fn network(place: &Place, args: &Args) -> Result<Option<Contact>> {
+pub async fn network(place: &Place, is_local: bool, size: &RunSize) -> Result<Option<Contact>> {
     let has_node = |dir: &std::path::Path| ticket_path(dir).exists();
     let is_named = place.ticket.is_some() || place.dir.as_deref().is_some_and(has_node);
-    if args.local || args.size.nodes.is_some() || args.size.slots.is_some() {
+    if is_local || size.nodes.is_some() || size.slots.is_some() {
         if is_named {
             return Err(Error::refused("--slots, --nodes and --local are for a run on this machine")
                 .advise("the nodes of a joined network have slots of their own"));
@@ -48,7 +49,7 @@ async fn network(place: &Place, args: &Args) -> Result<Option<Contact>> {
         Ok(contact) => Ok(Some(contact)),
         Err(error) if is_named => Err(error),
         Err(error) if error.exit == Exit::NoNode && !is_implied => Ok(None),
-        Err(error) => Err(error.advise("--local runs the commands on this machine")),
+        Err(error) => Err(error.advise("--local runs the job on this machine")),
     }
 }
 
@@ -69,10 +70,18 @@ pub fn recast(mut progress: Progress) -> Progress {
         }
     }
     let loads = status.rules.get(1).and_then(|loads| loads.total);
-    status.rules.truncate(1);
+    count_only_commands(status);
     if let Some(commands) = status.rules.first_mut() {
         commands.causes.iter_mut().for_each(|toll| keep_first(&mut toll.example));
         commands.total = commands.total.or(loads);
+    }
+    progress
+}
+
+/// Leaves out all rules but the first.
+pub fn count_only_commands(status: &mut JobStatus) {
+    status.rules.truncate(1);
+    if let Some(commands) = status.rules.first() {
         // Loads and saves all run at the job's origin, and outnumber the commands.
         let chores = status.closures.ran.saturating_sub(commands.closures.ran);
         if let Some((_, ran)) = status.nodes.iter_mut().max_by_key(|(_, ran)| *ran) {
@@ -80,7 +89,6 @@ pub fn recast(mut progress: Progress) -> Progress {
         }
         status.closures = Counts { failed: status.closures.failed, ..commands.closures };
     }
-    progress
 }
 
 /// A command is called by the first of its results.

@@ -4,7 +4,10 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use blake3::Hasher;
+use ride_node::ClientError;
+use ride_site::Block;
 
+use crate::contact::Contact;
 use crate::error::{Error, Result};
 use crate::output;
 
@@ -54,7 +57,25 @@ impl Outlet {
         self.state().is_sound
     }
 
-    pub fn begin_try(&self) {
+    /// The inner error is one after which the block may be tried again.
+    pub async fn download(
+        &self,
+        contact: &Contact,
+        block: &Block,
+    ) -> Result<std::result::Result<(), String>> {
+        let fetched = contact.call(async |client| {
+            self.begin_try();
+            let fetched = if block.size() == 0 { Ok(()) } else { client.download(block, self.clone()).await };
+            self.end_try(fetched.is_ok())?;
+            match fetched {
+                Err(ClientError::Failed(why)) => Ok(Err(why)),
+                fetched => Ok(Ok(fetched?)),
+            }
+        });
+        fetched.await
+    }
+
+    fn begin_try(&self) {
         self.state().again.reset();
     }
 

@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 
 use futures::future::{Fuse, FusedFuture, FutureExt};
 use ride_closure::Values;
-use ride_node::ClientError;
 use ride_site::{Block, BlockState, Control, JobId, Reply, Request, Save, Seen, TypedName};
 
 use super::outlet::{Outlet, Stream};
@@ -194,17 +193,7 @@ impl Printing<'_> {
     /// The inner error is one after which the turn may be tried again.
     async fn print_turn(&mut self) -> Result<std::result::Result<(), String>> {
         let (block, outlet) = (&self.waiting[&self.turn], &self.outlets[self.turn % 2]);
-        let fetched = self.contact.call(async |client| {
-            outlet.begin_try();
-            let fetched =
-                if block.size() == 0 { Ok(()) } else { client.download(block, outlet.clone()).await };
-            outlet.end_try(fetched.is_ok())?;
-            match fetched {
-                Err(ClientError::Failed(why)) => Ok(Err(why)),
-                fetched => Ok(Ok(fetched?)),
-            }
-        });
-        let fetched = fetched.await?;
+        let fetched = outlet.download(self.contact, block).await?;
         if fetched.is_ok() {
             self.finish_turn()?;
         }

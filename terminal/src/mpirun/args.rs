@@ -127,7 +127,9 @@ pub fn with_options_spelt_out(words: &[OsString]) -> Option<Vec<OsString>> {
         match word.to_str().and_then(|word| word.strip_prefix("--").or(word.strip_prefix('-'))) {
             None if word == "mpirun" && !std::mem::replace(&mut is_within, true) => spelt.push(word),
             None | Some("") => {
-                spelt.extend(["--".into()].into_iter().chain(Some(word).filter(|word| word != "--")).chain(rest));
+                spelt.extend(
+                    ["--".into()].into_iter().chain(Some(word).filter(|word| word != "--")).chain(rest),
+                );
                 break;
             }
             Some(name) => {
@@ -136,8 +138,12 @@ pub fn with_options_spelt_out(words: &[OsString]) -> Option<Vec<OsString>> {
                         || option.get_all_aliases().is_some_and(|aliases| aliases.contains(&name))
                         || option.get_short().is_some_and(|short| name.chars().eq([short]))
                 });
-                spelt.push(format!("--{}", known.and_then(|option| option.get_long()).unwrap_or(name)).into());
-                spelt.extend(rest.by_ref().take(known.and_then(|it| it.get_num_args()).map_or(0, |it| it.min_values())));
+                spelt
+                    .push(format!("--{}", known.and_then(|option| option.get_long()).unwrap_or(name)).into());
+                spelt.extend(
+                    rest.by_ref()
+                        .take(known.and_then(|it| it.get_num_args()).map_or(0, |it| it.min_values())),
+                );
             }
         }
     }
@@ -162,7 +168,8 @@ impl Args {
         }
         let named: Vec<_> = named.iter().map(|host| host_with_count(host)).collect::<Result<_>>()?;
         let per_node = self.npernode.or_else(|| self.ranks_per_node_by_map());
-        let counted = named.iter().map(|(_, slots)| slots.or(per_node).unwrap_or(1)).fold(0, u32::saturating_add);
+        let counted =
+            named.iter().map(|(_, slots)| slots.or(per_node).unwrap_or(1)).fold(0, u32::saturating_add);
         let Some(slots) = self.np.or(Some(counted).filter(|&counted| counted > 0)) else {
             return Err(Error::refused("the number of ranks is missing").advise("give it as in `-np 4`"));
         };
@@ -171,7 +178,8 @@ impl Args {
         let uncounted = named.iter().filter(|(_, most)| most.is_none()).count() as u32;
         let mut hosts = Vec::<(String, u32)>::new();
         for (host, most) in &named {
-            let most = most.or(per_node).unwrap_or_else(|| slots.saturating_sub(given).div_ceil(uncounted).max(1));
+            let most =
+                most.or(per_node).unwrap_or_else(|| slots.saturating_sub(given).div_ceil(uncounted).max(1));
             match hosts.iter_mut().find(|(other, _)| other == host) {
                 Some((_, sum)) => *sum = sum.saturating_add(most),
                 None => hosts.push((host.clone(), most)),
@@ -182,7 +190,8 @@ impl Args {
 
     pub fn environment(&self) -> Result<Vec<(String, OsString)>> {
         let own = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
-        let is_forwarded = |name: &str| is_variable(name) && FORWARDED.iter().any(|start| name.starts_with(start));
+        let is_forwarded =
+            |name: &str| is_variable(name) && FORWARDED.iter().any(|start| name.starts_with(start));
         let mut variables = Vec::from_iter(own.filter(|(name, _)| is_forwarded(name)));
         for export in &self.exports {
             if let Some((name, value)) = export.split_once('=') {
@@ -192,7 +201,9 @@ impl Args {
             for name in export.split(',') {
                 match std::env::var_os(name) {
                     Some(value) => variables.push((name.to_owned(), value)),
-                    None => crate::output::warning(&format!("the variable {name} is not set here, so the ranks do not get it")),
+                    None => crate::output::warning(&format!(
+                        "the variable {name} is not set here, so the ranks do not get it"
+                    )),
                 }
             }
         }
@@ -220,35 +231,52 @@ impl Args {
             (self.map_by.as_ref().filter(|_| self.ranks_per_node_by_map().is_none()), "map-by"),
             (self.rank_by.as_ref().filter(|_| is_open), "rank-by"),
         ];
-        let flags = flags.into_iter().filter(|(is_given, _)| *is_given).map(|(_, name)| vec![format!("-{name}")]);
-        let policies = policies.into_iter().filter_map(|(policy, name)| Some(vec![format!("-{name}"), policy?.clone()]));
-        let settings = self.mca.chunks_exact(2).filter(|_| is_open).map(|pair| [&["-mca".to_owned()], pair].concat());
+        let flags =
+            flags.into_iter().filter(|(is_given, _)| *is_given).map(|(_, name)| vec![format!("-{name}")]);
+        let policies =
+            policies.into_iter().filter_map(|(policy, name)| Some(vec![format!("-{name}"), policy?.clone()]));
+        let settings =
+            self.mca.chunks_exact(2).filter(|_| is_open).map(|pair| [&["-mca".to_owned()], pair].concat());
         flags.chain(policies).chain(settings).flatten().collect()
     }
 
     fn ranks_per_node_by_map(&self) -> Option<u32> {
-        self.map_by.as_ref()?.strip_prefix("ppr:")?.strip_suffix(":node")?.parse().ok().filter(|&ranks| ranks > 0)
+        self.map_by
+            .as_ref()?
+            .strip_prefix("ppr:")?
+            .strip_suffix(":node")?
+            .parse()
+            .ok()
+            .filter(|&ranks| ranks > 0)
     }
 }
 
 fn is_variable(name: &str) -> bool {
-    name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 /// As --host spells it.
 fn host_of_line(line: &str) -> Option<String> {
     let mut words = line.split('#').next()?.split_whitespace();
     let host = words.next()?;
-    Some(words.find_map(|word| word.strip_prefix("slots=")).map_or(host.to_owned(), |slots| format!("{host}:{slots}")))
+    Some(
+        words
+            .find_map(|word| word.strip_prefix("slots="))
+            .map_or(host.to_owned(), |slots| format!("{host}:{slots}")),
+    )
 }
 
 fn host_with_count(text: &str) -> Result<(String, Option<u32>)> {
     let (host, slots) = text.split_once(':').map_or((text, None), |(host, slots)| (host, Some(slots)));
     let bad = || Error::refused(format!("`{text}` is no host")).advise("write one as NAME or NAME:SLOTS");
-    let slots = slots.map(|slots| slots.parse().ok().filter(|&slots| slots > 0).ok_or_else(bad)).transpose()?;
+    let slots =
+        slots.map(|slots| slots.parse().ok().filter(|&slots| slots > 0).ok_or_else(bad)).transpose()?;
     match host {
         "" => Err(bad()),
-        "localhost" | "127.0.0.1" => Ok((rustix::system::uname().nodename().to_string_lossy().into_owned(), slots)),
+        "localhost" | "127.0.0.1" => {
+            Ok((rustix::system::uname().nodename().to_string_lossy().into_owned(), slots))
+        }
         _ => Ok((host.to_owned(), slots)),
     }
 }
@@ -270,7 +298,9 @@ mod tests {
 
     #[test]
     fn options_have_one_dash_or_two_and_end_at_the_program() {
-        let args = parse("ride --dir mpirun mpirun -c 4 -ppn 2 --mca a -b -genv V -1 -l ./p -np 9 -- : --help").unwrap();
+        let args =
+            parse("ride --dir mpirun mpirun -c 4 -ppn 2 --mca a -b -genv V -1 -l ./p -np 9 -- : --help")
+                .unwrap();
         assert_eq!(args.words, ["./p", "-np", "9", "--", ":", "--help"]);
         assert_eq!(args.gang().unwrap(), Gang { slots: 4, per_node: Some(2), hosts: Vec::new() });
         assert_eq!(args.options_for(Mpi::Openmpi), ["-tag-output", "-mca", "a", "-b"]);
@@ -281,7 +311,9 @@ mod tests {
 
     #[test]
     fn hosts_give_their_counts_or_share_the_ranks() {
-        let hosts = |line: &str| parse(line).unwrap().gang().map(|gang| format!("{} {:?}", gang.slots, gang.hosts)).ok();
+        let hosts = |line: &str| {
+            parse(line).unwrap().gang().map(|gang| format!("{} {:?}", gang.slots, gang.hosts)).ok()
+        };
         assert_eq!(hosts("ride mpirun -H a:4,b,b p").unwrap(), r#"6 [("a", 4), ("b", 2)]"#);
         assert_eq!(hosts("ride mpirun -np 3 -host a,b p").unwrap(), r#"3 [("a", 2), ("b", 2)]"#);
         assert_eq!([hosts("ride mpirun p"), hosts("ride mpirun -H a:0 p")], [None, None]);

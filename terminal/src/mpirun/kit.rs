@@ -35,8 +35,13 @@ pub fn pack(args: &Args, ranks: u32) -> Result<TempDir> {
         return Err(Error::refused("--use does not go with an absolute -wdir, where the ranks run in place"));
     }
     let within = local.as_deref().and_then(within_folder).filter(|path| files.contains(path));
-    let apart = local.as_deref().filter(|_| within.is_none()).and_then(|file| Some((file, Path::new("program").join(file.file_name()?))));
-    let shipped = within.map(|path| Path::new(FOLDER).join(path)).or(apart.as_ref().map(|(_, path)| Path::new(KIT).join(path)));
+    let apart = local
+        .as_deref()
+        .filter(|_| within.is_none())
+        .and_then(|file| Some((file, Path::new("program").join(file.file_name()?))));
+    let shipped = within
+        .map(|path| Path::new(FOLDER).join(path))
+        .or(apart.as_ref().map(|(_, path)| Path::new(KIT).join(path)));
     let invocation = Invocation {
         ranks,
         is_shipped: shipped.is_some(),
@@ -66,15 +71,19 @@ fn local_program(program: &Path) -> Result<Option<PathBuf>> {
     let is_installed = match program.parent().filter(|folder| !folder.as_os_str().is_empty()) {
         None => on_path(program).is_some() || !program.is_file(),
         Some(folder) => {
-            let is_searched = std::env::var_os("PATH").is_some_and(|path| std::env::split_paths(&path).any(|it| it == folder));
+            let is_searched = std::env::var_os("PATH")
+                .is_some_and(|path| std::env::split_paths(&path).any(|it| it == folder));
             let is_system = INSTALLED.iter().any(|system| folder.starts_with(system));
             program.is_absolute() && within_folder(program).is_none() && (is_searched || is_system)
         }
     };
-    let refuse = |why: &dyn std::fmt::Display| Error::refused(format!("cannot run {}: {why}", program.display()));
+    let refuse =
+        |why: &dyn std::fmt::Display| Error::refused(format!("cannot run {}: {why}", program.display()));
     match fs::metadata(program) {
         _ if is_installed => Ok(None),
-        Ok(found) if found.is_file() && found.permissions().mode() & 0o111 != 0 => Ok(Some(program.to_owned())),
+        Ok(found) if found.is_file() && found.permissions().mode() & 0o111 != 0 => {
+            Ok(Some(program.to_owned()))
+        }
         Ok(_) => Err(refuse(&"it is not an executable file")),
         Err(error) => Err(refuse(&error)),
     }
@@ -82,8 +91,11 @@ fn local_program(program: &Path) -> Result<Option<PathBuf>> {
 
 /// The files and folders to send, as plain paths within the current folder.
 fn choose_files(args: &Args, wdir: &Path, program: Option<&Path>) -> Result<BTreeSet<PathBuf>> {
-    let outside = |path: &Path| Error::refused(format!("{} is not a file or folder within the current one", path.display()));
-    let wdir = within_folder(wdir).filter(|wdir| Path::new(".").join(wdir).is_dir()).ok_or_else(|| outside(wdir))?;
+    let outside = |path: &Path| {
+        Error::refused(format!("{} is not a file or folder within the current one", path.display()))
+    };
+    let wdir =
+        within_folder(wdir).filter(|wdir| Path::new(".").join(wdir).is_dir()).ok_or_else(|| outside(wdir))?;
     let mut files = BTreeSet::from_iter(wdir.ancestors().map(Path::to_owned));
     let (mut whole, mut bytes) = (Vec::new(), 0);
     let is_small = walk(".".as_ref(), true).flatten().all(|entry| {
@@ -95,10 +107,14 @@ fn choose_files(args: &Args, wdir: &Path, program: Option<&Path>) -> Result<BTre
         let readable = whole.iter().filter(|entry| File::open(entry.path()).is_ok());
         files.extend(readable.filter_map(|entry| within_folder(entry.path())));
     } else if args.uses.is_empty() {
-        output::note("the current folder is large, so only the program and the files that its arguments name go to the nodes; --use PATH adds others");
+        output::note(
+            "the current folder is large, so only the program and the files that its arguments name go to the nodes; --use PATH adds others",
+        );
     }
     // An argument may be `--input=data.txt`.
-    let words = args.words[1..].iter().flat_map(|word| [Some(word.as_os_str()), word.to_str().and_then(|word| Some(word.split_once('=')?.1.as_ref()))]);
+    let words = args.words[1..].iter().flat_map(|word| {
+        [Some(word.as_os_str()), word.to_str().and_then(|word| Some(word.split_once('=')?.1.as_ref()))]
+    });
     let words = words.flatten().map(Path::new).filter(|word| word.is_relative()).map(|word| wdir.join(word));
     let mentioned = words.chain(program.map(Path::to_owned)).filter_map(|path| within_folder(&path));
     let mut named = Vec::from_iter(mentioned.filter(|path| path.exists() && *path != wdir));
@@ -116,7 +132,9 @@ fn choose_files(args: &Args, wdir: &Path, program: Option<&Path>) -> Result<BTre
 /// The files and folders at a path, but for nodes' folders and tickets.
 fn walk(path: &Path, skips_hidden: bool) -> impl Iterator<Item = walkdir::Result<DirEntry>> + use<> {
     WalkDir::new(path).follow_links(true).into_iter().filter_entry(move |entry| match entry.file_type() {
-        _ if skips_hidden && entry.depth() > 0 && entry.file_name().as_encoded_bytes().starts_with(b".") => false,
+        _ if skips_hidden && entry.depth() > 0 && entry.file_name().as_encoded_bytes().starts_with(b".") => {
+            false
+        }
         kind if kind.is_dir() => !fence::is_within_a_node(entry.path()),
         kind => kind.is_file() && !fence::is_secret(entry.path()),
     })

@@ -33,12 +33,17 @@ pub async fn mpirun(place: &Place, args: Args, json: bool) -> Result<()> {
     }
     let kit = kit::pack(&args, ranks)?;
     let nodes = args.size.nodes.or(gang.per_node.map(|each| ranks.div_ceil(each)).filter(|&nodes| nodes > 1));
-    let size = RunSize { nodes, slots: args.size.slots.or(Some(gang.per_node.unwrap_or(ranks.div_ceil(nodes.unwrap_or(1))))) };
+    let size = RunSize {
+        nodes,
+        slots: args.size.slots.or(Some(gang.per_node.unwrap_or(ranks.div_ceil(nodes.unwrap_or(1))))),
+    };
     let order = Order { program: program(&args, gang, kit.path())?, flags: &args.flags, printer: None };
     match contact {
         Some(contact) => submit::submit_to(contact, place, order, args.detach, json).await,
-        None if !size.is_allowed() => Err(Error::refused(format!("{ranks} ranks are too many for a run on this machine"))
-            .advise("`ride-node join` starts a network")),
+        None if !size.is_allowed() => {
+            Err(Error::refused(format!("{ranks} ranks are too many for a run on this machine"))
+                .advise("`ride-node join` starts a network"))
+        }
         None => submit::run_here(place, order, &size, None, None, json).await,
     }
 }
@@ -46,9 +51,11 @@ pub async fn mpirun(place: &Place, args: Args, json: bool) -> Result<()> {
 fn fit(gang: &mut Gang, view: &View, oversubscribes: bool) -> Result<()> {
     let is_member = |name: &str| view.members().iter().any(|member| Gang::is_named(member, name));
     if let Some((name, _)) = gang.hosts.iter().find(|(name, _)| !is_member(name)) {
-        return Err(Error::refused(format!("no node is on a host {name}, or has that id")).advise("`ride nodes` lists them"));
+        return Err(Error::refused(format!("no node is on a host {name}, or has that id"))
+            .advise("`ride nodes` lists them"));
     }
-    let usable = view.members().iter().map(|member| gang.usable(member, member.slots)).fold(0, u32::saturating_add);
+    let usable =
+        view.members().iter().map(|member| gang.usable(member, member.slots)).fold(0, u32::saturating_add);
     if oversubscribes && usable > 0 {
         gang.slots = gang.slots.min(usable);
     }
@@ -63,9 +70,15 @@ fn program(args: &Args, gang: Gang, folder: &Path) -> Result<Program> {
          () = {stdout} : home.'save {out}/_0'; () = {stderr} : home.'save {err}/_0'; () = {FILES}.name : home.'save $name';"
     );
     let words = Vec::from_iter(args.words.iter().take(TITLE_WORDS_MAX).map(|word| word.to_string_lossy()));
-    let mut program = Program::of_text(&format!("mpirun {}", words[0]), &text, &[]).map_err(Error::refused)?;
+    let mut program =
+        Program::of_text(&format!("mpirun {}", words[0]), &text, &[]).map_err(Error::refused)?;
     let plan = &mut program.compiled.plan;
-    plan.code_files = vec![CodeFile { name: KIT.to_owned(), path: KIT.to_owned(), params: Vec::new(), is_only_named: false }];
+    plan.code_files = vec![CodeFile {
+        name: KIT.to_owned(),
+        path: KIT.to_owned(),
+        params: Vec::new(),
+        is_only_named: false,
+    }];
     plan.rules.iter_mut().for_each(|rule| rule.line = 0);
     let rule = &mut plan.rules[0];
     rule.code = Code::Shell { text: CODE.to_owned(), files: vec![0] };

@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
-use ride_node::mpi::STREAMS;
 use ride_node::LogEvent;
+use ride_node::mpi::STREAMS;
 use ride_overlay::NodeId;
 use ride_site::{Block, JobId, Seen};
 
@@ -26,7 +26,9 @@ struct Runs {
 
 /// Returns once the job has ended and all is printed. A reader that has had enough does not stop the job.
 pub async fn relay(contact: &Contact, job: JobId) -> Result<()> {
-    print(contact, job).await.or_else(|error| if error.exit == Exit::PipeClosed { Ok(()) } else { Err(error) })
+    print(contact, job)
+        .await
+        .or_else(|error| if error.exit == Exit::PipeClosed { Ok(()) } else { Err(error) })
 }
 
 async fn print(contact: &Contact, job: JobId) -> Result<()> {
@@ -54,7 +56,8 @@ async fn print(contact: &Contact, job: JobId) -> Result<()> {
     let watching = async { saves(contact, job).await.inspect(|_| _ = ended.send_replace(true)) };
     let ((), mut blocks) = tokio::try_join!(reading, watching)?;
     for (stream, runs) in streams.iter_mut().enumerate() {
-        let (outlet, printed) = runs.latest.and_then(|log| runs.outlets.remove(&log)).unwrap_or((outlet(stream), 0));
+        let (outlet, printed) =
+            runs.latest.and_then(|log| runs.outlets.remove(&log)).unwrap_or((outlet(stream), 0));
         let mut pauses = RELIST_PAUSES.into_iter();
         while let Some(block) = blocks[stream].as_ref().filter(|block| block.size() > printed)
             && let Err(why) = outlet.download(contact, block).await?
@@ -77,7 +80,9 @@ async fn saves(contact: &Contact, job: JobId) -> Result<[Option<Block>; 2]> {
             blocks = [None, None];
         }
         for save in progress.saves {
-            stream_of(&save.path).into_iter().for_each(|(stream, _)| blocks[stream] = Some(save.block.clone()));
+            stream_of(&save.path)
+                .into_iter()
+                .for_each(|(stream, _)| blocks[stream] = Some(save.block.clone()));
         }
         if progress.status.state.has_ended() {
             return Ok(blocks);

@@ -3,6 +3,8 @@
 //! The captain's code starts when all mates have their berths, and tells where it listens. Then theirs start. From there
 //! on a team needs no message, so it outlives its generation for as long as all its nodes are members.
 
+use std::sync::Arc;
+
 use super::{GangMessage, Round};
 use crate::berths::{Order, Room};
 use crate::job::work::Closure;
@@ -39,11 +41,6 @@ impl Duty {
         self.fault.take()
     }
 
-    /// What its code is told, once that may start.
-    pub fn team(&self) -> Option<&Team> {
-        matches!(self.stage, Stage::Meeting(_) | Stage::Starting | Stage::Running).then_some(&self.team)
-    }
-
     fn is_captain(&self) -> bool {
         self.team.position == 0
     }
@@ -51,11 +48,20 @@ impl Duty {
 
 impl Job {
     /// Only the captain gets the `closure`.
-    pub(super) fn take_duty(&mut self, env: &mut Env<'_>, round: Round, portions: Vec<Portion>, starts: u32, closure: Option<Closure>) {
+    pub(super) fn take_duty(
+        &mut self,
+        env: &mut Env<'_>,
+        round: Round,
+        portions: Vec<Portion>,
+        starts: u32,
+        closure: Option<Closure>,
+    ) {
         let Some(position) = portions.iter().position(|portion| portion.node == env.me) else { return };
         let (captain, order) = (portions[0].node, Order::of(portions[position].slots));
         let lane = self.portion_lane(env.core, round);
-        let Some(lane) = lane.filter(|&lane| env.core.berths.room(self.gang_petition(lane), &order) == Room::Enough) else {
+        let Some(lane) =
+            lane.filter(|&lane| env.core.berths.room(self.gang_petition(lane), &order) == Room::Enough)
+        else {
             env.branch("a node refuses its portion");
             return match closure {
                 Some(closure) => self.call_up(env, closure),
@@ -66,7 +72,11 @@ impl Job {
         self.discharge(round);
         let mates = if closure.is_some() { &portions[1..] } else { &[] };
         for mate in mates {
-            self.tell_node(env, mate.node, GangMessage::Take { round, portions: portions.clone(), starts, closure: None });
+            self.tell_node(
+                env,
+                mate.node,
+                GangMessage::Take { round, portions: portions.clone(), starts, closure: None },
+            );
         }
         let stage = match closure {
             Some(_) if env.has_bug(PlantedBug::LoneCaptain) => Stage::Meeting(mates.len()),
@@ -75,10 +85,19 @@ impl Job {
         };
         let closure = closure.unwrap_or_else(|| Closure { trail: env.trail, ..self.mates_closure() });
         self.begin_attempt(env, closure, berth);
-        let addresses = env.core.view.member(captain).map(|captain| captain.addresses.clone()).unwrap_or_default();
+        let addresses =
+            env.core.view.member(captain).map(|captain| captain.addresses.clone()).unwrap_or_default();
         let team = Team { portions, position, addresses, rendezvous: None };
-        self.dispatch.duty = Some(Duty { round, attempt: AttemptId(env.core.attempts), team, starts, stage, fault: None });
+        self.dispatch.duty =
+            Some(Duty { round, attempt: AttemptId(env.core.attempts), team, starts, stage, fault: None });
         self.count_held(env, round);
+    }
+
+    /// What the attempt's code is told, once it may start.
+    pub(in crate::job) fn team_of(&self, attempt: AttemptId) -> Option<Arc<Team>> {
+        let duty = self.dispatch.duty.as_ref().filter(|duty| duty.attempt == attempt)?;
+        matches!(duty.stage, Stage::Meeting(_) | Stage::Starting | Stage::Running)
+            .then(|| Arc::new(duty.team.clone()))
     }
 
     /// The captain counts itself too.
@@ -119,7 +138,10 @@ impl Job {
     }
 
     pub(super) fn lose_mate(&mut self, env: &mut Env<'_>, round: Round, fault: Option<Fault>) {
-        let Some(duty) = self.dispatch.duty.as_mut().filter(|duty| duty.round == round && duty.is_captain()) else { return };
+        let Some(duty) = self.dispatch.duty.as_mut().filter(|duty| duty.round == round && duty.is_captain())
+        else {
+            return;
+        };
         // Once the captain is being stopped, its mates may fail for that.
         if self.running.get(&duty.attempt).is_some_and(|attempt| !attempt.is_stopped()) {
             duty.fault = fault;
@@ -129,7 +151,11 @@ impl Job {
 
     /// An attempt has ended, and was not stopped.
     pub(in crate::job) fn end_duty(&mut self, env: &Env<'_>, attempt: AttemptId, outcome: &Outcome) {
-        let Some(duty) = self.dispatch.duty.as_mut().filter(|duty| duty.attempt == attempt && !duty.is_captain()) else { return };
+        let Some(duty) =
+            self.dispatch.duty.as_mut().filter(|duty| duty.attempt == attempt && !duty.is_captain())
+        else {
+            return;
+        };
         match outcome {
             Outcome::Made(_) => duty.stage = Stage::Done,
             Outcome::Failed(fault) | Outcome::Fatal(fault) | Outcome::NoRoom(fault) => {
@@ -145,11 +171,16 @@ impl Job {
         self.renew_hoard(env);
         let Some(duty) = &self.dispatch.duty else { return };
         if let Some(attempt) = self.running.get(&duty.attempt) {
-            let is_member = |portion: &Portion| env.core.view.member(portion.node).is_some_and(|it| it.life() == portion.life);
+            let is_member = |portion: &Portion| {
+                env.core.view.member(portion.node).is_some_and(|it| it.life() == portion.life)
+            };
             // A mate that had not started is gone with its generation.
-            let is_cut_short = matches!(duty.stage, Stage::Meeting(_)) && (!self.is_live() || duty.round.0 != self.id.generation);
+            let is_cut_short = matches!(duty.stage, Stage::Meeting(_))
+                && (!self.is_live() || duty.round.0 != self.id.generation);
             let is_held_back = !attempt.has_started() && self.is_resting(env.core);
-            if !attempt.is_stopped() && (is_cut_short || is_held_back || !duty.team.portions.iter().all(is_member)) {
+            if !attempt.is_stopped()
+                && (is_cut_short || is_held_back || !duty.team.portions.iter().all(is_member))
+            {
                 env.branch("a team breaks up");
                 self.interrupt(env);
             }
@@ -168,11 +199,19 @@ impl Job {
         }
         let (captain, message);
         (duty.stage, captain, message) = match (duty.stage, duty.team.portions[0].node) {
-            (Stage::Fetching, captain) if attempt.missing.is_empty() => (Stage::Held, captain, GangMessage::Held(duty.round)),
-            (Stage::Starting, captain) if attempt.has_started() => (Stage::Running, captain, GangMessage::Met(duty.round)),
+            (Stage::Fetching, captain) if attempt.missing.is_empty() => {
+                (Stage::Held, captain, GangMessage::Held(duty.round))
+            }
+            (Stage::Starting, captain) if attempt.has_started() => {
+                (Stage::Running, captain, GangMessage::Met(duty.round))
+            }
             _ => return,
         };
         self.tell_node(env, captain, message);
+    }
+
+    pub(super) fn has_duty_in(&self, round: Round) -> bool {
+        self.dispatch.duty.as_ref().is_some_and(|duty| duty.round == round)
     }
 
     fn duty_in(&mut self, round: Round) -> Option<&mut Duty> {

@@ -62,9 +62,11 @@ impl Job {
         self.interrupt(env);
         let demand = self.demand_of(env, &Work::Closure(self.mates_closure()));
         let (lane, start) = (self.queue.lane(demand, RULE), start.map(|wait| env.now.saturating_add(wait)));
-        let same = self.queue.ganging.enlistment.take().filter(|old| (old.round, old.slots) == (round, slots));
+        let same =
+            self.queue.ganging.enlistment.take().filter(|old| (old.round, old.slots) == (round, slots));
         let (told, quiet_until) = same.map_or((None, Time::ZERO), |old| (old.told, old.quiet_until));
-        self.queue.ganging.enlistment = Some(Enlistment { round, lane, slots, start, told, quiet_until, has_news: false });
+        self.queue.ganging.enlistment =
+            Some(Enlistment { round, lane, slots, start, told, quiet_until, has_news: false });
         self.renew_hoard(env);
     }
 
@@ -123,11 +125,15 @@ impl Job {
 
     pub(super) fn report_vacancy(&mut self, env: &mut Env<'_>) {
         let enlistment = self.queue.ganging.enlistment.as_ref().filter(|_| self.dispatch.duty.is_none());
-        let Some((&Enlistment { round, lane, slots: asked, told, quiet_until, .. }, gang)) = enlistment.zip(self.gang()) else {
+        let Some((&Enlistment { round, lane, slots: asked, told, quiet_until, .. }, gang)) =
+            enlistment.zip(self.gang())
+        else {
             return;
         };
-        let (berths, petition, slots) = (&env.core.berths, self.gang_petition(lane), self.slots_for_gang(env.core, lane));
-        let at = berths.start_by_limits(petition, &Order::of(if asked > 0 { asked } else { slots.min(gang.slots) }));
+        let (berths, petition, slots) =
+            (&env.core.berths, self.gang_petition(lane), self.slots_for_gang(env.core, lane));
+        let at = berths
+            .start_by_limits(petition, &Order::of(if asked > 0 { asked } else { slots.min(gang.slots) }));
         let vacancy = Vacancy {
             slots,
             free: berths.slots_for(petition).min(slots),

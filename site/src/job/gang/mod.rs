@@ -47,13 +47,22 @@ pub(crate) enum GangMessage {
     Joined(NodeId),
     /// From the origin: tell what you have, and hoard so many slots. `start` is how long the whole gang may yet have to
     /// wait, by the time limits of what runs.
-    Summons { round: Round, slots: u32, start: Option<Duration> },
+    Summons {
+        round: Round,
+        slots: u32,
+        start: Option<Duration>,
+    },
     Vacancy(Round, NodeId, Vacancy),
     /// From the origin, to a node that is not in the team.
     Dismissal(Round),
     /// Take a berth: from the origin to the captain with the closure, and from that to its mates. `starts` counts the
     /// earlier teams that began to run.
-    Take { round: Round, portions: Vec<Portion>, starts: u32, closure: Option<Box<Closure>> },
+    Take {
+        round: Round,
+        portions: Vec<Portion>,
+        starts: u32,
+        closure: Option<Box<Closure>>,
+    },
     /// To the captain: a mate has its berth and its files.
     Held(Round),
     /// To the origin: so have all.
@@ -91,6 +100,8 @@ impl Job {
             _ if self.gang().is_none() => {}
             GangMessage::Ready(closure) => self.begin_round(env, *closure),
             GangMessage::Joined(node) => self.queue.ganging.recruiting.welcome(node),
+            // The captain's word has overtaken it.
+            GangMessage::Summons { round, .. } if self.has_duty_in(round) => {}
             GangMessage::Summons { round, slots, start } => self.enlist(env, round, slots, start),
             GangMessage::Vacancy(round, node, vacancy) => {
                 self.queue.ganging.recruiting.note(env.now, round, node, vacancy)
@@ -131,7 +142,9 @@ impl Job {
     pub(super) fn told_failure(&self, closure: &Closure, made: &[Made]) -> Option<Fault> {
         let plan = self.is_gang(closure).then_some(&self.wiring.plan)?;
         plan.rules[RULE].results.iter().zip(made).find_map(|(result, made)| match made {
-            Made::One(Block::Inline { bytes, .. }) if plan.families[result.template.family.0 as usize] == Gang::FAILURE => {
+            Made::One(Block::Inline { bytes, .. })
+                if plan.families[result.template.family.0 as usize] == Gang::FAILURE =>
+            {
                 Some(Fault::new(String::from_utf8_lossy(bytes)))
             }
             _ => None,
@@ -139,7 +152,8 @@ impl Job {
     }
 
     fn mates_closure(&self) -> Closure {
-        let closure = Closure::new((RULE, None), self.wiring.plan.rules[RULE].unbound(), Action::without_inputs());
+        let closure =
+            Closure::new((RULE, None), self.wiring.plan.rules[RULE].unbound(), Action::without_inputs());
         Closure { course: Course::Mate, ..closure }
     }
 

@@ -104,7 +104,9 @@ impl Job {
     pub(in crate::job) fn gang_stake(&self) -> Option<(u32, bool)> {
         let recruiting = &self.queue.ganging.recruiting;
         let is_due = recruiting.closure.is_some() && recruiting.fits && !self.suspended;
-        self.gang().filter(|_| is_due || recruiting.is_manning).map(|gang| (gang.slots, recruiting.is_manning))
+        self.gang()
+            .filter(|_| is_due || recruiting.is_manning)
+            .map(|gang| (gang.slots, recruiting.is_manning))
     }
 
     /// At the origin: the slots of a gang that has no team yet.
@@ -119,7 +121,8 @@ impl Job {
     pub(super) fn begin_round(&mut self, env: &mut Env<'_>, closure: Closure) {
         self.tally.of(RULE).ready += 1;
         let recruiting = &mut self.queue.ganging.recruiting;
-        let (round, joiners) = ((self.id.generation, recruiting.round.1 + 1), mem::take(&mut recruiting.joiners));
+        let (round, joiners) =
+            ((self.id.generation, recruiting.round.1 + 1), mem::take(&mut recruiting.joiners));
         *recruiting = Recruiting { round, closure: Some(closure), joiners, ..Recruiting::default() };
         if round.1 > 1 {
             env.branch("a gang is recruited again");
@@ -132,7 +135,9 @@ impl Job {
         let (terms, view) = (self.admission.terms.clone(), env.core.view.clone());
         let Some(gang) = terms.gang.as_ref().filter(|_| self.unrecruited().is_some()) else { return };
         let recruiting = &self.queue.ganging.recruiting;
-        let new = Vec::from_iter(recruiting.joiners.iter().copied().filter(|node| !recruiting.nodes.contains_key(node)));
+        let new = Vec::from_iter(
+            recruiting.joiners.iter().copied().filter(|node| !recruiting.nodes.contains_key(node)),
+        );
         new.into_iter().for_each(|node| self.summon(env, node, 0));
         let recruiting = &self.queue.ganging.recruiting;
         // One that never answers is evicted, which ends the generation.
@@ -140,7 +145,8 @@ impl Job {
             return;
         }
         let starts = recruiting.vacancies(&view).map(|(_, vacancy, _)| vacancy.starts).max().unwrap_or(0);
-        let usable = recruiting.vacancies(&view).map(|(member, vacancy, _)| gang.usable(member, vacancy.slots));
+        let usable =
+            recruiting.vacancies(&view).map(|(member, vacancy, _)| gang.usable(member, vacancy.slots));
         let usable = usable.fold(0, u32::saturating_add);
         let lack = (usable < gang.slots).then(|| lack(gang, usable, &view));
         if starts >= STARTS_MAX {
@@ -153,24 +159,31 @@ impl Job {
         let quota = self.unmet_quota(gang.slots);
         if lack.is_some() || quota.is_some() || self.is_resting(env.core) {
             self.change_team(env, Vec::new());
-            let quota = quota.map(|limit| format!("it waits for {} at once, and {limit}", count(gang.slots, "slot")));
+            let quota =
+                quota.map(|limit| format!("it waits for {} at once, and {limit}", count(gang.slots, "slot")));
             return self.remark_on_gang(lack.map(|lack| format!("it waits for {lack}")).or(quota));
         }
         if let Some(team) = self.queue.ganging.recruiting.choose(env.now, gang, &view) {
             self.change_team(env, team);
         }
         let recruiting = &self.queue.ganging.recruiting;
-        let Some(answers) = Option::<Vec<_>>::from_iter(recruiting.team.iter().map(|portion| recruiting.answer(portion))) else {
+        let Some(answers) =
+            Option::<Vec<_>>::from_iter(recruiting.team.iter().map(|portion| recruiting.answer(portion)))
+        else {
             return;
         };
         let heeded = if env.has_bug(PlantedBug::LoneCaptain) { 1 } else { answers.len() };
         if answers.iter().take(heeded).all(|(vacancy, _)| vacancy.is_ready()) {
             return self.hand_to_captain(env, starts);
         }
-        let start = Option::<Vec<_>>::from_iter(answers.iter().map(|(_, at)| *at)).and_then(|all| all.into_iter().max());
+        let start = Option::<Vec<_>>::from_iter(answers.iter().map(|(_, at)| *at))
+            .and_then(|all| all.into_iter().max());
         let has: u32 = answers.iter().map(|(vacancy, _)| vacancy.free.min(vacancy.asked)).sum();
         let (slots, nodes) = (count(gang.slots, "slot"), count(answers.len() as u64, "node"));
-        self.remark_on_gang(Some(format!("it waits for {slots} at once on {nodes}, and other work has {}", gang.slots - has)));
+        self.remark_on_gang(Some(format!(
+            "it waits for {slots} at once on {nodes}, and other work has {}",
+            gang.slots - has
+        )));
         // All times that have passed are alike.
         let start = start.map(|at| if at > env.now { at } else { Time::ZERO });
         if mem::replace(&mut self.queue.ganging.recruiting.start, start) != start {
@@ -216,7 +229,9 @@ impl Job {
     }
 
     fn fail_gang(&mut self, env: &mut Env<'_>, cause: String) {
-        self.stop_recruiting(env).into_iter().for_each(|closure| self.give_up(env, closure, Fault::new(&cause)));
+        self.stop_recruiting(env)
+            .into_iter()
+            .for_each(|closure| self.give_up(env, closure, Fault::new(&cause)));
     }
 
     fn stop_recruiting(&mut self, env: &mut Env<'_>) -> Option<Closure> {

@@ -5,18 +5,21 @@ use std::collections::BTreeSet;
 use crate::accounts::enrol;
 use crate::support::{Desk, Ended, Node, Process, RIDE, is_locked, lines, skip, until};
 
-const MPIS: [&str; 2] = ["openmpi", "mpich"];
+pub const MPIS: [&str; 2] = ["openmpi", "mpich"];
 
-/// A desk with the program `sum` for each MPI, under that one's name.
-fn desk() -> Option<Desk> {
-    let desk = Desk::new();
+/// Builds the program `sum` for each MPI, under that one's name. Says so on a machine that cannot.
+pub fn build(desk: &Desk) -> bool {
     desk.write("sum.c", include_str!("../mpi/sum.c"));
     if desk.shell("command -v mpicc.openmpi && command -v mpicc.mpich").code != Some(0) {
         skip("Open MPI or MPICH is not installed");
-        return None;
+        return false;
     }
     desk.shell("mpicc.openmpi sum.c -o openmpi && mpicc.mpich sum.c -o mpich").exits(0);
-    Some(desk)
+    true
+}
+
+fn desk() -> Option<Desk> {
+    Some(Desk::new()).filter(build)
 }
 
 /// Each rank runs `command` before the collective.
@@ -26,7 +29,7 @@ fn start(desk: &Desk, options: &str, command: &str) -> Process {
 
 /// Checks that so many ranks were one world, and gives the number of their nodes.
 #[track_caller]
-fn nodes_of_world(ended: &Ended, size: usize) -> usize {
+pub fn nodes_of_world(ended: &Ended, size: usize) -> usize {
     let mut lines = Vec::from_iter(ended.stdout.lines().filter_map(|line| line.split_once(" on ")));
     lines.sort();
     let expected = (0..size).map(|rank| format!("{rank} of {size}: sum {}", size * (size - 1) / 2));

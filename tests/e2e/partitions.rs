@@ -5,6 +5,7 @@
 use std::ops::Range;
 use std::process::Stdio;
 
+use crate::mpi;
 use crate::support::{Desk, EVICTION_TIME, Node, Process, each, skip, until};
 
 const ROUTER: &str = "192.0.2.254";
@@ -191,4 +192,14 @@ fn one_cut_link_evicts_nobody_and_blocks_go_around_it() {
         until("the dashboard shows both ends of the cut", || network().matches("relayed").count() == 2);
         finish_exchange(&lab.desk, submit, &nodes);
     });
+}
+
+#[test]
+fn both_mpis_make_one_world_across_hosts() {
+    let Some(lab) = Lab::new("", 2).filter(|lab| mpi::build(&lab.desk)) else { return };
+    let _nodes = lab.nodes(0..2, "");
+    for program in mpi::MPIS {
+        let ended = lab.desk.ride(&format!("mpirun --dir n0 -np 2 ./{program}")).exits(0);
+        assert_eq!(mpi::nodes_of_world(&ended, 2), 2);
+    }
 }

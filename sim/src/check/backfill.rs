@@ -47,6 +47,7 @@ impl World<'_> {
 
     /// The node is about to start this task.
     pub fn check_backfill(&mut self, node: usize, task: &Task) {
+        self.promises.teams.remove(&task.job);
         self.renew_promises();
         let passing = self.promises.passings.remove(&(node, task.attempt));
         let Some(Passing { hoarder, start, spare, .. }) =
@@ -68,11 +69,15 @@ impl World<'_> {
     /// A node hears of an earlier start only after a while, and may go by the later one until then.
     fn renew_promises(&mut self) {
         let mut teams = std::mem::take(&mut self.promises.teams);
+        // By node: the start of the earlier gangs, which a later one has to wait for.
+        let mut ahead = BTreeMap::<usize, Option<Duration>>::new();
         for (team, promised) in teams.values_mut() {
-            let starts = Option::<Vec<_>>::from_iter(
-                team.iter().map(|&(node, slots)| self.start_by_limits(node, slots)),
-            );
+            let start = |&(node, slots): &(usize, u32)| {
+                self.start_by_limits(node, slots).max(ahead.get(&node).copied().flatten())
+            };
+            let starts = Option::<Vec<_>>::from_iter(team.iter().map(start));
             *promised = starts.into_iter().flatten().max().max(*promised);
+            ahead.extend(team.iter().map(|&(node, _)| (node, *promised)));
         }
         self.promises.teams = teams;
     }

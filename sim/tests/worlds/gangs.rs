@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ride_sim::{Checker, Cue, Harm, Report, Scenario, Target, Ways};
+use ride_sim::{Checker, Cue, Harm, Report, Rules, Scenario, Sharing, Target, Ways};
 use ride_site::{Gang, JobState, PlantedBug};
 
 use crate::planted::catch;
@@ -90,6 +90,20 @@ fn gangs_that_need_most_slots_take_turns_and_do_not_wait_for_a_stream_to_end() {
         [8, 7, 5, 8].into_iter().for_each(|slots| gang(&mut scenario, slots, "'sim ms=300'", ms(500)));
         let report = run(&scenario);
         assert!(all_done(&report) && (1..5).all(|job| start(&report, job) < ms(6000)), "seed {seed}");
+    }
+}
+
+#[test]
+fn gangs_keep_to_a_quota_beside_their_users_other_work() {
+    for seed in 0..3 {
+        let rules = Rules { slots_per_user: Some(5), ..Rules::default() };
+        let mut scenario = Scenario::new(seed, 4, 1, 3);
+        scenario.sharing = Some(Sharing { rules, ..Sharing::default() });
+        scenario.submit(program("Nap.i : 'sim ms=200' for i in 0..300;"), 0, ms(0));
+        [5, 4].into_iter().for_each(|slots| gang(&mut scenario, slots, "'sim ms=1000'", ms(500)));
+        let report = run(&scenario);
+        let (first, second) = (start(&report, 1).min(start(&report, 2)), start(&report, 1).max(start(&report, 2)));
+        assert!(all_done(&report) && second > first + ms(500) && second < ms(6000), "{first:?} {second:?}");
     }
 }
 

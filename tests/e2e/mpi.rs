@@ -74,9 +74,7 @@ fn a_failing_rank_ends_all_and_its_files_and_status_come_back() {
     let _nodes = desk.network(2, "--slots 1");
     for mpi in MPIS {
         let command = format!("if [ $rank = 1 ]; then await up0; echo why > {mpi}.log; exit 7; fi; {LINGER}");
-        let ended = start(&desk, &format!("--dir n0 -n 2 ./{mpi}"), &command).end().exits(1);
-        // MPICH's launcher merges the statuses of the ranks that it has killed.
-        ended.says(if mpi == "openmpi" { "exit status 7" } else { "exit status" });
+        start(&desk, &format!("--dir n0 -n 2 ./{mpi}"), &command).end().exits(1).says("exit status 7");
         assert!(desk.read(&format!("{mpi}.log")) == "why\n" && !is_locked(&desk.path("lock0")));
         desk.shell("rm up0").exits(0);
     }

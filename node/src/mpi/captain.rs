@@ -64,7 +64,7 @@ pub async fn lead(briefing: &Briefing, invocation: &Invocation) -> anyhow::Resul
     let files = [File::create(STREAMS[0])?, File::create(STREAMS[1])?];
     let mut captain = Captain { files, mates: Vec::new(), words: SelectAll::new() };
     let failure = captain.run(briefing, invocation, arrivals).await?;
-    captain.gather(&folder).await?;
+    let failure = captain.gather(&folder).await?.map(|status| End::Exited(status).to_string()).or(failure);
     Ok(failure.map_or(Ok(()), |cause| fs::write(Gang::FAILURE, cause))?)
 }
 
@@ -137,7 +137,7 @@ impl Captain {
             let words = stream::unfold(Some(reader), move |reader| async move {
                 let mut reader = reader?;
                 let word = frame::receive(&mut reader, FRAME_BYTES_MAX).await.ok();
-                let goes_on = !matches!(word, None | Some(Word::Done));
+                let goes_on = !matches!(word, None | Some(Word::Done(_)));
                 Some(((position, word), goes_on.then_some(reader)))
             });
             self.mates.push(writer);
@@ -157,8 +157,9 @@ impl Captain {
         }
     }
 
-    /// Puts the changed files of all nodes in the scatter.
-    async fn gather(&mut self, folder: &Folder) -> anyhow::Result<()> {
+    /// Puts the changed files of all nodes in the scatter, and gives the status of a rank that failed.
+    async fn gather(&mut self, folder: &Folder) -> anyhow::Result<Option<i32>> {
+        let mut status = ranks::status();
         let mut found = Vec::from_iter(folder.changed()?.into_iter().map(|(path, name)| (0, name, path)));
         let (mut open, mut left) = (BTreeMap::new(), self.mates.len());
         for position in 1..=left {
@@ -184,12 +185,13 @@ impl Captain {
                 }
                 Some(Word::Said(bytes)) => self.print(STDERR, &bytes)?,
                 Some(Word::Failed(_)) => {}
-                Some(Word::Done) => left -= 1,
+                Some(Word::Done(theirs)) => (left, status) = (left - 1, status.or(theirs)),
                 None => return self.await_eviction(position).await,
             }
         }
         found.sort();
-        found.into_iter().try_for_each(|(position, name, path)| self.keep(position, &name, &path))
+        found.into_iter().try_for_each(|(position, name, path)| self.keep(position, &name, &path))?;
+        Ok(status)
     }
 
     /// The first node's file has the name. One that differs from it is kept beside it.

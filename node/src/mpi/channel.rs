@@ -47,7 +47,8 @@ pub enum Word {
         is_executable: bool,
     },
     Bytes(Vec<u8>),
-    Done,
+    /// With the [status](super::ranks::status) of a rank that failed.
+    Done(Option<i32>),
 }
 
 /// A mate that has proved the secret.

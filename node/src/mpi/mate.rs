@@ -57,5 +57,5 @@ async fn send_files(folder: &Folder, words: &mpsc::Sender<Word>) -> anyhow::Resu
             words.send(Word::Bytes(std::mem::take(&mut bytes))).await?;
         }
     }
-    Ok(words.send(Word::Done).await?)
+    Ok(words.send(Word::Done(ranks::status())).await?)
 }

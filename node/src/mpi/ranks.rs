@@ -20,6 +20,7 @@ use super::{BRIEFING_VARIABLE, FOLDER, Invocation, PROGRAM_VARIABLE, SCRATCH};
 
 pub const COMMAND: [&str; 3] = ["/bin/sh", "-c", r#". "$RIDE_RANK_SCRIPT""#];
 const SCRIPT_VARIABLE: &str = "RIDE_RANK_SCRIPT";
+const STATUSES: &str = "statuses";
 
 /// A node may itself run in a batch system's job, whose hosts the MPI must not take for its own.
 const FOREIGN_VARIABLES: [&str; 6] = ["SLURM_", "PBS_", "LSB_", "SGE_", "PMI_", "PMIX_"];
@@ -75,6 +76,11 @@ pub fn start_daemon(
     Ok(())
 }
 
+/// That of the first rank here that has failed, if the launcher cannot tell.
+pub fn status() -> Option<i32> {
+    fs::read_to_string(scratch(STATUSES).ok()?).ok()?.lines().next()?.parse().ok()
+}
+
 pub fn program(invocation: &Invocation) -> io::Result<PathBuf> {
     if invocation.is_shipped {
         std::path::absolute(&invocation.program)
@@ -117,7 +123,10 @@ fn script(ground: Ground, ip: IpAddr, invocation: &Invocation) -> io::Result<Vec
         add(&format!("[ \"${name}{rival}\" ] || export {name}="), value, "\n");
     }
     add("cd ", std::path::absolute(FOLDER)?.join(&invocation.folder).as_ref(), " || exit\n");
-    add("exec ", program(invocation)?.as_ref(), "");
+    add("set -- ", program(invocation)?.as_ref(), "");
     invocation.arguments.iter().for_each(|argument| add(" ", argument, ""));
+    // Only MPICH sets that variable. Its launcher is sure to end the other ranks only if one is killed.
+    let ending = "\n[ \"$PMI_RANK\" ] || exec \"$@\"\n\"$@\" && exit\necho $? >> ";
+    add(ending, scratch(STATUSES)?.as_ref(), "\nkill -KILL $$\n");
     Ok(script)
 }

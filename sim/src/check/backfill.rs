@@ -67,7 +67,7 @@ impl World<'_> {
     }
 
     /// A node hears of an earlier start only after a while, and may go by the later one until then.
-    fn renew_promises(&mut self) {
+    pub fn renew_promises(&mut self) {
         let mut teams = std::mem::take(&mut self.promises.teams);
         // By node: the start of the earlier gangs, which a later one has to wait for.
         let mut ahead = BTreeMap::<usize, Option<Duration>>::new();

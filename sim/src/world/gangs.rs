@@ -93,6 +93,7 @@ impl World<'_> {
 
     /// Returns whether the attempt is a closure that ends now.
     pub(super) fn finish_in_team(&mut self, node: usize, attempt: AttemptId) -> bool {
+        self.renew_promises();
         let key = self.key_of(node, attempt);
         let Some(part) = self.gangs.parts.get(&key) else { return true };
         let (is_mate, job, size) =

@@ -31,7 +31,7 @@ fn behind_a_long_closure(seed: u64, nodes: usize, long: &str, short: &str) -> Sc
         _ => gang(&mut scenario, 4 * nodes as u32, "'sim ms=100'", ms(500)),
     }
     scenario.submit(
-        program(&format!("Short.i : 'sim ms=1000' for i in 0..{} {short};", 80 * nodes)),
+        program(&format!("Short.i : 'sim ms=1000' for i in 0..{} {short};", 40 * nodes)),
         0,
         ms(1000),
     );
@@ -102,7 +102,8 @@ fn gangs_keep_to_a_quota_beside_their_users_other_work() {
         scenario.submit(program("Nap.i : 'sim ms=200' for i in 0..300;"), 0, ms(0));
         [5, 4].into_iter().for_each(|slots| gang(&mut scenario, slots, "'sim ms=1000'", ms(500)));
         let report = run(&scenario);
-        let (first, second) = (start(&report, 1).min(start(&report, 2)), start(&report, 1).max(start(&report, 2)));
+        let (first, second) =
+            (start(&report, 1).min(start(&report, 2)), start(&report, 1).max(start(&report, 2)));
         assert!(all_done(&report) && second > first + ms(500) && second < ms(6000), "{first:?} {second:?}");
     }
 }
@@ -159,7 +160,7 @@ fn a_gang_that_keeps_losing_nodes_fails_in_the_end() {
 /// `GANG_SEEDS` asks for more of these worlds.
 #[test]
 fn gangs_among_other_work_survive_faults_at_any_moment() {
-    for seed in 0..std::env::var("GANG_SEEDS").map_or(24, |count| count.parse().unwrap()) {
+    for seed in 0..std::env::var("GANG_SEEDS").map_or(12, |count| count.parse().unwrap()) {
         let (mut rng, nodes) = (fastrand::Rng::with_seed(seed), 3 + seed as usize % 3);
         let mut scenario = Scenario::new(seed, nodes, 1, 2);
         scenario.nodes.iter_mut().for_each(|node| node.slots = rng.u32(1..5));

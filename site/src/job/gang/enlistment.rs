@@ -6,7 +6,7 @@ use std::time::Duration;
 use ride_overlay::Time;
 use serde::{Deserialize, Serialize};
 
-use super::{GangMessage, RULE, Round};
+use super::{GangMessage, RULE, Round, TRANSIT};
 use crate::berths::{Order, Petition, Room};
 use crate::job::queue::Lane;
 use crate::job::work::Work;
@@ -24,6 +24,10 @@ pub(super) struct Enlistment {
     slots: u32,
     /// That of the whole gang, by the time limits of what runs.
     start: Option<Time>,
+    /// When this node could have its portion, and until when it does not go by `start`. Work that has ended early here may
+    /// have done so elsewhere too.
+    own_start: Option<Time>,
+    doubts_until: Time,
     /// Its last word, with the time at which that wait ends in place of the wait.
     told: Option<Vacancy>,
     quiet_until: Time,
@@ -51,8 +55,9 @@ impl Vacancy {
 }
 
 impl Enlistment {
-    pub fn deadline(&self) -> Option<Time> {
-        self.has_news.then_some(self.quiet_until)
+    pub fn deadline(&self, now: Time) -> Option<Time> {
+        let doubt = Some(self.doubts_until).filter(|&until| until > now);
+        self.has_news.then_some(self.quiet_until).into_iter().chain(doubt).min()
     }
 }
 
@@ -64,9 +69,19 @@ impl Job {
         let (lane, start) = (self.queue.lane(demand, RULE), start.map(|wait| env.now.saturating_add(wait)));
         let same =
             self.queue.ganging.enlistment.take().filter(|old| (old.round, old.slots) == (round, slots));
-        let (told, quiet_until) = same.map_or((None, Time::ZERO), |old| (old.told, old.quiet_until));
-        self.queue.ganging.enlistment =
-            Some(Enlistment { round, lane, slots, start, told, quiet_until, has_news: false });
+        let (own_start, doubts_until, quiet_until) = Default::default();
+        let new = Enlistment {
+            round,
+            lane,
+            slots,
+            start,
+            own_start,
+            doubts_until,
+            told: None,
+            quiet_until,
+            has_news: false,
+        };
+        self.queue.ganging.enlistment = Some(Enlistment { start, ..same.unwrap_or(new) });
         self.renew_hoard(env);
     }
 
@@ -99,14 +114,26 @@ impl Job {
         })
     }
 
-    pub(in crate::job) fn hoard_portion(&self, env: &mut Env<'_>) {
-        if let Some(Enlistment { lane, slots, start, .. }) = &self.queue.ganging.enlistment {
-            env.core.berths.hoard_for(self.gang_petition(*lane), Order::of(*slots), *start);
+    pub(in crate::job) fn hoard_portion(&mut self, env: &mut Env<'_>) {
+        let Some(petition) = self.queue.ganging.enlistment.as_ref().map(|it| self.gang_petition(it.lane))
+        else {
+            return;
+        };
+        let Some(Enlistment { slots, start, own_start, doubts_until, .. }) =
+            &mut self.queue.ganging.enlistment
+        else {
+            return;
+        };
+        let (order, berths) = (Order::of(*slots), &mut env.core.berths);
+        let own = berths.start_by_limits(petition, &order);
+        if std::mem::replace(own_start, own) > own {
+            *doubts_until = env.now + TRANSIT;
         }
+        berths.hoard_for(petition, order, start.filter(|_| env.now >= *doubts_until));
     }
 
     /// Keeps its hoard, if it has one, in step with its portion, its start and its job's priority.
-    pub(super) fn renew_hoard(&self, env: &mut Env<'_>) {
+    pub(super) fn renew_hoard(&mut self, env: &mut Env<'_>) {
         let enlistment = self.queue.ganging.enlistment.as_ref();
         if enlistment.is_some_and(|enlistment| env.core.berths.is_hoarding((self.id.job, enlistment.lane))) {
             self.hoard_portion(env);

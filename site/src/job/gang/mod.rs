@@ -26,6 +26,9 @@ use crate::{Block, Fault, Gang, Made, Portion, Rendezvous};
 
 const RULE: RuleId = 0;
 
+/// What is allowed for the way of a node's word to the origin, and on to the rest of the team.
+const TRANSIT: Duration = Duration::from_millis(250);
+
 /// Its generation, and its number there.
 type Round = (u64, u32);
 
@@ -134,7 +137,7 @@ impl Job {
 
     pub(super) fn gang_deadline(&self, now: Time) -> Option<Time> {
         let Ganging { recruiting, enlistment, is_stirred, .. } = &self.queue.ganging;
-        let told = enlistment.as_ref().and_then(Enlistment::deadline);
+        let told = enlistment.as_ref().and_then(|enlistment| enlistment.deadline(now));
         [is_stirred.then_some(now), recruiting.deadline(now), told].into_iter().flatten().min()
     }
 

@@ -12,7 +12,7 @@ use ride_closure::count;
 use ride_overlay::{Member, NodeId, Time, View};
 
 use super::enlistment::Vacancy;
-use super::{GangMessage, RULE, Round};
+use super::{GangMessage, RULE, Round, TRANSIT};
 use crate::job::work::Closure;
 use crate::job::{Env, Job};
 use crate::{Effect, Fault, Gang, Note, PlantedBug, Portion};
@@ -23,9 +23,6 @@ const STARTS_MAX: u32 = 5;
 /// A change of the team gives up what was hoarded. So it waits this long after the first choice, and twice as long after
 /// each further one, until there is time for the hoards to fill.
 const PATIENCE: Duration = Duration::from_millis(20);
-
-/// The gang's start reaches a node late by the way of two messages, so it is told as this much earlier.
-const TRANSIT: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub(super) struct Recruiting {

@@ -69,7 +69,7 @@ impl Job {
         let (lane, start) = (self.queue.lane(demand, RULE), start.map(|wait| env.now.saturating_add(wait)));
         let same =
             self.queue.ganging.enlistment.take().filter(|old| (old.round, old.slots) == (round, slots));
-        let (own_start, doubts_until, quiet_until) = Default::default();
+        let (own_start, doubts_until, quiet_until) = (Some(Time::MAX), Time::ZERO, Time::ZERO);
         let new = Enlistment {
             round,
             lane,

@@ -315,7 +315,14 @@ impl Applications {
                     (application.is_deleted || version.is_deleted)
                         && which.as_ref().is_none_or(|name| version.name == *name)
                 };
-                return application.versions.extract_if(.., goes).map(|version| version.package).collect();
+                let freed =
+                    application.versions.extract_if(.., goes).map(|version| version.package).collect();
+                // Nothing shows it any more, so its uploader takes the next upload for a new application.
+                if application.is_deleted && application.versions.is_empty() {
+                    (application.is_public, application.description, application.developers) =
+                        Default::default();
+                }
+                return freed;
             }
         }
         Vec::new()

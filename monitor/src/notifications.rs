@@ -101,7 +101,8 @@ impl Notification {
             user: self.user.as_deref(),
             state: self.state.as_deref().unwrap_or("running"),
             remark: self.remark.as_deref(),
-            text: self.headline(),
+            // Chat services read what stands in angle brackets as a command.
+            text: self.headline().replace(['<', '>'], ""),
         }
     }
 }

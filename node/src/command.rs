@@ -320,17 +320,32 @@ fn volunteering(join: &Join, ticket: Option<&Ticket>) -> anyhow::Result<Option<v
     let wrapper =
         join.wrapper.as_deref().map(shell_words::split).transpose().context("cannot read --wrapper")?;
     ensure!(wrapper.as_ref().is_none_or(|words| !words.is_empty()), "--wrapper is empty");
+    // A later start may be in another folder, and lack the variable.
+    let settled = |(at, word): (usize, String)| match std::path::absolute(&word) {
+        Ok(file) if file.is_file() && (at > 0 || word.contains('/')) => {
+            file.to_str().map_or(word, str::to_owned)
+        }
+        _ => word,
+    };
+    let config =
+        join.config.clone().or(std::env::var_os("RIDE_CONFIG").filter(|it| !it.is_empty()).map(Into::into));
     let pledge = Pledge {
         ticket: ticket.map(Ticket::to_string),
         slots: join.slots,
         memory: join.memory,
         hours: join.hours.clone(),
-        wrapper: wrapper.unwrap_or_default(),
+        wrapper: wrapper.into_iter().flatten().enumerate().map(settled).collect(),
+        config: config.map(std::path::absolute).transpose()?,
+        was_welcomed: false,
         platform: join.platform.clone(),
         tags: join.tags.clone(),
     };
-    let (config, probes_devices, is_quiet) = (join.config.clone(), !join.no_probe, join.exit_with_stdin);
-    Ok(Some(volunteer::Options { pledge, dir, config, probes_devices, is_quiet }))
+    Ok(Some(volunteer::Options {
+        pledge,
+        dir,
+        probes_devices: !join.no_probe,
+        is_quiet: join.exit_with_stdin,
+    }))
 }
 
 async fn serve_as_volunteer(
@@ -410,7 +425,8 @@ fn options(join: Join, ticket: Option<Ticket>, ends: Option<Instant>) -> anyhow:
         equipment = equipment.without_exclusive_devices();
     }
     for (what, why) in equipment.gear.lacks.iter().filter(|_| !join.exit_with_stdin) {
-        console::tell(format!("This node lacks {what}: {why}."));
+        let comfort = if what == ride_overlay::ISOLATION { " Only accounts' jobs need it." } else { "" };
+        console::tell(format!("This node lacks {what}: {why}.{comfort}"));
     }
     Ok(Options {
         ticket,

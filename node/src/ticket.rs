@@ -78,7 +78,7 @@ impl Ticket {
     }
 
     /// Whether a text has a ticket of any kind among its words.
-    pub(crate) fn is_within(text: &str) -> bool {
+    pub fn is_within(text: &str) -> bool {
         let word = |at: usize| text[at..].split(|c: char| !c.is_ascii_alphanumeric() && c != '-').next();
         let is_ticket = |text: &str| text.parse::<Self>().is_ok();
         text.match_indices(PREFIX).any(|(at, _)| word(at).is_some_and(is_ticket) || is_ticket(&text[at..]))

@@ -48,6 +48,8 @@ pub struct Activity {
     pub recent: Duration,
     /// Whether it has had a slot or a volunteer since the last poll.
     pub has_worked: bool,
+    /// Whether any site may still start its closures.
+    pub is_awake: bool,
     /// The gravest that any site sees.
     pub reason: Option<Reason>,
     pub stakes: Vec<(NodeId, Stake)>,
@@ -139,6 +141,7 @@ impl Turnout {
             sum.slots = sum.slots.saturating_add(more.slots);
             sum.ready = sum.ready.saturating_add(more.ready);
             sum.has_worked |= more.has_worked;
+            sum.is_awake |= more.is_awake;
             sum.reason = sum.reason.take().into_iter().chain(more.reason).min();
             sum.stakes.extend(more.stakes);
         }

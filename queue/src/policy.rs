@@ -41,6 +41,8 @@ pub struct Rank {
     pub share: u32,
     /// Its number, or that of a later job which its user has put before it.
     pub turn: u64,
+    /// A gang's place among the others of its priority. The least goes first, and no two have the same.
+    pub seniority: Option<(u64, u64)>,
 }
 
 #[derive(Clone, Copy)]

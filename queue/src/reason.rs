@@ -34,7 +34,11 @@ pub enum Reason {
     Blocked,
     /// The nodes that could run a closure are all outside this queue.
     NoNode(String),
+    /// A gang has no team yet, for this cause.
+    Gang(String),
     Quota(Limit),
+    /// The free slots are hoarded for wide work.
+    Reserved,
     Share,
 }
 
@@ -98,6 +102,13 @@ impl fmt::Display for Reason {
                 write!(f, "closures wait because {limit}")
             }
             Self::Quota(limit) => write!(f, "it waits for its turn, because {limit}"),
+            Self::Gang(remark) => f.write_str(remark),
+            Self::Reserved => {
+                write!(
+                    f,
+                    "closures wait because the free slots are reserved for wide work; a short `time` may fit before that"
+                )
+            }
             Self::Share => {
                 write!(f, "closures wait for slots that other jobs have by their share or priority")
             }

@@ -8,7 +8,7 @@ use ride_overlay::NodeId;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::{self, Contender};
-use crate::{Allotment, Blocking, Limit, Queues, Quota, Rank, Reason, Usage};
+use crate::{Allotment, Blocking, Limit, PolicyName, Queues, Quota, Rank, Reason, Usage};
 
 /// A running job counts this much, divided by its user's share.
 const JOB_LOAD: u64 = 1 << 32;
@@ -45,6 +45,8 @@ pub struct Applicant<'a> {
     pub is_dry: bool,
     /// It keeps a place for as long as it may run, whatever becomes of the quotas.
     pub has_place: bool,
+    /// A gang has one, from [`Regime::stamp`].
+    pub stamp: Option<u64>,
 }
 
 /// How many jobs there are in each queue with its descendants: in all, and of each user.
@@ -56,9 +58,13 @@ impl Regime {
     pub fn line_up(&self, queues: &Queues, applicants: &[Applicant<'_>]) -> Vec<Allotment> {
         let mut allotments = Vec::from_iter(applicants.iter().map(|applicant| self.allot(queues, applicant)));
         keep_turns(&mut allotments);
+        swap_seniorities(&mut allotments);
         let (mut counts, mut running, mut waiting) = (Counts::default(), Vec::new(), Vec::new());
         for (at, (applicant, allotment)) in applicants.iter().zip(&allotments).enumerate() {
-            if applicant.is_suspended || applicant.is_dry || allotment.reason.is_some() {
+            if (applicant.is_suspended && !applicant.has_place)
+                || applicant.is_dry
+                || allotment.reason.is_some()
+            {
                 continue;
             }
             if applicant.has_place {
@@ -104,6 +110,19 @@ impl Regime {
         order
     }
 
+    /// Where a new gang comes among the others. Their order must be the same on all nodes, and must not change as they
+    /// hoard. By fair share it comes one step after its user's last, or else beside the first of all.
+    pub fn stamp(queues: &Queues, others: &[Applicant<'_>], newcomer: &Applicant<'_>) -> u64 {
+        let (queue, all) = (queues.of(newcomer.queue), others.iter().filter_map(|other| other.stamp));
+        let own = others.iter().filter(|other| other.user == newcomer.user).filter_map(|other| other.stamp);
+        let step = JOB_LOAD / u64::from(queues.share(queue, newcomer.user));
+        match queues.policy(queue).0 {
+            PolicyName::FirstCome => all.max(),
+            PolicyName::FairShare => own.max().map(|last| last.saturating_add(step)).or(all.min()),
+        }
+        .unwrap_or(0)
+    }
+
     /// The quota of waiting jobs that would be exceeded if this job waited beside these.
     pub fn lack_of_room<'a>(
         queues: &'a Queues,
@@ -138,6 +157,7 @@ impl Regime {
             own_priority: priority,
             share: queues.share(queue, user),
             turn: job,
+            seniority: applicant.stamp.map(|stamp| (stamp, job)),
         };
         let (slot_limits, times) = (queues.limits(queue, &Quota::SLOTS), queues.times(queue));
         Allotment { queue: queue.map(str::to_owned), rank, slot_limits, times, reason }
@@ -187,6 +207,18 @@ fn keep_turns(allotments: &mut [Allotment]) {
         let latest = latest.entry((&*user, &*group, *priority)).or_insert(*turn);
         *latest = u64::max(*turn, *latest);
         *turn = *latest;
+    }
+}
+
+/// A user's gangs take their places in the order of their own priorities.
+fn swap_seniorities(allotments: &mut [Allotment]) {
+    let ranks = allotments.iter_mut().map(|allotment| &mut allotment.rank);
+    let mut gangs = Vec::from_iter(ranks.filter(|rank| rank.seniority.is_some()));
+    gangs.sort_by_key(|rank| (rank.user.clone(), rank.priority, rank.seniority));
+    for own in gangs.chunk_by_mut(|a, b| (&a.user, a.priority) == (&b.user, b.priority)) {
+        let places = Vec::from_iter(own.iter().map(|rank| rank.seniority));
+        own.sort_by_key(|rank| Reverse(rank.own_priority));
+        own.iter_mut().zip(places).for_each(|(rank, place)| rank.seniority = place);
     }
 }
 

@@ -36,6 +36,8 @@ struct Meter {
 pub struct Bid<'a> {
     pub job: u64,
     pub rank: &'a Rank,
+    /// The slots that it would take.
+    pub width: u32,
     pub slots: u32,
     pub slot_time: Duration,
 }
@@ -79,7 +81,8 @@ impl Shares {
         }
         let contenders = bids.filter_map(|bid| {
             let meter = self.users.get(&bid.rank.user)?;
-            let is_due = u64::from(meter.slots + 1) * all_shares <= u64::from(slots) * u64::from(meter.share);
+            let is_due =
+                u64::from(meter.slots + bid.width) * all_shares <= u64::from(slots) * u64::from(meter.share);
             let (user_has, job_has) = ((u64::from(!is_due), meter.had), (bid.slots, bid.slot_time));
             Some(Contender { job: bid.job, rank: bid.rank, user_has, job_has })
         });

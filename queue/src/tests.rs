@@ -124,8 +124,13 @@ fn a_node_keeps_to_the_shares_however_few_its_slots_and_many_a_users_jobs() {
             let held = |job| running.iter().filter(|&&other| other == job).count() as u32;
             let ranks = || (0..).zip(allotments.iter().map(|allotment| &allotment.rank));
             shares.follow(SECOND * step, ranks().map(|(job, rank)| (rank, held(job))));
-            let bid =
-                |(job, rank)| Bid { job, rank, slots: held(job), slot_time: SECOND * starts[job as usize] };
+            let bid = |(job, rank)| Bid {
+                job,
+                rank,
+                width: 1,
+                slots: held(job),
+                slot_time: SECOND * starts[job as usize],
+            };
             let job = shares.choose(slots, &Vec::from_iter(ranks().map(bid))).unwrap();
             running.push(job);
             starts[job as usize] += 1;

@@ -26,7 +26,7 @@ pub(crate) struct Berths {
     devices: Vec<Option<Party>>,
     /// For each domain, its slots that are taken, and how many closures are pinned to each of its CPUs.
     domains: Vec<(u32, Vec<u32>)>,
-    /// The oldest first, but gangs among themselves by seniority.
+    /// By priority, and then the oldest first, but gangs among themselves by seniority.
     hoards: Vec<Hoard>,
     /// The berths that are sure to be free by some time, the earliest first.
     ends: Vec<(Time, Arc<Berth>)>,
@@ -45,8 +45,9 @@ struct Hoard {
 pub(crate) struct Petition {
     pub party: Party,
     pub limit: Option<Duration>,
+    pub priority: i32,
     /// Only a gang has one, which is the same on all nodes. The least goes first.
-    pub seniority: Option<(Reverse<i32>, u64, JobId)>,
+    pub seniority: Option<(u64, u64)>,
 }
 
 /// One queue of one job.
@@ -85,7 +86,7 @@ impl Order {
 
 impl From<Party> for Petition {
     fn from(party: Party) -> Self {
-        Self { party, limit: None, seniority: None }
+        Self { party, limit: None, priority: 0, seniority: None }
     }
 }
 
@@ -211,14 +212,15 @@ impl Berths {
         order.devices.1.iter().all(|&device| self.devices[device] == Some(party))
     }
 
-    pub fn hoard(&mut self, party: Party, order: Order) {
-        self.hoard_for(party.into(), order, None);
+    pub fn hoard(&mut self, petition: impl Into<Petition>, order: Order) {
+        self.hoard_for(petition.into(), order, None);
     }
 
-    /// A hoard that the party has keeps its place, unless its seniority has changed.
+    /// A hoard that the party has keeps its place, unless its priority or its seniority has changed.
     pub fn hoard_for(&mut self, petition: Petition, order: Order, start: Option<Time>) {
         let is_own = |hoard: &Hoard| hoard.petition.party == petition.party;
-        self.hoards.retain(|hoard| !is_own(hoard) || hoard.petition.seniority == petition.seniority);
+        let standing = |petition: Petition| (petition.priority, petition.seniority);
+        self.hoards.retain(|hoard| !is_own(hoard) || standing(hoard.petition) == standing(petition));
         let at = self.ahead_of(petition).len();
         let end = at + usize::from(self.hoards.get(at).is_some_and(is_own));
         self.hoards.splice(at..end, [Hoard { petition, order, start }]);
@@ -291,9 +293,11 @@ impl Berths {
         pins.into_iter().for_each(|(domain, place)| self.domains[domain].1[place] -= 1);
     }
 
-    fn ahead_of(&self, Petition { party, seniority, .. }: Petition) -> &[Hoard] {
-        let is_junior =
-            |other: &Petition| seniority.zip(other.seniority).is_some_and(|(own, theirs)| own < theirs);
+    fn ahead_of(&self, Petition { party, priority, seniority, .. }: Petition) -> &[Hoard] {
+        let is_junior = |other: &Petition| match other.priority == priority {
+            true => seniority.zip(other.seniority).is_some_and(|(own, theirs)| own < theirs),
+            false => other.priority < priority,
+        };
         let own =
             self.hoards.iter().position(|hoard| hoard.petition.party == party || is_junior(&hoard.petition));
         &self.hoards[..own.unwrap_or(self.hoards.len())]
@@ -428,15 +432,21 @@ mod tests {
         assert_eq!(berths.room(party(0), &cores(1)), Room::Enough);
     }
 
+    #[test]
+    fn a_higher_priority_passes_a_hoard() {
+        let mut berths = two_sockets(8);
+        berths.take(party(0), &cores(1), true, None);
+        berths.hoard(party(1), cores(8));
+        let room = |priority| berths.room(Petition { priority, ..party(2).into() }, &cores(1));
+        assert_eq!([-1, 0, 1].map(room), [Room::None, Room::None, Room::Enough]);
+    }
+
     fn timed(rule: usize, seconds: u64) -> Petition {
         Petition { limit: Some(Duration::from_secs(seconds)), ..party(rule).into() }
     }
 
     fn gang(number: u64) -> Petition {
-        Petition {
-            seniority: Some((Reverse(0), number, JobId(number))),
-            ..party(100 + number as usize).into()
-        }
+        Petition { seniority: Some((0, number)), ..party(100 + number as usize).into() }
     }
 
     fn run_until(berths: &mut Berths, order: &Order, end: Option<u64>) {

@@ -62,6 +62,8 @@ pub(crate) struct Canvasser {
     /// What the last one found, and what followed from that.
     pub turnout: Turnout,
     pub rulings: Rulings,
+    /// Whether it has yet to look there for suspended jobs that have come to rest.
+    is_fresh: bool,
     /// What is yet to be logged.
     ran: BTreeMap<JobId, Duration>,
     usage: BTreeMap<String, Duration>,
@@ -169,7 +171,7 @@ impl Site {
         turnout.follow(&canvasser.turnout, elapsed);
         let rulings = turnout.rule(lineup);
         canvasser.is_wanted |= rulings.differ_from(&canvasser.rulings);
-        (canvasser.turnout, canvasser.rulings) = (turnout, rulings);
+        (canvasser.turnout, canvasser.rulings, canvasser.is_fresh) = (turnout, rulings, true);
     }
 
     fn basis(&self) -> Basis {
@@ -182,6 +184,17 @@ impl Site {
         let Some((canvasser, council)) = self.canvasses.canvasser.as_mut().zip(self.council.as_mut()) else {
             return;
         };
+        if mem::take(&mut canvasser.is_fresh)
+            && let Some(ledger) = council.ledger()
+        {
+            let still = canvasser.turnout.jobs.iter().filter(|(_, it)| !it.is_awake && it.slots == 0);
+            let keeps_place =
+                |job: &JobId| ledger.jobs.get(job).is_some_and(|it| it.suspended && it.turn.has_place);
+            let idle = Vec::from_iter(still.map(|(&job, _)| JobId(job)).filter(keeps_place));
+            if !idle.is_empty() {
+                council.propose(&Command::Queues(Decree::Idle(idle)));
+            }
+        }
         let is_due = now >= canvasser.logged_at + LOG_INTERVAL || canvasser.turnout.jobs.is_empty();
         if is_due && !(canvasser.ran.is_empty() && canvasser.usage.is_empty()) {
             let (ran, usage) = (mem::take(&mut canvasser.ran), mem::take(&mut canvasser.usage));

@@ -239,7 +239,7 @@ impl Site {
                 has_room("job", codec::encoded_len(&submission))?;
                 ledger.judge_recipients(&submission).map_err(|cause| last(Reply::Refused(cause)))?;
                 ledger
-                    .judge_application(actor, &submission.terms)
+                    .judge_application(actor, &mut submission.terms)
                     .map_err(|denial| last(Reply::Denied(denial)))?;
                 let token = submission.token;
                 Ok((
@@ -276,6 +276,10 @@ impl Site {
                 Some(submission) => last(Reply::Plan(submission.plan.clone())),
                 None => ranked(1, Reply::Refused(format!("no voter remembers the rules of job {job}"))),
             }),
+            Request::Kept { job, limit } => {
+                let kept = entry(job)?.ending.as_ref().map(|results| results.first_kept(limit));
+                Err(last(Reply::Kept(kept.unwrap_or_default())))
+            }
             Request::Alerts => Err(last(Reply::Alerts(ledger.head.alarms.recent()))),
             Request::Configuration => Err(last(Reply::Configuration(ledger.head.settings.text.clone()))),
             Request::Configure(text) => {

@@ -158,7 +158,7 @@ mod tests {
 
     #[test]
     fn a_gang_takes_few_nodes_and_leaves_large_ones_whole() {
-        assert_eq!(spread(of(3), &[8, 4, 2]), Some(vec![(1, 3)]));
+        assert_eq!(spread(of(3), &[2, 4, 8]), Some(vec![(1, 3)]));
         assert_eq!(spread(of(9), &[2, 4, 8]), Some(vec![(2, 8), (0, 1)]));
         assert_eq!(spread(of(15), &[2, 4, 8]), None);
     }

@@ -152,7 +152,7 @@ impl Site {
         if is_plain || self.core.config.has_bug(PlantedBug::ShareByJob) {
             return wanting.min_by_key(|job| (job.slots_taken(), job.slot_time)).map(|job| job.tag().job);
         }
-        let bids = Vec::from_iter(wanting.filter_map(Job::bid));
+        let bids = Vec::from_iter(self.jobs.values().filter_map(|job| job.bid(&self.core)));
         self.core.shares.choose(self.core.config.me.slots, &bids).map(JobId)
     }
 

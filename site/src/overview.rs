@@ -141,7 +141,11 @@ impl Ledger {
         });
         let counted = canvasser.and_then(|canvasser| canvasser.turnout.jobs.get(&job.0)).map(|job| job.slots);
         let slots = counted.or((!entry.opened).then_some(0));
-        JobRow { queue: allotment.queue.clone(), state: entry.state(), slots, details }
+        let state = match entry.state() {
+            JobState::Running if matches!(ruled(), Some(Reason::Gang(_))) => JobState::Waiting,
+            state => state,
+        };
+        JobRow { queue: allotment.queue.clone(), state, slots, details }
     }
 
     fn queue_row(&self, actor: &Actor, name: &str, jobs: &[JobRow]) -> QueueRow {

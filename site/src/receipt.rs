@@ -150,10 +150,8 @@ impl Signatures {
     }
 
     pub fn on(self, terms: &Terms) -> Self {
-        Self {
-            key: terms.user().map(|user| blake3::derive_key("RiDE receipts, version 1", user.as_bytes())),
-            ..self
-        }
+        let user = terms.is_confined().then(|| terms.user().unwrap_or_default());
+        Self { key: user.map(|user| blake3::derive_key("RiDE receipts, version 1", user.as_bytes())), ..self }
     }
 
     /// Each rule's [`Subject::rule`] and [`Subject::code`].

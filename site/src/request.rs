@@ -68,6 +68,11 @@ pub enum Request {
         name: TypedName,
     },
     Library(LibraryRequest),
+    /// Gets [`Reply::Kept`], for a job that has ended.
+    Kept {
+        job: JobId,
+        limit: usize,
+    },
     /// Gets [`Reply::Plan`].
     Plan(JobId),
     /// Gets [`Reply::Outlook`] from the asked node itself, at once and even without a majority.
@@ -146,6 +151,8 @@ pub enum Reply {
     Progress(Box<Progress>),
     Block(Block),
     Library(LibraryReply),
+    /// The first kept results by name, each with its size.
+    Kept(Vec<(TypedName, u64)>),
     Plan(Arc<Plan>),
     Outlook(Box<Outlook>),
     Fabric(Fabric),

@@ -84,11 +84,17 @@ pub(crate) fn judge(ledger: &Ledger, actor: &Actor, request: &Request) -> Result
         Request::Watch { job, .. }
         | Request::Get { job, .. }
         | Request::Why { job, .. }
+        | Request::Kept { job, .. }
         | Request::Plan(job)
         | Request::Usage(job) => sees(*job).and_then(|()| is_small()),
         Request::Submit(_) => has_room(Some(user)),
         Request::Add(job, _) | Request::Loaded { job, .. } => {
             manages(*job)?;
+            if !seen(*job)?.terms.is_confined() {
+                return forbid(format!(
+                    "job {job} runs with the nodes' own rights, so only the holder of the network's ticket may add to it"
+                ));
+            }
             has_room(seen(*job)?.terms.user())
         }
         Request::Collected(job) | Request::Control(job, _) => manages(*job),
@@ -164,6 +170,7 @@ impl Request {
             | Self::Control(..)
             | Self::Clean { .. }
             | Self::Get { .. }
+            | Self::Kept { .. }
             | Self::Plan(_)
             | Self::Outlook
             | Self::Volunteers(_)
@@ -224,6 +231,7 @@ impl Sight {
             | Reply::Progress(_)
             | Reply::Block(_)
             | Reply::Library(_)
+            | Reply::Kept(_)
             | Reply::Plan(_)
             | Reply::Why(_)
             | Reply::Found(_)

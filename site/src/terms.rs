@@ -16,6 +16,9 @@ pub struct Terms {
     /// The name and the version of the application that it runs.
     pub application: Option<(String, String)>,
 
+    /// Whether an account has uploaded that version. The leader sets it.
+    pub has_accounts_code: bool,
+
     /// The leader fills in the default one.
     pub queue: Option<String>,
     pub priority: i32,
@@ -30,6 +33,11 @@ pub struct Terms {
 }
 
 impl Terms {
+    /// Whether its code may come from someone who must not have the network's secret.
+    pub fn is_confined(&self) -> bool {
+        self.owner.is_some() || self.has_accounts_code
+    }
+
     /// The name of its owner's account.
     pub fn user(&self) -> Option<&str> {
         self.owner.as_ref().map(|owner| owner.user.as_str())

@@ -13,6 +13,8 @@ use ride_overlay::{NodeId, Time};
 use crate::lending::{BEAT, Ending, FromVolunteer, Hello, Lender, Loan, LoanId, SILENCE_MAX, ToVolunteer};
 use crate::{AttemptId, BlockId, Bytes, JobId, Made, Outcome, Task};
 
+/// An answer must fit one frame with its log.
+const CAUSE_CHARS_MAX: usize = 1000;
 /// After a round in which nobody takes it, it pauses this long, and then twice as long each time, up to the second.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(15));
 /// One that has never been welcomed gives up after this long without an answer.
@@ -233,7 +235,7 @@ impl Volunteer {
                 if publishes { Ending::Published } else { made }
             }
             Outcome::Failed(fault) | Outcome::Fatal(fault) | Outcome::NoRoom(fault) => {
-                stopped.unwrap_or(Ending::Failed(fault.cause))
+                stopped.unwrap_or(Ending::Failed(fault.cause.chars().take(CAUSE_CHARS_MAX).collect()))
             }
             Outcome::Spoilt(_) | Outcome::Returned => Ending::Returned,
         };

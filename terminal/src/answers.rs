@@ -16,6 +16,7 @@ pub use crate::sensors::{node_json, number};
 pub use crate::settings::alert_json;
 pub use crate::submit::Wishes;
 pub use crate::target::{list as statuses, status};
+pub use crate::text::name;
 pub use crate::transcripts::{Transcripts, Window};
 pub use crate::volunteers::{
     checking, invitation_number, invitations_json, revoke_invitation, volunteer_list, volunteers_json,

@@ -21,6 +21,7 @@ use tokio::time::MissedTickBehavior;
 
 use crate::commentary::Commentary;
 use crate::contact::Contact;
+use crate::disk::Sent;
 use crate::error::{Error, Exit, Result};
 use crate::fence::Fence;
 use crate::saves::Saves;
@@ -49,6 +50,7 @@ pub struct Attachment {
     pub linked: Vec<Arc<Linked>>,
     /// If the program is not the user's own.
     pub fence: Option<Arc<Fence>>,
+    pub sent: Arc<Sent>,
 }
 
 /// The signals that cancel the job. Once this exists, they no longer end the process.
@@ -149,7 +151,7 @@ async fn follow(contact: &Contact, attachment: &Attachment, interrupts: &mut Int
                 let progress = mpirun::recast(crate::each::recast(progress?));
                 if progress.status.terms.gang.is_some() && relayed.is_none() {
                     relay.set(mpirun::relay(contact, job).fuse());
-                    relayed = Some(Ok(()));
+                    (relayed, saves.sent) = (Some(Ok(())), Some((job, attachment.sent.clone())));
                 }
                 if progress.status.state.has_ended() && !relay.is_terminated() {
                     tokio::select! {

@@ -28,6 +28,7 @@ pub async fn wait(place: &Place, job: JobId, json: bool) -> Result<()> {
             dir: target.dir(place),
             linked: Vec::new(),
             fence,
+            sent: Default::default(),
         };
         attach(&contact, attachment, &mut Interrupts::on(&[SignalKind::interrupt()])?).await
     });

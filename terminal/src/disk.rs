@@ -1,5 +1,6 @@
 //! The terminal's disk, where a save must not cost the user a file of their own.
 
+use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
@@ -12,6 +13,9 @@ use walkdir::WalkDir;
 /// Tells whether anything has touched a file or a folder.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Stamp(u64);
+
+/// The files that an MPI job has copies of, by their places.
+pub type Sent = HashMap<PathBuf, Stamp>;
 
 impl Stamp {
     pub fn of(path: &Path) -> Option<Self> {
@@ -44,6 +48,21 @@ pub fn danger(block: &Block, path: &Path) -> Option<&'static str> {
         }
         _ => None,
     }
+}
+
+/// Gives the file at a place a free name that ends in this.
+pub fn set_aside(place: &Path, ending: &str) -> std::io::Result<PathBuf> {
+    let mut aside = place.with_added_extension(ending);
+    while aside.symlink_metadata().is_ok() {
+        aside.as_mut_os_string().push("~");
+    }
+    std::fs::rename(place, &aside).map(|()| aside)
+}
+
+pub fn has_same_bytes(one: &Path, other: &Path) -> bool {
+    let digest =
+        |path| Some(blake3::Hasher::new().update_reader(std::fs::File::open(path).ok()?).ok()?.finalize());
+    digest(one).is_some_and(|one| Some(one) == digest(other))
 }
 
 /// Whether a file could be made at a place.

@@ -3,11 +3,13 @@
 //! It stays within one folder and away from what is hidden there, since that folder may be a home. A path that the user
 //! has given as a param is the user's own choice.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::path::{Component, Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use crate::applications::{Unpacked, resolve};
 use crate::disk;
@@ -15,6 +17,9 @@ use crate::disk;
 const WHY: &str =
     "a program that is not your own stays within the current folder, and away from hidden files";
 const SECRET: &str = "a program that is not your own gets no ticket, and stays out of nodes' folders";
+const HIDDEN: &str = "it has hidden files, which a program that is not your own neither gets nor replaces";
+/// So much of a file is searched for a ticket.
+const HEAD_BYTES: u64 = 64 << 10;
 
 #[derive(Default)]
 pub struct Fence {
@@ -26,27 +31,40 @@ pub struct Fence {
     pub package: Option<Unpacked>,
     /// Whether the user has only come by to look. The job then loads nothing here, and replaces nothing.
     pub is_onlooker: bool,
+    /// The paths that have been asked of [`Self::load`].
+    pub asked: Mutex<BTreeSet<String>>,
 }
 
 impl Fence {
     /// Where a path that the program reads leads.
     pub fn source(&self, path: &str) -> io::Result<PathBuf> {
-        let (path, own) = (Path::new(path), self.folder.join(path));
-        if !self.is_given(path) && !is_plain(path) {
+        if !self.is_given(path.as_ref()) && !is_plain(path.as_ref()) {
             return Err(io::Error::new(ErrorKind::PermissionDenied, WHY));
         }
-        let shipped = self.package.as_ref().filter(|_| is_plain(path) && !own.exists());
-        Ok(shipped.map_or(own, |package| package.root.join(path)))
+        let shipped = self.package.as_ref().filter(|_| self.is_shipped(path));
+        Ok(shipped.map_or(&self.folder, |package| &package.root).join(path))
     }
 
     /// The same for what leaves this machine.
     pub fn load(&self, path: &str) -> io::Result<PathBuf> {
         let source = self.source(path)?;
-        let mut files = WalkDir::new(&source).into_iter().flatten().filter(|entry| entry.path().is_file());
-        match is_within_a_node(&source) || files.any(|file| is_secret(file.path())) {
-            true => Err(io::Error::new(ErrorKind::PermissionDenied, SECRET)),
-            false => Ok(source),
+        self.asked.lock().unwrap_or_else(PoisonError::into_inner).insert(path.to_owned());
+        let may_hide = self.is_given(path.as_ref()) || self.is_shipped(path);
+        match danger_within(WalkDir::new(&source).follow_links(true), may_hide) {
+            _ if is_within_a_node(&source) => Err(io::Error::new(ErrorKind::PermissionDenied, SECRET)),
+            Some(danger) => Err(io::Error::new(ErrorKind::PermissionDenied, danger)),
+            None => Ok(source),
         }
+    }
+
+    /// While a program has only been compiled, these are its sheets.
+    pub fn asked(&self) -> Vec<String> {
+        self.asked.lock().unwrap_or_else(PoisonError::into_inner).iter().cloned().collect()
+    }
+
+    /// Whether a path that the program reads leads into its package.
+    pub fn is_shipped(&self, path: &str) -> bool {
+        self.package.is_some() && is_plain(path.as_ref()) && !self.folder.join(path).exists()
     }
 
     /// The same for a folder that it lists, which may be the whole one.
@@ -82,7 +100,10 @@ impl Fence {
         let is_inside = |folder: PathBuf| disk::place_of(path).strip_prefix(folder).is_ok_and(is_plain);
         let is_safe = is_plain(path) && self.folder.join(".").canonicalize().is_ok_and(is_inside);
         let is_astray = !is_safe && !self.is_given(path);
-        is_astray.then_some(WHY).or_else(|| is_within_a_node(&self.folder.join(path)).then_some(SECRET))
+        let place = self.folder.join(path);
+        let replaced = || danger_within(WalkDir::new(&place).follow_root_links(false), self.is_given(path));
+        let danger = is_astray.then_some(WHY).or_else(|| is_within_a_node(&place).then_some(SECRET));
+        danger.or_else(|| replaces.then(replaced)?)
     }
 
     fn is_given(&self, path: &Path) -> bool {
@@ -93,14 +114,21 @@ impl Fence {
     }
 }
 
-/// Whether a file is a ticket of any kind, or a node's state.
+fn danger_within(walk: WalkDir, may_hide: bool) -> Option<&'static str> {
+    let is_hidden = |entry: &DirEntry| entry.depth() > 0 && !is_plain(entry.file_name().as_ref());
+    walk.into_iter().flatten().find_map(|entry| match is_secret(entry.path()) {
+        true => Some(SECRET),
+        false => (!may_hide && is_hidden(&entry)).then_some(HIDDEN),
+    })
+}
+
+/// Whether a file has a ticket of any kind near its start, or is a node's state.
 pub fn is_secret(file: &Path) -> bool {
     let mut head = Vec::new();
-    let is_read =
-        file.is_file() && File::open(file).and_then(|file| file.take(4096).read_to_end(&mut head)).is_ok();
+    let is_read = file.is_file()
+        && File::open(file).and_then(|file| file.take(HEAD_BYTES).read_to_end(&mut head)).is_ok();
     is_read
-        && (head.starts_with(b"ride state ")
-            || String::from_utf8_lossy(&head).parse::<ride_node::Ticket>().is_ok())
+        && (head.starts_with(b"ride state ") || ride_node::Ticket::is_within(&String::from_utf8_lossy(&head)))
 }
 
 pub fn is_within_a_node(path: &Path) -> bool {
@@ -119,6 +147,22 @@ fn is_plain(path: &Path) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_folder_with_hidden_files_is_neither_loaded_nor_replaced() {
+        let here = tempfile::tempdir().unwrap();
+        for folder in ["plain/sub", "project/.git", "linking"] {
+            std::fs::create_dir_all(here.path().join(folder)).unwrap();
+        }
+        std::os::unix::fs::symlink("../project", here.path().join("linking/to")).unwrap();
+        let fence = Fence { folder: here.path().to_owned(), ..Fence::default() };
+        assert_eq!(
+            ["plain", "project", "linking"].map(|path| fence.load(path).is_ok()),
+            [true, false, false]
+        );
+        let replaced = |path| danger_within(WalkDir::new(here.path().join(path)), false);
+        assert_eq!(["plain", "project"].map(replaced), [None, Some(HIDDEN)]);
+    }
 
     #[test]
     fn only_what_the_user_has_given_leads_outside() {

@@ -67,7 +67,8 @@ pub fn lacks(members: &[Member], matters: impl Fn(&str) -> bool) -> Vec<String> 
             count if count == members.len() => format!("all {} lack", text::count(count, "node")),
             _ => format!("nodes {} lack", ids.join(", ")),
         };
-        harmless(&format!("{who} {what}: {why}"))
+        let comfort = if what == ride_overlay::ISOLATION { "; only accounts' jobs need it" } else { "" };
+        harmless(&format!("{who} {what}: {why}{comfort}"))
     };
     reasons.into_iter().map(line).collect()
 }

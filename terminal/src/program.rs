@@ -28,6 +28,7 @@ pub struct Program {
     pub application: Option<(String, String)>,
     pub fence: Option<Arc<Fence>>,
     pub gang: Option<ride_site::Gang>,
+    pub sent: Arc<crate::disk::Sent>,
 }
 
 /// Whether a program is for an open job.
@@ -94,23 +95,30 @@ impl Program {
         Text::read(&source, Openness::Closed)?.compile(Vec::new(), Purpose::Sketch).map_err(Error::in_program)
     }
 
-    /// Likewise the program at a path in the fence's package: with these params and plug-ins, or else as a sketch.
+    /// Likewise the program at a path in the fence's package: for a network with these plug-ins, or else as a sketch.
     pub fn of_package(
-        fence: Fence,
+        fence: Arc<Fence>,
         path: &str,
-        run: Option<(&[(String, String)], Vec<String>)>,
+        sets: &[(String, String)],
+        plug_ins: Option<Vec<String>>,
     ) -> Result<Self> {
         let file = fence.shipped(Path::new(path)).ok().filter(|file| file.is_file());
-        let file = file.ok_or_else(|| Error::refused(format!("the package has no program {path}")))?;
-        let purpose = if run.is_some() { Purpose::Network } else { Purpose::Sketch };
-        let (sets, plug_ins) = run.unwrap_or_default();
+        let file = file.ok_or_else(|| {
+            Error::refused(format!("the package has no program {path}"))
+                .advise("a path leaves out the one folder at an archive's top")
+        })?;
+        let purpose = if plug_ins.is_some() { Purpose::Network } else { Purpose::Sketch };
+        let plug_ins = plug_ins.unwrap_or_default();
         let source = Source { file, sets: sets.to_vec(), config: None };
-        let text = Text {
-            name: path.to_owned(),
-            fence: Some(fence.into()),
-            ..Text::read(&source, Openness::Closed)?
-        };
+        let text =
+            Text { name: path.to_owned(), fence: Some(fence), ..Text::read(&source, Openness::Closed)? };
         text.compile(plug_ins, purpose).map_err(Error::in_program)
+    }
+
+    /// The paths of an application's sheets, and of what it loads at its start.
+    pub fn data(&self) -> Vec<String> {
+        [self.fence.as_ref().map(|fence| fence.asked()).unwrap_or_default(), self.compiled.loads.clone()]
+            .concat()
     }
 
     /// One that the terminal has written itself.
@@ -181,6 +189,7 @@ impl<'a> Text<'a> {
         let compiled = compile(&self.name, &self.text, self.sets, &mut disk);
         compiled.map(|compiled| Program {
             gang: None,
+            sent: Arc::default(),
             compiled,
             folder: disk.program_folder,
             mentions_devices: disk.mentions_devices,

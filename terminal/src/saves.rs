@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ride_node::ClientError;
-use ride_site::{Block, Kind, Save};
+use ride_site::{Block, JobId, Kind, Save};
 
 use crate::contact::Contact;
-use crate::disk::{self, Stamp};
+use crate::disk::{self, Sent, Stamp};
 use crate::error::Result;
 use crate::fence::Fence;
 use crate::originals::Originals;
@@ -25,6 +25,8 @@ const ERRORS_SHOWN_MAX: usize = 10;
 pub struct Saves {
     pub originals: Originals,
     pub fence: Option<Arc<Fence>>,
+    /// For an MPI job, whose ranks see only copies. Any other file that a save replaces is set aside.
+    pub sent: Option<(JobId, Arc<Sent>)>,
     /// Counts the lists.
     list: u64,
     queue: VecDeque<Save>,
@@ -54,6 +56,8 @@ type Content = (Kind, [u8; 32]);
 pub struct Write {
     save: Save,
     place: PathBuf,
+    /// The job, if the file that is there must be set aside.
+    spares: Option<JobId>,
 }
 
 pub struct Written {
@@ -122,7 +126,11 @@ impl Saves {
             if is_busy {
                 let missing = place.ancestors().skip(1).take_while(|folder| !folder.exists());
                 self.folders_made.extend(missing.map(Path::to_owned));
-                return Some(Write { save, place });
+                let is_unseen = |(_, sent): &&(JobId, Arc<Sent>)| {
+                    written.is_none() && place.is_file() && sent.get(&place).copied() != Stamp::of(&place)
+                };
+                let spares = self.sent.as_ref().filter(is_unseen).map(|(job, _)| *job);
+                return Some(Write { save, place, spares });
             }
         }
         None
@@ -205,15 +213,31 @@ impl Saves {
 impl Write {
     /// Fails only if the network is out of reach.
     pub async fn carry_out(self, contact: &Contact) -> Result<Written> {
-        let Self { save: save @ Save { path, block }, place } = &self;
+        let Self { save: save @ Save { path, block }, place, spares } = &self;
         if let Some(danger) = disk::danger(block, Path::new(path)) {
             return Ok(Written { outcome: Err(Failure::local(save, danger)), write: self });
         }
+        let aside = match spares.map(|job| disk::set_aside(place, &format!("before-{job}"))).transpose() {
+            Ok(aside) => aside,
+            Err(error) => {
+                return Ok(Written { outcome: Err(Failure::local(save, &error.to_string())), write: self });
+            }
+        };
         let saved = contact.call(async |client| match client.save(block, Path::new(path)).await {
             Err(ClientError::Failed(why)) => Ok(Err(why)),
             saved => Ok(Ok(saved?)),
         });
-        let outcome = match saved.await? {
+        let saved = saved.await;
+        match aside {
+            Some(aside) if !matches!(saved, Ok(Ok(()))) => _ = fs::rename(aside, place),
+            Some(aside) if disk::has_same_bytes(&aside, place) => _ = fs::remove_file(aside),
+            Some(aside) => output::note(&format!(
+                "the ranks may not have seen the {path} that was here, so that is kept as {}",
+                aside.file_name().unwrap_or_default().display()
+            )),
+            None => {}
+        }
+        let outcome = match saved? {
             Ok(()) if block.is_folder() => {
                 let folder = place.clone();
                 Ok(tokio::task::spawn_blocking(move || Stamp::of(&folder)).await.ok().flatten())

@@ -17,6 +17,7 @@ use crate::args::{JobArgs, JobFlags, Place, RunSize};
 use crate::attach::{Attachment, Ending, Interrupts, attach};
 use crate::contact::{Contact, Patience, ask};
 use crate::dashboard::Web;
+use crate::disk::Sent;
 use crate::each::Printer;
 use crate::error::{Error, Exit, Result};
 use crate::fence::Fence;
@@ -51,6 +52,7 @@ struct Draft<'a> {
     /// It lacks its files.
     blank: Submission,
     fence: Option<Arc<Fence>>,
+    sent: Arc<Sent>,
     files: Files,
     interrupts: Interrupts,
     printer: Option<Printer>,
@@ -170,6 +172,7 @@ pub async fn submit_to(
         dir: place.dir.clone(),
         linked: draft.files.linked(),
         fence: draft.fence.clone(),
+        sent: draft.sent.clone(),
     };
     let ending = draft.attach(&contact.with(Patience::ForMajority).await, attachment).await?;
     if !args.dry_run {
@@ -190,8 +193,8 @@ impl<'a> Draft<'a> {
     fn new(Order { program, flags, printer }: Order<'a>, signals: &[SignalKind]) -> Result<Self> {
         let (files, fence, interrupts) =
             (Files::of(&program), program.fence.clone(), Interrupts::on(signals)?);
-        let blank = flags.wishes().submission(program);
-        Ok(Self { args: flags, blank, fence, files, interrupts, printer, printed: Ok(()) })
+        let (sent, blank) = (program.sent.clone(), flags.wishes().submission(program));
+        Ok(Self { args: flags, blank, fence, sent, files, interrupts, printer, printed: Ok(()) })
     }
 
     async fn start(&mut self, runs: &Runs, run: &mut Run, lock: File, outfit: &Outfit) -> Result<Host> {
@@ -226,6 +229,7 @@ impl<'a> Draft<'a> {
                 dir: Some(runs.dir.clone()),
                 linked: self.files.linked(),
                 fence: None,
+                sent: self.sent.clone(),
             };
             self.attach(&contact, attachment).await
         };
@@ -313,6 +317,11 @@ impl Wishes {
 }
 
 pub async fn send(client: &Client, submission: Submission) -> Result<JobId> {
+    if submission.fail_fast && submission.terms.volunteers == Some(ride_trust::Checking::SpotCheck) {
+        return Err(Error::refused(
+            "a job with spot checks cannot end at its first failure, which a wrong unchecked result may cause",
+        ));
+    }
     match ask(client, Request::Submit(Box::new(submission))).await? {
         Reply::Admitted(job) => Ok(job),
         other => Err(Error::from_reply(other)),

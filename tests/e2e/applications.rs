@@ -124,9 +124,15 @@ fn an_application_reaches_only_what_its_user_offers() {
         ["outside", "outside", "secret"]
     );
 
-    desk.shell("cp n0/ticket app/notes && ride app upload reader last app --dir n0")
-        .exits(2)
-        .says("is a ticket");
+    upload("A : 'mkdir A'; () = A : home.'save project';").exits(0);
+    desk.write("project/.git/HEAD", "main");
+    desk.ride("app run reader --dir n0").exits(1).says("has hidden files");
+    assert_eq!(desk.read("project/.git/HEAD"), "main");
+
+    desk.shell("echo export RIDE_TICKET=$(cat n0/ticket) > app/notes && tar czf app.tgz app").exits(0);
+    for package in ["app", "app.tgz"] {
+        desk.ride(&format!("app upload reader last {package} --dir n0")).exits(2).says("notes has a ticket");
+    }
 }
 
 #[test]
@@ -159,4 +165,11 @@ fn accounts_share_an_application_and_see_its_jobs_while_it_is_public() {
     assert_eq!(desk.read("counts/sample"), "mine");
     desk.ride("app run counter --ticket visitor").exits(0);
     desk.ride("app run counter --webhook http://127.0.0.1:1/ --ticket visitor").exits(2).says("may not call");
+
+    // The operator's run of it gets no more than its author's would.
+    desk.write("spy/main.ride", format!("A : '[ ! -r {} ]; touch A';", desk.path("n0/ticket").display()));
+    desk.ride("app upload spy 1 spy --ticket author").exits(0);
+    desk.ride("app run spy --dir n0").exits(0);
+    desk.ride("app upload spy 2 spy --dir n0").exits(0);
+    desk.ride("app run spy --dir n0").exits(1);
 }

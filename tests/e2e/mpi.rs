@@ -115,12 +115,29 @@ fn gangs_take_turns_print_live_and_end_at_ctrl_c_or_their_limit() {
 fn with_no_node_it_runs_here_and_long_output_is_whole() {
     let Some(desk) = desk() else { return };
     desk.write("count", "#!/bin/sh\nseq \"$1\"; echo \"$@\" >&2");
-    let ended = desk.ride("mpirun -np 1 count 500000 : -np --").exits(0).says("500000 : -np --\n");
+    let ended = desk.ride("mpirun -np 1 count 500000 -np : --").exits(0).says("500000 -np : --\n");
     assert!(ended.stdout == lines(500_000));
     assert_eq!(nodes_of_world(&desk.ride("mpirun -np 2 ./mpich").exits(0), 2), 1);
     desk.ride("mpirun -np 2 ./absent").exits(2).says("cannot run ./absent");
     desk.ride("mpirun -np 2 --rankfile ranks ./mpich").exits(2).says("--rankfile");
     desk.ride("mpirun -np 2 --detach ./mpich").exits(3);
+    desk.ride("mpirun -np 1 ./mpich : -np 1 ./mpich").exits(2).says("one program");
+}
+
+#[test]
+fn a_file_that_the_ranks_never_saw_is_kept_and_a_failure_is_not_reused() {
+    let Some(desk) = desk() else { return };
+    desk.write(".history", "old\n");
+    desk.write("log", "old\n");
+    desk.write("append", "#!/bin/sh\ntee -a log .history > /dev/null; [ -e $HERE/.go ]");
+    let run = || desk.shell("seq 100000 | ride mpirun --mpi mpich --resume -np 1 ./append");
+    run().exits(1).says("is kept as .history.before-1");
+    assert_eq!(desk.read(".history.before-1"), "old\n");
+    assert!(desk.read("log") == format!("old\n{}", lines(100_000)) && !desk.path("log.before-1").exists());
+    desk.shell("printf 'old\\n' > log; touch -d @0 log").exits(0);
+    run().exits(1);
+    desk.shell("printf 'old\\n' > log; touch -d @0 log; touch .go").exits(0);
+    run().exits(0);
 }
 
 #[test]

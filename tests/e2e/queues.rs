@@ -157,6 +157,26 @@ fn a_job_keeps_to_the_nodes_of_its_queue_that_are_not_blocked() {
 }
 
 #[test]
+fn neither_suspending_nor_moving_a_job_escapes_a_quota() {
+    let desk = Desk::logging(1, "await go");
+    let node = desk.found("n0", "--slots 2");
+    desk.configure(&node, "[queue.default]\nrunning_jobs = 1\n[queue.empty]\nnodes = { tags = ['none'] }");
+    desk.ride("submit main.ride --detach --dir n0").exits(0);
+    desk.await_running(1);
+    desk.ride("suspend 1 --dir n0").exits(0);
+    desk.ride("submit main.ride --detach --dir n0").exits(0);
+    desk.await_remark(2, "n0", "quota of 1 running job");
+    desk.ride("move 1 --queue empty --dir n0").exits(0);
+    until("the moved job has no slot", || desk.queued("slots", "--dir n0") == json!([1, 0]));
+
+    desk.ride("suspend 2 --dir n0").exits(0);
+    desk.ride("submit main.ride --detach --dir n0").exits(0);
+    desk.await_remark(3, "n0", "quota of 1 running job");
+    desk.open("go");
+    desk.ride("wait 3 --dir n0").exits(0);
+}
+
+#[test]
 fn operators_hold_and_reorder_jobs_and_users_only_their_own() {
     let desk = Desk::logging(1, "true");
     let node = desk.found("n0", "--slots 2");

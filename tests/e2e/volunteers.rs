@@ -171,3 +171,31 @@ fn a_volunteer_outside_its_hours_or_of_another_platform_is_lent_nothing() {
     assert_eq!((&job["volunteers"]["ran"], &desk.host(&resting)["state"]), (&0.into(), &"off-hours".into()));
     assert_eq!(desk.host(&foreign)["platform"], "plan9-mips");
 }
+
+#[test]
+fn a_rule_that_writes_the_time_lowers_no_rating() {
+    let desk = Desk::with("A.i : 'sleep 0.1; date +%s > A' for i in 0..6;");
+    let _member = desk.found("n0", "--slots 1");
+    // A host that is a second late differs from two runs in a row on the member.
+    desk.write("late", "#!/bin/sh\n\"$@\" && sleep 1\n");
+    let (_host, id) = desk.volunteer("honest", "--wrapper ./late");
+    desk.ride("submit main.ride --volunteers --dir n0").exits(0);
+    let host = desk.host(&id);
+    assert!(host["wrong"] == 0 && host["rating"].as_f64() >= Some(0.5), "{host}");
+    desk.ride("submit main.ride --volunteers=spot-check --fail-fast --dir n0").exits(2).says("first failure");
+}
+
+#[test]
+fn a_block_that_is_damaged_at_the_lender_is_made_again_and_blames_no_host() {
+    let desk = Desk::with(
+        "Big : 'seq 100000 > Big'; Sum = Big Go : 'cksum < Big > Sum'; () = Sum : home.'save sum';",
+    );
+    let _member = desk.found("n0", "--slots 0");
+    let hosts = ["first", "second"].map(|name| desk.volunteer(name, ""));
+    desk.ride("submit main.ride --open --volunteers --detach --dir n0").exits(0);
+    desk.ride("get 1 Big --wait --dir n0").exits(0);
+    desk.shell("for f in n0/blocks/*; do chmod u+w $f; printf x | dd of=$f conv=notrunc; done").exits(0);
+    desk.shell("echo | ride put 1 Go - --dir n0 && ride close 1 --dir n0 && ride wait 1 --dir n0").exits(0);
+    assert_eq!(desk.read("sum"), desk.shell("seq 100000 | cksum").stdout);
+    assert!(hosts.iter().all(|(_, id)| desk.host(id)["lost"] == 0));
+}

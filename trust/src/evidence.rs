@@ -126,7 +126,8 @@ impl Evidence {
         let Some(last @ Testimony { word: Word::Made(_), .. }) = self.said.last() else { return false };
         let suffices =
             |other: &Testimony| !has_member || other.standing.is_vouched || last.standing.is_vouched;
-        !self.is_repeating() && !(has_member && self.is_disputed()) && self.peers(last).any(suffices)
+        let is_for_members = self.is_repeating() || (has_member && self.is_disputed());
+        !is_for_members && self.peers(last).any(suffices)
     }
 
     /// Takes what a member made. `is_proven` if the rule has often made the same bytes twice on members, so that a

@@ -127,7 +127,7 @@ impl Ratings {
     }
 
     fn meet(&mut self, host: Host) -> Option<&mut Known> {
-        let record = self.record(host)?;
+        let record = self.record(host).or(self.hosts.get(&host).map(|known| known.record))?;
         let known = self.hosts.entry(host).or_insert(Known { record, ..Known::default() });
         known.seen = self.clock;
         Some(known)

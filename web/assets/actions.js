@@ -2,7 +2,7 @@
 
 import { redraw, refresh } from "./feeds.js";
 import { withQuery } from "./route.js";
-import { credentials } from "./token.js";
+import { credentials, fetchWithToken } from "./token.js";
 
 let states = new Map();
 
@@ -54,6 +54,10 @@ export function send(method, path, body, onProgress) {
 
 /** The browser streams it to its disk by itself, from a link with a pass. */
 export async function download(path, query = {}) {
+  // A browser would not show why it is refused. A GET that succeeds could count as the saves' collection.
+  const url = withQuery(`api/${path}`, query);
+  const refusal = !(await fetchWithToken(url, { method: "HEAD" })).ok && (await fetchWithToken(url));
+  if (refusal && !refusal.ok) throw new Error((await refusal.json()).error);
   const { pass } = await send("POST", "passes", { path: `/api/${path}` });
   const href = withQuery(`api/${path}`, { ...query, pass });
   Object.assign(document.createElement("a"), { href, download: "" }).click();

@@ -11,7 +11,7 @@ import { isAdministrator, isSignedIn, me, oversees, seesAll, signOut } from "./s
 const SECTIONS = [
   ["", "Overview"],
   ["jobs", "Jobs"],
-  ["queue", "Queue", () => me().has_accounts],
+  ["queue", "Queue"],
   ["applications", "Applications", isSignedIn],
   ["archive", "Archive", isSignedIn],
   ["nodes", "Nodes"],

@@ -93,17 +93,32 @@ impl Accounts {
         };
         match edit {
             Edit::Add { user, organisation, role, hash } => {
-                self.accounts.insert(user, Account { organisation, role, hash });
+                self.accounts.insert(
+                    user,
+                    Account { organisation, role, hash, chooser: actor.user().map(str::to_owned) },
+                );
             }
             Edit::Set { user, organisation, role } => {
-                self.accounts.entry(user).and_modify(|account| {
+                let chooser =
+                    self.accounts.get(&user).and_then(|account| self.actor_named(account.chooser.as_ref()?));
+                self.accounts.entry(user.clone()).and_modify(|account| {
                     account.organisation = organisation.after(&account.organisation).clone();
                     account.role = role.unwrap_or(account.role);
                 });
+                // Whoever knows the password must not gain rights with the account.
+                if chooser.is_some_and(|chooser| !self.governs(&chooser, &user)) {
+                    self.tokens.retain(|_, token| token.user != user);
+                    self.accounts
+                        .entry(user)
+                        .and_modify(|account| (account.hash, account.chooser) = (None, None));
+                }
             }
             Edit::Password { user, hash, .. } => {
                 self.tokens.retain(|&number, token| token.user != user || Some(number) == by);
-                self.accounts.entry(user).and_modify(|account| account.hash = Some(hash));
+                let chooser = actor.user().filter(|chooser| *chooser != user).map(str::to_owned);
+                self.accounts
+                    .entry(user)
+                    .and_modify(|account| (account.hash, account.chooser) = (Some(hash), chooser));
             }
             Edit::Remove(user) => {
                 self.accounts.remove(&user);
@@ -157,14 +172,14 @@ impl Accounts {
         }))
     }
 
-    /// When each was made, and its number.
-    fn tokens_of(&self, user: &str, is_sign_in: bool, now: Duration) -> Vec<(Duration, u64)> {
+    /// When each ends and when it was made, and its number.
+    fn tokens_of(&self, user: &str, is_sign_in: bool, now: Duration) -> Vec<([Duration; 2], u64)> {
         let fits =
             |token: &Token| token.user == user && token.is_sign_in == is_sign_in && self.holds(token, now);
         self.tokens
             .iter()
             .filter(|(_, token)| fits(token))
-            .map(|(&number, token)| (token.made, number))
+            .map(|(&number, token)| ([token.expires.unwrap_or(Duration::MAX), token.made], number))
             .collect()
     }
 }

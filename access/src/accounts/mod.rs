@@ -27,6 +27,8 @@ struct Account {
     organisation: Option<String>,
     role: Role,
     hash: Option<String>,
+    /// Another account that has chosen its password, and so knows it.
+    chooser: Option<String>,
 }
 
 /// What others may know of an account.

@@ -131,3 +131,13 @@ fn names_tokens_and_accounts_have_limits() {
     office.accounts.removed.extend((4..ACCOUNTS_MAX).map(|n| n.to_string()));
     assert_eq!(["last", "more"].map(|name| office.edit(None, add(name, Role::User)).is_ok()), [true, false]);
 }
+
+#[test]
+fn a_password_that_a_moderator_chose_does_not_go_along_with_a_promotion() {
+    let mut office = Office::new();
+    office.edit(Some(MODERATOR), add("novice", Role::User)).unwrap();
+    for user in ["novice", "analyst"] {
+        office.edit(Some(ADMINISTRATOR), set_role(user, Role::Administrator)).unwrap();
+    }
+    assert_eq!(["novice", "analyst"].map(|user| office.accounts.hash(user)), [None, Some("hash")]);
+}

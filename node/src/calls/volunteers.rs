@@ -87,7 +87,8 @@ impl Services {
                 if let ToVolunteer::Loan(loan, _) = &message {
                     lock(&owed).insert(loan.id);
                 }
-                writer = writer.tell_volunteer(&self.store, message).await?;
+                let spoilt = |block| post(LineEvent::Spoilt(block));
+                writer = writer.tell_volunteer(&self.store, message, spoilt).await?;
             }
             io::Result::Ok(())
         };

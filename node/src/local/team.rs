@@ -30,6 +30,8 @@ pub fn variables(task: &Task, machine: &Machine) -> Vec<(String, String)> {
         rendezvous: team.rendezvous,
     };
     let program = std::env::current_exe().unwrap_or_default().display().to_string();
+    // So the kernel names a program that an upgrade has replaced.
+    let program = program.trim_end_matches(" (deleted)").to_owned();
     let briefing = serde_json::to_string(&briefing).expect("a briefing is plain data");
     vec![(PROGRAM_VARIABLE.to_owned(), program), (BRIEFING_VARIABLE.to_owned(), briefing)]
 }

@@ -72,6 +72,8 @@ pub fn start(invocation: &Invocation, ranks: &[u32], ip: IpAddr) -> anyhow::Resu
             let settings =
                 settings.into_iter().chain(ip.is_loopback().then_some(("oob_tcp_if_include", "lo")));
             command.envs(settings.map(|(name, value)| (format!("OMPI_MCA_{name}"), value)));
+            // A confined user has no login shell.
+            command.env("SHELL", "/bin/sh").stdin(File::open(Path::new(KIT).join(STDIN))?);
             command.args(["--allow-run-as-root", "-H", &hosts("ride")]).args(&invocation.open_mpi_options);
         }
         // A bare number is an address to the resolver, so no name server is asked.
@@ -83,7 +85,6 @@ pub fn start(invocation: &Invocation, ranks: &[u32], ip: IpAddr) -> anyhow::Resu
         }
     }
     command.args(["-wdir", "/", "-n", &invocation.ranks.to_string()]).args(ranks::COMMAND);
-    command.stdin(File::open(Path::new(KIT).join(STDIN))?);
     let launcher = command
         .spawn()
         .with_context(|| format!("cannot start {own_name} or {name}; is that MPI installed?"))?;

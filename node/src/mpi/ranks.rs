@@ -16,7 +16,7 @@ use tokio::process::Command;
 use tokio::sync::mpsc;
 
 use super::channel::Word;
-use super::{BRIEFING_VARIABLE, FOLDER, Invocation, PROGRAM_VARIABLE, SCRATCH};
+use super::{BRIEFING_VARIABLE, FOLDER, Invocation, KIT, PROGRAM_VARIABLE, SCRATCH, STDIN};
 
 pub const COMMAND: [&str; 3] = ["/bin/sh", "-c", r#". "$RIDE_RANK_SCRIPT""#];
 const SCRIPT_VARIABLE: &str = "RIDE_RANK_SCRIPT";
@@ -122,6 +122,8 @@ fn script(ground: Ground, ip: IpAddr, invocation: &Invocation) -> io::Result<Vec
     for (_, name, rival, value) in defaults.into_iter().filter(|(applies, ..)| *applies) {
         add(&format!("[ \"${name}{rival}\" ] || export {name}="), value, "\n");
     }
+    // MPICH's launcher gives up on input that is not read at once.
+    add("[ \"$PMI_RANK\" = 0 ] && exec < ", std::path::absolute(Path::new(KIT).join(STDIN))?.as_ref(), "\n");
     add("cd ", std::path::absolute(FOLDER)?.join(&invocation.folder).as_ref(), " || exit\n");
     add("set -- ", program(invocation)?.as_ref(), "");
     invocation.arguments.iter().for_each(|argument| add(" ", argument, ""));

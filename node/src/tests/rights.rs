@@ -182,6 +182,7 @@ async fn every_request_against_every_role() {
         (SEERS, |job| Request::Get { job, name: name("A") }),
         (SEERS, |job| Request::Why { job, name: name("A") }),
         (SEERS, Request::Plan),
+        (SEERS, |job| Request::Kept { job, limit: 1 }),
         (SEERS, Request::Usage),
         (SEERS, |_| find(None, 100)),
         (SEERS, |job| find(Some(job), 100)),

@@ -88,12 +88,22 @@ impl Writer {
         frame::send(&mut self.0, value).await
     }
 
-    pub async fn tell_volunteer(mut self, store: &Arc<Store>, message: ToVolunteer) -> io::Result<Self> {
+    /// Each block is checked first, or a damaged one would break the line and count against the volunteer.
+    pub async fn tell_volunteer(
+        mut self,
+        store: &Arc<Store>,
+        message: ToVolunteer,
+        spoilt: impl Fn(BlockId),
+    ) -> io::Result<Self> {
         self.send(&message).await?;
         let ToVolunteer::Loan(_, blocks) = message else { return Ok(self) };
         for stored in blocks {
             let (theirs, id) = (store.clone(), stored.id);
+            store.doubt(id);
             let is_sound = tokio::task::spawn_blocking(move || theirs.check(&stored).is_ok()).await?;
+            if !is_sound {
+                spoilt(id);
+            }
             self.send(&is_sound).await?;
             if is_sound {
                 self = self.send_block(store, id).await?;

@@ -40,7 +40,6 @@ const FAREWELL_TIME_MAX: Duration = Duration::from_secs(2);
 pub struct Options {
     pub pledge: Pledge,
     pub dir: PathBuf,
-    pub config: Option<PathBuf>,
     pub probes_devices: bool,
     pub is_quiet: bool,
 }
@@ -49,6 +48,7 @@ pub struct Driver {
     brain: Volunteer,
     started: Instant,
     me: Member,
+    cpus: Vec<u32>,
     pledge: Pledge,
     ticket: Ticket,
     credentials: Arc<Credentials>,
@@ -120,11 +120,11 @@ impl Driver {
         if folder.state.network.is_some() || dir.join(books::FOLDER).exists() {
             bail!("{} is a member's folder; give the volunteer another --dir", dir.display());
         }
-        let (is_new, pledge) = (!Pledge::path(dir).exists(), options.pledge.or_remembered(dir)?);
+        let pledge = options.pledge.or_remembered(dir)?;
         let ticket: Ticket = pledge.ticket.as_ref().context("a volunteer needs its ticket")?.parse()?;
         let slots = pledge.slots.unwrap_or_else(default_slots);
         ensure!(slots > 0, "a volunteer keeps no index and no blocks, so it needs at least one slot");
-        let configuration = Configuration::load(options.config.as_deref())?.with_memory(pledge.memory);
+        let configuration = Configuration::load(pledge.config.as_deref())?.with_memory(pledge.memory);
         let equipment =
             Equipment::for_daemon(&configuration.for_volunteer(&pledge.wrapper)?, options.probes_devices);
         if let Some(why) = equipment.gear.cannot_confine() {
@@ -136,6 +136,7 @@ impl Driver {
         let cannot_start = || format!("cannot start a volunteer in {}", dir.display());
         // Block numbers come from the boot number.
         folder.save()?;
+        pledge.save(dir)?;
         let (store, left) = Store::open(dir, &me, &[]).with_context(cannot_start)?;
         left.into_iter().for_each(|block| store.free(block));
         if fs::exists(dir.join("jobs"))? {
@@ -160,7 +161,8 @@ impl Driver {
             passed: Vec::new(),
         };
         Ok(Self {
-            brain: Volunteer::new(Duration::ZERO, hello, is_new),
+            brain: Volunteer::new(Duration::ZERO, hello, !pledge.was_welcomed),
+            cpus: lent_cpus(&me),
             started: Instant::now(),
             credentials: Credentials::of_ticket(&folder.key()?, &ticket)?.into(),
             runner: runner.with_context(cannot_start)?,
@@ -211,7 +213,8 @@ impl Driver {
                     self.tasks.spawn(async { drop(timeout(FAREWELL_TIME_MAX, writer).await) });
                 }
             }
-            Effect::Start(task) => {
+            Effect::Start(mut task) => {
+                Arc::make_mut(&mut task.berth).cpus.clone_from(&self.cpus);
                 lock(&self.outputs).begin(&task);
                 self.runner.start(vec![*task])
             }
@@ -285,7 +288,7 @@ impl Driver {
             Vec::from_iter(lenders.iter().flat_map(|lender| address::parse(&lender.addresses).take(2)));
         let earlier = std::mem::take(&mut self.ticket.addresses);
         self.ticket = self.ticket.clone().and(&known).and(&earlier);
-        self.pledge.ticket = Some(self.ticket.to_string());
+        (self.pledge.ticket, self.pledge.was_welcomed) = (Some(self.ticket.to_string()), true);
         if let Err(error) = self.pledge.save(self.folder.path()) {
             console::tell(format!("warning: {:#}", anyhow!(error)));
         }
@@ -303,6 +306,15 @@ impl Driver {
         }
         self.told = text;
     }
+}
+
+/// One for each slot. Volunteers on one machine begin at different ones.
+fn lent_cpus(me: &Member) -> Vec<u32> {
+    let all = Vec::from_iter(me.gear.domains.iter().flat_map(|domain| domain.cpus.iter().copied()));
+    let turned = all.iter().copied().cycle().skip(me.id.0 as usize % all.len().max(1));
+    let mut cpus = Vec::from_iter(turned.take(all.len().min(me.slots as usize)));
+    cpus.sort_unstable();
+    cpus
 }
 
 fn is_on_duty(pledge: &Pledge) -> bool {

@@ -22,6 +22,10 @@ pub struct Pledge {
     pub wrapper: Vec<String>,
     pub platform: Option<String>,
     pub tags: Vec<String>,
+    /// An absolute path.
+    pub config: Option<PathBuf>,
+    /// Whether the network has ever taken it.
+    pub was_welcomed: bool,
 }
 
 impl Pledge {
@@ -34,7 +38,9 @@ impl Pledge {
     pub(super) fn or_remembered(self, dir: &Path) -> anyhow::Result<Self> {
         let path = Self::path(dir);
         let old: Self = match FORMAT.read(&path) {
-            _ if self.ticket.is_some() => return Ok(self),
+            old if self.ticket.is_some() => {
+                return Ok(Self { was_welcomed: old.is_ok_and(|old: Self| old.was_welcomed), ..self });
+            }
             Ok(old) => old,
             Err(ReadError::Io(error)) if error.kind() == io::ErrorKind::NotFound => Self::default(),
             Err(error) => bail!("the file {} {error}; give the ticket and the options again", path.display()),
@@ -50,6 +56,8 @@ impl Pledge {
             wrapper: either(self.wrapper, old.wrapper),
             platform: self.platform.or(old.platform),
             tags: either(self.tags, old.tags),
+            config: self.config.or(old.config),
+            was_welcomed: old.was_welcomed,
         })
     }
 

@@ -15,8 +15,10 @@ pub struct Promises {
     /// By node and attempt: the job that it has passed, and that job's start if that is known.
     passings: BTreeMap<(usize, AttemptId), Passing>,
     /// Each waiting gang's nodes with their slots, and the latest start that it has been promised.
-    teams: BTreeMap<JobId, (Vec<(usize, u32)>, Option<Duration>)>,
+    teams: BTreeMap<JobId, (Team, Option<Duration>)>,
 }
+
+type Team = Vec<(usize, u32)>;
 
 struct Passing {
     boot: u64,

@@ -182,3 +182,13 @@ fn gangs_among_other_work_survive_faults_at_any_moment() {
         run(&scenario);
     }
 }
+
+#[test]
+fn a_newcomers_gang_does_not_wait_for_all_of_another_users() {
+    let mut scenario = Scenario { sharing: Some(Sharing::default()), ..Scenario::new(1, 2, 1, 2) };
+    (0..8).for_each(|_| gang(&mut scenario, 4, "'sim ms=1000'", ms(0)));
+    gang(&mut scenario, 4, "'sim ms=1000'", ms(300));
+    scenario.jobs[8].tenant.user = 1;
+    let report = survive(&scenario);
+    assert!(all_done(&report) && (0..8).filter(|&job| start(&report, job) < start(&report, 8)).count() <= 2);
+}

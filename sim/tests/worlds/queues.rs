@@ -43,6 +43,17 @@ fn ten_closures_start_within_a_few_lengths_behind_another_users_ten_thousand() {
 }
 
 #[test]
+fn wide_closures_of_another_user_hold_a_newcomer_up_no_longer() {
+    let mut scenario = crowded(1, 2, 1, program("Wide.i : 'sim ms=200' for i in 0..10000 with cores = 2;"));
+    scenario.sharing.iter_mut().for_each(|sharing| sharing.is_saturated = false);
+    scenario.nodes.truncate(1);
+    scenario.jobs[1].cancel_after = Some(ms(3000));
+    scenario.jobs[0].node = 0;
+    let last = survive(&scenario).jobs[0].starts.iter().map(|(at, _)| *at).max().unwrap();
+    assert!(last < ms(400 + 5 * 200), "{last:?}");
+}
+
+#[test]
 fn batches_of_another_user_hold_a_newcomer_up_no_longer() {
     let mut disk = MemoryHost::default();
     disk.insert("tasks.py", "");

@@ -25,6 +25,8 @@ const TRIES_MAX: u32 = 7;
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 /// Of alerts, and of notifications, so that a user's dead webhook holds up no alert.
 const UNDER_WAY_MAX: usize = 16;
+/// Of one account's notifications, so that it holds up no other's.
+const ACCOUNT_UNDER_WAY_MAX: usize = 4;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(untagged)]
@@ -89,6 +91,11 @@ impl Matter {
         if let Self::Alert(alert) = self { Some(alert) } else { None }
     }
 
+    /// The owner of the job that it tells of.
+    pub(crate) fn account(&self) -> Option<&str> {
+        if let Self::Notification(news) = self { news.user.as_deref() } else { None }
+    }
+
     fn line(&self) -> Line {
         match self {
             Self::Alert(alert) => Line::Rule(alert.rule.clone()),
@@ -126,14 +133,19 @@ impl Site {
         self.follow_alarms(now);
         let errands = &mut self.courier.errands;
         let kind = |errand: &Errand| usize::from(errand.parcel.matter.alert().is_some());
-        let mut under_way = [0; 2];
-        errands
-            .values()
-            .filter(|errand| errand.stage == Stage::UnderWay)
-            .for_each(|errand| under_way[kind(errand)] += 1);
+        let (mut under_way, mut accounts) = ([0; 2], Vec::new());
+        for errand in errands.values().filter(|errand| errand.stage == Stage::UnderWay) {
+            under_way[kind(errand)] += 1;
+            accounts.extend(errand.parcel.matter.account().map(str::to_owned));
+        }
         for errand in errands.values_mut().filter(|_| self.core.has_lease && !self.core.is_leaving) {
-            if matches!(errand.stage, Stage::Due(at) if at <= now) && under_way[kind(errand)] < UNDER_WAY_MAX
+            let account = errand.parcel.matter.account();
+            if matches!(errand.stage, Stage::Due(at) if at <= now)
+                && under_way[kind(errand)] < UNDER_WAY_MAX
+                && accounts.iter().filter(|other| Some(other.as_str()) == account).count()
+                    < ACCOUNT_UNDER_WAY_MAX
             {
+                accounts.extend(account.map(str::to_owned));
                 under_way[kind(errand)] += 1;
                 (errand.stage, errand.tries) = (Stage::UnderWay, errand.tries + 1);
                 out.push(Effect::Notify(errand.parcel.clone()));

@@ -274,7 +274,7 @@ impl Demands {
 impl Job {
     /// Whether members confine its code.
     pub(super) fn is_confined(&self) -> bool {
-        self.admission.terms.owner.is_some()
+        self.admission.terms.is_confined()
     }
 
     /// The digest of the work's demand, which all sites know from now on.

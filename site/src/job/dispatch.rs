@@ -160,6 +160,14 @@ impl Job {
         self.may_hoard_portion(core) || self.next_move(core).is_some()
     }
 
+    /// If it [can start](Self::can_start): the slots that it would take or hoard next.
+    pub(super) fn next_width(&self, core: &Core) -> Option<u32> {
+        match self.may_hoard_portion(core) {
+            true => self.portion(),
+            false => self.next_move(core).map(|(lane, _)| self.demands.get(lane.demand).cores),
+        }
+    }
+
     /// Whether a closure runs here, or is about to.
     pub fn is_busy(&self, core: &Core) -> bool {
         // After a recovery, ranges are walked only to look for receipts.
@@ -192,7 +200,7 @@ impl Job {
             None => return false,
             Some((lane, Move::Hoard(way))) => {
                 env.branch("a wide closure hoards");
-                env.core.berths.hoard((self.id.job, lane), self.order(env.core, lane, way));
+                env.core.berths.hoard(self.petition(lane), self.order(env.core, lane, way));
                 return false;
             }
             Some((lane, Move::Start(way))) => (lane, way),
@@ -237,6 +245,7 @@ impl Job {
     pub(super) fn petition(&self, lane: Lane) -> Petition {
         Petition {
             limit: self.time_limit_for(self.demands.get(lane.demand).time),
+            priority: self.rank().map_or(0, |rank| rank.priority),
             ..(self.id.job, lane).into()
         }
     }
@@ -297,7 +306,7 @@ impl Job {
             match self.next_lane(env.core, demand).filter(|_| is_recent && !self.is_resting(env.core)) {
                 Some(lane) if env.core.berths.hoarders(self.id.job).any(|other| other == lane) => {}
                 Some(lane) if self.is_shunned(lane, way) => _ = self.dispatch.tenures.remove(&key),
-                Some(lane) => env.core.berths.hoard((self.id.job, lane), self.order(env.core, lane, way)),
+                Some(lane) => env.core.berths.hoard(self.petition(lane), self.order(env.core, lane, way)),
                 None => _ = self.dispatch.tenures.remove(&key),
             }
         }

@@ -10,7 +10,8 @@ use ride_overlay::{Member, Time};
 use ride_queue::{Activity, Allotment, Bid, Limit, Rank, Reason, Ruling, Rulings, Stake};
 
 use super::work::Work;
-use super::{Env, Job};
+use super::{Env, Job, Lane};
+use crate::berths::Order;
 use crate::ledger::Entry;
 use crate::site::Core;
 use crate::{JobState, PlantedBug};
@@ -59,9 +60,10 @@ impl Job {
         self.ration.allotment.as_ref().map(|allotment| &allotment.rank)
     }
 
-    pub fn bid(&self) -> Option<Bid<'_>> {
+    /// If it can start.
+    pub fn bid(&self, core: &Core) -> Option<Bid<'_>> {
         let (slots, slot_time) = (self.slots_taken() as u32, self.slot_time);
-        Some(Bid { job: self.id.job.0, rank: self.rank()?, slots, slot_time })
+        Some(Bid { job: self.id.job.0, rank: self.rank()?, width: self.next_width(core)?, slots, slot_time })
     }
 
     /// Whether this node is blocked, or outside the job's queue.
@@ -114,15 +116,24 @@ impl Job {
         if mem::replace(&mut self.ration.epoch, docket.lineup.epoch) != docket.lineup.epoch {
             self.ration.give_up_permits();
         }
-        if mem::replace(&mut self.ration.allotment, allotment) != self.ration.allotment {
+        let (old, new) = (mem::replace(&mut self.ration.allotment, allotment.clone()), allotment);
+        if old != new {
             self.origin.iter_mut().for_each(|origin| origin.version += 1);
         }
+        let change = old.as_ref().zip(new.as_ref());
+        if change.is_some_and(|(old, new)| old.rank.priority != new.rank.priority) {
+            let lanes = Vec::from_iter(env.core.berths.hoarders(self.id.job));
+            lanes.into_iter().for_each(|lane| env.core.berths.stop_hoarding((self.id.job, lane)));
+        }
+        let has_moved = change.is_some_and(|(old, new)| old.queue.is_some() && old.queue != new.queue);
         if !self.needs_permits() {
             (self.ration.stake, self.ration.slack_since, self.ration.awaits_permit) = Default::default();
         }
         self.ration.is_barred = !self.ration.admits(env.core, &env.core.config.me);
         let must_stop = docket.lineup.blocked.get(&env.me).is_some_and(|blocking| !blocking.drains);
-        if !mem::replace(&mut self.ration.is_stopped, must_stop) && must_stop {
+        // What it has begun in another queue would count against no quota.
+        let is_astray = has_moved && (self.is_barred() || self.reason_to_rest().is_some());
+        if (!mem::replace(&mut self.ration.is_stopped, must_stop) && must_stop) || is_astray {
             self.interrupt(env);
         }
         if !self.is_barred() {
@@ -185,7 +196,8 @@ impl Job {
             ready = ready.saturating_add(length.saturating_mul(self.demands.get(demand).cores.into()));
             self.obstacle(core, &allotment, demand)
         });
-        let (reason, ration) = (reasons.min(), &mut self.ration);
+        let reason = reasons.chain(self.gang_remark().cloned().map(Reason::Gang)).min();
+        let ration = &mut self.ration;
         ration.told = ration.stake;
         let stake = Some((core.me(), ration.stake)).filter(|(_, stake)| stake.in_time.max(stake.permits) > 0);
         let has_worked = mem::take(&mut ration.has_worked);
@@ -193,6 +205,7 @@ impl Job {
             slots,
             ready,
             has_worked,
+            is_awake: !self.suspended,
             reason,
             stakes: Vec::from_iter(stake),
             ..Activity::default()
@@ -256,7 +269,13 @@ impl Job {
         if self.could_start(core, digest) {
             let free = core.berths.free_slots();
             let is_shared = (free as usize + self.slots_taken()) < core.slots();
-            return (is_shared && free < demand.cores).then_some(Reason::Share);
+            let is_hoarded = |(lane, _): (&Lane, _)| {
+                core.berths.is_hoarded(self.petition(*lane), &Order::of(demand.cores))
+            };
+            return match free < demand.cores {
+                true => is_shared.then_some(Reason::Share),
+                false => self.queue.lanes(digest).any(is_hoarded).then_some(Reason::Reserved),
+            };
         }
         let mut reason = None;
         for member in core.view.members().iter().filter(|member| demand.fits(member)) {

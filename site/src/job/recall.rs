@@ -190,7 +190,8 @@ impl Job {
         for (book, bytes) in books {
             if self.is_live() && !env.has_bug(PlantedBug::IgnoreReceipts) {
                 let mut receipts = journal::decode(book, &bytes, env.out);
-                receipts.retain(|receipt| match receipt.verdict {
+                receipts.retain(|receipt| match &receipt.verdict {
+                    Verdict::Made(made) if self.gang_failure(made).is_some() => receipt.job == self.id.job,
                     Verdict::Made(_) => self.believes(env, receipt.node),
                     Verdict::Failed(..) if self.is_dry() => true,
                     _ => receipt.job == self.id.job,

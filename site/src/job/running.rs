@@ -320,7 +320,7 @@ impl Job {
             Finding::Repeat => {
                 let stored = verdict.iter().flatten().flat_map(Made::blocks).filter_map(Block::stored);
                 stored.for_each(|stored| env.core.stock.discard(stored.id));
-                return self.repeat(env, closure);
+                return self.repeat_later(env, closure);
             }
         };
         let lack = verdict.is_err().then(|| self.lack_after(env, &closure, closure.tries)).flatten();

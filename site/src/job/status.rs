@@ -62,7 +62,8 @@ impl Job {
         status.failures.clone_from(&conductor.failures);
         status.stuck.clone_from(&conductor.stuck);
         status.foreseen.clone_from(&conductor.foreseen);
-        let ruled = self.ration.ruling.reason.as_ref().filter(|_| !self.suspended);
+        let ruled = self.ration.ruling.reason.as_ref();
+        let ruled = ruled.filter(|reason| !self.suspended && !matches!(reason, ride_queue::Reason::Gang(_)));
         status.remark = (self.reason_to_rest().map(ToString::to_string))
             .or_else(|| self.silent_nodes(now))
             .or_else(|| self.gang_remark().cloned())
@@ -120,6 +121,9 @@ impl Job {
         } else if self.has_volunteers() || self.lending_wait().is_some() {
             self.lending_wait()
         } else if (needs_slots || status.closures.ready > 0) && !has_slots {
+            if self.lends() {
+                return None;
+            }
             Some("it waits for a node with slots to join".to_owned())
         } else {
             let has_work = |row: RuleId| {

@@ -16,6 +16,7 @@ use crate::{JobId, Matter};
 
 /// Further alerts fail at once, and so do further notifications.
 const PENDING_MAX: usize = 4096;
+const ACCOUNT_PENDING_MAX: usize = 512;
 const SETTLED_MAX: usize = 200;
 /// The voters remember so many lost nodes for their return, and so many crossings of nodes that are gone.
 const REMEMBERED_MAX: usize = 4096;
@@ -164,6 +165,11 @@ impl Alarms {
     pub(super) fn notify(&mut self, version: u64, notification: Notification) -> Result<(), String> {
         if self.notifications >= PENDING_MAX {
             return Err(format!("{PENDING_MAX} others were waiting before it"));
+        }
+        let has =
+            |user| self.pending.values().filter(|pending| pending.matter.account() == Some(user)).count();
+        if notification.user.as_deref().is_some_and(|user| has(user) >= ACCOUNT_PENDING_MAX) {
+            return Err(format!("{ACCOUNT_PENDING_MAX} others of its owner were waiting before it"));
         }
         (self.count, self.notifications, self.lacks_times) = (self.count + 1, self.notifications + 1, true);
         let id = format!("job-{}-{version}-{}", notification.job, self.count);

@@ -58,6 +58,22 @@ pub(crate) struct Results {
 }
 
 impl Results {
+    /// By name, each with its size.
+    pub fn first_kept(&self, limit: usize) -> Vec<(TypedName, u64)> {
+        let spelt = self.kept.iter().filter_map(|(name, block)| {
+            let name = match (self.families.get(name.family.0 as usize), &name.segments[..]) {
+                (Some(family), segments) => (family.clone(), segments),
+                (None, [family, segments @ ..]) => (family.to_string(), segments),
+                (None, []) => return None,
+            };
+            Some((name, block.size()))
+        });
+        let first = BTreeMap::from_iter(spelt).into_iter().take(limit);
+        first
+            .map(|((family, segments), size)| (TypedName { family, segments: segments.into() }, size))
+            .collect()
+    }
+
     /// What keeps a block after the job.
     pub fn holders(&self, typed: &TypedName) -> Vec<String> {
         holders(&self.saves, &self.kept, &typed.resolve(&self.families))

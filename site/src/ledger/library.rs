@@ -205,13 +205,12 @@ impl Ledger {
     }
 
     /// Others may see a job for its application, so it must be one that its submitter may run.
-    pub fn judge_application(&self, actor: &Actor, terms: &Terms) -> Result<(), Denial> {
+    pub fn judge_application(&self, actor: &Actor, terms: &mut Arc<Terms>) -> Result<(), Denial> {
         let Some((name, version)) = &terms.application else { return Ok(()) };
-        self.head
-            .library
-            .applications
-            .choose(name, Some(version), actor, &|name| self.account(name))
-            .map(drop)
+        let applications = &self.head.library.applications;
+        let version = applications.choose(name, Some(version), actor, &|name| self.account(name))?;
+        Arc::make_mut(terms).has_accounts_code = version.uploader.is_some();
+        Ok(())
     }
 
     pub(super) fn apply_to_library(&mut self, docket: &mut Docket, command: LibraryCommand) {

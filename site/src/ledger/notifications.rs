@@ -28,7 +28,10 @@ impl Ledger {
 
     pub(super) fn note_recipients(&mut self, job: JobId, submission: &Submission) {
         if !submission.recipients.is_empty() && submission.reuse != Reuse::DryRun {
-            let audience = Audience { recipients: submission.recipients.clone(), knows_of_start: false };
+            let all = &submission.recipients;
+            let distinct = (0..all.len()).filter(|&at| !all[..at].contains(&all[at]));
+            let audience =
+                Audience { recipients: distinct.map(|at| all[at].clone()).collect(), knows_of_start: false };
             Arc::make_mut(&mut self.head.alarms).audiences.insert(job, audience);
         }
     }

@@ -28,6 +28,8 @@ pub(crate) struct Turn {
     pub excess: Option<String>,
     /// Until it has been lined up once.
     pub is_new: bool,
+    /// As in [`Applicant`].
+    pub stamp: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,6 +45,8 @@ pub(crate) enum Decree {
         priority: Option<i32>,
         ceiling: Option<i32>,
     },
+    /// These suspended jobs run nothing any more.
+    Idle(Vec<JobId>),
     /// What has run since the last, by the leader's wall clock.
     Charge {
         at: Duration,
@@ -91,6 +95,11 @@ impl Ledger {
                     (terms.queue, entry.turn.has_place, regime.moved) = (queue, false, self.head.version);
                 }
             }
+            Decree::Idle(jobs) => {
+                for job in jobs {
+                    self.change(job, |entry| entry.turn.has_place &= !entry.suspended);
+                }
+            }
             Decree::Charge { at, ran, usage } => {
                 regime.usage.fade(at, self.head.settings.queues.half_life);
                 usage.into_iter().for_each(|(user, time)| regime.usage.add(&user, time));
@@ -108,6 +117,7 @@ impl Ledger {
             is_suspended: entry.suspended,
             is_dry: entry.is_dry,
             has_place: entry.turn.has_place,
+            stamp: entry.turn.stamp,
             ..entry.terms.applicant(job)
         }))
     }
@@ -132,12 +142,24 @@ impl Ledger {
         }
     }
 
+    fn stamp_gangs(&mut self) {
+        let is_new = |entry: &Entry| {
+            entry.terms.gang.is_some() && entry.ending.is_none() && entry.turn.stamp.is_none()
+        };
+        while let Some((&job, entry)) = self.jobs.iter().find(|(_, entry)| is_new(entry)) {
+            let stamp =
+                Regime::stamp(&self.head.settings.queues, &self.applicants(), &entry.terms.applicant(job));
+            self.jobs.entry(job).and_modify(|entry| entry.turn.stamp = Some(stamp));
+        }
+    }
+
     /// `settings` is their version.
     fn line_up(&mut self, settings: u64) -> Lineup {
+        self.stamp_gangs();
         let (in_force, regime) = (self.head.settings.clone(), &self.head.regime);
         let queues = &in_force.queues;
-        let is_apart = |entry: &Entry| {
-            entry.ending.is_none() && (entry.terms.owner.is_some() || entry.terms.priority != 0)
+        let is_apart = |Entry { ending, terms, .. }: &Entry| {
+            ending.is_none() && (terms.owner.is_some() || terms.priority != 0 || terms.gang.is_some())
         };
         if queues.by_name.is_empty() && regime.blocked.is_empty() && !self.jobs.values().any(is_apart) {
             for turn in self.jobs.values_mut().map(|entry| &mut entry.turn) {
@@ -154,7 +176,8 @@ impl Ledger {
         let mut newcomers = Vec::new();
         for (job, allotment) in jobs.into_iter().zip(allotments) {
             let Some(Entry { turn, opened, suspended, .. }) = self.jobs.get_mut(&job) else { continue };
-            let has_place = allotment.reason.is_none() && !*suspended;
+            // A suspended job keeps its place until its closures have ended.
+            let has_place = allotment.reason.is_none() && (!*suspended || (turn.has_place && *opened));
             if !mem::replace(&mut turn.has_place, has_place) && has_place && allotment.queue.is_some() {
                 Arc::make_mut(&mut self.head.regime).usage.add(&allotment.rank.user, USAGE_OF_A_START);
             }

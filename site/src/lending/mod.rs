@@ -137,6 +137,7 @@ impl Site {
                 borrower.is_on_duty = is_on_duty
             }
             (LineEvent::Said(FromVolunteer::Bye), _) => self.part_with(now, line, false, out),
+            (LineEvent::Spoilt(block), _) => self.core.stock.discard(block),
             (LineEvent::Closed, _) => self.part_with(now, line, true, out),
             _ => {}
         }

@@ -31,6 +31,8 @@ pub enum LineEvent {
     Said(FromVolunteer),
     /// A long message is making progress.
     Heard,
+    /// A block of a loan is not sound in this node's store, and was left out.
+    Spoilt(BlockId),
     Closed,
 }
 

@@ -87,8 +87,13 @@ pub async fn user(place: &Place, command: Command, json: bool) -> Result<()> {
         }
         Command::Remove { name } => (name.clone(), AccountCall::Remove(name), "is removed"),
     };
+    let is_set = matches!(call, AccountCall::Set { .. });
     client.account(call).await?;
     note(&format!("the account {name} {outcome}"));
+    let lacks_password = |profile: &ride_access::Profile| profile.owner.user == name && !profile.has_password;
+    if is_set && profiles(&contact).await.is_ok_and(|all| all.iter().any(lacks_password)) {
+        note(&format!("it has no password now; `ride user passwd {name}` sets one"));
+    }
     if json { print_json(&json!({ "user": name })) } else { Ok(()) }
 }
 

@@ -130,6 +130,13 @@ pub async fn app(place: &Place, command: Command, json: bool) -> Result<()> {
             let fence = Fence { given: given.collect(), ..Fence::default() };
             let program = choice.compile(&contact, sets, fence).await?;
             output::say(&program.compiled.warnings.render(console::colors_enabled_stderr()));
+            let is_sample =
+                |path: &String| program.fence.as_ref().is_some_and(|fence| fence.is_shipped(path));
+            if let Some(path) = program.data().into_iter().find(is_sample) {
+                output::note(&format!(
+                    "what the current folder lacks, such as {path}, comes from the package"
+                ));
+            }
             let order = Order { program, flags: &flags, printer: None };
             return submit::submit_to(contact, place, order, detach, json).await;
         }

@@ -8,10 +8,10 @@ mod tests;
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 
 use ride_access::applications::{Outline, Revision, Showing, Version};
-use ride_closure::{Code, Plan, Rule, Value, stand_ins};
+use ride_closure::{Code, Rule, Value, stand_ins};
 use ride_node::Client;
 use ride_site::{JobId, LibraryReply, LibraryRequest, Reply, Request, Seen, Upload};
 use serde_json::json;
@@ -24,6 +24,9 @@ use crate::fence::Fence;
 use crate::program::Program;
 use crate::submit::{self, Wishes, now};
 use crate::upload::{self, Files};
+
+/// Each costs a compilation.
+const PATH_PARAMS_MAX: usize = 32;
 
 /// A program that is ready to be uploaded.
 pub struct Package {
@@ -50,7 +53,10 @@ impl Package {
     /// Of a folder, an archive, or a program's file with the code that it uses. `program` is needed only where a folder or
     /// an archive has several at its top, and none is `main.ride`. It blocks.
     pub fn of(path: &Path, program: Option<&str>) -> Result<Self> {
-        let refusal = |error| Error::refused(format!("cannot make a package of it: {error}"));
+        let refusal = |error| {
+            let name = path.file_name().unwrap_or(path.as_os_str()).display();
+            Error::refused(format!("cannot make a package of {name}: {error}"))
+        };
         let name = path.file_name().and_then(|name| name.to_str()).filter(|name| name.ends_with(".ride"));
         let (archive, program) = match name {
             _ if path.is_dir() => (package::pack(path, &[".".into()]), program),
@@ -63,12 +69,12 @@ impl Package {
         };
         let archive = archive.map_err(refusal)?;
         let unpacked = package::unpack(archive.path()).map_err(refusal)?;
+        unpacked.check_for_tickets().map_err(refusal)?;
         let program =
             program.map_or_else(|| only_program(&unpacked.root), |program| Ok(program.to_owned()))?;
         let nothing = tempfile::tempdir().map_err(Error::failed)?;
         let fence = Fence { folder: nothing.path().to_owned(), package: Some(unpacked), ..Fence::default() };
-        let plan = Program::of_package(fence, &program, None)?.compiled.plan;
-        Ok(Self { archive, outline: outline(program, &plan) })
+        Ok(Self { archive, outline: outline(fence.into(), program)? })
     }
 
     pub async fn upload(&self, contact: &Contact, name: &str, version: &str) -> Result<()> {
@@ -122,7 +128,7 @@ impl Choice {
             let package = Some(
                 unpacked.map_err(|error| Error::refused(format!("cannot unpack its package: {error}")))?,
             );
-            Program::of_package(Fence { package, ..fence }, &outline.program, Some((&sets, plug_ins)))
+            Program::of_package(Fence { package, ..fence }.into(), &outline.program, &sets, Some(plug_ins))
         };
         let program = tokio::task::spawn_blocking(compile).await.map_err(Error::failed)??;
         Ok(Program { application: Some((self.name.clone(), version)), ..program })
@@ -142,6 +148,11 @@ impl Choice {
         let is_late =
             |rule: &Rule| matches!(rule.code, Code::Load(_)) && (rule.is_standing() || rule.within.is_some());
         let loads_later = program.compiled.plan.rules.iter().any(is_late);
+        let has_files = fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some());
+        if has_files && !loads_later && !program.data().iter().any(|path| folder.join(path).exists()) {
+            return Err(Error::refused("the program reads none of the uploaded files")
+                .advise("check their paths, and its params"));
+        }
         let blank = wishes.submission(program);
         let submit =
             async |client: &Client| submit::send(client, files.complete(client, &blank).await?).await;
@@ -227,14 +238,29 @@ fn only_program(root: &Path) -> Result<String> {
     }
 }
 
-fn outline(program: String, plan: &Plan) -> Outline {
-    let default = |values: &[Value]| Vec::from_iter(values.iter().map(Value::to_string)).join(",");
-    let params = plan.params.iter().map(|param| (param.name.clone(), default(&param.values))).collect();
-    let mut inputs = Vec::from_iter(plan.rules.iter().filter_map(|rule| match &rule.code {
+/// Each text param stays a `${NAME}` in the inputs, unless the program cannot be compiled so.
+fn outline(fence: Arc<Fence>, program: String) -> Result<Outline> {
+    let sketch = |sets: &[(String, String)]| {
+        fence.asked.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        Program::of_package(fence.clone(), &program, sets, None).map(|it| (it.compiled.plan, fence.asked()))
+    };
+    let ((mut plan, mut inputs), mut sets) = (sketch(&[])?, Vec::new());
+    let params = plan.params.clone();
+    for param in params.iter().filter(|it| matches!(it.values[..], [Value::Text(_)])).take(PATH_PARAMS_MAX) {
+        sets.push((param.name.clone(), format!("${{{}}}", param.name)));
+        match sketch(&sets) {
+            Ok(sketched) => (plan, inputs) = sketched,
+            Err(_) => _ = sets.pop(),
+        }
+    }
+    inputs.extend(plan.rules.iter().filter_map(|rule| match &rule.code {
         Code::Load(path) => path.render(&stand_ins(rule)),
         _ => None,
     }));
+    inputs.retain(|path| !path.is_empty() && !path.starts_with('/'));
     inputs.sort();
     inputs.dedup();
-    Outline { program, params, inputs }
+    let default = |values: &[Value]| Vec::from_iter(values.iter().map(Value::to_string)).join(",");
+    let params = params.iter().map(|param| (param.name.clone(), default(&param.values))).collect();
+    Ok(Outline { program, params, inputs })
 }

@@ -3,7 +3,7 @@
 //! Unpacking makes nothing but folders and plain files. A link becomes its target's file, so no later path can lead out.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek};
@@ -23,6 +23,9 @@ use crate::fence::is_secret;
 const UNPACKED_BYTES_MAX: u64 = 1 << 30;
 const ENTRIES_MAX: usize = 50_000;
 const STEPS_MAX: usize = 32;
+const PATH_BYTES_MAX: usize = 4096;
+/// A larger file that begins like a script keeps its line ends.
+const SCRIPT_BYTES_MAX: u64 = 16 << 20;
 /// Between two files of a tar archive. The library holds a long name in memory.
 const HEADERS_BYTES_MAX: u64 = 1 << 20;
 /// A link may lead through so many others.
@@ -41,6 +44,8 @@ struct Unpacker<'a> {
     folder: &'a Path,
     bytes: u64,
     entries: usize,
+    /// Those that paths lead through count as entries too.
+    folders: HashSet<PathBuf>,
     /// Each with its target, from the archive's top.
     links: Vec<(PathBuf, PathBuf)>,
 }
@@ -58,7 +63,8 @@ pub fn unpack(archive: &Path) -> io::Result<Unpacked> {
         .prefix("ride-application-")
         .permissions(PermissionsExt::from_mode(0o700))
         .tempdir()?;
-    let mut unpacker = Unpacker { folder: folder.path(), bytes: 0, entries: 0, links: Vec::new() };
+    let mut unpacker =
+        Unpacker { folder: folder.path(), bytes: 0, entries: 0, folders: HashSet::new(), links: Vec::new() };
     match file.fill_buf()? {
         [b'P', b'K', ..] => unpacker.take_zip(file)?,
         [0x1f, 0x8b, ..] => unpacker.take_tar(MultiGzDecoder::new(file))?,
@@ -99,22 +105,31 @@ pub fn pack(folder: &Path, paths: &[PathBuf]) -> io::Result<NamedTempFile> {
     archive.mode(tar::HeaderMode::Deterministic);
     for (name, entry) in files {
         let path = entry.path();
-        if !entry.file_type().is_dir() && (!entry.file_type().is_file() || is_secret(path)) {
-            return Err(flaw(format!(
-                "{} is a ticket or a special file, which others must not get",
-                path.display()
-            )));
+        if !entry.file_type().is_dir() && !entry.file_type().is_file() {
+            return Err(flaw(format!("{} is neither a file nor a folder", path.display())));
         }
         archive.append_path_with_name(path, name)?;
     }
     archive.into_inner()?.finish()
 }
 
+impl Unpacked {
+    /// Whoever may run an application can download it.
+    pub fn check_for_tickets(&self) -> io::Result<()> {
+        let secret = WalkDir::new(&self.root).into_iter().flatten().find(|entry| is_secret(entry.path()));
+        let Some(secret) = secret else { return Ok(()) };
+        let path = secret.path().strip_prefix(&self.root).unwrap_or(secret.path()).display();
+        Err(flaw(format!("{path} has a ticket or a token in it, which others must not get")))
+    }
+}
+
 impl Unpacker<'_> {
     fn take_tar(&mut self, reader: impl Read) -> io::Result<()> {
         let ration = Cell::new(HEADERS_BYTES_MAX);
-        for entry in tar::Archive::new(Rationed(reader, &ration)).entries()? {
-            let mut entry = entry?;
+        let mut archive = tar::Archive::new(Rationed(reader, &ration));
+        let damaged = |error| flaw(format!("it is damaged, or holds no tar archive: {error}"));
+        for entry in archive.entries()? {
+            let mut entry = entry.map_err(damaged)?;
             let (path, target) =
                 (entry.path()?.into_owned(), entry.link_name()?.unwrap_or_default().into_owned());
             let (kind, size, mode) = (entry.header().entry_type(), entry.size(), entry.header().mode()?);
@@ -126,13 +141,17 @@ impl Unpacker<'_> {
                 EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                     self.write(&path, mode, &mut entry)?
                 }
-                EntryType::Symlink => self.links.push((path.clone(), path.with_file_name(target))),
-                EntryType::Link => self.links.push((path, target)),
+                EntryType::Symlink => self.link(path.with_file_name(target), path)?,
+                // That is how tar stores a file that it was given twice.
+                EntryType::Link if inside(&target).as_ref() == Some(&path) => {}
+                EntryType::Link => self.link(target, path)?,
                 EntryType::XGlobalHeader => {}
                 _ => return Err(flaw(format!("{} is neither a file, a folder nor a link", path.display()))),
             }
         }
-        Ok(())
+        // The checksum of gzip comes last.
+        ration.set(HEADERS_BYTES_MAX);
+        io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop).map_err(damaged)
     }
 
     fn take_zip(&mut self, reader: impl Read + Seek) -> io::Result<()> {
@@ -145,7 +164,7 @@ impl Unpacker<'_> {
                 fs::create_dir_all(self.folder.join(path))?;
             } else if entry.is_symlink() {
                 let target = io::read_to_string(entry.by_ref().take(HEADERS_BYTES_MAX.min(size)))?;
-                self.links.push((path.clone(), path.with_file_name(target)));
+                self.link(path.with_file_name(target), path)?;
             } else {
                 self.write(&path, mode.unwrap_or(0), &mut entry.by_ref().take(size))?;
                 // The checksum is compared at the end.
@@ -160,21 +179,39 @@ impl Unpacker<'_> {
     /// Counts an entry, and gives its path unless it is litter.
     fn admit(&mut self, path: &Path, size: u64) -> io::Result<Option<PathBuf>> {
         (self.bytes, self.entries) = (self.bytes.saturating_add(size), self.entries + 1);
-        check_size(self.bytes, self.entries)?;
+        check_length(path)?;
         let path = inside(path).ok_or_else(|| leads_out(path))?;
         if path.iter().count() > STEPS_MAX {
             return Err(flaw(format!("its folders nest more than {STEPS_MAX} deep")));
         }
+        self.folders.extend(path.ancestors().skip(1).map(Path::to_owned));
+        check_size(self.bytes, self.entries.max(self.folders.len()))?;
         let is_litter = |name: &OsStr| {
             LITTER.iter().any(|litter| name == *litter) || name.as_encoded_bytes().starts_with(b"._")
         };
         Ok(Some(path).filter(|path| !path.iter().any(is_litter)))
     }
 
-    /// An archive from Windows has no modes, so a program is also told by its first bytes.
+    fn link(&mut self, target: PathBuf, path: PathBuf) -> io::Result<()> {
+        check_length(&target).map(|()| self.links.push((path, target)))
+    }
+
+    /// An archive from Windows has no modes, so a program is also told by its first bytes. No script can start with
+    /// its line ends.
     fn write(&self, path: &Path, mode: u32, content: &mut impl Read) -> io::Result<()> {
         let mut head = Vec::new();
         content.take(4).read_to_end(&mut head)?;
+        if head.starts_with(b"#!")
+            && (content.take(SCRIPT_BYTES_MAX).read_to_end(&mut head)? as u64) < SCRIPT_BYTES_MAX
+        {
+            let lines = || head.split_inclusive(|&byte| byte == b'\n');
+            if lines().next().is_some_and(|first| first.ends_with(b"\r\n")) {
+                let unix = |line: &[u8]| {
+                    line.strip_suffix(b"\r\n").map_or(line.to_vec(), |text| [text, b"\n"].concat())
+                };
+                head = lines().flat_map(unix).collect();
+            }
+        }
         let is_program = mode & 0o100 != 0 || head.starts_with(b"#!") || head == b"\x7fELF";
         let mut options = File::options();
         options.write(true).create_new(true).mode(if is_program { 0o755 } else { 0o644 });
@@ -242,6 +279,13 @@ fn check_size(bytes: u64, entries: usize) -> io::Result<()> {
         Err(flaw(format!("it has more than {ENTRIES_MAX} files and folders")))
     } else {
         Ok(())
+    }
+}
+
+fn check_length(path: &Path) -> io::Result<()> {
+    match path.as_os_str().len() {
+        ..=PATH_BYTES_MAX => Ok(()),
+        _ => Err(flaw(format!("it has a path of more than {PATH_BYTES_MAX} bytes"))),
     }
 }
 

@@ -74,6 +74,29 @@ fn an_archive_is_refused_before_it_unpacks_past_a_limit() {
         refuses(unpack(file.path()), cause);
     }
     refuses(zip(&[(&"a/".repeat(40), "")]), "nest more than");
+    let deep = Vec::from_iter((0..1700).map(|top| format!("{top}/{}._litter", "a/".repeat(30))));
+    refuses(zip(&Vec::from_iter(deep.iter().map(|name| (name.as_str(), "")))), "files and folders");
+}
+
+#[test]
+fn a_damaged_archive_is_refused() {
+    let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::none()));
+    let mut header = header("count", Regular);
+    header.set_size(5);
+    header.set_cksum();
+    archive.append(&header, &b"wc -l"[..]).unwrap();
+    let (mut bytes, file) = (archive.into_inner().unwrap().finish().unwrap(), NamedTempFile::new().unwrap());
+    let at = bytes.windows(5).position(|text| text == b"wc -l").unwrap();
+    bytes[at + 4] = b'c';
+    fs::write(&file, bytes).unwrap();
+    refuses(unpack(file.path()), "damaged");
+}
+
+#[test]
+fn only_a_script_loses_the_line_ends_of_windows() {
+    let unpacked = zip(&[("tool", "#!/bin/sh\r\ndate\r\n"), ("data", "1\r\n")]).unwrap();
+    let texts = ["tool", "data"].map(|name| fs::read_to_string(unpacked.root.join(name)).unwrap());
+    assert_eq!(texts, ["#!/bin/sh\ndate\n", "1\r\n"]);
 }
 
 #[test]

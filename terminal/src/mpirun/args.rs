@@ -155,6 +155,22 @@ impl Args {
         self.time.or(self.timeout.map(|seconds| Duration::from_secs(seconds.into())))
     }
 
+    pub fn check(&self) -> Result<()> {
+        // Open MPI writes them into a command for a shell.
+        let mut passed = self.mca.iter().chain(&self.bind_to).chain(&self.map_by).chain(&self.rank_by);
+        if let Some(word) = passed.find(|word| word.contains(['"', '$', '`', '\\'])) {
+            return Err(Error::refused(format!(
+                "`{word}` has a character that the MPI would give to a shell"
+            ))
+            .advise("set it with -x OMPI_MCA_NAME=VALUE"));
+        }
+        if self.words.windows(2).any(|pair| pair[0] == ":" && (pair[1] == "-n" || pair[1] == "-np")) {
+            return Err(Error::refused("one job runs one program")
+                .advise("start a script that chooses among them by its rank"));
+        }
+        Ok(())
+    }
+
     /// It has a slot for each rank.
     pub fn gang(&self) -> Result<Gang> {
         let mut named = self.host.clone();

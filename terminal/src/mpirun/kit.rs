@@ -12,6 +12,7 @@ use tempfile::TempDir;
 use walkdir::{DirEntry, WalkDir};
 
 use super::args::Args;
+use crate::disk::{self, Sent, Stamp};
 use crate::error::{Error, Result};
 use crate::{fence, output};
 
@@ -21,12 +22,13 @@ const FOLDER_ENTRIES_MAX: usize = 2000;
 
 /// A script's commands often inherit a pipe that nobody will write to or close.
 const STDIN_PATIENCE: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
+const STDIN_BYTES_MAX: u64 = 4 << 30;
 
 /// A program in one of these is part of an installation, and would not work away from it.
 const INSTALLED: [&str; 4] = ["/usr", "/bin", "/sbin", "/opt"];
 
-/// A folder that holds the kit.
-pub fn pack(args: &Args, ranks: u32) -> Result<TempDir> {
+/// A folder that holds the kit, and the files from here that are in it.
+pub fn pack(args: &Args, ranks: u32) -> Result<(TempDir, Sent)> {
     let folder = args.wdir.clone().unwrap_or_default();
     let (mut files, local) = (BTreeSet::new(), local_program(args.words[0].as_ref())?);
     if folder.is_relative() {
@@ -53,15 +55,25 @@ pub fn pack(args: &Args, ranks: u32) -> Result<TempDir> {
         open_mpi_options: args.options_for(Mpi::Openmpi),
         mpich_options: args.options_for(Mpi::Mpich),
     };
+    let stamped = |place: PathBuf| Stamp::of(&place).map(|stamp| (place, stamp));
+    let sent = files
+        .iter()
+        .filter(|file| file.is_file())
+        .map(|file| disk::place_of(file))
+        .filter_map(stamped)
+        .collect();
     let write = || {
-        let root = TempDir::with_prefix("ride-mpirun-")?;
+        let root = tempfile::Builder::new()
+            .prefix("ride-mpirun-")
+            .permissions(PermissionsExt::from_mode(0o700))
+            .tempdir()?;
         let kit = root.path().join(KIT);
         fs::create_dir_all(kit.join("program"))?;
         fs::write(kit.join(INVOCATION), serde_json::to_vec(&invocation)?)?;
         apart.map(|(file, path)| fs::copy(file, kit.join(path))).transpose()?;
         write_archive(&files, &kit.join(ARCHIVE))?;
         copy_stdin(args.stdin.as_deref(), File::create(kit.join(STDIN))?)?;
-        io::Result::Ok(root)
+        io::Result::Ok((root, sent))
     };
     write().map_err(|error| Error::refused(format!("cannot pack the job's files: {error}")))
 }
@@ -170,10 +182,25 @@ fn copy_stdin(wish: Option<&str>, mut file: File) -> io::Result<()> {
         Some("none") => return Ok(()),
         None if stdin.is_terminal() => return Ok(()),
         None if poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&STDIN_PATIENCE))? == 0 => {
-            output::note("nothing has come on standard input, so rank 0 gets none; `--stdin 0` waits for it");
-            return Ok(());
+            if !is_in_a_pipeline() {
+                output::note(
+                    "nothing has come on standard input, so rank 0 gets none; `--stdin 0` waits for it",
+                );
+                return Ok(());
+            }
+            output::note("waiting for standard input; `--stdin none` goes without");
         }
         _ => {}
     }
-    io::copy(&mut stdin.lock(), &mut file).map(drop)
+    match io::copy(&mut io::Read::take(stdin.lock(), STDIN_BYTES_MAX + 1), &mut file)? {
+        ..=STDIN_BYTES_MAX => Ok(()),
+        _ => Err(io::Error::other(format!("standard input has more than {} GiB", STDIN_BYTES_MAX >> 30))),
+    }
+}
+
+/// A shell keeps neither end of the pipes between its commands.
+fn is_in_a_pipeline() -> bool {
+    let Ok(pipe) = fs::read_link("/proc/self/fd/0") else { return false };
+    let parents = fs::read_dir(format!("/proc/{}/fd", std::os::unix::process::parent_id()));
+    parents.is_ok_and(|all| all.flatten().all(|fd| fs::read_link(fd.path()).is_ok_and(|file| file != pipe)))
 }

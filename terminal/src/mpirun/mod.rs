@@ -9,7 +9,8 @@ use std::path::Path;
 use ride_closure::{Code, CodeFile};
 use ride_node::mpi::{CODE, FILES, KIT, STREAMS, path_of_entry};
 use ride_overlay::View;
-use ride_site::{Gang, Progress};
+use ride_queue::Quota;
+use ride_site::{Gang, Overview, Progress};
 
 pub use self::args::{Args, with_options_spelt_out};
 pub use self::relay::relay;
@@ -17,11 +18,12 @@ use crate::args::{Place, RunSize};
 use crate::error::{Error, Result};
 use crate::program::Program;
 use crate::submit::{self, Order};
-use crate::{each, target};
+use crate::{each, queues, target};
 
 const TITLE_WORDS_MAX: usize = 8;
 
 pub async fn mpirun(place: &Place, args: Args, json: bool) -> Result<()> {
+    args.check()?;
     let mut gang = args.gang()?;
     let ranks = gang.slots;
     let contact = match args.detach {
@@ -29,15 +31,22 @@ pub async fn mpirun(place: &Place, args: Args, json: bool) -> Result<()> {
         false => each::network(place, args.local, &args.size).await?,
     };
     if let Some(contact) = contact.as_ref().filter(|_| args.oversubscribe || !gang.hosts.is_empty()) {
-        fit(&mut gang, &*contact.view().await?, args.oversubscribe)?;
+        let (view, overview) = (contact.view().await?, queues::overview(contact).await?);
+        check_hosts(&gang, &view, args.oversubscribe)?;
+        if args.oversubscribe {
+            shrink(&mut gang, &view, &overview, args.flags.queue.as_deref());
+        }
+    } else if args.oversubscribe {
+        gang.hosts.clear();
     }
-    let kit = kit::pack(&args, ranks)?;
+    let (kit, sent) = kit::pack(&args, ranks)?;
     let nodes = args.size.nodes.or(gang.per_node.map(|each| ranks.div_ceil(each)).filter(|&nodes| nodes > 1));
     let size = RunSize {
         nodes,
         slots: args.size.slots.or(Some(gang.per_node.unwrap_or(ranks.div_ceil(nodes.unwrap_or(1))))),
     };
-    let order = Order { program: program(&args, gang, kit.path())?, flags: &args.flags, printer: None };
+    let program = Program { sent: sent.into(), ..program(&args, gang, kit.path())? };
+    let order = Order { program, flags: &args.flags, printer: None };
     match contact {
         Some(contact) => submit::submit_to(contact, place, order, args.detach, json).await,
         None if !size.is_allowed() => {
@@ -48,18 +57,36 @@ pub async fn mpirun(place: &Place, args: Args, json: bool) -> Result<()> {
     }
 }
 
-fn fit(gang: &mut Gang, view: &View, oversubscribes: bool) -> Result<()> {
+fn check_hosts(gang: &Gang, view: &View, oversubscribes: bool) -> Result<()> {
     let is_member = |name: &str| view.members().iter().any(|member| Gang::is_named(member, name));
     if let Some((name, _)) = gang.hosts.iter().find(|(name, _)| !is_member(name)) {
         return Err(Error::refused(format!("no node is on a host {name}, or has that id"))
             .advise("`ride nodes` lists them"));
     }
-    let usable =
-        view.members().iter().map(|member| gang.usable(member, member.slots)).fold(0, u32::saturating_add);
-    if oversubscribes && usable > 0 {
-        gang.slots = gang.slots.min(usable);
+    let allowed =
+        view.members().iter().map(|member| gang.usable(member, u32::MAX)).fold(0, u32::saturating_add);
+    if allowed < gang.slots && !oversubscribes {
+        return Err(Error::refused(format!("the hosts' counts allow {allowed} of the {} ranks", gang.slots))
+            .advise("--oversubscribe lets ranks share slots"));
     }
     Ok(())
+}
+
+/// Asks for no more slots than it can have now in its queue.
+fn shrink(gang: &mut Gang, view: &View, overview: &Overview, queue: Option<&str>) {
+    let queue = overview.queues.iter().find(|row| queue.map_or(row.is_default, |name| row.name == name));
+    let open = view.members().iter().filter(|member| {
+        queue.is_none_or(|row| row.nodes.contains(&member.id))
+            && overview.blocked.iter().all(|it| it.id != member.id)
+    });
+    let widest = open.clone().map(|member| member.slots).max().filter(|&slots| slots > 0);
+    if let Some((each, widest)) = gang.per_node.zip(widest).filter(|(each, widest)| each > widest) {
+        (gang.slots, gang.per_node) = (gang.slots.div_ceil(each) * widest, Some(widest));
+    }
+    let usable = open.map(|member| gang.usable(member, member.slots)).fold(0, u32::saturating_add);
+    let quotas = queue.iter().flat_map(|row| &row.limits).filter(|limit| Quota::SLOTS.contains(&limit.quota));
+    gang.slots =
+        quotas.map(|limit| limit.most).chain([usable]).filter(|&most| most > 0).fold(gang.slots, u32::min);
 }
 
 /// A mate writes no result, so all are optional.

@@ -7,7 +7,7 @@ import { bytes } from "../format.js";
 import { button } from "../parts/forms.js";
 import { badge, card, offsetOf, pager, table } from "../parts/layout.js";
 import { hasEnded } from "../parts/progress.js";
-import { empty, loaded, notes } from "../parts/states.js";
+import { empty, loaded } from "../parts/states.js";
 
 const LIMIT = 100;
 
@@ -27,8 +27,7 @@ export function results(job, query) {
     "Results",
     answer.data?.results.length > 0 &&
       button("Download all", () => download(`${path}/results.zip`), { style: "primary end" }),
-    loaded(answer, ({ results, more, remarks }) => [
-      notes(remarks),
+    loaded(answer, ({ results, more }) => [
       results.length ? table(columns, results) : empty("The job has saved and kept nothing"),
       pager({ ...page, shown: results.length, more }),
     ]),

@@ -4,7 +4,7 @@ import { send } from "../actions.js";
 import { h } from "../dom.js";
 import { feed } from "../feeds.js";
 import { filesField, withFiles } from "../parts/files.js";
-import { checkField, choiceField, field, form } from "../parts/forms.js";
+import { checkField, choiceField, field, form, textField } from "../parts/forms.js";
 import { card } from "../parts/layout.js";
 import { notes } from "../parts/states.js";
 import { go, link } from "../route.js";
@@ -19,8 +19,9 @@ const CHECKING = [
 export function start(application, { version, params, inputs }) {
   const queues = feed("queues").data?.queues.filter((queue) => queue.may_submit) ?? [];
   const submit = async (values, onProgress) => {
-    const changed = params.filter((param) => values[PARAM + param.name] !== param.default);
-    const sets = changed.map(({ name }) => ["set", `${name}=${values[PARAM + name]}`]);
+    const typed = (name) => values[PARAM + name].replaceAll("\r\n", "\n");
+    const changed = params.filter((param) => typed(param.name) !== param.default);
+    const sets = changed.map(({ name }) => ["set", `${name}=${typed(name)}`]);
     const others = Object.entries(values).filter(([name]) => !name.startsWith(PARAM));
     const body = withFiles("start", [...sets, ...others]);
     const { job } = await send("POST", `applications/${application.name}@${version}/jobs`, body, onProgress);
@@ -34,9 +35,11 @@ export function start(application, { version, params, inputs }) {
     form(
       { key: `start ${version}`, label: "Start", submit },
       params.length > 0 && part("Params"),
-      params.map((param) => field(param.name, PARAM + param.name, { value: param.default })),
+      params.map(({ name, default: value }) =>
+        value.includes("\n") ? textField(name, PARAM + name, value) : field(name, PARAM + name, { value }),
+      ),
       part("Files"),
-      filesField("start", inputs),
+      filesField("start", inputs, withParams),
       part("Options"),
       queues.length > 0 &&
         choiceField(
@@ -53,4 +56,12 @@ export function start(application, { version, params, inputs }) {
       checkField("End at the first failure", "fail_fast"),
     ),
   );
+}
+
+/** An input's path by the form's params. One that is empty gets a value, since the program would not look there. */
+function withParams(input, file, form) {
+  return input.replace(/\$\{([^}]*)\}/g, (whole, name) => {
+    const field = form.elements[PARAM + name];
+    return field ? (field.value ||= whole === input ? file.name : name.toLowerCase()) : whole;
+  });
 }

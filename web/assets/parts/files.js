@@ -6,15 +6,19 @@ import { redraw } from "../feeds.js";
 import { bytes, count, sum } from "../format.js";
 
 const SHOWN_MAX = 20;
-const VARIABLE = /\$\{[^}]*\}/;
+/** Only the name of a param has a capital letter. */
+const VARIABLE = /\$\{[^}\p{Lu}]*\}/u;
 
 const chosen = (key) => (stateOf(`${key} files`).files ??= []);
 
-/** `inputs` are the paths that a program loads, such as `texts/${f}.txt`. Each gets a button that puts files there. */
-export function filesField(key, inputs = []) {
+/**
+ * `inputs` are the paths that a program reads, such as `${TEXTS}/${f}.txt`. Each gets a button that puts files there.
+ * `fill` gives one without its params.
+ */
+export function filesField(key, inputs = [], fill) {
   const files = chosen(key);
   const add = (place) => (event) => {
-    const added = new Map([...event.target.files].map((file) => [place(file), file]));
+    const added = new Map([...event.target.files].map((file) => [place(file, event.target.form), file]));
     const others = files.filter(({ path }) => !added.has(path));
     stateOf(`${key} files`).files = [...others, ...[...added].map(([path, file]) => ({ path, file }))];
     event.target.value = "";
@@ -29,7 +33,7 @@ export function filesField(key, inputs = []) {
     );
   const forInput = (input) => {
     const isPattern = VARIABLE.test(input);
-    const place = (file) => (isPattern ? folderOf(input) + file.name : input);
+    const place = (file, form) => (isPattern ? folderOf(fill(input, file, form)) + file.name : fill(input, file, form));
     return h(
       "div.toolbar",
       { key: input },
@@ -37,9 +41,9 @@ export function filesField(key, inputs = []) {
       h("code", input),
     );
   };
-  const guess = (file) => {
+  const guess = (file, form) => {
     const input = inputs.find((input) => fits(folderOf(input) + file.name, input));
-    return (input ? folderOf(input) : "") + file.name;
+    return (input ? folderOf(fill(input, file, form)) : "") + file.name;
   };
   return h(
     "div.field.whole.files",

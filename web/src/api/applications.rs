@@ -52,7 +52,8 @@ pub async fn upload(ask: Ask) -> Answer {
             "program" => program = Some(text),
             "description" => facts.description = Some(text),
             "developers" => {
-                facts.developers = Some(text.split(',').map(|name| name.trim().to_owned()).collect())
+                facts.developers =
+                    Some(text.split([',', ' ']).filter(|name| !name.is_empty()).map(str::to_owned).collect())
             }
             "public" => facts.public = Some(parsed(&key, &text, str::parse)?),
             _ => return Err(unknown_field(&key)),

@@ -27,7 +27,7 @@ pub async fn list(ask: Ask) -> Answer {
     let blocks = kept.blocks.iter().map(|kept| json!({ "name": kept.name, "size": kept.size }));
     let more = kept.more || end < saves.len() + kept.blocks.len();
     let shown = Vec::from_iter(page.of(saves.iter().map(save).chain(blocks)));
-    Ok(Json(json!({ "results": shown, "more": more, "remarks": kept.remarks })))
+    Ok(Json(json!({ "results": shown, "more": more })))
 }
 
 pub async fn one(ask: Ask) -> Answer<Download> {
@@ -53,9 +53,6 @@ pub async fn all(ask: Ask) -> Answer<Download> {
         return Err(Problem::bad(format!(
             "an archive has at most {KEPT_MAX} kept blocks; `ride get` gets any"
         )));
-    }
-    if let Some(remark) = kept.remarks.first() {
-        return Err(Problem::internal(format!("the archive might not be whole: {remark}")));
     }
     let saves = saves.into_iter().map(|Save { path, block }| Item { path, source: Source::Known(block) });
     let kept = kept.blocks.into_iter().map(|kept| Item {

@@ -3,14 +3,12 @@
 mod outlet;
 mod packing;
 
-use ride_closure::Search;
 use ride_site::{JobId, Reply, Request, Save, Seen, TypedName};
 use ride_terminal::answers::{self, Contact, Error};
 
 pub use self::outlet::{DOWNLOADS, Download, attachment, stream};
 pub use self::packing::{Item, Source, base_name, fetch, write_file, write_zip};
 use crate::api::Answer;
-use crate::problem::Problem;
 
 pub const KEPT_MAX: usize = 100_000;
 
@@ -18,14 +16,12 @@ pub struct Kept {
     /// As messages spell it.
     pub name: String,
     pub typed: TypedName,
-    pub size: Option<u64>,
+    pub size: u64,
 }
 
 pub struct KeptList {
     pub blocks: Vec<Kept>,
     pub more: bool,
-    /// Why some may be missing.
-    pub remarks: Vec<String>,
 }
 
 /// Of a job that has ended, by path.
@@ -50,12 +46,12 @@ pub async fn saves(contact: &Contact, job: JobId) -> Answer<Vec<Save>> {
 
 /// The first `limit`, by name.
 pub async fn kept(contact: &Contact, job: JobId, limit: usize) -> Answer<KeptList> {
-    let search = Search::parse("state:kept").map_err(|error| Problem::internal(error.message))?;
-    let found = answers::search(contact, &search, Some(job), limit).await?;
-    let blocks = found.cards.iter().map(|card| Kept {
-        name: card.name(),
-        typed: TypedName { family: card.family.clone(), segments: card.segments.clone() },
-        size: card.size,
-    });
-    Ok(KeptList { blocks: blocks.collect(), more: found.more, remarks: found.faults })
+    let mut all = match contact.request(Request::Kept { job, limit: limit + 1 }).await? {
+        Reply::Kept(all) => all,
+        other => return Err(Error::from_reply(other).into()),
+    };
+    let more = all.len() > limit;
+    all.truncate(limit);
+    let blocks = all.into_iter().map(|(typed, size)| Kept { name: answers::name(&typed), typed, size });
+    Ok(KeptList { blocks: blocks.collect(), more })
 }

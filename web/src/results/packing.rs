@@ -112,9 +112,14 @@ fn add_file(
 fn add_folder(zip: &mut Zip<'_>, root: &str, archive: &mut dyn Read) -> io::Result<()> {
     let options = SimpleFileOptions::default();
     zip.add_directory(root, options)?;
+    let mut taken = std::collections::HashSet::new();
     for entry in tar::Archive::new(archive).entries()? {
         let mut entry = entry?;
-        let path = format!("{root}/{}", steps(&spelt(&entry.path_bytes())).join("/"));
+        let mut path = format!("{root}/{}", steps(&spelt(&entry.path_bytes())).join("/"));
+        // One name may be what another is spelt as.
+        while !taken.insert(path.clone()) {
+            path.push('~');
+        }
         let (is_executable, size) = (entry.header().mode()? & 0o100 != 0, entry.size());
         match entry.header().entry_type() {
             EntryType::Directory => zip.add_directory(path, options)?,

@@ -25,13 +25,25 @@ const TICKET_FILE_BYTES: std::ops::Range<u64> = 60..4096;
 pub fn find(isolation: &Isolation, searched: &[PathBuf]) -> Vec<PathBuf> {
     let given = env::args_os().skip(1).chain(env::var_os("RIDE_TICKET")).flat_map(fs::canonicalize);
     let tickets = given.filter(|path| path.metadata().is_ok_and(|found| holds_ticket(path, &found)));
-    let own = isolation.file.clone().into_iter().chain(folder::state_dir()).flat_map(fs::canonicalize);
+    let own = isolation.file.clone().into_iter().chain(folder::state_dir()).chain(web_keys());
+    let own = own.flat_map(fs::canonicalize);
     let mut secrets = Vec::from_iter(own.chain(tickets).chain(running_nodes()));
     let system = SYSTEM.iter().flat_map(fs::canonicalize);
     for root in BTreeSet::from_iter(system.chain(searched.iter().cloned())) {
         search(&root, &mut secrets);
     }
     secrets
+}
+
+/// A certificate's file may hold its key.
+fn web_keys() -> Vec<PathBuf> {
+    let words = env::args_os().collect::<Vec<_>>();
+    let words = Vec::from_iter(words.iter().flat_map(|word| match word.as_bytes().starts_with(b"--web-") {
+        true => word.as_bytes().splitn(2, |&byte| byte == b'=').collect(),
+        false => vec![word.as_bytes()],
+    }));
+    let pairs = words.windows(2).filter(|pair| matches!(pair[0], b"--web-key" | b"--web-cert"));
+    pairs.map(|pair| OsStr::from_bytes(pair[1]).into()).collect()
 }
 
 /// Their folders, by the kernel's list of sockets.

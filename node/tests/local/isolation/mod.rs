@@ -79,7 +79,7 @@ fn in_each_way(command: &str) -> [(&'static str, Closure); 9] {
         closure
     };
     let plain = shell(&format!("{command} > Out"));
-    let function = python(&format!("def f(): return os.popen('{command}').read()"));
+    let function = python(&format!("def f():\n with os.popen('{command}') as output: return output.read()"));
     let source = format!("#include <stdlib.h>\nint main(void) {{ return system(\"{command} > Out\"); }}");
     let mut program = code(Code::Program { name: "run".into(), file: Some(0), files: vec![0] });
     let script = call("c", "run", Some(&format!("#!/bin/sh\n{command} > Out")));

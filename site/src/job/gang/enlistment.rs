@@ -1,6 +1,5 @@
 //! A node's part while a gang is recruited: it hoards its portion, and keeps the origin told of what it has.
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
 use ride_overlay::Time;
@@ -96,6 +95,10 @@ impl Job {
         (enlistment.round == round && self.has_portion(core)).then_some(enlistment.lane)
     }
 
+    pub(in crate::job) fn portion(&self) -> Option<u32> {
+        self.queue.ganging.enlistment.as_ref().map(|enlistment| enlistment.slots)
+    }
+
     /// Whether this node has a portion, and could give it.
     pub(in crate::job) fn has_portion(&self, core: &Core) -> bool {
         self.queue.ganging.enlistment.as_ref().is_some_and(|enlistment| {
@@ -141,8 +144,8 @@ impl Job {
     }
 
     pub(super) fn gang_petition(&self, lane: Lane) -> Petition {
-        let (priority, turn) = self.rank().map_or((0, self.id.job.0), |rank| (rank.priority, rank.turn));
-        Petition { seniority: Some((Reverse(priority), turn, self.id.job)), ..self.petition(lane) }
+        let seniority = self.rank().and_then(|rank| rank.seniority).unwrap_or((0, self.id.job.0));
+        Petition { seniority: Some(seniority), ..self.petition(lane) }
     }
 
     fn slots_for_gang(&self, core: &Core, lane: Lane) -> u32 {

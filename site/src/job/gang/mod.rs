@@ -143,7 +143,12 @@ impl Job {
 
     /// The fault that the gang's closure has told of in its [`Gang::FAILURE`].
     pub(super) fn told_failure(&self, closure: &Closure, made: &[Made]) -> Option<Fault> {
-        let plan = self.is_gang(closure).then_some(&self.wiring.plan)?;
+        self.gang_failure(made).filter(|_| closure.rule == RULE)
+    }
+
+    /// The same for results that may be the gang's.
+    pub(super) fn gang_failure(&self, made: &[Made]) -> Option<Fault> {
+        let plan = self.gang().map(|_| &self.wiring.plan)?;
         plan.rules[RULE].results.iter().zip(made).find_map(|(result, made)| match made {
             Made::One(Block::Inline { bytes, .. })
                 if plan.families[result.template.family.0 as usize] == Gang::FAILURE =>

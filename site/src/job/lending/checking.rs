@@ -24,6 +24,8 @@ use crate::{Effect, Made, PlantedBug, Step, codec};
 const PROOFS_MIN: u32 = 3;
 /// A host's last result before it goes idle is checked, unless that was done within so many results.
 const RESPITE: u32 = 16;
+/// Between a member's two runs. Code that writes the time into its result, as gzip does, must not pass for deterministic.
+pub(super) const REPEAT_PAUSE: Duration = Duration::from_secs(2);
 const CAUSE_CHARS_MAX: usize = 200;
 const FILE_NAME_BYTES_MAX: usize = 255;
 
@@ -59,6 +61,14 @@ impl Job {
             self.end_loan(env, id);
             return self.send_on(env, Work::Closure(Closure { hearing: Some(hearing), ..closure }));
         };
+        // No member's run will show why.
+        if matches!(word, Word::Failed(_))
+            && !has_member
+            && hearing.evidence.is_empty()
+            && !delivery.log.is_empty()
+        {
+            env.out.push(Effect::Log(self.lending.loans[&id].loan.clone(), delivery.log.clone()));
+        }
         let standing = self.standing(env, host, &delivery, has_member);
         let is_steady = !self.lending.erratic.contains(&closure.form(&self.wiring).key());
         let made = if let (Word::Made(made), true) = (&word, is_steady) { Some(*made) } else { None };
@@ -131,10 +141,17 @@ impl Job {
         }
     }
 
-    /// After [`Finding::Repeat`]. Code that tells where it runs is not deterministic either, so another member gets it
-    /// if there is one.
-    pub(in crate::job) fn repeat(&mut self, env: &mut Env<'_>, closure: Closure) {
-        let work = Work::Closure(Closure { tries: closure.tries.saturating_sub(1), ..closure });
+    /// After [`Finding::Repeat`].
+    pub(in crate::job) fn repeat_later(&mut self, env: &Env<'_>, closure: Closure) {
+        self.tally.of(closure.rule).running += 1;
+        let closure = Closure { tries: closure.tries.saturating_sub(1), ..closure };
+        self.lending.soft.repeats.push_back((env.now + REPEAT_PAUSE, closure));
+    }
+
+    /// Code that tells where it runs is not deterministic either, so another member gets it if there is one.
+    pub(super) fn repeat(&mut self, env: &mut Env<'_>, closure: Closure) {
+        self.tally.of(closure.rule).running -= 1;
+        let work = Work::Closure(closure);
         let demand = self.demand_of(env, &work);
         let others = self.able_members(env, demand).filter(|&node| node != env.me);
         match others.min_by_key(|node| node.0.wrapping_sub(env.me.0)) {

@@ -220,6 +220,11 @@ impl Job {
         while let Some(id) = self.lending.soft.answered.pop_front_if(|_| !self.frozen) {
             self.detach(id).into_iter().for_each(|closure| self.hear_host(env, id, closure));
         }
+        while let Some((_, closure)) =
+            self.lending.soft.repeats.pop_front_if(|(at, _)| *at <= env.now && !self.frozen)
+        {
+            self.repeat(env, closure);
+        }
     }
 
     /// Brings the shadows that have results together with their closures, if those are here.
@@ -349,9 +354,11 @@ impl Job {
 
     /// Recalls them all. In a live generation their closures go back to the queue.
     pub(in crate::job) fn recall_loans(&mut self, env: &mut Env<'_>) {
-        self.end_loans(env, |_| true)
-            .into_iter()
-            .for_each(|closure| self.enqueue(env, Work::Closure(closure)));
+        let repeats = Vec::from_iter(self.lending.soft.repeats.drain(..).map(|(_, closure)| closure));
+        repeats.iter().for_each(|closure| self.tally.of(closure.rule).running -= 1);
+        for closure in self.end_loans(env, |_| true).into_iter().chain(repeats) {
+            self.enqueue(env, Work::Closure(closure));
+        }
     }
 
     /// No closure of a complete rule will come for them.

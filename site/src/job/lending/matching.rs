@@ -97,7 +97,8 @@ impl Job {
     pub(super) fn suits(&self, platform: &str, borrower: &mut Borrower, digest: u64) -> bool {
         let demand = self.demands.get(digest);
         let ways = |machine: &_| demand.ways(machine).into_iter().map(|way| (way.code, way.order)).collect();
-        (borrower.profile.platform == platform || demand.tag.is_some()) && borrower.fits(bare(digest), ways)
+        let own = borrower.profile.platform.as_str();
+        (own == platform || demand.tag.as_deref() == Some(own)) && borrower.fits(bare(digest), ways)
     }
 
     fn has_room(

@@ -56,6 +56,8 @@ struct Soft {
     unsent: BTreeSet<LoanId>,
     answered: VecDeque<LoanId>,
     outrun: BTreeSet<LoanId>,
+    /// The closures that a member is to run once more, each with when.
+    repeats: VecDeque<(Time, Closure)>,
     doubts: BTreeMap<Host, Doubts>,
     /// How many first runs and results of hosts that nobody has vouched for are out.
     novices: u32,
@@ -105,7 +107,8 @@ pub(crate) enum LendingMessage {
 impl Lending {
     /// The closures that are out, each with since when.
     pub fn closures(&self) -> impl Iterator<Item = (&Closure, Time)> {
-        self.loans.values().filter_map(|lent| Some((lent.closure.as_ref()?, lent.since)))
+        let repeats = self.soft.repeats.iter().map(|(at, closure)| (closure, *at - checking::REPEAT_PAUSE));
+        self.loans.values().filter_map(|lent| Some((lent.closure.as_ref()?, lent.since))).chain(repeats)
     }
 
     pub fn is_void(&self) -> bool {
@@ -171,6 +174,11 @@ impl Job {
     }
 
     pub(super) fn lending_deadline(&self, env: &Env<'_>) -> Option<Time> {
+        let repeat = self.lending.soft.repeats.front().filter(|_| !self.frozen).map(|(at, _)| *at);
+        self.pass_deadline(env).into_iter().chain(repeat).min()
+    }
+
+    fn pass_deadline(&self, env: &Env<'_>) -> Option<Time> {
         let soft = &self.lending.soft;
         if !self.lends() || self.frozen || !self.is_running() {
             return None;

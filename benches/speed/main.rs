@@ -16,6 +16,7 @@ mod shell;
 mod sizes;
 mod startup;
 mod survival;
+mod watching;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -68,6 +69,8 @@ enum Section {
     Find,
     Opencl,
     Nodes,
+    Watch,
+    Fold,
 }
 
 fn main() -> Result<()> {
@@ -95,6 +98,8 @@ fn main() -> Result<()> {
             Section::Find => search::find(&args)?,
             Section::Opencl => opencl::closures(&args)?,
             Section::Nodes => nodes::nodes(&args)?,
+            Section::Watch => watching::watch(&args)?,
+            Section::Fold => watching::fold(&args)?,
         }
     }
     Ok(())

@@ -14,8 +14,6 @@ use crate::source::{Source, Span};
 #[serde(transparent)]
 pub struct Diagnostics {
     list: Vec<Diagnostic>,
-    #[serde(skip)]
-    source: Arc<Source>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -47,6 +45,8 @@ pub struct Place {
     pub end_column: usize,
     #[serde(skip)]
     span: Span,
+    #[serde(skip)]
+    source: Arc<Source>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -60,7 +60,7 @@ impl Diagnostics {
     /// unless there are none. `Display` gives the same without colour.
     pub fn render(&self, colour: bool) -> String {
         let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
-        let shown = self.list.iter().map(|diagnostic| renderer.render(&[self.group(diagnostic)]) + "\n");
+        let shown = self.list.iter().map(|diagnostic| renderer.render(&[Self::group(diagnostic)]) + "\n");
         shown.collect::<Vec<_>>().join("\n")
     }
 
@@ -72,7 +72,13 @@ impl Diagnostics {
         self.list.is_empty()
     }
 
-    fn group<'a>(&'a self, diagnostic: &'a Diagnostic) -> Group<'a> {
+    /// Adds those of another reading of the same file.
+    pub fn join(&mut self, other: Self) {
+        self.list.extend(other.list);
+        self.list.sort_by_key(|diagnostic| diagnostic.place.as_ref().map(|place| (place.line, place.column)));
+    }
+
+    fn group(diagnostic: &Diagnostic) -> Group<'_> {
         let level = match diagnostic.severity {
             Severity::Error => Level::ERROR,
             Severity::Warning => Level::WARNING,
@@ -83,15 +89,15 @@ impl Diagnostics {
             let spans = diagnostic.related.iter().map(|related| related.place.span);
             let first = spans.clone().map(Span::start).fold(place.span.start(), usize::min);
             let last = spans.map(Span::end).fold(place.span.end(), usize::max);
-            let (start, end) = (self.source.line_around(first).start, self.source.line_around(last).end);
+            let (start, end) = (place.source.line_around(first).start, place.source.line_around(last).end);
             let within = |place: &Place| place.span.start() - start..place.span.end() - start;
             let related = diagnostic
                 .related
                 .iter()
                 .map(|related| AnnotationKind::Context.span(within(&related.place)).label(&related.message));
-            let snippet = Snippet::source(&self.source.text[start..end])
+            let snippet = Snippet::source(&place.source.text[start..end])
                 .path(&place.file)
-                .line_start(self.source.line(start))
+                .line_start(place.source.line(start))
                 .annotation(AnnotationKind::Primary.span(within(place)))
                 .annotations(related);
             group = group.element(snippet);
@@ -116,7 +122,7 @@ impl std::error::Error for Diagnostics {}
 
 /// A diagnostic as a pass states it, before its lines and columns are known.
 #[derive(Debug)]
-pub(crate) struct Problem {
+pub struct Problem {
     message: String,
     span: Option<Span>,
     help: Option<String>,
@@ -157,7 +163,7 @@ impl Problem {
 }
 
 /// The problems found so far. It keeps the first [`DIAGNOSTICS_MAX`] of each severity, and counts all errors.
-pub(crate) struct Report {
+pub struct Report {
     errors: Vec<Problem>,
     warnings: Vec<Problem>,
     error_count: usize,
@@ -253,6 +259,7 @@ impl Report {
                 Problem::new(None, format!("and {}", count(left_out, "more error"))),
             ));
         }
+        let source = Arc::new(source);
         let place = |span: Span| Place {
             file: source.file.clone(),
             line: source.line(span.start()),
@@ -260,6 +267,7 @@ impl Report {
             end_line: source.line(span.end()),
             end_column: source.column(span.end()),
             span,
+            source: source.clone(),
         };
         let related =
             |(span, message): (Span, String)| Related { message: printable(&message), place: place(span) };
@@ -270,11 +278,10 @@ impl Report {
             help: problem.help.as_deref().map(printable),
             related: problem.related.into_iter().map(related).collect(),
         };
-        Diagnostics { list: problems.into_iter().map(diagnostic).collect(), source: Arc::new(source) }
+        Diagnostics { list: problems.into_iter().map(diagnostic).collect() }
     }
 }
 
-/// `1 input`, `2 inputs`.
 /// `1 closure`, `3 closures`.
 pub fn count(number: impl ToString, noun: &str) -> String {
     let number = number.to_string();

@@ -49,3 +49,11 @@ pub use publish::{Publisher, publish};
 pub use search::{Card, CardState, Clause, Search, SearchError, TextField, Within};
 pub use syntax::parse_name;
 pub use value::{Binding, Value, Values, Variable};
+
+/// For statements that another crate adds to the language.
+pub mod reading {
+    pub use crate::diagnostic::{Problem, Report};
+    pub use crate::limits::{NESTING_MAX, SEGMENTS_MAX};
+    pub use crate::source::{Source, Span};
+    pub use crate::syntax::{Kind, Token, identifier_length, lex};
+}

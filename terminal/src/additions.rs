@@ -60,7 +60,7 @@ pub async fn put(place: &Place, job: JobId, name: TypedName, path: &Path, json: 
 }
 
 /// Returns once the job has taken it. If the node is lost, `content` uploads again to another.
-async fn add(
+pub async fn add(
     contact: &Contact,
     job: JobId,
     shown: &str,

@@ -70,6 +70,10 @@ pub enum Command {
     Each(Box<crate::each::Args>),
     /// Run an MPI program on slots that are reserved together, across nodes
     Mpirun(Box<crate::mpirun::Args>),
+    /// Run another program unchanged, and react to the files, lines, programs and connections that it makes
+    Watch(Box<crate::watch::Args>),
+    /// Print a sequence of events with its repeats folded
+    Fold(crate::fold::Args),
     /// Upload, list and run applications: programs with their code, under a name
     #[command(subcommand)]
     App(crate::applications::command::Command),

@@ -17,6 +17,7 @@ use futures::stream::FuturesUnordered;
 use ride_node::local::original;
 use ride_site::{Control, JobId, JobState, JobStatus, Linked, Progress, Reply, Request, Seen};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::time::MissedTickBehavior;
 
 use crate::commentary::Commentary;
@@ -26,6 +27,7 @@ use crate::error::{Error, Exit, Result};
 use crate::fence::Fence;
 use crate::saves::Saves;
 use crate::summary::{self, Outcome};
+use crate::watch::{News, take_stops};
 use crate::{mpirun, output, text, upload};
 
 /// How many files travel at once, in each direction.
@@ -51,10 +53,16 @@ pub struct Attachment {
     /// If the program is not the user's own.
     pub fence: Option<Arc<Fence>>,
     pub sent: Arc<Sent>,
+    /// If this terminal watches a program, which has the screen while the job is open.
+    pub news: Option<UnboundedSender<News>>,
 }
 
-/// The signals that cancel the job. Once this exists, they no longer end the process.
-pub struct Interrupts(Vec<Signal>);
+/// What cancels the job.
+pub enum Interrupts {
+    /// They no longer end the process.
+    Signals(Vec<Signal>),
+    Passed(UnboundedReceiver<()>),
+}
 
 /// How a job ended, for this terminal.
 pub struct Ending {
@@ -76,11 +84,21 @@ impl Attachment {
 impl Interrupts {
     pub fn on(kinds: &[SignalKind]) -> Result<Self> {
         let signals: std::io::Result<_> = kinds.iter().map(|&kind| signal(kind)).collect();
-        signals.map(Self).map_err(|error| Error::failed(format!("cannot catch Ctrl-C: {error}")))
+        signals.map(Self::Signals).map_err(|error| Error::failed(format!("cannot catch Ctrl-C: {error}")))
     }
 
     pub async fn next(&mut self) {
-        futures::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+        match self {
+            Self::Signals(signals) => {
+                _ = futures::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv())))
+                    .await
+            }
+            Self::Passed(interrupts) => {
+                if interrupts.recv().await.is_none() {
+                    std::future::pending().await
+                }
+            }
+        }
     }
 }
 
@@ -148,7 +166,10 @@ async fn follow(contact: &Contact, attachment: &Attachment, interrupts: &mut Int
         }
         tokio::select! {
             progress = &mut watch => {
-                let progress = mpirun::recast(crate::each::recast(progress?));
+                let mut progress = mpirun::recast(crate::each::recast(progress?));
+                for stop in take_stops(&mut progress.saves) {
+                    attachment.news.as_ref().map(|news| news.send(News::Stop(stop)));
+                }
                 if progress.status.terms.gang.is_some() && relayed.is_none() {
                     relay.set(mpirun::relay(contact, job).fuse());
                     (relayed, saves.sent) = (Some(Ok(())), Some((job, attachment.sent.clone())));

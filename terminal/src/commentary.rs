@@ -24,10 +24,12 @@ pub struct Commentary {
     is_counting: bool,
     /// Those that were shown since it last began or ceased to wait. A job in a queue may go to and fro between two.
     remarks: HashSet<String>,
+    /// Whether another program has the screen while the job is open.
+    is_watching: bool,
 }
 
 impl Commentary {
-    pub fn new(Attachment { submitted, dir, .. }: &Attachment) -> Self {
+    pub fn new(Attachment { submitted, dir, news, .. }: &Attachment) -> Self {
         let dir = dir.as_ref().map(|dir| format!(" --dir {}", dir.display())).unwrap_or_default();
         Self {
             display: Display::new(),
@@ -38,6 +40,7 @@ impl Commentary {
             shown: Failures::default(),
             is_counting: false,
             remarks: HashSet::new(),
+            is_watching: news.is_some(),
         }
     }
 
@@ -49,6 +52,7 @@ impl Commentary {
             output::note(&format!("job {job} has lost a node, and goes on from the results that survive"));
         }
         match (before.is_some_and(|before| before.is_open), status.is_open) {
+            _ if self.is_watching => {}
             (false, true) => {
                 output::note(&format!("job {job} is open; `ride close {job}{}` lets it end", self.dir));
             }
@@ -112,7 +116,7 @@ impl Commentary {
     }
 
     pub fn redraw(&mut self, transfers: usize) {
-        if let Some(status) = self.status() {
+        if let Some(status) = self.status().filter(|status| !(self.is_watching && status.is_open)) {
             self.display.show(&status, transfers);
         }
     }

@@ -29,6 +29,7 @@ pub async fn wait(place: &Place, job: JobId, json: bool) -> Result<()> {
             linked: Vec::new(),
             fence,
             sent: Default::default(),
+            news: None,
         };
         attach(&contact, attachment, &mut Interrupts::on(&[SignalKind::interrupt()])?).await
     });

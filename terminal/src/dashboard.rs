@@ -96,7 +96,7 @@ pub fn with_address_spelt_out(mut args: Vec<OsString>) -> Vec<OsString> {
     };
     let mut options = args.iter().take_while(|arg| *arg != "--");
     if options.any(|arg| arg == "run")
-        && let Some(at) = args.iter().position(|arg| arg == "--web")
+        && let Some(at) = args.iter().take_while(|arg| *arg != "--").position(|arg| arg == "--web")
         && !args.get(at + 1).is_some_and(is_address)
     {
         args[at] = format!("--web={ANY_LOCAL_PORT}").into();

@@ -22,6 +22,7 @@ mod error;
 mod failures;
 mod fence;
 mod find;
+mod fold;
 mod gear;
 mod get;
 mod graph;
@@ -52,6 +53,7 @@ mod top;
 mod transcripts;
 mod upload;
 mod volunteers;
+mod watch;
 mod why;
 
 use std::process::ExitCode;
@@ -65,6 +67,7 @@ use tracing_subscriber::EnvFilter;
 use args::{Cli, Command};
 use contact::Contact;
 use error::{Error, Result};
+use program::Openness;
 
 /// The command lines of the programs that are installed beside this one, for completions and manual pages.
 pub type Siblings = [fn() -> clap::Command; 2];
@@ -109,6 +112,8 @@ async fn dispatch(
             submit::run(&place, &job, &size, web.open(serve, json).await?, json).await
         }
         Command::Each(args) => each::each(&place, *args, json).await,
+        Command::Watch(args) => watch::watch(&place, *args, json).await,
+        Command::Fold(args) => fold::fold(&place, args, json).await,
         Command::Mpirun(args) => mpirun::mpirun(&place, *args, json).await,
         Command::Submit { job: args, into: Some(job), detach, .. } => {
             additions::submit_into(&place, job, &args.source, detach, json).await
@@ -119,8 +124,10 @@ async fn dispatch(
         Command::App(command) => applications::command::app(&place, command, json).await,
         Command::Put { job, name, path } => additions::put(&place, job, name, &path, json).await,
         Command::Close { job } => control::control(&place, job, Control::Close, json).await,
-        Command::Check { source, open } => program::check(&source, open.into(), source.executors()?, json),
-        Command::Graph { source, open } => graph::graph(&source, open.into()),
+        Command::Check { source, open } => {
+            program::check(&source, Openness::AsWritten { is_open: open }, source.executors()?, json)
+        }
+        Command::Graph { source, open } => graph::graph(&source, Openness::AsWritten { is_open: open }),
         Command::Import(args) => import::import(&args),
         Command::Completions { shell, program } => manual::completions(programs(), shell, &program),
         Command::Manual { folder } => manual::write_pages(programs(), &folder),

@@ -30,10 +30,14 @@ pub fn heed_no_color() {
 
 /// Writes a result to standard output.
 pub fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
-    write(bytes.as_ref()).map_err(|error| match error.kind() {
+    write(bytes.as_ref()).map_err(cannot_print)
+}
+
+pub fn cannot_print(error: io::Error) -> Error {
+    match error.kind() {
         io::ErrorKind::BrokenPipe => Error::silent(Exit::PipeClosed),
         _ => Error::failed(format!("cannot write to standard output: {error}")),
-    })
+    }
 }
 
 pub fn write(bytes: &[u8]) -> io::Result<()> {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use ride_closure::{Compiled, Diagnostics, EXECUTORS, SOURCE_BYTES_MAX, decode};
 use ride_node::equipment::SOME_DEVICES;
 use ride_overlay::View;
+use ride_watch::{Experiment, Statements};
 
 use crate::args::{Place, Source};
 use crate::error::{Error, Exit, Result};
@@ -29,6 +30,8 @@ pub struct Program {
     pub fence: Option<Arc<Fence>>,
     pub gang: Option<ride_site::Gang>,
     pub sent: Arc<crate::disk::Sent>,
+    /// Its events and its model.
+    pub experiment: Option<Experiment>,
 }
 
 /// Whether a program is for an open job.
@@ -36,6 +39,12 @@ pub struct Program {
 pub enum Openness {
     Closed,
     Open,
+    /// Open, and it may have events.
+    Watched,
+    /// Watched if it has events.
+    AsWritten {
+        is_open: bool,
+    },
 }
 
 impl From<bool> for Openness {
@@ -123,8 +132,12 @@ impl Program {
 
     /// One that the terminal has written itself.
     pub fn of_text(name: &str, text: &str, sets: &[(String, String)]) -> Verdict {
+        Self::of_own(name, text, sets, Openness::Closed)
+    }
+
+    pub fn of_own(name: &str, text: &str, sets: &[(String, String)], openness: Openness) -> Verdict {
         let (name, text) = (name.to_owned(), text.to_owned());
-        Text { folder: Path::new(""), sets, name, text, openness: Openness::Closed, fence: None }
+        Text { folder: Path::new(""), sets, name, text, openness, fence: None }
             .compile(Vec::new(), Purpose::Run)
     }
 }
@@ -153,9 +166,12 @@ pub fn check(source: &Source, openness: Openness, plug_ins: Vec<String>, json: b
         let printed = output::print_json(diagnostics(&program));
         return program.map_err(|_| Error::silent(Exit::Refused)).and(printed);
     }
-    let plan = Program::read(source, openness, plug_ins)?.compiled.plan;
+    let Program { compiled: Compiled { plan, .. }, experiment, .. } =
+        Program::read(source, openness, plug_ins)?;
+    let events =
+        experiment.map(|it| text::count(it.event_count() as u64, "event") + ", ").unwrap_or_default();
     let rules = text::count(plan.rules.iter().filter(|rule| !rule.hidden).count() as u64, "rule");
-    output::print(format!("{}: {rules}, no errors\n", text::harmless(&plan.file)))
+    output::print(format!("{}: {events}{rules}, no errors\n", text::harmless(&plan.file)))
 }
 
 type Verdict = std::result::Result<Program, Diagnostics>;
@@ -182,12 +198,17 @@ impl<'a> Text<'a> {
             purpose,
             mentions_devices,
         };
-        let compile = match self.openness {
-            Openness::Closed => ride_closure::compile,
-            Openness::Open => ride_closure::compile_open,
+        let (mut statements, is_open) = match (Statements::find(&self.name, &self.text), self.openness) {
+            (Some(statements), Openness::Closed | Openness::Open) => return Err(statements.refusal()),
+            (None, Openness::Closed | Openness::AsWritten { is_open: false }) => (None, false),
+            (statements, _) => (statements, true),
         };
-        let compiled = compile(&self.name, &self.text, self.sets, &mut disk);
-        compiled.map(|compiled| Program {
+        let rules = statements.as_mut().map(Statements::rules).transpose()?;
+        let compile = if is_open { ride_closure::compile_open } else { ride_closure::compile };
+        let mut compiled = compile(&self.name, rules.as_ref().unwrap_or(&self.text), self.sets, &mut disk)?;
+        let experiment = statements.map(|statements| statements.resolve(&mut compiled)).transpose()?;
+        Ok(Program {
+            experiment,
             gang: None,
             sent: Arc::default(),
             compiled,

@@ -12,6 +12,7 @@ use ride_monitor::notifications::Recipient;
 use ride_node::Client;
 use ride_site::{Control, JobId, JobState, Reply, Request, Reuse, Submission, Terms};
 use tokio::signal::unix::SignalKind;
+use tokio::sync::mpsc::UnboundedSender;
 
 use crate::args::{JobArgs, JobFlags, Place, RunSize};
 use crate::attach::{Attachment, Ending, Interrupts, attach};
@@ -27,6 +28,7 @@ use crate::program::{Openness, Program};
 use crate::runs::{HALT_TIME_MAX, Inheritance, Record, Run, Runs};
 use crate::target::slowly;
 use crate::upload::Files;
+use crate::watch::{News, Tap};
 use crate::{dry_run, gear, output, target, text};
 
 /// A job as the user has asked for it.
@@ -35,6 +37,8 @@ pub struct Order<'a> {
     pub flags: &'a JobFlags,
     /// For `each`.
     pub printer: Option<Printer>,
+    /// For `watch`.
+    pub tap: Option<Tap>,
 }
 
 /// What a user may ask of any job, beside its program.
@@ -58,6 +62,7 @@ struct Draft<'a> {
     printer: Option<Printer>,
     /// How the printer has fared.
     printed: Result<()>,
+    news: Option<UnboundedSender<News>>,
 }
 
 pub async fn run(place: &Place, args: &JobArgs, size: &RunSize, web: Option<Web>, json: bool) -> Result<()> {
@@ -65,7 +70,7 @@ pub async fn run(place: &Place, args: &JobArgs, size: &RunSize, web: Option<Web>
         return Err(Error::refused("`ride run` starts its own nodes; `ride submit` takes a ticket"));
     }
     let program = Program::read(&args.source, Openness::Closed, args.source.executors()?)?;
-    let order = Order { program, flags: &args.flags, printer: None };
+    let order = Order { program, flags: &args.flags, printer: None, tap: None };
     run_here(place, order, size, args.source.config.clone(), web, json).await
 }
 
@@ -144,7 +149,7 @@ pub async fn submit(
     json: bool,
 ) -> Result<()> {
     let program = Program::read_for_network(&args.source, openness, place).await?;
-    let order = Order { program, flags: &args.flags, printer: None };
+    let order = Order { program, flags: &args.flags, printer: None, tap: None };
     submit_to(target::node(place).await?, place, order, detach, json).await
 }
 
@@ -162,7 +167,7 @@ pub async fn submit_to(
     if detach {
         return print_id(job, json);
     }
-    if !args.dry_run {
+    if !args.dry_run && draft.news.is_none() {
         output::say(&format!("job {job} runs {}\n", text::harmless(&draft.blank.plan.file)));
     }
     let attachment = Attachment {
@@ -173,6 +178,7 @@ pub async fn submit_to(
         linked: draft.files.linked(),
         fence: draft.fence.clone(),
         sent: draft.sent.clone(),
+        news: draft.news.clone(),
     };
     let ending = draft.attach(&contact.with(Patience::ForMajority).await, attachment).await?;
     if !args.dry_run {
@@ -190,11 +196,14 @@ pub async fn submit_to(
 }
 
 impl<'a> Draft<'a> {
-    fn new(Order { program, flags, printer }: Order<'a>, signals: &[SignalKind]) -> Result<Self> {
-        let (files, fence, interrupts) =
-            (Files::of(&program), program.fence.clone(), Interrupts::on(signals)?);
+    fn new(Order { program, flags, printer, tap }: Order<'a>, signals: &[SignalKind]) -> Result<Self> {
+        let (interrupts, news) = match tap {
+            Some(Tap { interrupts, news }) => (interrupts, Some(news)),
+            None => (Interrupts::on(signals)?, None),
+        };
+        let (files, fence) = (Files::of(&program), program.fence.clone());
         let (sent, blank) = (program.sent.clone(), flags.wishes().submission(program));
-        Ok(Self { args: flags, blank, fence, sent, files, interrupts, printer, printed: Ok(()) })
+        Ok(Self { args: flags, blank, fence, sent, files, interrupts, printer, printed: Ok(()), news })
     }
 
     async fn start(&mut self, runs: &Runs, run: &mut Run, lock: File, outfit: &Outfit) -> Result<Host> {
@@ -230,6 +239,7 @@ impl<'a> Draft<'a> {
                 linked: self.files.linked(),
                 fence: None,
                 sent: self.sent.clone(),
+                news: self.news.clone(),
             };
             self.attach(&contact, attachment).await
         };
@@ -240,6 +250,7 @@ impl<'a> Draft<'a> {
     }
 
     async fn attach(&mut self, contact: &Contact, attachment: Attachment) -> Result<Ending> {
+        self.news.iter().for_each(|news| _ = news.send(News::Admitted(contact.clone(), attachment.job)));
         let Some(printer) = &self.printer else {
             return attach(contact, attachment, &mut self.interrupts).await;
         };

@@ -56,6 +56,8 @@ mod sensors;
 mod sheets;
 mod support;
 mod volunteers;
+mod watch;
+mod watch_sources;
 mod web;
 mod web_files;
 mod web_rights;

@@ -14,7 +14,7 @@ mod unlink;
 use rustc_hash::FxHashSet;
 
 pub use closure::misspelt_clause;
-pub use lexer::{identifier_length, is_word_char};
+pub use lexer::{Kind, Token, identifier_length, is_word_char, lex};
 pub use parser::{parse, parse_calc};
 pub use typed_name::parse_name;
 

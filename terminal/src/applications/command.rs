@@ -137,7 +137,7 @@ pub async fn app(place: &Place, command: Command, json: bool) -> Result<()> {
                     "what the current folder lacks, such as {path}, comes from the package"
                 ));
             }
-            let order = Order { program, flags: &flags, printer: None };
+            let order = Order { program, flags: &flags, printer: None, tap: None };
             return submit::submit_to(contact, place, order, detach, json).await;
         }
         Command::Download { choice, file } => {

@@ -25,7 +25,7 @@ const FILE: &str = "<each>";
 pub async fn each(place: &Place, args: Args, json: bool) -> Result<()> {
     let (program, keys) = plan::make(&args)?;
     let printer = (!args.flags.dry_run).then(|| Printer::new(keys, args.save.is_some(), json));
-    let order = Order { program, flags: &args.flags, printer };
+    let order = Order { program, flags: &args.flags, printer, tap: None };
     match network(place, args.local, &args.size).await? {
         Some(contact) => submit::submit_to(contact, place, order, false, json).await,
         None => submit::run_here(place, order, &args.size, None, None, json).await,

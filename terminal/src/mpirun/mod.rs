@@ -46,7 +46,7 @@ pub async fn mpirun(place: &Place, args: Args, json: bool) -> Result<()> {
         slots: args.size.slots.or(Some(gang.per_node.unwrap_or(ranks.div_ceil(nodes.unwrap_or(1))))),
     };
     let program = Program { sent: sent.into(), ..program(&args, gang, kit.path())? };
-    let order = Order { program, flags: &args.flags, printer: None };
+    let order = Order { program, flags: &args.flags, printer: None, tap: None };
     match contact {
         Some(contact) => submit::submit_to(contact, place, order, args.detach, json).await,
         None if !size.is_allowed() => {

@@ -1,0 +1,285 @@
+//! From recorded calls to events. A `close` names only a number, so each process's descriptors are followed.
+
+use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::record::{Record, Records};
+use crate::experiment::Act;
+use crate::sources::calls::{self, Call, Flags};
+use crate::sources::lookout::{Lookout, Named, normal};
+use crate::sources::spool::Spool;
+use crate::sources::{Content, Note, Sighting, writers};
+
+/// A process that a signal kills leaves no record of that. Past so many, those without a file are forgotten.
+const PROCESSES_MAX: usize = 100_000;
+/// A record's time is cut to milliseconds.
+const TIME_SLACK: f64 = 0.002;
+
+pub struct Processes {
+    lookout: Lookout,
+    spool: Spool,
+    /// Its own reading of files is no event.
+    own_program: Option<PathBuf>,
+    processes: FxHashMap<(String, i64), Process>,
+    pub notes: Vec<Note>,
+}
+
+#[derive(Default)]
+struct Process {
+    /// Each with whether it is closed on `exec`.
+    fds: BTreeMap<i32, (Arc<Open>, bool)>,
+    endings: Vec<Sighting>,
+}
+
+/// What an `open` has made. Duplicates and children share it.
+struct Open {
+    file: Recorded,
+    /// If it can write.
+    writing: Option<Writing>,
+}
+
+enum Writing {
+    Certain,
+    /// It may only read, as Fortran's files often do. With the time of the `open`.
+    Possible(f64),
+}
+
+struct Recorded {
+    path: PathBuf,
+    /// As the record spells it.
+    device: String,
+}
+
+impl Processes {
+    pub fn new(lookout: Lookout, spool: Spool) -> Self {
+        Self {
+            lookout,
+            spool,
+            own_program: std::env::current_exe().ok(),
+            processes: <_>::default(),
+            notes: Vec::new(),
+        }
+    }
+
+    /// Records that make no sense are passed over.
+    pub fn take(&mut self, records: &Records) -> Option<()> {
+        let syscall = records.first("SYSCALL")?;
+        let call = Call::of(syscall.number("arch", 16)? as u32, syscall.number("syscall", 10)?)?;
+        let (key, result) =
+            ((records.node.clone(), syscall.decimal("pid")?), syscall.decimal("exit").unwrap_or(0));
+        let is_connecting = call == Call::Connect && result == -i64::from(libc::EINPROGRESS);
+        let is_own = syscall.path("exe").is_some_and(|program| Some(program) == self.own_program);
+        if syscall.get("success") == Some("no") && !is_connecting
+            || is_own && !self.processes.contains_key(&key)
+        {
+            return None;
+        }
+        if self.processes.len() >= PROCESSES_MAX {
+            self.processes.retain(|_, process| !process.fds.is_empty());
+        }
+        let mut process = self.processes.remove(&key).unwrap_or_else(|| {
+            let parent = syscall
+                .decimal("ppid")
+                .and_then(|parent| self.processes.get(&(records.node.clone(), parent)));
+            Process { fds: parent.map(|parent| parent.fds.clone()).unwrap_or_default(), endings: Vec::new() }
+        });
+        self.apply(&mut process, call, records, syscall, result as i32);
+        self.processes.extend((call != Call::ExitGroup).then_some((key, process)));
+        Some(())
+    }
+
+    /// The events' files that were opened, and never closed.
+    pub fn unclosed(&self) -> Vec<String> {
+        let open = self.processes.values().flat_map(|process| process.fds.values()).map(|(open, _)| open);
+        let written = open.filter(|open| {
+            open.writing.is_some() && self.lookout.written(&Named::by(&&*open.file.path)).is_some()
+        });
+        let mut paths = Vec::from_iter(written.map(|open| self.lookout.show(&open.file.path)));
+        paths.sort();
+        paths.dedup();
+        paths
+    }
+
+    fn apply(
+        &mut self,
+        process: &mut Process,
+        call: Call,
+        records: &Records,
+        syscall: &Record,
+        result: i32,
+    ) -> Option<()> {
+        let [a, b, c] = ["a0", "a1", "a2"].map(|key| syscall.number(key, 16).unwrap_or(0) as i32);
+        let (time, here) = (records.time()?, libc::AT_FDCWD);
+        let mut closed = Vec::new();
+        let mut duplicate = |process: &mut Process, is_closed_on_exec: bool| {
+            let open = process.fds.get(&a).map(|(open, _)| (open.clone(), is_closed_on_exec));
+            closed.extend(process.fds.remove(&result));
+            process.fds.extend(open.map(|open| (result, open)));
+        };
+        match call {
+            Call::Open | Call::Creat | Call::Openat | Call::Openat2 => {
+                let (folder, flags) = match call {
+                    Call::Open => (here, Flags(b)),
+                    Call::Creat => (here, Flags::OF_CREAT),
+                    Call::Openat => (a, Flags(c)),
+                    _ => (a, Flags(records.first("OPENAT2")?.number("oflag", 8)? as i32)),
+                };
+                // The record of its close is missing.
+                self.close(process.fds.remove(&result), time);
+                let open = self.open(process, folder, flags, records)?;
+                process.fds.insert(result, (open.into(), flags.has(libc::O_CLOEXEC)));
+            }
+            Call::Rename | Call::Link => self.place(process, here, records)?,
+            Call::Renameat | Call::Renameat2 | Call::Linkat => self.place(process, c, records)?,
+            Call::Dup | Call::Dup2 => duplicate(process, false),
+            Call::Dup3 => duplicate(process, Flags(c).has(libc::O_CLOEXEC)),
+            Call::Fcntl if b == libc::F_SETFD => process.fds.get_mut(&a)?.1 = c & libc::FD_CLOEXEC != 0,
+            Call::Fcntl if [libc::F_DUPFD, libc::F_DUPFD_CLOEXEC].contains(&b) => {
+                duplicate(process, b != libc::F_DUPFD)
+            }
+            Call::Close => closed.extend(process.fds.remove(&a)),
+            Call::CloseRange => {
+                let is_meant = |fd: &i32| (a as u32..=b as u32).contains(&(*fd as u32));
+                if c as u32 & libc::CLOSE_RANGE_CLOEXEC == 0 {
+                    closed.extend(process.fds.extract_if(.., |fd, _| is_meant(fd)).map(|(_, open)| open));
+                }
+                process.fds.iter_mut().filter(|(fd, _)| is_meant(fd)).for_each(|(_, open)| open.1 = true);
+            }
+            Call::Execve | Call::Execveat => {
+                self.close(process.fds.extract_if(.., |_, open| open.1).map(|(_, open)| open), time);
+                let command = command(records)?;
+                self.notes.extend(self.lookout.started(&command));
+                process.endings.extend(self.lookout.ending(&command));
+            }
+            Call::ExitGroup => {
+                self.close(std::mem::take(&mut process.fds).into_values(), time);
+                let status = (a & 0xff).to_string();
+                self.notes.extend(
+                    process.endings.drain(..).rev().map(|ending| ending.with_line(status.as_bytes())),
+                );
+            }
+            Call::Connect => {
+                let address = calls::address(&records.first("SOCKADDR")?.bytes("saddr")?)?;
+                self.notes.extend(self.lookout.connected(&address));
+            }
+            _ => {}
+        }
+        self.close(closed, time);
+        Some(())
+    }
+
+    fn open(&mut self, process: &Process, folder: i32, flags: Flags, records: &Records) -> Option<Open> {
+        let item = records.all("PATH").rfind(|item| kind(item) != Some("PARENT"))?;
+        let (file, is_new) = (self.resolve(process, folder, item, records)?, kind(item) == Some("CREATE"));
+        let is_regular =
+            item.number("mode", 8).is_none_or(|mode| mode as u32 & libc::S_IFMT == libc::S_IFREG);
+        if is_regular && !is_new && flags.may_read() {
+            self.tell(self.lookout.read(&Named::by(&&*file.path)), &file, records.time()?);
+        }
+        let writing =
+            if is_new || !flags.may_read() { Writing::Certain } else { Writing::Possible(records.time()?) };
+        Some(Open { file, writing: (is_regular && flags.may_write()).then_some(writing) })
+    }
+
+    fn place(&mut self, process: &Process, folder: i32, records: &Records) -> Option<()> {
+        let item = records.all("PATH").rfind(|item| kind(item) == Some("CREATE"))?;
+        let (file, mut paths) = (self.resolve(process, folder, item, records)?, Vec::new());
+        if item.number("mode", 8).is_some_and(|mode| mode as u32 & libc::S_IFMT == libc::S_IFDIR) {
+            for pattern in
+                self.lookout.acts().filter_map(|act| if let Act::Written(it) = act { Some(it) } else { None })
+            {
+                self.lookout.walk(pattern, &file.path, &mut |_| {}, &mut |path| paths.push(path));
+            }
+            paths.sort();
+            paths.dedup();
+        } else {
+            paths.push(file.path);
+        }
+        for path in paths {
+            self.tell(
+                self.lookout.written(&Named::by(&&*path)),
+                &Recorded { path, device: file.device.clone() },
+                records.time()?,
+            );
+        }
+        Some(())
+    }
+
+    fn resolve(&self, process: &Process, folder: i32, item: &Record, records: &Records) -> Option<Recorded> {
+        let name = item.path("name")?;
+        let folder = match folder {
+            _ if name.is_absolute() => PathBuf::new(),
+            libc::AT_FDCWD => records.first("CWD")?.path("cwd")?,
+            fd => process.fds.get(&fd)?.0.file.path.clone(),
+        };
+        Some(Recorded {
+            path: normal(&folder.join(name)),
+            device: item.get("dev").unwrap_or_default().to_owned(),
+        })
+    }
+
+    fn close(&mut self, fds: impl IntoIterator<Item = (Arc<Open>, bool)>, time: f64) {
+        for Open { file, writing } in fds.into_iter().filter_map(|(open, _)| Arc::into_inner(open)) {
+            let is_written = match writing {
+                Some(Writing::Possible(opened)) => {
+                    modified(&file.path).is_none_or(|modified| modified >= opened)
+                }
+                writing => writing.is_some(),
+            };
+            self.tell(self.lookout.written(&Named::by(&&*file.path)).filter(|_| is_written), &file, time);
+        }
+    }
+
+    /// Records come late, so a file may have changed again. Times tell that only on the device that was recorded.
+    fn tell(&mut self, sighting: Option<Sighting>, file: &Recorded, time: f64) {
+        let Some(sighting) = sighting else { return };
+        let content = match writers::open(&file.path) {
+            _ if !sighting.needs_bytes => Content::Bytes(Vec::new()),
+            Err(error) => Content::Lost(format!("it cannot be read here: {error}")),
+            Ok((opened, metadata)) => {
+                let content = self.spool.copy(&sighting, &opened, &metadata);
+                let device = format!(
+                    "{:02x}:{:02x}",
+                    rustix::fs::major(metadata.dev()),
+                    rustix::fs::minor(metadata.dev())
+                );
+                if device == file.device
+                    && modified(&file.path).is_some_and(|modified| modified > time + TIME_SLACK)
+                {
+                    content.discard();
+                    Content::Lost("it has been written again since".to_owned())
+                } else {
+                    content
+                }
+            }
+        };
+        self.notes.push(Note::Seen(sighting, content));
+    }
+}
+
+fn kind(item: &Record) -> Option<&str> {
+    item.get("nametype").or(item.get("objtype"))
+}
+
+fn modified(path: &Path) -> Option<f64> {
+    path.metadata().ok().map(|metadata| metadata.mtime() as f64 + metadata.mtime_nsec() as f64 * 1e-9)
+}
+
+/// For a script it is the script, which the records name first, and not the interpreter.
+fn command(records: &Records) -> Option<Vec<Vec<u8>>> {
+    let mut words = Some(records.arguments()).filter(|words| !words.is_empty())?;
+    let item = records.all("PATH").find(|item| item.get("item") == Some("0"));
+    if let Some(program) =
+        item.and_then(|item| item.path("name")).map(|path| path.into_os_string().into_vec())
+    {
+        let is_script = words[0] != program && records.all("PATH").count() > 1;
+        let at = words.iter().take(3).skip(1).position(|word| is_script && *word == program);
+        words.splice(..=at.map_or(0, |at| at + 1), [program]);
+    }
+    Some(words)
+}

@@ -1,0 +1,54 @@
+//! The names and the bytes that events and their picks get.
+
+use ride_watch::{Course, Made};
+
+use crate::experiment;
+
+const EVENTS: &str = "event _Array.k.r = written '$r.bin'; event _Log.n.r = line '$r';";
+
+/// Each word of the run is `a` or `l`, a value for `r`, and a mark. It is also the event's content.
+fn picks(pick: &str, run: &str) -> String {
+    let experiment = experiment(&format!("{EVENTS} event {pick};"));
+    let mut course = Course::new(&experiment);
+    for word in run.split(' ') {
+        course.see(
+            usize::from(word.starts_with('l')),
+            &vec![("r".to_owned(), word[1..2].to_owned())],
+            "",
+            Some(word),
+        );
+    }
+    course.end(false);
+    let show = |Made { segments, content, .. }: &Made<&str>| {
+        format!(
+            "{}={}",
+            Vec::from_iter(segments.iter().map(ToString::to_string)).join("."),
+            content.unwrap_or("skipped")
+        )
+    };
+    Vec::from_iter(course.blocks.iter().map(show)).join(" ")
+}
+
+#[test]
+fn previous_takes_the_last_one_before_each_trigger() {
+    assert_eq!(
+        picks("P.n = previous _Array on _Log", "l0 a0x a0y l0 l0 a0z l0"),
+        "0=skipped 1=a0y 2=a0y 3=a0z"
+    );
+    assert_eq!(picks("P.n = previous _Array on _Array", "a0x a0y a0z"), "0=skipped 1=a0x 2=a0y");
+}
+
+#[test]
+fn next_takes_the_first_one_after_each_trigger() {
+    assert_eq!(picks("P.n = next _Array on _Log", "a0x l0 l0 a0y a0z l0"), "0=a0y 1=a0y 2=skipped");
+}
+
+#[test]
+fn every_takes_each_nth_and_keeps_its_number() {
+    assert_eq!(picks("P.k = every 3 _Array", "a0a a0b l0 a0c a0d a0e a0f a0g"), "2=a0c 5=a0f");
+}
+
+#[test]
+fn a_variable_in_both_events_pairs_only_those_that_agree() {
+    assert_eq!(picks("P.n.r.k = previous _Array.k.r on _Log.n.r", "a1x a2y l1 l2 l3"), "0.1.0=a1x 1.2.1=a2y");
+}

@@ -58,7 +58,7 @@ fn compile_as(
     let source = Source::new(file, text);
     let program = syntax::parse(&source.text, usize::MAX, &mut report).unwrap_or_default();
     let mut lowered = lower::lower(&source, program, origin, (sets, host), &budget, &mut report);
-    check::check(&mut lowered, &budget, &mut report);
+    check::check(&mut lowered, host.has_events(), &budget, &mut report);
     check::spare_links(&mut lowered, host, &mut report);
     let lower::Lowered { plan, loads, links, .. } = lowered;
     match report.error_count() {

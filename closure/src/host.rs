@@ -42,6 +42,12 @@ pub trait Host {
         false
     }
 
+    /// Whether blocks come from a watched program. Their names have a counter beside what a pattern binds, and either
+    /// may be enough to tell them apart.
+    fn has_events(&self) -> bool {
+        false
+    }
+
     /// What tells why a save to a path would harm the original of one of these links. Only the disk knows where
     /// paths lead.
     fn guard_links(&self, _links: &[String]) -> Guard {

@@ -52,7 +52,7 @@ pub fn publish(text: &str, publisher: &Publisher<'_>) -> Result<Plan, String> {
     let (origin, host) = (Origin::Publication(publisher), &mut MemoryHost::default());
     let mut lowered = lower::lower(&source, program, origin, (&[], host), &budget, &mut report);
     if !budget.is_spent() {
-        check::check(&mut lowered, &budget, &mut report);
+        check::check(&mut lowered, false, &budget, &mut report);
     }
     if budget.is_spent() {
         // A pass that stopped short may have found faults that are none.

@@ -191,14 +191,16 @@ impl<'a> Text<'a> {
     fn compile(&self, plug_ins: Vec<String>, purpose: Purpose) -> Verdict {
         let texts = self.sets.iter().map(|(_, value)| value).chain([&self.text]);
         let mentions_devices = texts.map(String::as_bytes).any(mentions_devices);
+        let statements = Statements::find(&self.name, &self.text);
         let mut disk = Disk {
+            has_events: statements.is_some(),
             program_folder: self.folder.to_owned(),
             fence: self.fence.clone(),
             plug_ins,
             purpose,
             mentions_devices,
         };
-        let (mut statements, is_open) = match (Statements::find(&self.name, &self.text), self.openness) {
+        let (mut statements, is_open) = match (statements, self.openness) {
             (Some(statements), Openness::Closed | Openness::Open) => return Err(statements.refusal()),
             (None, Openness::Closed | Openness::AsWritten { is_open: false }) => (None, false),
             (statements, _) => (statements, true),

@@ -24,6 +24,7 @@ pub struct Disk {
     pub plug_ins: Vec<String>,
     pub purpose: Purpose,
     pub mentions_devices: bool,
+    pub has_events: bool,
 }
 
 impl Disk {
@@ -79,6 +80,10 @@ impl Host for Disk {
 
     fn plug_ins(&self) -> Vec<String> {
         self.plug_ins.clone()
+    }
+
+    fn has_events(&self) -> bool {
+        self.has_events
     }
 
     fn waits_for_nodes(&self) -> bool {

@@ -93,7 +93,7 @@ fn recorded(desk: &Desk) -> String {
         .replace("/data/run", desk.path("").to_str().unwrap().trim_end_matches('/'))
 }
 
-const RECORDED: &str = "In.0 Out.0.'a' Began.0.'x y' Out.1.'b c' Over.0 Out.2.'moved' Dialled.0.'127.0.0.1'";
+const RECORDED: &str = "In.0 Out.0.'a' Began.0.'x y' Over.0 Out.1.'b c' Out.2.'moved' Dialled.0.'127.0.0.1'";
 
 #[test]
 fn audit_records_give_events_from_a_file_and_from_a_stream() {

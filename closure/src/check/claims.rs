@@ -35,8 +35,15 @@ struct Maker<'a> {
     one_to_one: bool,
 }
 
-pub fn decide(plan: &mut Plan, places: &[Places], domains: &[Domains], budget: &Budget, report: &mut Report) {
-    let makers = makers(plan, places, domains, budget, report);
+pub fn decide(
+    plan: &mut Plan,
+    places: &[Places],
+    domains: &[Domains],
+    has_events: bool,
+    budget: &Budget,
+    report: &mut Report,
+) {
+    let makers = makers(plan, places, domains, has_events, budget, report);
     let mut indices = FxHashMap::<_, PatternIndex<_>>::default();
     for (position, maker) in makers.iter().enumerate() {
         indices.entry(maker.rule.within).or_default().insert(&pattern(maker.template), position);
@@ -102,6 +109,7 @@ fn makers<'a>(
     plan: &'a Plan,
     places: &'a [Places],
     domains: &[Domains],
+    has_events: bool,
     budget: &Budget,
     report: &mut Report,
 ) -> Vec<Maker<'a>> {
@@ -115,7 +123,7 @@ fn makers<'a>(
                 continue;
             }
             if report.takes_warnings()
-                && let Some(name) = forgotten(rule, template.variables())
+                && let Some(name) = forgotten(rule, template.variables(), has_events)
             {
                 let problem = Problem::new(
                     span,

@@ -25,7 +25,7 @@ use crate::lower::Lowered;
 use crate::{Pattern, Rule, Segment, Template, Value, Variable};
 
 /// Checks the rules, and fills in their feeders, strata and claims.
-pub fn check(lowered: &mut Lowered, budget: &Budget, report: &mut Report) {
+pub fn check(lowered: &mut Lowered, has_events: bool, budget: &Budget, report: &mut Report) {
     let domains: Vec<_> = lowered.plan.rules.iter().map(Domains::new).collect();
     let makers = Makers::new(&lowered.plan, &lowered.places, &domains, budget);
     let feeders = graph::feeders(&makers, lowered, report);
@@ -59,9 +59,9 @@ pub fn check(lowered: &mut Lowered, budget: &Budget, report: &mut Report) {
             report.take(locals::check(plan, rule, domains, places, steps));
         }
     }
-    lowered.saves = saves::check(plan, places, report);
+    lowered.saves = saves::check(plan, places, has_events, report);
     unlinks::check(plan, places, &domains, budget, report);
-    claims::decide(plan, places, &domains, budget, report);
+    claims::decide(plan, places, &domains, has_events, budget, report);
 }
 
 /// The template with only its constants filled in. A negative one is left open: it is a fault of its own, or
@@ -74,10 +74,13 @@ pub fn pattern(template: &Template) -> Pattern {
     Pattern { family: template.family, segments: template.segments.iter().map(constant).collect() }
 }
 
-/// A standing variable that is neither `mentioned` nor in the `where`, so that a second match is a clash.
-fn forgotten(rule: &Rule, mentioned: impl Iterator<Item = Variable>) -> Option<&str> {
-    let mentioned: Vec<_> =
+/// A standing variable that is neither `mentioned` nor in the `where`, so that a second match is a clash. Among events,
+/// one variable of an input stands for all.
+fn forgotten(rule: &Rule, mentioned: impl Iterator<Item = Variable>, has_events: bool) -> Option<&str> {
+    let mut mentioned: Vec<_> =
         mentioned.chain(rule.filter.iter().flat_map(|filter| filter.variables())).collect();
+    let is_told_apart = |input: &&Template| has_events && input.variables().any(|it| mentioned.contains(&it));
+    mentioned.extend(Vec::from_iter(rule.inputs().filter(is_told_apart).flat_map(Template::variables)));
     let mut standing = (0..rule.variables.len()).filter(|&variable| rule.is_standing_variable(variable));
     standing.find(|variable| !mentioned.contains(variable)).map(|variable| rule.variables[variable].as_str())
 }

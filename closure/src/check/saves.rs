@@ -25,7 +25,7 @@ struct Saves<'a> {
 }
 
 /// Gives the paths that are known before the job runs, each with its rule, in no order.
-pub fn check(plan: &Plan, places: &[Places], report: &mut Report) -> Vec<(RuleId, String)> {
+pub fn check(plan: &Plan, places: &[Places], has_events: bool, report: &mut Report) -> Vec<(RuleId, String)> {
     let mut known = Vec::new();
     let mut saves = Saves { plan, places, paths: FxHashMap::default(), folders: FxHashMap::default() };
     let mut budget = STEPS_MAX;
@@ -36,7 +36,7 @@ pub fn check(plan: &Plan, places: &[Places], report: &mut Report) -> Vec<(RuleId
             let sound =
                 report.take(check_save(path, &stand_ins(rule)).map_err(|why| Problem::new(span, why)));
             known.extend(sound.filter(|_| mentions(path).next().is_none()).map(|path| (id, path)));
-            if let Some(name) = forgotten(rule, mentions(path)) {
+            if let Some(name) = forgotten(rule, mentions(path), has_events) {
                 let problem = Problem::new(
                     span,
                     format!("this path is the same for every `{name}`, so two saves would clash"),

@@ -192,7 +192,9 @@ impl Run<'_> {
         }
         self.course.trouble.take().inspect(|trouble| output::warning(trouble));
         if let Some(departure) = self.course.departure.take() {
-            output::warning(&departure);
+            let mut lines = departure.lines();
+            output::warning(lines.next().unwrap_or_default());
+            output::say(&String::from_iter(lines.map(|line| text::harmless(line) + "\n")));
             let (segments, content) =
                 ([Value::Int(0)].into_iter().collect(), Bytes::Few((departure + "\n").as_bytes().into()));
             self.course.blocks.push(Made { family: DEPARTURE.to_owned(), segments, content: Some(content) });

@@ -139,7 +139,11 @@ impl Statements {
 
     /// With what the [rules](Self::rules) have been compiled to, which gets further warnings.
     pub fn resolve(self, Compiled { plan, warnings, .. }: &mut Compiled) -> Result<Experiment, Diagnostics> {
-        let Self { source, tokens, statements, mut report, .. } = self;
+        let Self { source, mut tokens, statements, spans, mut report } = self;
+        tokens.retain(|token| {
+            let at = spans.partition_point(|span| span.end() <= token.span.start());
+            spans.get(at).is_none_or(|span| token.span.start() < span.start())
+        });
         let events = events::resolve(&statements, plan, &source, &mut report);
         let mut net = None;
         if report.error_count() == 0 {

@@ -189,7 +189,8 @@ fn a_departure_has_its_place_what_was_expected_and_what_came() {
         the run departs from its model after C.2
           expected: the end of the run
               came: B.3, a line
-    "#]].assert_eq(&runs.map(|run| departure(&experiment, run).unwrap() + "\n").concat());
+    "#]]
+    .assert_eq(&runs.map(|run| departure(&experiment, run).unwrap() + "\n").concat());
 }
 
 #[test]

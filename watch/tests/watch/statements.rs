@@ -70,9 +70,9 @@ fn each_mistake_is_named_at_its_word() {
         "event A.n = line 'x'; model = (A;"
           33: expected `)` here [-]
         "event A.n.x = line '$x'; B.n = A.n : system.link;"
-          7: this never matches `A.n.x` [names with different numbers of segments never match]
+          32: this never matches `A.n.x` [names with different numbers of segments never match]
         "event A.n = line 'x'; A.7 : 'true';"
-          7: `ride watch` makes the family `A`, so no rule can [give the result another name]
+          23: `ride watch` makes the family `A`, so no rule can [give the result another name]
         "event Array.n = line 'größe'; B.n = Aray.n : system.link;"
           37: `Aray` is no event, and no rule makes it [did you mean `Array`?]
     "#]].assert_eq(&mistakes.map(show).concat());

@@ -53,6 +53,7 @@ impl Plan {
             roles: roles.filter(|(_, role)| *role != Role::Closed).collect(),
             params: Vec::new(),
             is_open: false,
+            is_news: false,
         };
         (plan, originals)
     }

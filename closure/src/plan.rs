@@ -27,6 +27,10 @@ pub struct Plan {
     /// Whether it takes closures and blocks from terminals.
     #[serde(default)]
     pub is_open: bool,
+    /// Whether it is an addition that tells of what has happened. It is then not refused for a clash among the closures
+    /// that standing queries make of its names, which fails only those.
+    #[serde(default)]
+    pub is_news: bool,
 }
 
 /// Who may make and read a family's names.

@@ -291,3 +291,48 @@ fn the_tsunami_is_drawn_as_it_runs_and_stopped_when_it_is_unstable() {
     ended.says("stops the program: the highest wave is").prints("143\n");
     assert!(!desk.read("solver.log").contains("finished"));
 }
+
+#[test]
+fn a_descriptor_that_lingers_neither_adds_an_event_nor_loses_one() {
+    let writers = [
+        // A child that closes it late.
+        "f = open('a', 'w'); f.write(text); f.flush(); os.fork() or os._exit(0); f.close()",
+        // One that never does, and a file that is not emptied first.
+        "f = open('a', 'r+'); f.write(text); f.flush(); os.fork() or (os.close(w), os.read(r, 1), os._exit(0)); f.close()",
+        "_, path = tempfile.mkstemp(dir='.'); open(path, 'w').write(text); os.replace(path, 'a')",
+    ];
+    each(writers, |writer| {
+        let desk = Desk::with("event A.n = written 'a'; All = A.* : system.cat; () = All : home.'save all';");
+        desk.write("a", "");
+        desk.write(
+            "w.py",
+            format!(
+                "import os, tempfile\nr, w = os.pipe()\nfor n in range(1, 101): text = f'{{n}}\\n'; {writer}"
+            ),
+        );
+        desk.ride("watch main.ride -- /usr/bin/python3 w.py").exits(0);
+        assert_eq!(desk.read("all"), crate::support::lines(100));
+    });
+}
+
+#[test]
+fn a_clash_among_reactions_leaves_the_others_and_the_stop_alone() {
+    let program = "event A.k.s = written 'h$s'; event Bad.n = line 'nan'; Stop.n = Bad.n : system.link;
+                   Copy.s = A.k.s : 'cp A Copy'; () = Copy.s : home.'save got/$s';";
+    let (desk, ended) = watch(
+        program,
+        "echo a > h1; echo b > h2; echo c >> h2; echo d > h3; await got/3; echo nan; await never",
+    );
+    assert_eq!(ended.says("Copy.2").says("stops the program").code, None);
+    assert_eq!([desk.read("got/1"), desk.read("got/3")], ["a\n", "d\n"]);
+}
+
+#[test]
+fn a_program_may_clear_the_temporary_folder() {
+    let desk = Desk::with(&format!("event A.n = written 'a'; () = A.n : home.'save got/$n'; {LIST}"));
+    desk.shell(
+        "mkdir tmp; TMPDIR=$PWD/tmp ride watch main.ride -- sh -c 'rm -r tmp/ride-watch-*; seq 9999 > a'",
+    )
+    .exits(0);
+    assert_eq!((desk.read("got/0"), events(&desk)), (crate::support::lines(9999), "A.0".to_owned()));
+}

@@ -167,7 +167,7 @@ fn slurm_watches_a_job_by_its_line_or_by_its_folder_and_leaves_others_alone() {
     let program = "event F.n = written '$f.dat'; event Bad.n = line 'nan'; Stop.n = Bad.n : system.link;
                    All = F.* : system.cat; () = All : home.'save all';";
     let (line, work) = (
-        r#"[ -n "$RIDE_WATCH" ] || exec ride watch watch.ride -- "$0" "$@""#,
+        r#"[ "${WATCHED-}" = "$SLURM_JOB_ID" ] || exec env WATCHED="$SLURM_JOB_ID" ride watch watch.ride -- "$0" "$@""#,
         "echo $1 > a.dat; sleep 0.1; echo 2 > b.dat",
     );
     let jobs = [
@@ -191,4 +191,61 @@ fn slurm_watches_a_job_by_its_line_or_by_its_folder_and_leaves_others_alone() {
     assert_eq!(desk.list("foreign"), ["a.dat", "b.dat", "job", "slurm-5.out", "watch.ride"]);
     assert_eq!(desk.list("state"), [""; 0]);
     lab.shell("sinfo --noheader --partition main --format %D,%t").prints("2,idle");
+}
+
+const PICKED: &str = "event A.k.s = written 'a$s'; event Log.n.s = line 'step $s' in 'log';
+    event Latest.n = previous A on Log; event Paired.n = previous A.k.s on Log.n.s; model = (A Log)+;
+    () = Latest.n : home.'save latest/$n'; () = Paired.n : home.'save paired/$n';";
+
+#[test]
+fn a_commands_lines_keep_their_place_among_a_folders_files() {
+    each(["", "--poll"], |options| {
+        let desk = Desk::with(&PICKED.replace(" in 'log'", ""));
+        let script =
+            "for i in 0 1 2; do echo $i > a$i; printf \"\\033[1mstep $i\\033[0m\\n\"; sleep 0.05; done";
+        let ended =
+            desk.shell(&format!("ride watch main.ride --folder . {options} -- sh -c '{script}'")).exits(0);
+        assert!(!ended.stderr.contains("warning"), "{}", ended.stderr);
+        (0..3).for_each(|n| {
+            assert_eq!(
+                ["latest", "paired"].map(|it| desk.read(&format!("{it}/{n}"))),
+                [0; 2].map(|_| format!("{n}\n"))
+            )
+        });
+    });
+}
+
+#[test]
+fn nothing_is_concluded_from_an_order_that_nobody_saw() {
+    let desk = Desk::with(PICKED);
+    desk.shell("for i in 0 1 2; do echo $i > a$i; echo step $i >> log; sleep 0.02; done").exits(0);
+    let watch = start(&desk, "--folder . --settle 0");
+    watch.signal(Signal::USR1);
+    let ended = watch.end().exits(0).says("picks among them are skipped").says("followed no further");
+    assert!(!ended.stderr.contains("departs"));
+    assert_eq!((desk.list("latest"), desk.read("latest/2")), (vec!["2".to_owned()], "2\n".to_owned()));
+    (0..3).for_each(|n| assert_eq!(desk.read(&format!("paired/{n}")), format!("{n}\n")));
+}
+
+#[test]
+fn many_logs_and_one_that_is_replaced_give_each_line_once() {
+    let desk = Desk::with(&format!(
+        "event L.n.f.s = line 'step $s' in '$f.log'; () = L.n.f.s : home.'save got/$f-$s'; {LIST}"
+    ));
+    let script = "for i in $(seq 400); do echo step 0 > $i.log; done
+                  for i in 1 2 3; do echo step $i >> all; cp all .new; mv .new copy.log; await got/copy-$i; done";
+    desk.shell(&format!("ulimit -n 350; ride watch main.ride --folder . -- sh -c '{script}'")).exits(0);
+    assert_eq!(desk.read("events").lines().count(), 403);
+}
+
+#[test]
+fn a_recorded_file_that_later_records_overwrite_gets_no_wrong_bytes() {
+    let desk =
+        Desk::with(&format!("event Out.n = written 'out/a.dat'; () = Out.n : home.'save got/$n'; {LIST}"));
+    desk.write("audit.log", recorded(&desk) + &recorded(&desk).replace("audit(1", "audit(2"));
+    desk.ride("watch main.ride --audit audit.log").exits(1).says("it has been written again since");
+    assert_eq!((events(&desk), desk.list("got")), ("Out.0 Out.1".to_owned(), vec!["1".to_owned()]));
+    desk.shell("sed s/c000003e/c0000015/ audit.log | ride watch main.ride --audit -")
+        .exits(1)
+        .says("neither x86-64");
 }

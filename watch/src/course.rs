@@ -5,12 +5,16 @@ use std::collections::VecDeque;
 use ride_closure::{Value, Values};
 use rustc_hash::FxHashMap;
 
-use crate::experiment::{Event, Experiment, Mention, Origin, Pick, Which};
+use crate::experiment::{Act, Event, Experiment, Mention, Origin, Pick, Which};
 use crate::model::{Follower, Misstep};
 use crate::pattern::Bound;
 
 /// So many alternatives are listed in a departure.
 const EXPECTED_MAX: usize = 12;
+/// From here up are the numbers that stand for the variables of an event that never came.
+const STAND_IN: i64 = 1_000_000_000_000_000_000;
+const UNORDERED: &str =
+    "several lines and files were written between two looks, in an order that is not known";
 
 /// `C` stands for an event's bytes.
 pub struct Course<'e, C> {
@@ -28,7 +32,8 @@ pub struct Course<'e, C> {
     /// The names of the events, private ones too, but no picks.
     pub names: Vec<String>,
     pub departure: Option<String>,
-    pub trouble: Option<String>,
+    pub troubles: Vec<String>,
+    has_skipped_unordered: bool,
 }
 
 /// A block for the job.
@@ -45,6 +50,7 @@ struct Occurrence<C> {
     event: usize,
     segments: Values,
     content: Option<C>,
+    is_unordered: bool,
 }
 
 impl<'e, C: Clone> Course<'e, C> {
@@ -58,12 +64,37 @@ impl<'e, C: Clone> Course<'e, C> {
             blocks: Vec::new(),
             names: Vec::new(),
             departure: None,
-            trouble: None,
+            troubles: Vec::new(),
+            has_skipped_unordered: false,
         }
     }
 
     /// `event` counts the file's statements `event`, and `what` tells the user what the program did.
     pub fn see(&mut self, event: usize, bound: &Bound, what: &str, content: Option<C>) {
+        self.take(event, bound, what, content, false);
+    }
+
+    /// For a line whose place among the files is not known, or such a file. Nothing is concluded from that order.
+    pub fn see_unordered(&mut self, event: usize, bound: &Bound, what: &str, content: Option<C>) {
+        let is_across = |other: usize| self.is_line(other) != self.is_line(event);
+        let minds_order = |it: &Follower| {
+            it.minds(event) && (0..self.events.len()).any(|other| it.minds(other) && is_across(other))
+        };
+        if self.follower.as_ref().is_some_and(minds_order) {
+            self.follower = None;
+            self.troubles.push(format!("{UNORDERED}, so the model is followed no further"));
+        }
+        self.take(event, bound, what, content, true);
+    }
+
+    fn is_line(&self, event: usize) -> bool {
+        match &self.events[event].origin {
+            Origin::Seen(act) => matches!(act, Act::Printed(_) | Act::Logged(..)),
+            Origin::Pick(pick) => self.is_line(pick.trigger.event),
+        }
+    }
+
+    fn take(&mut self, event: usize, bound: &Bound, what: &str, content: Option<C>, is_unordered: bool) {
         let Event { family, variables, .. } = &self.events[event];
         let value = |variable: &String| {
             bound.iter().find(|(name, _)| name == variable).map(|(_, text)| Value::text(text))
@@ -80,7 +111,7 @@ impl<'e, C: Clone> Course<'e, C> {
             }
         }
         self.names.push(name);
-        let mut open = VecDeque::from([Occurrence { event, segments, content }]);
+        let mut open = VecDeque::from([Occurrence { event, segments, content, is_unordered }]);
         while let Some(occurrence) = open.pop_front() {
             for pick in occurrence.event + 1..self.events.len() {
                 self.offer(pick, &occurrence, &mut open);
@@ -108,7 +139,7 @@ impl<'e, C: Clone> Course<'e, C> {
         self.follower = None;
         let mut expected = match misstep {
             Misstep::Expected(expected) => expected,
-            Misstep::TooAmbiguous(trouble) => return self.trouble = Some(trouble),
+            Misstep::TooAmbiguous(trouble) => return self.troubles.push(trouble),
         };
         if expected.len() > EXPECTED_MAX {
             let more = expected.drain(EXPECTED_MAX - 1..).count();
@@ -126,17 +157,24 @@ impl<'e, C: Clone> Course<'e, C> {
         let Origin::Pick(pick) = &self.events[event].origin else { return };
         let key =
             |mention: &Mention| (mention.event == seen.event).then(|| pick.key(mention, &seen.segments));
-        let (as_source, as_trigger) = (key(&pick.source), key(&pick.trigger));
+        let (as_source, mut as_trigger) = (key(&pick.source), key(&pick.trigger));
+        let is_unordered = seen.is_unordered && self.is_line(pick.source.event) != self.is_line(seen.event);
+        if as_trigger.take_if(|shared| is_unordered && shared.is_empty()).is_some() {
+            if !std::mem::replace(&mut self.has_skipped_unordered, true) {
+                self.troubles.push(format!("{UNORDERED}, so picks among them are skipped; a variable in both events, such as the step, would pair them"));
+            }
+            self.skip(event, pick, seen);
+        }
         match pick.which {
             Which::Every(count) => {
                 self.counts[event] += i64::from(as_source.is_some());
                 if as_source.is_some() && self.counts[event].unsigned_abs().is_multiple_of(count) {
-                    open.extend(self.picked(event, pick, Some(seen), seen));
+                    open.push_back(self.picked(event, pick, Some(seen), seen));
                 }
             }
             Which::Previous => {
                 match as_trigger.map(|key| self.held[event].get(&key).and_then(|last| last.first())) {
-                    Some(Some(source)) => open.extend(self.picked(event, pick, Some(source), seen)),
+                    Some(Some(source)) => open.push_back(self.picked(event, pick, Some(source), seen)),
                     Some(None) => self.skip(event, pick, seen),
                     None => {}
                 }
@@ -144,9 +182,7 @@ impl<'e, C: Clone> Course<'e, C> {
             }
             Which::Next => {
                 let waiting = as_source.and_then(|key| self.held[event].remove(&key)).unwrap_or_default();
-                open.extend(
-                    waiting.iter().filter_map(|trigger| self.picked(event, pick, Some(seen), trigger)),
-                );
+                open.extend(waiting.iter().map(|trigger| self.picked(event, pick, Some(seen), trigger)));
                 if let Some(key) = as_trigger {
                     self.held[event]
                         .entry(key)
@@ -157,32 +193,45 @@ impl<'e, C: Clone> Course<'e, C> {
         }
     }
 
-    /// Nothing if the name needs a source, and there is none.
     fn picked(
         &self,
         event: usize,
         pick: &Pick,
         source: Option<&Occurrence<C>>,
         trigger: &Occurrence<C>,
-    ) -> Option<Occurrence<C>> {
+    ) -> Occurrence<C> {
         let value = |variable: &String| {
             pick.trigger
                 .value(variable, &trigger.segments)
                 .or_else(|| pick.source.value(variable, &source?.segments))
         };
-        let rest = self.events[event].variables[1..].iter().map(value);
-        let segments = [Some(trigger.segments[0].clone())].into_iter().chain(rest).collect::<Option<_>>()?;
-        Some(Occurrence { event, segments, content: source.and_then(|source| source.content.clone()) })
+        let stand_in = Value::Int(STAND_IN + trigger.segments[0].as_int().unwrap_or(0));
+        let rest = self.events[event].variables[1..]
+            .iter()
+            .map(|variable| value(variable).unwrap_or(stand_in.clone()));
+        let segments = [trigger.segments[0].clone()].into_iter().chain(rest).collect();
+        Occurrence {
+            event,
+            segments,
+            content: source.and_then(|source| source.content.clone()),
+            is_unordered: trigger.is_unordered,
+        }
     }
 
     /// So that a rule which joins the pick with its trigger is not stuck.
     fn skip(&mut self, event: usize, pick: &Pick, trigger: &Occurrence<C>) {
-        if let Some(skipped) = self.picked(event, pick, None, trigger) {
-            self.give(skipped);
+        let (events, skipped) = (self.events, self.picked(event, pick, None, trigger));
+        self.give(skipped.clone());
+        for (later, Event { origin, .. }) in events.iter().enumerate().skip(event + 1) {
+            if let Origin::Pick(pick @ Pick { which: Which::Previous | Which::Next, .. }) = origin
+                && pick.trigger.event == event
+            {
+                self.skip(later, pick, &skipped);
+            }
         }
     }
 
-    fn give(&mut self, Occurrence { event, segments, content }: Occurrence<C>) {
+    fn give(&mut self, Occurrence { event, segments, content, .. }: Occurrence<C>) {
         if !self.events[event].is_private() {
             self.blocks.push(Made { family: self.events[event].family.clone(), segments, content });
         }

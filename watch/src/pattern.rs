@@ -69,6 +69,17 @@ pub fn bind(bound: &mut Bound, variable: &str, text: &str) -> Option<()> {
     }
 }
 
+/// A NUL, and a byte that is no UTF-8, are spelt as `%FF`, so that names which differ in those stay apart.
+fn as_segment(bytes: &[u8]) -> String {
+    let spell = |chunk: std::str::Utf8Chunk| {
+        chunk
+            .invalid()
+            .iter()
+            .fold(chunk.valid().replace('\0', "%00"), |text, byte| format!("{text}%{byte:02X}"))
+    };
+    bytes.utf8_chunks().map(spell).collect()
+}
+
 /// A regex as it is put together.
 #[derive(Default)]
 struct Draft {
@@ -150,8 +161,7 @@ impl Pattern {
     pub fn matches(&self, text: &[u8], mut bound: Bound) -> Option<Bound> {
         let groups = self.regex.captures(text)?;
         for (variable, group) in self.variables.iter().zip(groups.iter().skip(1)) {
-            let text = String::from_utf8_lossy(group?.as_bytes()).replace('\0', "\u{fffd}");
-            bind(&mut bound, variable, &text)?;
+            bind(&mut bound, variable, &as_segment(group?.as_bytes()))?;
         }
         Some(bound)
     }

@@ -136,6 +136,7 @@ pub fn lower<'s>(
         roles: families.roles,
         params: Vec::new(),
         is_open: matches!(origin, Origin::OpenProgram),
+        is_news: false,
     };
     let is_publication = matches!(origin, Origin::Publication(_));
     if !is_publication && report.error_count() == 0 {

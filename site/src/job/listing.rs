@@ -215,6 +215,9 @@ impl Lists {
             .rules_of(None)
             .iter()
             .for_each(|&id| listed.add_rule(program, id, lexicon, &mut steps));
+        if program.wiring.plan.is_news {
+            return listed;
+        }
         let mut queries = PatternIndex::default();
         for (read, query) in listed.queries.clone() {
             self.names.overlapping(&read, |(names, _)| {

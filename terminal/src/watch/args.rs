@@ -12,8 +12,8 @@ use crate::args::{JobArgs, RunSize};
 const EXAMPLE: &str = "\
 Example, with this in watch.ride:
   event Array.k.step = written 'out/h$step.bin';
-  Max.step = Array.k.step : 'od -An -tf8 -w8 -v Array | sort -g | tail -1 > Max';
-  () = Max.step : home.'save max/$step';
+  Max.k.step = Array.k.step : 'od -An -tf8 -w8 -v Array | sort -g | tail -1 > Max';
+  () = Max.k.step : home.'save max/$step-$k';
 
   ride watch watch.ride -- ./solver
 

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,21 +36,21 @@ pub enum Bytes {
     Few(Rc<[u8]>),
     /// Removed with the last that holds it.
     Spooled(Rc<TempPath>),
+    Unnamed(Rc<File>),
 }
 
 pub struct Feed {
     backlog: VecDeque<Made<Bytes>>,
     /// The names of the events, a line for each: those that the job lacks, and all.
     names: String,
-    list: (File, PathBuf),
+    list: Rc<File>,
     parts: i64,
     batches: u32,
 }
 
 impl Feed {
-    pub fn new(spool: &Path) -> Result<Self> {
-        let path = spool.join(EVENTS);
-        let list = (File::create(&path).map_err(cannot_list)?, path);
+    pub fn new() -> Result<Self> {
+        let list = tempfile::tempfile().map_err(cannot_list)?.into();
         Ok(Self { backlog: VecDeque::new(), names: String::new(), list, parts: 0, batches: 0 })
     }
 
@@ -66,9 +67,8 @@ impl Feed {
 
     /// Once no more events come. The whole list is the job's last block.
     pub fn end(&mut self) -> Result<()> {
-        self.list.0.write_all(std::mem::take(&mut self.names).as_bytes()).map_err(cannot_list)?;
-        let content =
-            Some(Bytes::Spooled(TempPath::try_from_path(&self.list.1).map_err(cannot_list)?.into()));
+        (&*self.list).write_all(std::mem::take(&mut self.names).as_bytes()).map_err(cannot_list)?;
+        let content = Some(Bytes::Unnamed(self.list.clone()));
         self.backlog.push_back(Made { family: EVENTS.to_owned(), segments: <_>::default(), content });
         Ok(())
     }
@@ -78,7 +78,7 @@ impl Feed {
         let mut batch = Vec::from_iter(self.backlog.drain(..self.backlog.len().min(BATCH_MAX)));
         if !self.names.is_empty() {
             let names = std::mem::take(&mut self.names);
-            self.list.0.write_all(names.as_bytes()).map_err(cannot_list)?;
+            (&*self.list).write_all(names.as_bytes()).map_err(cannot_list)?;
             let (segments, content) =
                 ([Value::Int(self.parts)].into_iter().collect(), Some(Bytes::Few(names.as_bytes().into())));
             batch.push(Made { family: EVENTS.to_owned(), segments, content });
@@ -104,22 +104,25 @@ pub async fn send(contact: &Contact, job: JobId, batch: &[Made<Bytes>]) -> Resul
 }
 
 async fn block(client: &Client, bytes: &Bytes) -> Result<Block> {
+    let path_of = |file: &File| PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
     match bytes {
         Bytes::Spooled(path) => upload(client, path).await,
+        Bytes::Unnamed(file) => upload(client, &path_of(file)).await,
         Bytes::Few(bytes) if bytes.len() <= ride_site::INLINE_BYTES_MAX => {
             Ok(Block::Inline { bytes: bytes[..].into(), executable: false })
         }
         Bytes::Few(bytes) => {
-            let file =
-                tempfile::NamedTempFile::new().and_then(|mut file| file.write_all(bytes).map(|()| file));
-            upload(client, file.map_err(cannot_list)?.path()).await
+            let file = tempfile::tempfile()
+                .and_then(|mut file| file.write_all(bytes).map(|()| file))
+                .map_err(cannot_list)?;
+            upload(client, &path_of(&file)).await
         }
     }
 }
 
 /// A block without content is an optional result that its code leaves unwritten.
 fn plan(batch: &[Made<Bytes>]) -> Plan {
-    let mut plan = Plan { file: "ride watch".to_owned(), ..Plan::default() };
+    let mut plan = Plan { file: "ride watch".to_owned(), is_news: true, ..Plan::default() };
     let literal = |text: String| Text(vec![Piece::Literal(text)]);
     for (at, Made { family: name, segments, content }) in batch.iter().enumerate() {
         if !plan.families.contains(name) {

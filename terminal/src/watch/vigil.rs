@@ -59,7 +59,8 @@ struct Run<'a> {
     sources_left: usize,
     /// When the program ended, or the user asked for the end of a watch that has none.
     ended_at: Option<Instant>,
-    was_stopped: bool,
+    /// Whether a reaction has stopped the program, or the user the watch.
+    is_cut_short: bool,
     losses: u64,
     outcome: Outcome,
 }
@@ -86,7 +87,7 @@ impl Vigil<'_> {
             text::harmless(&self.args.subject().unwrap_or_default())
         ));
         self.sources.start(job.to_string());
-        let feed = Feed::new(self.sources.spool());
+        let feed = Feed::new();
         let mut run = Run {
             job,
             course: Course::new(self.experiment),
@@ -94,7 +95,7 @@ impl Vigil<'_> {
             is_broken: false,
             sources_left: self.sources.count(),
             ended_at: None,
-            was_stopped: false,
+            is_cut_short: false,
             losses: 0,
             outcome: Outcome::default(),
             vigil: self,
@@ -147,7 +148,7 @@ impl Run<'_> {
                     self.finish(Finish::WriterMayGoOn);
                 },
                 news = self.vigil.from_job.recv(), if has_job => match news {
-                    Some(News::Stop(stop)) if !self.was_stopped && self.ended_at.is_none() && self.sources_left > 0 => {
+                    Some(News::Stop(stop)) if !self.is_cut_short && self.ended_at.is_none() && self.sources_left > 0 => {
                         self.stop(&stop);
                         stopping.set(stop_with(self.vigil.args).fuse());
                     }
@@ -188,9 +189,9 @@ impl Run<'_> {
         }
         if self.sources_left == 0 && !self.is_broken {
             self.ended_at.get_or_insert_with(Instant::now);
-            self.course.end(self.was_stopped);
+            self.course.end(self.is_cut_short);
         }
-        self.course.trouble.take().inspect(|trouble| output::warning(trouble));
+        self.course.troubles.drain(..).for_each(|trouble| output::warning(&trouble));
         if let Some(departure) = self.course.departure.take() {
             let mut lines = departure.lines();
             output::warning(lines.next().unwrap_or_default());
@@ -209,7 +210,7 @@ impl Run<'_> {
         self.check(fed);
     }
 
-    fn see(&mut self, Sighting { events, what, .. }: Sighting, content: Content) {
+    fn see(&mut self, Sighting { events, what, is_unordered, .. }: Sighting, content: Content) {
         let content = match content {
             Content::Bytes(bytes) => Ok(Bytes::Few(bytes.into())),
             Content::Spooled(path) => TempPath::try_from_path(path)
@@ -225,7 +226,10 @@ impl Run<'_> {
                 output::warning(&format!("{what}, but {why}; its block is skipped"));
             }
         }
-        events.iter().for_each(|(event, bound)| self.course.see(*event, bound, &what, content.clone().ok()));
+        let see = if is_unordered { Course::see_unordered } else { Course::see };
+        events
+            .iter()
+            .for_each(|(event, bound)| see(&mut self.course, *event, bound, &what, content.clone().ok()));
     }
 
     fn signal(&mut self, signal: i32) {
@@ -248,7 +252,7 @@ impl Run<'_> {
     fn stop(&mut self, Stop { name, reason }: &Stop) {
         let (args, reason) =
             (self.vigil.args, reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default());
-        self.was_stopped = true;
+        self.is_cut_short = true;
         if args.stop_with.is_none() && args.command.is_empty() {
             return output::warning(&format!(
                 "{name} ends the watch, but only --stop-with could stop the program{reason}"
@@ -261,6 +265,7 @@ impl Run<'_> {
     }
 
     fn finish(&mut self, finish: Finish) {
+        self.is_cut_short |= finish == Finish::WriterMayGoOn;
         self.ended_at.get_or_insert_with(Instant::now);
         self.vigil.sources.finish(finish);
     }

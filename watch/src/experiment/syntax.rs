@@ -55,13 +55,15 @@ pub fn find<'t>(text: &str, tokens: &'t [Token]) -> Vec<&'t [Token]> {
         let mut kinds = statement.iter().map(|token| token.kind);
         let first = statement.first().map(|token| &text[token.span.range()]);
         // Where the `;` is missing, the colon is the next statement's.
-        let has_pattern = || {
+        let is_no_closure = || {
             let head = statement.split(|token| token.kind == Kind::Colon).next().unwrap_or_default();
-            head.windows(2)
-                .any(|pair| matches!((pair[0].kind, pair[1].kind), (Kind::Identifier, Kind::String(_))))
+            head.iter().filter(|token| token.kind == Kind::Equals).count() > 1
+                || head
+                    .windows(2)
+                    .any(|pair| matches!((pair[0].kind, pair[1].kind), (Kind::Identifier, Kind::String(_))))
         };
         matches!(first, Some("event" | "stage" | "model"))
-            && (kinds.all(|kind| kind != Kind::Colon) || has_pattern())
+            && (kinds.all(|kind| kind != Kind::Colon) || is_no_closure())
     };
     let past_loops = |statement: &'t [Token]| {
         &statement[statement.iter().take_while(|token| token.kind == Kind::Close).count()..]

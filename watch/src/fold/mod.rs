@@ -10,8 +10,9 @@ use rustc_hash::FxHashMap;
 pub use self::notation::unfold;
 use self::repeats::Repeat;
 
-/// A round nests the fold at most one level deeper. Millions of random events take fewer than 40.
+/// A round nests the fold at most one level deeper.
 const ROUNDS_MAX: usize = 200;
+const WIDENED_MAX: usize = 8;
 
 /// A position in [`Folded::events`], or past those in [`Folded::loops`].
 type Symbol = u32;
@@ -70,8 +71,24 @@ impl<'e> Folded<'e> {
                 at = start + period * count;
             }
             folded.top.extend(&old[at..]);
+            if !has_counts {
+                folded.widen(&known);
+            }
         }
         folded
+    }
+
+    /// Takes a short body that stands alone for a loop of one round.
+    fn widen(&mut self, loops: &FxHashMap<(Vec<Symbol>, u64), Symbol>) {
+        let bodies = FxHashMap::from_iter(loops.iter().map(|((body, _), &symbol)| (&body[..], symbol)));
+        let old = std::mem::take(&mut self.top);
+        let mut rest = &old[..];
+        while let Some(&first) = rest.first() {
+            let body = (1..=WIDENED_MAX).find_map(|length| Some((*bodies.get(rest.get(..length)?)?, length)));
+            let (symbol, length) = body.unwrap_or((first, 1));
+            self.top.push(symbol);
+            rest = &rest[length..];
+        }
     }
 
     fn as_loop(&self, symbol: Symbol) -> Option<&(Vec<Symbol>, u64)> {

@@ -2,7 +2,7 @@
 
 use ride_closure::Plan;
 use ride_closure::reading::{Problem, Report, Source};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{END, Label, Net, Place, START, Transition};
 use crate::experiment::syntax::{Statement, Tree, Word};
@@ -20,6 +20,7 @@ struct Builder<'a> {
     source: &'a Source,
     net: Net,
     stages: Vec<String>,
+    used: FxHashSet<String>,
     rounds: Option<(Place, u64)>,
     parts: usize,
     depth: usize,
@@ -64,9 +65,29 @@ pub fn compile(
         );
     }
     let net = Net { places: vec!["start", "end"], transitions: Vec::new() };
-    let mut builder =
-        Builder { events, trees, plan, source, net, stages: Vec::new(), rounds: None, parts: 0, depth: 0 };
-    report.take(builder.part(model?.1, START, END)).map(|()| builder.net)
+    let mut builder = Builder {
+        events,
+        trees,
+        plan,
+        source,
+        net,
+        stages: Vec::new(),
+        used: <_>::default(),
+        rounds: None,
+        parts: 0,
+        depth: 0,
+    };
+    report.take(builder.part(model?.1, START, END))?;
+    let net = std::mem::replace(&mut builder.net, Net { places: Vec::new(), transitions: Vec::new() });
+    // Those that the model does not use are built only for their errors.
+    for statement in statements {
+        if let Statement::Stage(name, _) = statement
+            && !builder.used.contains(&name.text)
+        {
+            report.take(builder.leaf(name, START, END))?;
+        }
+    }
+    Some(net)
 }
 
 impl Builder<'_> {
@@ -128,6 +149,7 @@ impl Builder<'_> {
                 return Err(problem.help("write a loop with `*` or `+`"));
             }
             self.stages.push(text.clone());
+            self.used.insert(text.clone());
             self.part(tree, from, to)?;
             self.stages.pop();
             return Ok(());

@@ -27,6 +27,9 @@ pub enum Call {
     Splice,
     CopyFileRange,
     Connect,
+    Fork,
+    Clone,
+    Clone3,
     Execve,
     Execveat,
     ExitGroup,
@@ -53,7 +56,7 @@ pub const OPENS: [Call; 4] = [Call::Open, Call::Openat, Call::Openat2, Call::Cre
 pub const PLACINGS: [Call; 5] = [Call::Rename, Call::Renameat, Call::Renameat2, Call::Link, Call::Linkat];
 
 /// Each with its name, its number on x86-64, and its number in the kernel's generic table.
-const CALLS: [(Call, &str, u32, Option<u32>); 29] = [
+const CALLS: [(Call, &str, u32, Option<u32>); 32] = [
     (Call::Open, "open", 2, None),
     (Call::Openat, "openat", 257, Some(56)),
     (Call::Openat2, "openat2", 437, Some(437)),
@@ -79,6 +82,9 @@ const CALLS: [(Call, &str, u32, Option<u32>); 29] = [
     (Call::Splice, "splice", 275, Some(76)),
     (Call::CopyFileRange, "copy_file_range", 326, Some(285)),
     (Call::Connect, "connect", 42, Some(203)),
+    (Call::Fork, "fork", 57, None),
+    (Call::Clone, "clone", 56, Some(220)),
+    (Call::Clone3, "clone3", 435, Some(435)),
     (Call::Execve, "execve", 59, Some(221)),
     (Call::Execveat, "execveat", 322, Some(281)),
     (Call::ExitGroup, "exit_group", 231, Some(94)),

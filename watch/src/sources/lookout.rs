@@ -3,7 +3,9 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::LazyLock;
 
+use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::writers::Inode;
@@ -13,6 +15,8 @@ use crate::pattern::{Bound, PathPattern, Pattern};
 
 /// Of a line or a command in a message.
 const SHOWN_CHARS_MAX: usize = 100;
+
+static COLOUR: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\x1b\[[0-9;]*[mK]").expect("it is a regex"));
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Lookout {
@@ -108,6 +112,7 @@ impl Lookout {
     }
 
     pub fn line(&self, log: &Log, line: &[u8]) -> Option<Note> {
+        let line = &*COLOUR.replace_all(line, b"");
         let events = log.wanted.iter().filter_map(|(at, bound)| match &self.wanted[*at] {
             Wanted { event, act: Act::Printed(pattern) | Act::Logged(pattern, _), .. }
                 if pattern.is_match(line) =>
@@ -117,10 +122,7 @@ impl Lookout {
             _ => None,
         });
         let events = Some(Vec::from_iter(events)).filter(|events| !events.is_empty())?;
-        Some(
-            Sighting { events, what: format!("the line `{}` {}", short(line), log.place), needs_bytes: true }
-                .with_line(line),
-        )
+        Some(Sighting::new(events, format!("the line `{}` {}", short(line), log.place), true).with_line(line))
     }
 
     pub fn started(&self, command: &Command) -> Option<Note> {
@@ -168,6 +170,11 @@ impl Lookout {
         }
     }
 
+    /// Whether a file of this name could be an event, in some folder.
+    pub fn may_want(&self, name: &[u8]) -> bool {
+        self.acts().any(|act| matches!(act, Act::Written(it) | Act::Read(it) if it.components.last().is_some_and(|last| last.is_match(name))))
+    }
+
     pub fn show(&self, path: &Path) -> String {
         path.strip_prefix(&self.base).unwrap_or(path).display().to_string()
     }
@@ -193,7 +200,7 @@ impl Lookout {
                 needs_bytes |= wanted.needs_bytes;
             }
         }
-        (!events.is_empty()).then(|| Sighting { events, what: what(), needs_bytes })
+        (!events.is_empty()).then(|| Sighting::new(events, what(), needs_bytes))
     }
 
     fn lines_of(&self, place: String, bind: impl Fn(&Act) -> Option<Bound>) -> Option<Log> {

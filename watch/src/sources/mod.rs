@@ -13,8 +13,8 @@ mod writers;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::sync::{Arc, OnceLock, mpsc};
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
@@ -70,7 +70,10 @@ pub struct Sighting {
     pub events: Vec<(usize, Bound)>,
     /// For the user.
     pub what: String,
+    /// Whether nobody saw how it lies among the files, if it is a line, or among the lines.
+    pub is_unordered: bool,
     needs_bytes: bool,
+    at: SystemTime,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -100,7 +103,7 @@ pub struct Sources {
     count: usize,
     finish: Arc<OnceLock<Finish>>,
     tell: Tell,
-    spool: TempDir,
+    _spool: TempDir,
 }
 
 impl Sources {
@@ -136,30 +139,32 @@ impl Sources {
         let folder =
             folder.map_err(|error| format!("cannot make a folder for the events' files: {error}"))?;
         let (spool, tell) = (Spool::new(folder.path()), Arc::new(tell) as Tell);
-        let mut unstarted = Vec::<Vigil>::new();
+        let (mut unstarted, mut tell_traced) = (Vec::<Vigil>::new(), tell.clone());
         if setup.folder.is_some() || setup.printed.is_some() {
-            let folder = Folder::new(in_folder, setup, spool.clone())?;
-            unstarted.push(Box::new(|tell, finish| folder.watch(tell, finish)));
+            let ((queue, traced), tell) = (mpsc::channel(), tell.clone());
+            let folder = Folder::new(in_folder, setup, spool.clone(), traced)?;
+            unstarted.push(Box::new(|tell, finish| {
+                folder.watch(tell, finish);
+                Ok(())
+            }));
+            tell_traced = Arc::new(
+                move |note| if let Note::Seen(..) = note { _ = queue.send(note) } else { tell(note) },
+            );
         }
         if let Some(path) = &setup.audit {
             let audit = Audit::new(in_records, path, setup, spool.clone())?;
             unstarted.push(Box::new(|tell, finish| audit.watch(tell, finish)));
         }
         let observer = (!setup.command.is_empty())
-            .then(|| Observer::spawn(rest, setup, spool, tell.clone()))
+            .then(|| Observer::spawn(rest, setup, spool, tell_traced))
             .transpose()?;
         let count = unstarted.len() + usize::from(observer.is_some());
-        Ok(Self { observer, unstarted, count, finish: Arc::default(), tell, spool: folder })
+        Ok(Self { observer, unstarted, count, finish: Arc::default(), tell, _spool: folder })
     }
 
     /// How many will say that they are [done](Note::Done).
     pub fn count(&self) -> usize {
         self.count
-    }
-
-    /// A folder that goes with these sources.
-    pub fn spool(&self) -> &std::path::Path {
-        self.spool.path()
     }
 
     /// The command finds `job` in `$RIDE_WATCH`.
@@ -194,8 +199,12 @@ impl Sources {
 }
 
 impl Sighting {
+    fn new(events: Vec<(usize, Bound)>, what: String, needs_bytes: bool) -> Self {
+        Self { events, what, is_unordered: false, needs_bytes, at: SystemTime::now() }
+    }
+
     /// For what is no file.
     fn with_line(self, text: &[u8]) -> Note {
-        Note::Seen(self, Content::Bytes([text, b"\n"].concat()))
+        Note::Seen(Self { at: SystemTime::now(), ..self }, Content::Bytes([text, b"\n"].concat()))
     }
 }

@@ -1,9 +1,9 @@
 //! Copies of files as they were at their events, until the job has them.
 
 use std::ffi::OsString;
-use std::fs::{File, Metadata, Permissions};
+use std::fs::{DirBuilder, File, Metadata, Permissions};
 use std::io::{self, Read, Seek};
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, PermissionsExt};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -42,6 +42,8 @@ impl Spool {
                 return file.read_exact_at(&mut bytes, 0).map(|()| Content::Bytes(bytes));
             }
             let mode = Permissions::from_mode(if is_executable(metadata) { 0o700 } else { 0o600 });
+            // The program may have cleared its temporary folder.
+            let _ = DirBuilder::new().mode(private().mode()).create(self.folder());
             let mut copy = tempfile::Builder::new().permissions(mode).tempfile_in(self.folder())?;
             file.rewind()?;
             if io::copy(&mut file.take(metadata.len()), copy.as_file_mut())? < metadata.len() {

@@ -38,6 +38,11 @@ impl Stamp {
     }
 }
 
+/// When the inode last changed, by its file system's clock.
+pub fn time(metadata: &Metadata) -> Time {
+    (metadata.ctime(), metadata.ctime_nsec())
+}
+
 /// Opens a regular file for reading. Nothing else is opened, since that could wake a pipe's writer or move a tape.
 pub fn open(path: &Path) -> io::Result<(File, Metadata)> {
     if !fs::metadata(path)?.is_file() {
@@ -48,15 +53,31 @@ pub fn open(path: &Path) -> io::Result<(File, Metadata)> {
     Ok((file, metadata))
 }
 
-/// What a process has open for writing.
-pub fn written_by(pid: i32) -> impl Iterator<Item = Inode> {
-    let links = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-    let writable = links.filter(|link| link.metadata().is_ok_and(|link| link.mode() & libc::S_IWUSR != 0));
-    writable.filter_map(|link| Inode::at(link.path()))
+/// The file behind a process's descriptor, if that can write.
+pub fn written_through(pid: i32, fd: i32) -> Option<Inode> {
+    let link = format!("/proc/{pid}/fd/{fd}");
+    (fs::symlink_metadata(&link).ok()?.mode() & libc::S_IWUSR != 0).then(|| Inode::at(link))?
+}
+
+/// What a process has open for writing, with the descriptors.
+pub fn written_by(pid: i32) -> impl Iterator<Item = (i32, Inode)> {
+    numbers_in(format!("/proc/{pid}/fd")).filter_map(move |fd| Some((fd, written_through(pid, fd)?)))
 }
 
 /// The same for all processes that this one may look into.
 pub fn written_by_any() -> impl Iterator<Item = Inode> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).flat_map(written_by)
+    numbers_in("/proc".to_owned()).flat_map(written_by).map(|(_, inode)| inode)
+}
+
+pub fn is_at_start(pid: i32, fd: i32) -> bool {
+    let info = fs::read_to_string(format!("/proc/{pid}/fdinfo/{fd}")).unwrap_or_default();
+    info.split_whitespace().take(2).eq(["pos:", "0"])
+}
+
+fn numbers_in(folder: String) -> impl Iterator<Item = i32> {
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }

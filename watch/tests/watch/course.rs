@@ -50,5 +50,16 @@ fn every_takes_each_nth_and_keeps_its_number() {
 
 #[test]
 fn a_variable_in_both_events_pairs_only_those_that_agree() {
-    assert_eq!(picks("P.n.r.k = previous _Array.k.r on _Log.n.r", "a1x a2y l1 l2 l3"), "0.1.0=a1x 1.2.1=a2y");
+    assert_eq!(
+        picks("P.n.r.k = previous _Array.k.r on _Log.n.r", "a1x a2y l1 l2 l3"),
+        "0.1.0=a1x 1.2.1=a2y 2.3.1000000000000000002=skipped"
+    );
+}
+
+#[test]
+fn a_skip_is_passed_on_to_the_picks_that_it_would_trigger() {
+    assert_eq!(
+        picks("_P.n = previous _Array on _Log; event Q.n = next _Array on _P", "l0 a0x l0 a0y"),
+        "0=skipped 1=a0y"
+    );
 }

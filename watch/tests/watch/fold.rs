@@ -68,6 +68,7 @@ fn whole_rounds_of_one_body_fold_to_no_more_than_a_few_bodies() {
 #[test]
 fn a_draft_model_accepts_the_run_that_it_was_made_of() {
     assert_eq!(draft_model("A B C B C A B C B C B C".split(' ')).unwrap(), "model = (A (B C)+)+;");
+    assert_eq!(draft_model("S A A A L A A L A L E".split(' ')).unwrap(), "model = S (A+ L)+ E;");
     assert_eq!(draft_model(["A", "b.c"]), Err("b.c"));
     for seed in 0..200 {
         let run = sequence(&mut Rng::with_seed(seed), 3, 3);

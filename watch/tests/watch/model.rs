@@ -90,7 +90,7 @@ pub fn departure(experiment: &Experiment, run: &[usize]) -> Option<String> {
     let mut course = Course::new(experiment);
     run.iter().for_each(|&event| course.see(event, &Vec::new(), "a line", Some(())));
     course.end(false);
-    assert_eq!(course.trouble, None);
+    assert_eq!(course.troubles, [""; 0]);
     course.departure
 }
 

@@ -25,6 +25,8 @@ fn each_mistake_is_named_at_its_word() {
         "event A.n = line 'x'; event P.n = every 0 A;",
         "event A.n = line 'x'; model = A B;",
         "event A.n = line 'x'; model = A.n;",
+        "event A.n = line 'x'; stage S = B; model = A;",
+        "event A.n = line 'x'; model = A\nB.n = A.n : system.link;",
         "event A.n = line 'x'; stage S = A S; model = S;",
         "event A.n = line 'x'; model = (A;",
         "event A.n.x = line '$x'; B.n = A.n : system.link;",
@@ -65,6 +67,10 @@ fn each_mistake_is_named_at_its_word() {
           33: `B` is neither an event nor a stage [-]
         "event A.n = line 'x'; model = A.n;"
           32: a model names an event without its segments [to tell two apart, give each an `event` with a pattern of its own]
+        "event A.n = line 'x'; stage S = B; model = A;"
+          33: `B` is neither an event nor a stage [-]
+        "event A.n = line 'x'; model = A\nB.n = A.n : system.link;"
+          32: expected `;` here [-]
         "event A.n = line 'x'; stage S = A S; model = S;"
           35: the stage `S` contains itself [write a loop with `*` or `+`]
         "event A.n = line 'x'; model = (A;"

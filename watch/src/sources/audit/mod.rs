@@ -1,5 +1,6 @@
 //! Events from Linux Audit records, as `auditd` and `audisp-remote` write them.
 
+mod contents;
 mod processes;
 mod record;
 mod rules;
@@ -20,12 +21,15 @@ use super::lines::Lines;
 use super::lookout::Lookout;
 use super::spool::Spool;
 use super::writers::Inode;
-use super::{Finish, Note, Setup, Tell};
+use super::{Finish, Note, Setup, Tell, calls};
 use crate::experiment::Act;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// How long records may take to arrive.
 const LAG: Duration = Duration::from_secs(1);
+/// Events are held until the records pause, or for so long, or up to so many.
+const HOLD_TIME_MAX: Duration = Duration::from_secs(1);
+const HELD_MAX: usize = 200_000;
 
 pub struct Audit {
     path: PathBuf,
@@ -62,6 +66,7 @@ impl Audit {
         let (mut buffer, mut lines, mut assembly) =
             (vec![0; 64 << 10], Lines::default(), Assembly::default());
         let (mut heard, mut finished, mut counts) = (Instant::now(), None, Counts::default());
+        let mut held_since = Instant::now();
         loop {
             let length = self.read(&mut buffer).map_err(|error| cannot_read(&self.path, &error))?;
             let late = finish.get().map(|_| finished.get_or_insert_with(Instant::now).elapsed());
@@ -81,10 +86,15 @@ impl Audit {
             }
             while let Some(records) = assembly.next(is_over || heard.elapsed() > LAG) {
                 counts.calls += u64::from(records.first("SYSCALL").is_some());
-                counts.legible +=
-                    u64::from(records.first("SYSCALL").is_some_and(|call| call.number("arch", 16).is_some()));
+                let arch = records.first("SYSCALL").and_then(|call| call.number("arch", 16));
+                counts.legible += u64::from(arch.is_some());
+                counts.known += u64::from(arch.is_some_and(|arch| calls::is_known(arch as u32)));
                 self.processes.take(&records);
-                self.processes.notes.drain(..).for_each(|note| tell(note));
+            }
+            let is_due = held_since.elapsed() > HOLD_TIME_MAX;
+            if is_over || length == Some(0) || is_due || self.processes.held.count() > HELD_MAX {
+                self.processes.held.release(tell);
+                held_since = Instant::now();
             }
             if is_over {
                 break;
@@ -103,6 +113,10 @@ impl Audit {
             }
             Counts { calls: 1.., legible: 0, .. } => Err(format!(
                 "the records in {} are interpreted; `ausearch --raw` gives them as they are",
+                self.path.display()
+            )),
+            Counts { calls: 1.., known: 0, .. } => Err(format!(
+                "the records in {} are from neither x86-64, AArch64 nor RISC-V",
                 self.path.display()
             )),
             _ => Ok(()),
@@ -145,6 +159,8 @@ struct Counts {
     calls: u64,
     /// The calls that are given by numbers.
     legible: u64,
+    /// Those of a known processor.
+    known: u64,
 }
 
 /// It does not wait for a pipe's writer.

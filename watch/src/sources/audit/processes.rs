@@ -1,32 +1,32 @@
 //! From recorded calls to events. A `close` names only a number, so each process's descriptors are followed.
 
 use std::collections::BTreeMap;
-use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashMap;
 
+use super::contents::{Held, Recorded, modified};
 use super::record::{Record, Records};
 use crate::experiment::Act;
 use crate::sources::calls::{self, Call, Flags};
 use crate::sources::lookout::{Lookout, Named, normal};
 use crate::sources::spool::Spool;
-use crate::sources::{Content, Note, Sighting, writers};
+use crate::sources::{Note, Sighting};
 
 /// A process that a signal kills leaves no record of that. Past so many, those without a file are forgotten.
 const PROCESSES_MAX: usize = 100_000;
-/// A record's time is cut to milliseconds.
-const TIME_SLACK: f64 = 0.002;
 
 pub struct Processes {
     lookout: Lookout,
-    spool: Spool,
     /// Its own reading of files is no event.
     own_program: Option<PathBuf>,
     processes: FxHashMap<(String, i64), Process>,
-    pub notes: Vec<Note>,
+    /// What children were born with, until their first records. Many are threads, which never have one.
+    births: FxHashMap<(String, i64), Vec<Inherited>>,
+    has_warned: bool,
+    pub held: Held,
 }
 
 #[derive(Default)]
@@ -35,6 +35,8 @@ struct Process {
     fds: BTreeMap<i32, (Arc<Open>, bool)>,
     endings: Vec<Sighting>,
 }
+
+type Inherited = (i32, Weak<Open>, bool);
 
 /// What an `open` has made. Duplicates and children share it.
 struct Open {
@@ -49,20 +51,15 @@ enum Writing {
     Possible(f64),
 }
 
-struct Recorded {
-    path: PathBuf,
-    /// As the record spells it.
-    device: String,
-}
-
 impl Processes {
     pub fn new(lookout: Lookout, spool: Spool) -> Self {
         Self {
             lookout,
-            spool,
             own_program: std::env::current_exe().ok(),
             processes: <_>::default(),
-            notes: Vec::new(),
+            births: <_>::default(),
+            has_warned: false,
+            held: Held::new(spool),
         }
     }
 
@@ -79,15 +76,28 @@ impl Processes {
         {
             return None;
         }
-        if self.processes.len() >= PROCESSES_MAX {
+        if self.processes.len() + self.births.len() >= PROCESSES_MAX {
+            self.births.clear();
             self.processes.retain(|_, process| !process.fds.is_empty());
         }
         let mut process = self.processes.remove(&key).unwrap_or_else(|| {
             let parent = syscall
                 .decimal("ppid")
                 .and_then(|parent| self.processes.get(&(records.node.clone(), parent)));
-            Process { fds: parent.map(|parent| parent.fds.clone()).unwrap_or_default(), endings: Vec::new() }
+            // A child may be quicker than the record of its birth.
+            let fds = match self.births.remove(&key) {
+                Some(fds) => fds
+                    .into_iter()
+                    .filter_map(|(fd, open, flag)| Some((fd, (open.upgrade()?, flag))))
+                    .collect(),
+                None => parent.map(|parent| parent.fds.clone()).unwrap_or_default(),
+            };
+            Process { fds, endings: Vec::new() }
         });
+        if matches!(call, Call::Fork | Call::Clone | Call::Clone3) {
+            let fds = process.fds.iter().map(|(&fd, (open, flag))| (fd, Arc::downgrade(open), *flag));
+            self.births.insert((records.node.clone(), result), fds.collect());
+        }
         self.apply(&mut process, call, records, syscall, result as i32);
         self.processes.extend((call != Call::ExitGroup).then_some((key, process)));
         Some(())
@@ -153,19 +163,19 @@ impl Processes {
             Call::Execve | Call::Execveat => {
                 self.close(process.fds.extract_if(.., |_, open| open.1).map(|(_, open)| open), time);
                 let command = command(records)?;
-                self.notes.extend(self.lookout.started(&command));
+                self.held.extend(self.lookout.started(&command));
                 process.endings.extend(self.lookout.ending(&command));
             }
             Call::ExitGroup => {
                 self.close(std::mem::take(&mut process.fds).into_values(), time);
                 let status = (a & 0xff).to_string();
-                self.notes.extend(
+                self.held.extend(
                     process.endings.drain(..).rev().map(|ending| ending.with_line(status.as_bytes())),
                 );
             }
             Call::Connect => {
                 let address = calls::address(&records.first("SOCKADDR")?.bytes("saddr")?)?;
-                self.notes.extend(self.lookout.connected(&address));
+                self.held.extend(self.lookout.connected(&address));
             }
             _ => {}
         }
@@ -179,7 +189,9 @@ impl Processes {
         let is_regular =
             item.number("mode", 8).is_none_or(|mode| mode as u32 & libc::S_IFMT == libc::S_IFREG);
         if is_regular && !is_new && flags.may_read() {
-            self.tell(self.lookout.read(&Named::by(&&*file.path)), &file, records.time()?);
+            self.held.add(self.lookout.read(&Named::by(&&*file.path)), &file, records.time()?);
+        } else if flags.may_write() {
+            self.held.change(&file.path);
         }
         let writing =
             if is_new || !flags.may_read() { Writing::Certain } else { Writing::Possible(records.time()?) };
@@ -201,7 +213,8 @@ impl Processes {
             paths.push(file.path);
         }
         for path in paths {
-            self.tell(
+            self.held.change(&path);
+            self.held.add(
                 self.lookout.written(&Named::by(&&*path)),
                 &Recorded { path, device: file.device.clone() },
                 records.time()?,
@@ -210,12 +223,28 @@ impl Processes {
         Some(())
     }
 
-    fn resolve(&self, process: &Process, folder: i32, item: &Record, records: &Records) -> Option<Recorded> {
+    fn resolve(
+        &mut self,
+        process: &Process,
+        folder: i32,
+        item: &Record,
+        records: &Records,
+    ) -> Option<Recorded> {
         let name = item.path("name")?;
         let folder = match folder {
             _ if name.is_absolute() => PathBuf::new(),
             libc::AT_FDCWD => records.first("CWD")?.path("cwd")?,
-            fd => process.fds.get(&fd)?.0.file.path.clone(),
+            fd if process.fds.contains_key(&fd) => process.fds[&fd].0.file.path.clone(),
+            _ => {
+                if self.lookout.may_want(name.file_name()?.as_bytes())
+                    && !std::mem::replace(&mut self.has_warned, true)
+                {
+                    let trouble =
+                        "is named from a folder whose opening is not recorded, and such files go unseen";
+                    self.held.extend([Note::Trouble(format!("{} {trouble}", name.display()))]);
+                }
+                return None;
+            }
         };
         Some(Recorded {
             path: normal(&folder.join(name)),
@@ -231,43 +260,16 @@ impl Processes {
                 }
                 writing => writing.is_some(),
             };
-            self.tell(self.lookout.written(&Named::by(&&*file.path)).filter(|_| is_written), &file, time);
-        }
-    }
-
-    /// Records come late, so a file may have changed again. Times tell that only on the device that was recorded.
-    fn tell(&mut self, sighting: Option<Sighting>, file: &Recorded, time: f64) {
-        let Some(sighting) = sighting else { return };
-        let content = match writers::open(&file.path) {
-            _ if !sighting.needs_bytes => Content::Bytes(Vec::new()),
-            Err(error) => Content::Lost(format!("it cannot be read here: {error}")),
-            Ok((opened, metadata)) => {
-                let content = self.spool.copy(&sighting, &opened, &metadata);
-                let device = format!(
-                    "{:02x}:{:02x}",
-                    rustix::fs::major(metadata.dev()),
-                    rustix::fs::minor(metadata.dev())
-                );
-                if device == file.device
-                    && modified(&file.path).is_some_and(|modified| modified > time + TIME_SLACK)
-                {
-                    content.discard();
-                    Content::Lost("it has been written again since".to_owned())
-                } else {
-                    content
-                }
+            if is_written {
+                self.held.change(&file.path);
+                self.held.add(self.lookout.written(&Named::by(&&*file.path)), &file, time);
             }
-        };
-        self.notes.push(Note::Seen(sighting, content));
+        }
     }
 }
 
 fn kind(item: &Record) -> Option<&str> {
     item.get("nametype").or(item.get("objtype"))
-}
-
-fn modified(path: &Path) -> Option<f64> {
-    path.metadata().ok().map(|metadata| metadata.mtime() as f64 + metadata.mtime_nsec() as f64 * 1e-9)
 }
 
 /// For a script it is the script, which the records name first, and not the interpreter.

@@ -36,7 +36,7 @@ impl Assembly {
         // What follows this character is the same again, interpreted.
         let line = line.split('\x1d').next().unwrap_or_default();
         let Some((head, (id, fields))) =
-            line.split_once("msg=audit(").and_then(|(head, rest)| Some((head, rest.split_once("):")?)))
+            line.split_once("msg=audit(").and_then(|(head, rest)| Some((head, rest.split_once(')')?)))
         else {
             return false;
         };

@@ -36,6 +36,7 @@ pub fn rules(experiment: &Experiment, base: &Path, user: u32) -> String {
     }
     if written {
         rule(&[Call::Close, Call::CloseRange, Call::Dup, Call::Dup2, Call::Dup3], " -F success=1");
+        rule(&[Call::Fork, Call::Clone, Call::Clone3], " -F success=1");
         for command in [libc::F_DUPFD, libc::F_SETFD, libc::F_DUPFD_CLOEXEC] {
             rule(&[Call::Fcntl], &format!(" -F a1={command} -F success=1"));
         }

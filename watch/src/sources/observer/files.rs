@@ -19,6 +19,9 @@ use crate::sources::lookout::{Log, Lookout, Named};
 use crate::sources::writers::{self, Inode, Stamp};
 use crate::sources::{Content, Note, Sighting};
 
+/// So many are remembered of a file that is opened again and again while one keeps it open.
+const OPENERS_MAX: usize = 1024;
+
 pub struct Files {
     pub inotify: OwnedFd,
     open: FxHashMap<Inode, Open>,
@@ -40,6 +43,10 @@ struct Open {
     watch: i32,
     /// At most so many opens are not yet closed. The kernel merges notifications that are alike.
     writers: u32,
+    /// The processes that have opened it, with the descriptors that they got.
+    openers: Vec<(i32, i32)>,
+    /// How many calls are opening it right now.
+    openings: u32,
     /// As it was opened, or at its last event.
     stamp: Stamp,
     is_changed: bool,
@@ -71,17 +78,48 @@ impl Files {
         closed.into_iter().for_each(|inode| self.forget_if_idle(inode));
     }
 
-    /// Before a file is emptied. The program may have closed it, while a child that knows nothing of it holds it still.
-    pub fn emptying(&mut self, inode: Inode, scene: &mut Scene) {
-        if let Some(open) = self.open.get_mut(&inode)
-            && open.file.metadata().is_ok_and(|metadata| metadata.len() > 0)
-        {
+    /// Before an `open` for writing. If it gives true, the call's end must be [told](Self::end_opening).
+    ///
+    /// The program may have closed the file, while a child that knows nothing of it holds it still. A child that has it
+    /// for its output does know.
+    pub fn begin_opening(&mut self, inode: Inode, is_emptied: bool, scene: &mut Scene) -> bool {
+        let Some(open) = self.open.get_mut(&inode) else { return false };
+        let has_opened = |process| open.openers.iter().any(|opener| opener.0 == process);
+        let is_in_use =
+            || open.openings > 0 || holders(inode, scene).any(|(process, fd)| fd <= 2 || has_opened(process));
+        if open.written.is_some() && open.has_bytes() && (is_emptied || !is_in_use()) {
             open.tell_if_changed(scene);
         }
+        open.openings += 1;
+        true
+    }
+
+    /// However the call has ended.
+    pub fn end_opening(&mut self, inode: Inode, scene: &mut Scene) {
+        self.open.entry(inode).and_modify(|open| open.openings -= 1);
+        self.settle(inode, scene);
+        self.forget_if_idle(inode);
+    }
+
+    /// Before another file takes its name.
+    pub fn replacing(&mut self, inode: Inode, scene: &mut Scene) {
+        self.open
+            .get_mut(&inode)
+            .filter(|open| open.has_bytes())
+            .into_iter()
+            .for_each(|open| open.tell_if_changed(scene));
+        self.narrow(inode);
     }
 
     /// After an `open` for writing. `is_fresh` if it has made or emptied the file.
-    pub fn opened(&mut self, reach: &Path, names: &Named, is_fresh: bool, scene: &mut Scene) {
+    pub fn opened(
+        &mut self,
+        reach: &Path,
+        names: &Named,
+        opener: Option<(i32, i32)>,
+        is_fresh: bool,
+        scene: &mut Scene,
+    ) {
         let (written, log) = (scene.lookout.written(names), scene.lookout.log(names));
         if written.is_none()
             && log.is_none()
@@ -91,6 +129,7 @@ impl Files {
         }
         let Some((open, metadata)) = self.follow(reach, names, scene) else { return };
         (open.writers, open.is_cut) = (open.writers + 1, false);
+        open.openers.extend(opener);
         open.is_changed |= is_fresh;
         open.written = written.or(open.written.take());
         open.log = open.log.take().or_else(|| Some((log?, Tail::after(&open.file, metadata.len()))));
@@ -112,11 +151,11 @@ impl Files {
         let Some((open, metadata)) = self.follow(reach, names, scene) else { return };
         let inode = Inode::of(&metadata);
         (open.written, open.is_changed, open.is_cut) = (Some(written), true, false);
-        if is_written(inode, scene) {
-            // How often it is open is not known, so each close is checked.
-            open.writers = u32::MAX / 2;
-        } else {
-            open.writers = 0;
+        let holders = Vec::from_iter(holders(inode, scene));
+        // How often it is open is not known, so each close is checked.
+        open.writers = if holders.is_empty() { 0 } else { u32::MAX / 2 };
+        // A descriptor that has written none of the bytes was most likely forgotten, as that of `mkstemp` often is.
+        if holders.iter().all(|&(process, fd)| open.has_bytes() && writers::is_at_start(process, fd)) {
             open.tell_if_changed(scene);
         }
         self.narrow(inode);
@@ -130,8 +169,8 @@ impl Files {
 
     /// Before the kernel closes the files of a process that a signal has killed.
     pub fn orphan(&mut self, process: i32, scene: &Scene) {
-        for inode in writers::written_by(process) {
-            if let Some(open) = self.open.get_mut(&inode).filter(|_| !is_written(inode, scene)) {
+        for (_, inode) in writers::written_by(process) {
+            if let Some(open) = self.open.get_mut(&inode).filter(|_| holders(inode, scene).next().is_none()) {
                 open.is_cut = true;
             }
         }
@@ -157,6 +196,8 @@ impl Files {
                     file,
                     watch,
                     writers: 0,
+                    openers: Vec::new(),
+                    openings: 0,
                     stamp,
                     is_changed: false,
                     is_cut: false,
@@ -211,13 +252,30 @@ impl Files {
                 if !std::mem::replace(&mut open.is_changed, true) {
                     self.narrow(inode);
                 }
-            } else if open.writers == 0 || !is_written(inode, scene) {
-                open.writers = 0;
-                open.tell_if_changed(scene);
+            } else {
+                self.settle(inode, scene);
                 closed.push(inode);
             }
         }
         closed
+    }
+
+    /// Tells of the file if it has no writer left. A notification may be late, and be of an earlier writer's close.
+    fn settle(&mut self, inode: Inode, scene: &mut Scene) {
+        let Some(open) = self.open.get_mut(&inode).filter(|open| open.openings == 0) else { return };
+        if open
+            .openers
+            .iter()
+            .rev()
+            .any(|&(process, fd)| writers::written_through(process, fd) == Some(inode))
+            || open.writers > 0 && holders(inode, scene).next().is_some()
+        {
+            open.writers = open.writers.max(1);
+            open.openers.drain(..open.openers.len().saturating_sub(OPENERS_MAX));
+        } else {
+            (open.writers, open.openers) = (0, Vec::new());
+            open.tell_if_changed(scene);
+        }
     }
 
     fn read_log(&mut self, inode: Inode, size: u64, scene: &mut Scene) {
@@ -231,7 +289,8 @@ impl Files {
 
     fn forget_if_idle(&mut self, inode: Inode) {
         let is_idle = |open: &Open| {
-            open.writers == 0 && open.log.as_ref().is_none_or(|(_, tail)| !tail.lines.has_partial())
+            open.writers + open.openings == 0
+                && open.log.as_ref().is_none_or(|(_, tail)| !tail.lines.has_partial())
         };
         if self.open.get(&inode).is_some_and(is_idle)
             && !self.grown.contains(&inode)
@@ -244,6 +303,10 @@ impl Files {
 }
 
 impl Open {
+    fn has_bytes(&self) -> bool {
+        self.file.metadata().is_ok_and(|metadata| metadata.len() > 0)
+    }
+
     fn tell_if_changed(&mut self, scene: &mut Scene) {
         let Ok(metadata) = self.file.metadata() else { return };
         // Writes through a mapping give no notification.
@@ -271,6 +334,9 @@ fn watch(inotify: &OwnedFd, file: &File, wants_writes: bool) -> io::Result<i32> 
     )?)
 }
 
-fn is_written(inode: Inode, scene: &Scene) -> bool {
-    scene.processes.iter().any(|&process| writers::written_by(process).any(|open| open == inode))
+/// The processes and descriptors that can write to a file.
+fn holders(inode: Inode, scene: &Scene) -> impl Iterator<Item = (i32, i32)> {
+    scene.processes.iter().flat_map(move |&process| {
+        writers::written_by(process).filter(move |(_, open)| *open == inode).map(move |(fd, _)| (process, fd))
+    })
 }

@@ -1,4 +1,4 @@
-//! The notes on their way to the terminal, in order. Files are copied beside the program, which waits only if it is about
+//! The notes on their way to the terminal, in order. Files are copied beside the program, and a thread waits only if it is about
 //! to change one that is not yet copied. It never waits for the terminal.
 
 use std::fs::{File, Metadata};
@@ -71,8 +71,8 @@ impl Outbox {
         }
     }
 
-    pub fn await_copy(&self, inode: Inode) {
-        drop(self.copies.wait_while(|copies| copies.contains(&inode)));
+    pub fn is_copying(&self, inode: Inode) -> bool {
+        self.copies.wait_while(|_| false).contains(&inode)
     }
 
     /// Returns once all is sent, or the terminal is gone.

@@ -134,8 +134,8 @@ impl Life {
         let is_timed = !self.ordered.is_empty()
             || self.kill_at.is_some()
             || self.status.is_some() && self.tracer.is_some();
-        let is_busy = is_busy || self.tracer.as_ref().is_some_and(Tracer::is_behind);
-        let timeout = is_busy.then_some(Duration::ZERO).or(is_timed.then_some(TICK));
+        let patience = self.tracer.as_ref().and_then(Tracer::patience);
+        let timeout = is_busy.then_some(Duration::ZERO).or(patience).or(is_timed.then_some(TICK));
         let _ = poll(&mut fds, timeout.and_then(|timeout| Timespec::try_from(timeout).ok()).as_ref());
         self.socket.is_some() && !fds[0].revents().is_empty()
     }
@@ -167,7 +167,7 @@ impl Life {
             None => {
                 self.launch.release(None);
                 self.socket = None;
-                self.tracer.take().map(|tracer| tracer.outbox).into_iter().for_each(Outbox::close);
+                self.tracer.take().map(Tracer::end).into_iter().for_each(Outbox::close);
                 let _ = std::fs::remove_dir_all(self.spool.folder());
             }
         }
@@ -190,6 +190,8 @@ impl Life {
                 None => {}
             }
             if tracee.0 == self.launch.pid && !libc::WIFSTOPPED(status) {
+                // A command that succeeds has dealt with the signal, and means what it leaves running.
+                self.was_interrupted &= status != 0 || self.status.is_some();
                 self.status.get_or_insert((status, Instant::now()));
             }
         }
@@ -234,7 +236,10 @@ impl Life {
                     self.tracer.iter_mut().for_each(|tracer| tracer.outbox.trouble(waits.clone()));
                 }
             }
-            _ => {
+            (left, _) => {
+                if let Some((process, tracer)) = left.zip(self.tracer.as_mut()) {
+                    tracer.outbox.trouble(format!("`{}` runs on, and is watched no longer", process.comm));
+                }
                 // One may have ended since its stops were taken.
                 self.take_stops();
                 self.end();

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::{PollFd, PollFlags};
@@ -18,6 +19,7 @@ use crate::sources::writers::{self, Inode};
 use crate::sources::{Content, Note, Sighting};
 
 const HERE: u64 = libc::AT_FDCWD as u64;
+const PARKING_STEP: Duration = Duration::from_micros(200);
 const ADDRESS_BYTES_MAX: u64 = size_of::<libc::sockaddr_storage>() as u64;
 
 pub struct Tracer {
@@ -29,6 +31,10 @@ pub struct Tracer {
     tasks: FxHashMap<Tracee, Task>,
     /// All but those that are being killed.
     processes: FxHashSet<i32>,
+    /// The file that the thread at hand may be about to change.
+    at_stake: Option<Inode>,
+    /// The threads that stay stopped until such a file is copied.
+    parked: Vec<(Tracee, Inode)>,
 }
 
 struct Task {
@@ -41,11 +47,17 @@ struct Task {
 
 /// What there is to do when a call returns.
 enum Begun {
-    Open { spot: Spot, flags: Flags, existed: bool },
+    Open { spot: Spot, flags: Flags, existed: bool, followed: Option<Inode> },
     Place { spots: Vec<Spot>, is_moved: bool },
     Cut(Inode),
     Print { stream: usize, buffers: Vec<u64> },
     Connect { fd: i32, note: Note },
+}
+
+impl Begun {
+    fn opening(&self) -> Option<Inode> {
+        if let Self::Open { followed, .. } = self { *followed } else { None }
+    }
 }
 
 /// The options of `ptrace`. Nothing if these events need none.
@@ -81,11 +93,14 @@ impl Tracer {
             connections,
             tasks: <_>::default(),
             processes: <_>::default(),
+            at_stake: None,
+            parked: Vec::new(),
         };
         for stream in ["/proc/self/fd/1", "/proc/self/fd/2"].map(Path::new) {
             let name = stream.read_link().unwrap_or_default();
             if tracer.lookout.log(&Named::by(&&*name)).is_some() {
-                tracer.with_files(|files, scene| files.opened(stream, &Named::by(&&*name), false, scene));
+                tracer
+                    .with_files(|files, scene| files.opened(stream, &Named::by(&&*name), None, false, scene));
             }
         }
         tracer
@@ -99,17 +114,25 @@ impl Tracer {
             .chain(self.connections.fds())
     }
 
-    pub fn is_behind(&self) -> bool {
-        self.files.as_ref().is_some_and(Files::is_behind)
+    /// It must also catch up after so long.
+    pub fn patience(&self) -> Option<Duration> {
+        let is_behind = self.files.as_ref().is_some_and(Files::is_behind);
+        is_behind.then_some(Duration::ZERO).or((!self.parked.is_empty()).then_some(PARKING_STEP))
     }
 
     /// Tells of what has happened without a stop.
     pub fn catch_up(&mut self) {
         self.connections.catch_up(&self.outbox);
         self.with_files(Files::catch_up);
+        for (tracee, _) in
+            Vec::from_iter(self.parked.extract_if(.., |(_, inode)| !self.outbox.is_copying(*inode)))
+        {
+            self.resume(tracee);
+        }
     }
 
     pub fn end(mut self) -> Outbox {
+        self.parked.iter().for_each(|&(tracee, _)| self.resume(tracee));
         self.connections.catch_up(&self.outbox);
         self.with_files(Files::end);
         self.streams.iter_mut().for_each(|streams| streams.end(&self.lookout, &self.outbox));
@@ -118,11 +141,14 @@ impl Tracer {
 
     pub fn exited(&mut self, tracee: Tracee, status: i32) {
         self.processes.remove(&tracee.0);
+        self.parked.retain(|parked| parked.0 != tracee);
         self.catch_up();
         let code =
             if libc::WIFSIGNALED(status) { 128 + libc::WTERMSIG(status) } else { libc::WEXITSTATUS(status) };
-        let endings = self.tasks.remove(&tracee).into_iter().flat_map(|task| task.endings);
-        self.outbox.tell(endings.rev().map(|ending| ending.with_line(code.to_string().as_bytes())));
+        let Some(Task { call, endings, .. }) = self.tasks.remove(&tracee) else { return };
+        self.end_opening(call.as_ref().and_then(Begun::opening));
+        self.outbox
+            .tell(endings.into_iter().rev().map(|ending| ending.with_line(code.to_string().as_bytes())));
     }
 
     pub fn stopped(&mut self, tracee: Tracee, status: i32) {
@@ -132,6 +158,8 @@ impl Tracer {
             Task { process, call: None, endings: Vec::new() }
         });
         let (process, call) = (task.process, task.call.take());
+        self.parked.retain(|parked| parked.0 != tracee);
+        let opening = call.as_ref().and_then(Begun::opening);
         let outcome = match (status >> 16, call) {
             (libc::PTRACE_EVENT_SECCOMP, _) => {
                 self.catch_up();
@@ -147,11 +175,10 @@ impl Tracer {
             }
             _ => Ok(None),
         };
+        self.end_opening(opening);
+        let goes_on = matches!(outcome, Ok(Some(_)));
         match outcome {
-            Ok(Some(call)) => {
-                self.tasks.entry(tracee).and_modify(|task| task.call = Some(call));
-                return tracee.finish_call();
-            }
+            Ok(Some(call)) => _ = self.tasks.entry(tracee).and_modify(|task| task.call = Some(call)),
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 self.outbox.trouble(format!(
                     "`{}` lets nobody look into it, so its events go unseen",
@@ -161,7 +188,24 @@ impl Tracer {
             // The call will fail too, or the thread has been killed.
             Ok(None) | Err(_) => {}
         }
-        pass(tracee, status);
+        match self.at_stake.take().filter(|&inode| self.outbox.is_copying(inode)) {
+            Some(inode) => self.parked.push((tracee, inode)),
+            None if goes_on => tracee.finish_call(),
+            None => pass(tracee, status),
+        }
+    }
+
+    /// For one that was parked in a call.
+    fn resume(&self, tracee: Tracee) {
+        if self.tasks.get(&tracee).is_some_and(|task| task.call.is_some()) {
+            tracee.finish_call()
+        } else {
+            tracee.resume(0)
+        }
+    }
+
+    fn end_opening(&mut self, inode: Option<Inode>) {
+        inode.into_iter().for_each(|inode| self.with_files(|files, scene| files.end_opening(inode, scene)));
     }
 
     fn with_files(&mut self, work: impl FnOnce(&mut Files, &mut Scene)) {
@@ -205,12 +249,6 @@ impl Tracer {
     fn begin(&mut self, tracee: Tracee, syscall: &Syscall) -> io::Result<Option<Begun>> {
         let [a, b, c, d, e, _] = syscall.arguments;
         let Some(call) = Call::of(syscall.arch, syscall.word) else { return Ok(None) };
-        let place = |folder, path| {
-            io::Result::Ok(Begun::Place {
-                spots: vec![tracee.spot(folder, path)?],
-                is_moved: !matches!(call, Call::Link | Call::Linkat),
-            })
-        };
         Ok(match call {
             Call::Open => Some(self.open(tracee.spot(HERE, a)?, Flags(b as i32))),
             Call::Creat => Some(self.open(tracee.spot(HERE, a)?, Flags::OF_CREAT)),
@@ -222,12 +260,14 @@ impl Tracer {
             Call::Renameat2 if e as u32 & libc::RENAME_EXCHANGE != 0 => {
                 Some(Begun::Place { spots: vec![tracee.spot(a, b)?, tracee.spot(c, d)?], is_moved: true })
             }
-            Call::Rename | Call::Link => Some(place(HERE, b)?),
-            Call::Renameat | Call::Renameat2 | Call::Linkat => Some(place(c, d)?),
+            Call::Rename => Some(self.rename(tracee.spot(HERE, b)?)),
+            Call::Renameat | Call::Renameat2 => Some(self.rename(tracee.spot(c, d)?)),
+            Call::Link => Some(Begun::Place { spots: vec![tracee.spot(HERE, b)?], is_moved: false }),
+            Call::Linkat => Some(Begun::Place { spots: vec![tracee.spot(c, d)?], is_moved: false }),
             // A network file system would keep the file under another name while it is being copied.
-            Call::Unlink => self.protect(&tracee.spot(HERE, a)?.reach, false).and(None),
-            Call::Unlinkat => self.protect(&tracee.spot(a, b)?.reach, false).and(None),
-            Call::Truncate => self.protect(&tracee.spot(HERE, a)?.reach, false).map(Begun::Cut),
+            Call::Unlink => self.protect(&tracee.spot(HERE, a)?.reach).and(None),
+            Call::Unlinkat => self.protect(&tracee.spot(a, b)?.reach).and(None),
+            Call::Truncate => self.protect(&tracee.spot(HERE, a)?.reach).map(Begun::Cut),
             Call::Ftruncate => Inode::at(tracee.fd(a)).map(Begun::Cut),
             Call::Write | Call::Writev => {
                 match self.streams.as_ref().and_then(|streams| streams.behind(tracee, a)) {
@@ -258,17 +298,26 @@ impl Tracer {
 
     fn open(&mut self, spot: Spot, flags: Flags) -> Begun {
         let is_emptied = flags.has(libc::O_TRUNC);
-        let existed = !(flags.may_write() || is_emptied) || self.protect(&spot.reach, is_emptied).is_some();
-        Begun::Open { spot, flags, existed }
+        if !flags.may_write() && !is_emptied {
+            return Begun::Open { spot, flags, existed: true, followed: None };
+        }
+        let (inode, mut followed) = (self.protect(&spot.reach), None);
+        self.with_files(|files, scene| {
+            followed = inode.filter(|&inode| files.begin_opening(inode, is_emptied, scene))
+        });
+        Begun::Open { spot, flags, existed: inode.is_some(), followed }
     }
 
-    fn protect(&mut self, reach: &Path, is_emptied: bool) -> Option<Inode> {
-        let inode = Inode::at(reach)?;
-        if is_emptied {
-            self.with_files(|files, scene| files.emptying(inode, scene));
+    fn rename(&mut self, to: Spot) -> Begun {
+        if let Some(inode) = Inode::at(&to.reach) {
+            self.with_files(|files, scene| files.replacing(inode, scene));
         }
-        self.outbox.await_copy(inode);
-        Some(inode)
+        Begun::Place { spots: vec![to], is_moved: true }
+    }
+
+    fn protect(&mut self, reach: &Path) -> Option<Inode> {
+        self.at_stake = Inode::at(reach);
+        self.at_stake
     }
 
     fn finish(&mut self, tracee: Tracee, process: i32, call: Begun, result: i64) -> io::Result<()> {
@@ -276,7 +325,7 @@ impl Tracer {
         match call {
             Begun::Connect { fd, note } => self.connections.add(process, fd, result, note, &mut self.outbox),
             _ if result < 0 => {}
-            Begun::Open { spot, flags, existed } => {
+            Begun::Open { spot, flags, existed, .. } => {
                 let reach = tracee.fd(result as u64);
                 let names = Named { paths: &[&spot.name, &reach.read_link()?], root: Some(&root) };
                 if let Some(read) = self.lookout.read(&names).filter(|_| existed && flags.may_read()) {
@@ -287,13 +336,20 @@ impl Tracer {
                             .outbox
                             .tell([Note::Seen(read, Content::Lost(format!("it cannot be read: {error}")))]),
                     }
-                    Inode::at(&reach)
-                        .filter(|_| flags.may_write())
-                        .inspect(|&inode| self.outbox.await_copy(inode));
+                    let is_written =
+                        |inode: &Inode| writers::written_by(process).any(|(_, open)| open == *inode);
+                    self.at_stake =
+                        Inode::at(&reach).filter(|&inode| self.outbox.is_copying(inode)).filter(is_written);
                 }
                 if flags.may_write() {
                     self.with_files(|files, scene| {
-                        files.opened(&reach, &names, !existed || flags.has(libc::O_TRUNC), scene)
+                        files.opened(
+                            &reach,
+                            &names,
+                            Some((process, result as i32)),
+                            !existed || flags.has(libc::O_TRUNC),
+                            scene,
+                        )
                     });
                 }
             }
@@ -315,6 +371,9 @@ impl Tracer {
 
     /// A folder brings the files in it into place.
     fn placed(&mut self, Spot { name, reach }: &Spot, root: &Path, is_moved: bool) {
+        if reach.is_symlink() {
+            return;
+        }
         let name = &normal(name);
         let real = name.parent().and_then(|folder| Some(folder.canonicalize().ok()?.join(name.file_name()?)));
         if !reach.is_dir() {

@@ -29,24 +29,36 @@ pub fn watch(args: &Args) -> Result<()> {
         String::from_iter(text.split_inclusive('\n').filter(|line| !line.contains(" : "))),
     )?;
     let solver = format!("./solver {}", STEPS / args.shrink);
-    let [alone, events, drawn] = args.medians([None, Some("events.ride"), Some(&*reactions)], |file| {
-        let time = time(folder, file, &solver)?;
-        ensure!(
-            folder.join("out/tsunami.png").exists() == (file == Some(&reactions)),
-            "the animation is missing"
-        );
-        Ok(time)
+    let cases = [
+        ("Alone", None),
+        ("Watched, with no reactions", Some("events.ride")),
+        ("Watched, and drawn on the same machine", Some(&*reactions)),
+    ];
+    let mut idle = cases.map(|_| Vec::new());
+    let walls = args.medians([0, 1, 2], |case| {
+        let (wall, user) = time(folder, cases[case].1, &solver)?;
+        ensure!(folder.join("out/tsunami.png").exists() == (case == 2), "the animation is missing");
+        idle[case].push(wall.saturating_sub(user));
+        Ok(wall)
     })?;
-    println!("\n| The solver | Seconds | Slower by |\n|---|---|---|\n| Alone | {alone:.3} | |");
-    for (name, seconds) in
-        [("Watched, with no reactions", events), ("Watched, and drawn on the same machine", drawn)]
-    {
-        println!("| {name} | {seconds:.3} | {:.1}% |", 100.0 * (seconds / alone - 1.0));
+    // The speed of a shared machine varies by more than watching costs, and that shows in the user time alone.
+    let idle = idle.map(|mut times| {
+        times.sort();
+        times[times.len() / 2].as_secs_f64()
+    });
+    println!(
+        "\n| The solver | Time | Slower by | Of that, not computing | Slower by, at equal speed |\n|---|---|---|---|---|"
+    );
+    for (case, (name, _)) in cases.into_iter().enumerate() {
+        let [slower, held] =
+            [walls[case] - walls[0], idle[case] - idle[0]].map(|more| 100.0 * more / walls[0]);
+        println!("| {name} | {:.3} s | {slower:.1}% | {:.3} s | {held:.1}% |", walls[case], idle[case]);
     }
     let files = FILES / args.shrink;
     fs::write(folder.join("files.ride"), "event File.n = written 'out/$f';")?;
     let writer = format!("for i in {{1..{files}}}; do echo $i > out/$i; done");
-    let [alone, watched] = args.medians([None, Some("files.ride")], |file| time(folder, file, &writer))?;
+    let [alone, watched] =
+        args.medians([None, Some("files.ride")], |file| Ok(time(folder, file, &writer)?.0))?;
     println!(
         "\nEach of {files} small files takes its writer {:.0} µs longer.",
         1e6 * (watched - alone) / files as f64
@@ -54,12 +66,12 @@ pub fn watch(args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// By the clock of a shell around the command, so that the job's start and end are left out.
-fn time(folder: &Path, reactions: Option<&str>, command: &str) -> Result<Duration> {
+/// The elapsed and the user time, by the clock of a shell around the command, so that the job's start and end are left out.
+fn time(folder: &Path, reactions: Option<&str>, command: &str) -> Result<(Duration, Duration)> {
     let _ = fs::remove_dir_all(folder.join("out"));
     fs::create_dir(folder.join("out"))?;
     let watch = reactions.map(|file| vec![RIDE, "watch", file, "--local", "--"]).unwrap_or_default();
-    let script = format!("TIMEFORMAT=%R; {{ time {command}; }} 2>&1");
+    let script = format!("TIMEFORMAT='%R %U'; {{ time {command}; }} 2>&1");
     let output = Command::new("env")
         .arg("LC_ALL=C")
         .args(watch)
@@ -67,9 +79,9 @@ fn time(folder: &Path, reactions: Option<&str>, command: &str) -> Result<Duratio
         .current_dir(folder)
         .output()?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    Ok(Duration::from_secs_f64(
-        String::from_utf8(output.stdout)?.trim().parse().context("the shell tells no time")?,
-    ))
+    let times = String::from_utf8(output.stdout)?;
+    let (wall, user) = times.trim().split_once(' ').context("the shell tells no time")?;
+    Ok((Duration::from_secs_f64(wall.parse()?), Duration::from_secs_f64(user.parse()?)))
 }
 
 type Sequence = fn(u64) -> u64;

@@ -39,7 +39,22 @@ fn supervise() -> io::Result<()> {
     }
 }
 
+/// Linux may share the CPUs between sessions first, and then a process's niceness counts only within its own.
+fn keep_niceness(niceness: i32) {
+    // Users may make one such change in a tenth of a second.
+    let is_refused = || {
+        std::fs::write("/proc/self/autogroup", niceness.to_string())
+            .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    };
+    (0..1000)
+        .take_while(|_| is_refused())
+        .for_each(|_| std::thread::sleep(std::time::Duration::from_millis(50)));
+}
+
 fn guard(server: Option<Pid>) -> io::Result<()> {
+    if let Ok(niceness @ 1..) = process::getpriority_process(None) {
+        let _ = std::thread::Builder::new().spawn(move || keep_niceness(niceness));
+    }
     loop {
         match process::waitpid(server, WaitOptions::UNTRACED) {
             Err(Errno::INTR) => {}

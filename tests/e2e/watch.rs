@@ -299,6 +299,7 @@ fn a_descriptor_that_lingers_neither_adds_an_event_nor_loses_one() {
         "f = open('a', 'w'); f.write(text); f.flush(); os.fork() or os._exit(0); f.close()",
         // One that never does, and a file that is not emptied first.
         "f = open('a', 'r+'); f.write(text); f.flush(); os.fork() or (os.close(w), os.read(r, 1), os._exit(0)); f.close()",
+        "f = open('a', 'w'); f.write(text); f.flush(); os.fork() or (os.close(w), os.read(r, 1), os._exit(0)); f.close(); os.rename('a', 'old')",
         "_, path = tempfile.mkstemp(dir='.'); open(path, 'w').write(text); os.replace(path, 'a')",
     ];
     each(writers, |writer| {

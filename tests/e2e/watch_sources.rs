@@ -249,3 +249,48 @@ fn a_recorded_file_that_later_records_overwrite_gets_no_wrong_bytes() {
         .exits(1)
         .says("neither x86-64");
 }
+
+#[test]
+fn a_new_logs_first_line_comes_before_later_files_and_an_old_one_is_no_departure() {
+    let desk = Desk::with(&format!(
+        "event B.n = line 'begin' in 'log'; event A.n = written 'a'; event D.n = line 'done' in 'log'; model = B A D; {LIST}"
+    ));
+    desk.write(
+        "run",
+        "#!/bin/sh\necho begin >> log; sleep 0.03; echo > a; await go; echo done >> log; touch end",
+    );
+    let watch = start(&desk, "--folder . -- ./run");
+    until("both are events", || desk.ride("fold 1").stdout.len() == 4);
+    desk.write("go", "");
+    watch.end().exits(0);
+    assert_eq!(events(&desk), "B.0 A.0 D.0");
+
+    let watch = start(&desk, "--folder . --settle 0");
+    watch.signal(Signal::USR1);
+    assert!(!watch.end().exits(0).says("in an order that is not known").stderr.contains("departs"));
+}
+
+#[test]
+fn a_recorded_file_is_written_when_its_last_writer_closes_it() {
+    let desk = Desk::with(&format!("event F.n = written 'f'; event Mark.n = connected '$a'; {LIST}"));
+    let (open, close, fork, mark) = ("2 exit=3 a1=1", "3 exit=0 a0=3", "56 exit=11 a0=1200011", "42 exit=0");
+    let runs = [
+        [(10, open), (10, fork), (10, close), (10, mark), (11, close)],
+        [(10, open), (11, open), (10, close), (10, mark), (11, close)],
+    ];
+    for calls in runs {
+        let record = |(n, (pid, call))| {
+            let fields = [
+                format!("SYSCALL msg=audit(1.000:{n}): arch=c000003e pid={pid} ppid=1 syscall={call}"),
+                format!("PATH msg=audit(1.000:{n}): item=0 name=\"{}\"", desk.path("f").display()),
+                format!("SOCKADDR msg=audit(1.000:{n}): saddr=020000507F000001"),
+                format!("EOE msg=audit(1.000:{n}):"),
+            ];
+            fields.map(|record| format!("type={record}\n")).concat()
+        };
+        desk.write("f", "");
+        desk.write("audit.log", String::from_iter(calls.into_iter().enumerate().map(record)));
+        desk.ride("watch main.ride --audit audit.log").exits(0);
+        assert_eq!(events(&desk), "Mark.0 F.0");
+    }
+}

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use ride_closure::{Value, Values};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::experiment::{Act, Event, Experiment, Mention, Origin, Pick, Which};
 use crate::model::{Follower, Misstep};
@@ -13,15 +14,14 @@ use crate::pattern::Bound;
 const EXPECTED_MAX: usize = 12;
 /// From here up are the numbers that stand for the variables of an event that never came.
 const STAND_IN: i64 = 1_000_000_000_000_000_000;
-const UNORDERED: &str =
-    "several lines and files were written between two looks, in an order that is not known";
+const UNORDERED: &str = "lines and files were written between two looks, in an order that is not known";
 
 /// `C` stands for an event's bytes.
 pub struct Course<'e, C> {
     events: &'e [Event],
     /// How often each has come, or for `every` its source.
     counts: Vec<i64>,
-    /// For each pick, by the values that its two events share: the last source, or the triggers that wait for one.
+    /// For each pick, by the values that its two events share: the last two sources, or the triggers that wait for one.
     held: Vec<FxHashMap<Values, Vec<Occurrence<C>>>>,
     /// Gone after the first departure.
     follower: Option<Follower<'e>>,
@@ -34,6 +34,15 @@ pub struct Course<'e, C> {
     pub departure: Option<String>,
     pub troubles: Vec<String>,
     has_skipped_unordered: bool,
+}
+
+/// How sure a line's place among the files is, or a file's among the lines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Order {
+    Known,
+    /// To within a moment. That is enough for a pick, but not to find fault with the run.
+    Close,
+    Unknown,
 }
 
 /// A block for the job.
@@ -70,31 +79,7 @@ impl<'e, C: Clone> Course<'e, C> {
     }
 
     /// `event` counts the file's statements `event`, and `what` tells the user what the program did.
-    pub fn see(&mut self, event: usize, bound: &Bound, what: &str, content: Option<C>) {
-        self.take(event, bound, what, content, false);
-    }
-
-    /// For a line whose place among the files is not known, or such a file. Nothing is concluded from that order.
-    pub fn see_unordered(&mut self, event: usize, bound: &Bound, what: &str, content: Option<C>) {
-        let is_across = |other: usize| self.is_line(other) != self.is_line(event);
-        let minds_order = |it: &Follower| {
-            it.minds(event) && (0..self.events.len()).any(|other| it.minds(other) && is_across(other))
-        };
-        if self.follower.as_ref().is_some_and(minds_order) {
-            self.follower = None;
-            self.troubles.push(format!("{UNORDERED}, so the model is followed no further"));
-        }
-        self.take(event, bound, what, content, true);
-    }
-
-    fn is_line(&self, event: usize) -> bool {
-        match &self.events[event].origin {
-            Origin::Seen(act) => matches!(act, Act::Printed(_) | Act::Logged(..)),
-            Origin::Pick(pick) => self.is_line(pick.trigger.event),
-        }
-    }
-
-    fn take(&mut self, event: usize, bound: &Bound, what: &str, content: Option<C>, is_unordered: bool) {
+    pub fn see(&mut self, event: usize, bound: &Bound, what: &str, content: Option<C>, order: Order) {
         let Event { family, variables, .. } = &self.events[event];
         let value = |variable: &String| {
             bound.iter().find(|(name, _)| name == variable).map(|(_, text)| Value::text(text))
@@ -107,9 +92,23 @@ impl<'e, C: Clone> Course<'e, C> {
         if let Some(follower) = self.follower.as_mut().filter(|follower| follower.minds(event)) {
             match follower.step(event) {
                 Ok(()) => self.last = Some(name.clone()),
-                Err(misstep) => self.depart(misstep, &format!("{name}, {what}")),
+                Err(misstep) => {
+                    let minded =
+                        Vec::from_iter((0..self.events.len()).filter(|&other| follower.minds(other)));
+                    if order != Order::Known
+                        && minded.iter().any(|&other| self.is_line(other) != self.is_line(event))
+                    {
+                        self.follower = None;
+                        self.troubles.push(format!(
+                            "{name} does not fit the model, but {UNORDERED}; the model is followed no further"
+                        ));
+                    } else {
+                        self.depart(misstep, &format!("{name}, {what}"));
+                    }
+                }
             }
         }
+        let is_unordered = order == Order::Unknown;
         self.names.push(name);
         let mut open = VecDeque::from([Occurrence { event, segments, content, is_unordered }]);
         while let Some(occurrence) = open.pop_front() {
@@ -117,6 +116,13 @@ impl<'e, C: Clone> Course<'e, C> {
                 self.offer(pick, &occurrence, &mut open);
             }
             self.give(occurrence);
+        }
+    }
+
+    fn is_line(&self, event: usize) -> bool {
+        match &self.events[event].origin {
+            Origin::Seen(act) => matches!(act, Act::Printed(_) | Act::Logged(..)),
+            Origin::Pick(pick) => self.is_line(pick.trigger.event),
         }
     }
 
@@ -159,9 +165,15 @@ impl<'e, C: Clone> Course<'e, C> {
             |mention: &Mention| (mention.event == seen.event).then(|| pick.key(mention, &seen.segments));
         let (as_source, mut as_trigger) = (key(&pick.source), key(&pick.trigger));
         let is_unordered = seen.is_unordered && self.is_line(pick.source.event) != self.is_line(seen.event);
-        if as_trigger.take_if(|shared| is_unordered && shared.is_empty()).is_some() {
+        // The only source with these values is the one that is meant, whenever it came.
+        let is_paired = |shared: &Values| {
+            matches!(pick.which, Which::Previous)
+                && !shared.is_empty()
+                && self.held[event].get(shared).is_some_and(|last| last.len() == 1)
+        };
+        if as_trigger.take_if(|shared| is_unordered && !is_paired(shared)).is_some() {
             if !std::mem::replace(&mut self.has_skipped_unordered, true) {
-                self.troubles.push(format!("{UNORDERED}, so picks among them are skipped; a variable in both events, such as the step, would pair them"));
+                self.troubles.push(format!("{UNORDERED}, so picks among them are skipped, unless a variable such as the step pairs a line with its previous file"));
             }
             self.skip(event, pick, seen);
         }
@@ -173,12 +185,15 @@ impl<'e, C: Clone> Course<'e, C> {
                 }
             }
             Which::Previous => {
-                match as_trigger.map(|key| self.held[event].get(&key).and_then(|last| last.first())) {
+                match as_trigger.map(|key| self.held[event].get(&key).and_then(|last| last.last())) {
                     Some(Some(source)) => open.push_back(self.picked(event, pick, Some(source), seen)),
                     Some(None) => self.skip(event, pick, seen),
                     None => {}
                 }
-                self.held[event].extend(as_source.map(|key| (key, vec![seen.clone()])));
+                if let Some(last) = as_source.map(|key| self.held[event].entry(key).or_default()) {
+                    let earlier = last.pop().map(|earlier| Occurrence { content: None, ..earlier });
+                    *last = earlier.into_iter().chain([seen.clone()]).collect();
+                }
             }
             Which::Next => {
                 let waiting = as_source.and_then(|key| self.held[event].remove(&key)).unwrap_or_default();

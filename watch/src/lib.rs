@@ -10,6 +10,6 @@ mod model;
 mod pattern;
 pub mod sources;
 
-pub use course::{Course, Made};
+pub use course::{Course, Made, Order};
 pub use experiment::{DEPARTURE, EVENTS, Experiment, STOP, Statements, is_family};
 pub use model::Net;

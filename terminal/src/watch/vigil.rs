@@ -210,7 +210,7 @@ impl Run<'_> {
         self.check(fed);
     }
 
-    fn see(&mut self, Sighting { events, what, is_unordered, .. }: Sighting, content: Content) {
+    fn see(&mut self, Sighting { events, what, order, .. }: Sighting, content: Content) {
         let content = match content {
             Content::Bytes(bytes) => Ok(Bytes::Few(bytes.into())),
             Content::Spooled(path) => TempPath::try_from_path(path)
@@ -226,10 +226,9 @@ impl Run<'_> {
                 output::warning(&format!("{what}, but {why}; its block is skipped"));
             }
         }
-        let see = if is_unordered { Course::see_unordered } else { Course::see };
         events
             .iter()
-            .for_each(|(event, bound)| see(&mut self.course, *event, bound, &what, content.clone().ok()));
+            .for_each(|(event, bound)| self.course.see(*event, bound, &what, content.clone().ok(), order));
     }
 
     fn signal(&mut self, signal: i32) {

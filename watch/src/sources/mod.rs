@@ -26,6 +26,7 @@ use self::lookout::Lookout;
 use self::observer::Observer;
 pub use self::observer::observe_if_asked;
 use self::spool::Spool;
+use crate::course::Order;
 use crate::experiment::{Act, Experiment};
 use crate::pattern::Bound;
 
@@ -70,8 +71,7 @@ pub struct Sighting {
     pub events: Vec<(usize, Bound)>,
     /// For the user.
     pub what: String,
-    /// Whether nobody saw how it lies among the files, if it is a line, or among the lines.
-    pub is_unordered: bool,
+    pub order: Order,
     needs_bytes: bool,
     at: SystemTime,
 }
@@ -200,7 +200,7 @@ impl Sources {
 
 impl Sighting {
     fn new(events: Vec<(usize, Bound)>, what: String, needs_bytes: bool) -> Self {
-        Self { events, what, is_unordered: false, needs_bytes, at: SystemTime::now() }
+        Self { events, what, order: Order::Known, needs_bytes, at: SystemTime::now() }
     }
 
     /// For what is no file.

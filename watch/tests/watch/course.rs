@@ -1,12 +1,12 @@
 //! The names and the bytes that events and their picks get.
 
-use ride_watch::{Course, Made};
+use ride_watch::{Course, Made, Order};
 
 use crate::experiment;
 
 const EVENTS: &str = "event _Array.k.r = written '$r.bin'; event _Log.n.r = line '$r';";
 
-/// Each word of the run is `a` or `l`, a value for `r`, and a mark. It is also the event's content.
+/// Each word of the run is `a` or `l`, a value for `r`, and a mark, which is `?` if its order is unknown. It is also the event's content.
 fn picks(pick: &str, run: &str) -> String {
     let experiment = experiment(&format!("{EVENTS} event {pick};"));
     let mut course = Course::new(&experiment);
@@ -16,6 +16,7 @@ fn picks(pick: &str, run: &str) -> String {
             &vec![("r".to_owned(), word[1..2].to_owned())],
             "",
             Some(word),
+            if word.ends_with('?') { Order::Unknown } else { Order::Known },
         );
     }
     course.end(false);
@@ -62,4 +63,10 @@ fn a_skip_is_passed_on_to_the_picks_that_it_would_trigger() {
         picks("_P.n = previous _Array on _Log; event Q.n = next _Array on _P", "l0 a0x l0 a0y"),
         "0=skipped 1=a0y"
     );
+}
+
+#[test]
+fn in_an_unknown_order_only_a_variable_that_is_unique_pairs_events() {
+    assert_eq!(picks("P.n = previous _Array on _Log", "a1? a2? l1? l2"), "0=skipped 1=a2?");
+    assert_eq!(picks("P.n = previous _Array.k.r on _Log.n.r", "a1? a2? a2? l1? l2?"), "0=a1? 1=skipped");
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use expect_test::expect;
 use fastrand::Rng;
-use ride_watch::{Course, Experiment};
+use ride_watch::{Course, Experiment, Order};
 
 use crate::experiment;
 
@@ -88,7 +88,7 @@ fn models(count: u64) -> impl Iterator<Item = (String, BTreeSet<Run>)> {
 
 pub fn departure(experiment: &Experiment, run: &[usize]) -> Option<String> {
     let mut course = Course::new(experiment);
-    run.iter().for_each(|&event| course.see(event, &Vec::new(), "a line", Some(())));
+    run.iter().for_each(|&event| course.see(event, &Vec::new(), "a line", Some(()), Order::Known));
     course.end(false);
     assert_eq!(course.troubles, [""; 0]);
     course.departure

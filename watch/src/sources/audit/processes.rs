@@ -5,7 +5,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::contents::{Held, Recorded, modified};
 use super::record::{Record, Records};
@@ -24,7 +24,11 @@ pub struct Processes {
     own_program: Option<PathBuf>,
     processes: FxHashMap<(String, i64), Process>,
     /// What children were born with, until their first records. Many are threads, which never have one.
-    births: FxHashMap<(String, i64), Vec<Inherited>>,
+    births: FxHashMap<(String, i64), Birth>,
+    /// The children whose first records came before those of their births.
+    early: FxHashSet<(String, i64)>,
+    /// The last opening for writing of each file that is open, with its time.
+    writing: FxHashMap<PathBuf, (Weak<Open>, f64)>,
     has_warned: bool,
     pub held: Held,
 }
@@ -36,7 +40,11 @@ struct Process {
     endings: Vec<Sighting>,
 }
 
-type Inherited = (i32, Weak<Open>, bool);
+struct Birth {
+    fds: Vec<(i32, Weak<Open>, bool)>,
+    /// The same, if it is sure to be a process that runs beside its parent.
+    held: Vec<Arc<Open>>,
+}
 
 /// What an `open` has made. Duplicates and children share it.
 struct Open {
@@ -58,6 +66,8 @@ impl Processes {
             own_program: std::env::current_exe().ok(),
             processes: <_>::default(),
             births: <_>::default(),
+            early: <_>::default(),
+            writing: <_>::default(),
             has_warned: false,
             held: Held::new(spool),
         }
@@ -76,27 +86,37 @@ impl Processes {
         {
             return None;
         }
-        if self.processes.len() + self.births.len() >= PROCESSES_MAX {
-            self.births.clear();
+        if self.processes.len() + self.births.len() + self.early.len() >= PROCESSES_MAX {
+            self.births.retain(|_, birth| !birth.held.is_empty());
+            self.early.clear();
             self.processes.retain(|_, process| !process.fds.is_empty());
         }
         let mut process = self.processes.remove(&key).unwrap_or_else(|| {
             let parent = syscall
                 .decimal("ppid")
                 .and_then(|parent| self.processes.get(&(records.node.clone(), parent)));
-            // A child may be quicker than the record of its birth.
             let fds = match self.births.remove(&key) {
-                Some(fds) => fds
-                    .into_iter()
-                    .filter_map(|(fd, open, flag)| Some((fd, (open.upgrade()?, flag))))
+                Some(birth) => birth
+                    .fds
+                    .iter()
+                    .filter_map(|(fd, open, flag)| Some((*fd, (open.upgrade()?, *flag))))
                     .collect(),
-                None => parent.map(|parent| parent.fds.clone()).unwrap_or_default(),
+                None => {
+                    self.early.insert(key.clone());
+                    parent.map(|parent| parent.fds.clone()).unwrap_or_default()
+                }
             };
             Process { fds, endings: Vec::new() }
         });
-        if matches!(call, Call::Fork | Call::Clone | Call::Clone3) {
+        let child = (records.node.clone(), result);
+        if matches!(call, Call::Fork | Call::Clone | Call::Clone3) && !self.early.remove(&child) {
+            let is_plain =
+                |flags: u64| flags as i32 & (libc::CLONE_THREAD | libc::CLONE_VFORK | libc::CLONE_FILES) == 0;
+            let is_process =
+                call == Call::Fork || call == Call::Clone && syscall.number("a0", 16).is_some_and(is_plain);
+            let held = process.fds.values().filter(|_| is_process).map(|(open, _)| open.clone()).collect();
             let fds = process.fds.iter().map(|(&fd, (open, flag))| (fd, Arc::downgrade(open), *flag));
-            self.births.insert((records.node.clone(), result), fds.collect());
+            self.births.insert(child, Birth { fds: fds.collect(), held });
         }
         self.apply(&mut process, call, records, syscall, result as i32);
         self.processes.extend((call != Call::ExitGroup).then_some((key, process)));
@@ -106,7 +126,7 @@ impl Processes {
     /// The events' files that were opened, and never closed.
     pub fn unclosed(&self) -> Vec<String> {
         let open = self.processes.values().flat_map(|process| process.fds.values()).map(|(open, _)| open);
-        let written = open.filter(|open| {
+        let written = open.chain(self.births.values().flat_map(|birth| &birth.held)).filter(|open| {
             open.writing.is_some() && self.lookout.written(&Named::by(&&*open.file.path)).is_some()
         });
         let mut paths = Vec::from_iter(written.map(|open| self.lookout.show(&open.file.path)));
@@ -142,7 +162,7 @@ impl Processes {
                 // The record of its close is missing.
                 self.close(process.fds.remove(&result), time);
                 let open = self.open(process, folder, flags, records)?;
-                process.fds.insert(result, (open.into(), flags.has(libc::O_CLOEXEC)));
+                process.fds.insert(result, (open, flags.has(libc::O_CLOEXEC)));
             }
             Call::Rename | Call::Link => self.place(process, here, records)?,
             Call::Renameat | Call::Renameat2 | Call::Linkat => self.place(process, c, records)?,
@@ -183,7 +203,7 @@ impl Processes {
         Some(())
     }
 
-    fn open(&mut self, process: &Process, folder: i32, flags: Flags, records: &Records) -> Option<Open> {
+    fn open(&mut self, process: &Process, folder: i32, flags: Flags, records: &Records) -> Option<Arc<Open>> {
         let item = records.all("PATH").rfind(|item| kind(item) != Some("PARENT"))?;
         let (file, is_new) = (self.resolve(process, folder, item, records)?, kind(item) == Some("CREATE"));
         let is_regular =
@@ -195,7 +215,17 @@ impl Processes {
         }
         let writing =
             if is_new || !flags.may_read() { Writing::Certain } else { Writing::Possible(records.time()?) };
-        Some(Open { file, writing: (is_regular && flags.may_write()).then_some(writing) })
+        if !is_regular || !flags.may_write() {
+            return Some(Open { file, writing: None }.into());
+        }
+        // Writers that overlap give one event. One that empties the file much later has outlived a killed one.
+        let (earlier, time) = (self.writing.get(&file.path), records.time()?);
+        let joins = earlier.filter(|(_, at)| !is_new && (!flags.has(libc::O_TRUNC) || time - at < 1.0));
+        let open = joins
+            .and_then(|(open, _)| open.upgrade())
+            .unwrap_or_else(|| Open { file, writing: Some(writing) }.into());
+        self.writing.insert(open.file.path.clone(), (Arc::downgrade(&open), time));
+        Some(open)
     }
 
     fn place(&mut self, process: &Process, folder: i32, records: &Records) -> Option<()> {
@@ -260,6 +290,9 @@ impl Processes {
                 }
                 writing => writing.is_some(),
             };
+            if self.writing.get(&file.path).is_some_and(|(open, _)| open.strong_count() == 0) {
+                self.writing.remove(&file.path);
+            }
             if is_written {
                 self.held.change(&file.path);
                 self.held.add(self.lookout.written(&Named::by(&&*file.path)), &file, time);

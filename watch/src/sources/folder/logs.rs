@@ -4,10 +4,12 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::time::Instant;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{OF_A_LINE, Queue};
+use super::{Blur, LOOK_TIME_MAX, OF_A_LINE, Queue};
+use crate::course::Order;
 use crate::sources::Note;
 use crate::sources::lines::Tail;
 use crate::sources::lookout::{Log, Lookout};
@@ -20,7 +22,11 @@ const OPEN_MAX: usize = 128;
 type Key = (Inode, bool);
 
 #[derive(Default)]
-pub struct Logs(FxHashMap<Key, Followed>);
+pub struct Logs {
+    followed: FxHashMap<Key, Followed>,
+    /// When all were last read, and when before that. A log that is found now was not there then.
+    looks: [Option<Instant>; 2],
+}
 
 struct Followed {
     path: PathBuf,
@@ -34,7 +40,8 @@ struct Followed {
 impl Logs {
     /// What is there now is no event.
     pub fn pass_over(&mut self) {
-        for followed in self.0.values_mut() {
+        self.looks = [Some(Instant::now()); 2];
+        for followed in self.followed.values_mut() {
             if let Ok((file, metadata)) = writers::open(&followed.path) {
                 followed.tail = Tail::after(&file, metadata.len());
                 followed.seen = Some((Stamp::of(&metadata), writers::time(&metadata)));
@@ -64,7 +71,7 @@ impl Logs {
         let present = FxHashMap::from_iter(opened.iter().map(|(key, path, ..)| (*key, path)));
         let is_linked = |file: &File| file.metadata().is_ok_and(|metadata| metadata.nlink() > 0);
         let mut renamed = 0..OPEN_MAX;
-        let gone = self.0.extract_if(|key, followed| match (present.get(key), &followed.file) {
+        let gone = self.followed.extract_if(|key, followed| match (present.get(key), &followed.file) {
             // An inode's number is used again once nothing holds it.
             (Some(&path), file) => file.is_none() && *path != followed.path,
             (None, file) => !(file.as_ref().is_some_and(is_linked) && renamed.next().is_some()),
@@ -72,26 +79,28 @@ impl Logs {
         let mut gone =
             FxHashMap::from_iter(gone.map(|(key, followed)| ((followed.path.clone(), key.1), followed)));
         for (key, path, file, log) in opened {
-            let known = self.0.remove(&key).or_else(|| gone.remove(&(path.clone(), key.1)));
+            let known = self.followed.remove(&key).or_else(|| gone.remove(&(path.clone(), key.1)));
             let (tail, seen) = known.map(|known| (known.tail, known.seen)).unwrap_or_default();
-            self.0.insert(key, Followed { path, file, log, tail, seen });
+            self.followed.insert(key, Followed { path, file, log, tail, seen });
         }
         gone.into_values().for_each(|followed| followed.end(lookout, queue));
     }
 
     pub fn read(&mut self, lookout: &Lookout, queue: &mut Queue) {
-        self.0.iter_mut().for_each(|(key, followed)| followed.read(key.0, lookout, queue));
+        let is_fresh = self.looks[1].is_some_and(|at| at.elapsed() < LOOK_TIME_MAX);
+        self.looks = [Some(Instant::now()), self.looks[0]];
+        self.followed.iter_mut().for_each(|(key, followed)| followed.read(key.0, is_fresh, lookout, queue));
     }
 
     /// Gives all that is left, a last line without an end too.
     pub fn end(&mut self, lookout: &Lookout, queue: &mut Queue) {
         self.read(lookout, queue);
-        self.0.drain().for_each(|(_, followed)| followed.end(lookout, queue));
+        self.followed.drain().for_each(|(_, followed)| followed.end(lookout, queue));
     }
 }
 
 impl Followed {
-    fn read(&mut self, inode: Inode, lookout: &Lookout, queue: &mut Queue) {
+    fn read(&mut self, inode: Inode, is_fresh: bool, lookout: &Lookout, queue: &mut Queue) {
         let opened = self.file.is_none().then(|| writers::open(&self.path).ok()).flatten();
         let Some(file) = self.file.as_ref().or(opened.as_ref().map(|(file, _)| file)) else { return };
         let Some(metadata) = file.metadata().ok().filter(|metadata| Inode::of(metadata) == inode) else {
@@ -102,23 +111,27 @@ impl Followed {
         if before.is_some_and(|(stamp, _)| stamp == Stamp::of(&metadata)) {
             return;
         }
-        if let Err(error) =
-            self.tail.read(file, metadata.len(), &mut |line| notes.extend(lookout.line(&self.log, line)))
-        {
+        let mut is_last = false;
+        let mut take = |line: &[u8]| {
+            let note = lookout.line(&self.log, line);
+            is_last = note.is_some();
+            notes.extend(note);
+        };
+        if let Err(error) = self.tail.read(file, metadata.len(), &mut take) {
             queue.trouble("log", format!("cannot read {}: {error}", lookout.show(&self.path)));
         }
-        // Of an event that has come several times, only the last is likely to be as new as the log.
-        let (mut later, mut is_blurred) = (FxHashSet::default(), false);
+        // Only the last line is as new as the log. Of an event that has come twice, the first is of an earlier step.
+        let (mut later, mut order) = (FxHashSet::default(), Order::Known);
         for note in notes.iter_mut().rev() {
-            if let Note::Seen(sighting, _) = note {
-                sighting.is_unordered =
-                    sighting.events.iter().filter(|(event, _)| !later.insert(*event)).count() > 0;
-                is_blurred |= sighting.is_unordered;
+            let Note::Seen(sighting, _) = note else { continue };
+            let is_repeated = sighting.events.iter().filter(|(event, _)| !later.insert(*event)).count() > 0;
+            if !std::mem::take(&mut is_last) {
+                sighting.order = if is_repeated || !is_fresh { Order::Unknown } else { Order::Close };
             }
+            order = order.max(sighting.order);
         }
-        queue
-            .blurs
-            .extend(is_blurred.then(|| (before.map(|(_, time)| time).unwrap_or_default()..=time, false)));
+        let times = before.map(|(_, time)| time).unwrap_or_default()..=time;
+        queue.blurs.extend((order != Order::Known).then_some(Blur { times, order, has_file: false }));
         queue.notes.extend(notes.into_iter().map(|note| ((time, OF_A_LINE), note)));
     }
 

@@ -22,6 +22,7 @@ use super::lookout::{Lookout, Named};
 use super::spool::Spool;
 use super::writers::Time;
 use super::{Finish, Note, Setup, Tell};
+use crate::course::Order;
 use crate::experiment::Act;
 
 const POLL_INTERVAL_MIN: Duration = Duration::from_millis(100);
@@ -29,6 +30,9 @@ const POLL_INTERVAL_MIN: Duration = Duration::from_millis(100);
 const POLL_PAUSE_FACTOR: u32 = 20;
 /// A busy writer's notifications are taken in batches.
 const BATCH_TIME: Duration = Duration::from_millis(5);
+const BATCH_PAUSE_FACTOR: u32 = 3;
+/// What happens between two looks that are further apart is in no known order.
+const LOOK_TIME_MAX: Duration = Duration::from_secs(2);
 
 pub struct Folder {
     lookout: Lookout,
@@ -46,9 +50,17 @@ pub struct Folder {
 #[derive(Default)]
 struct Queue {
     notes: Vec<(Rank, Note)>,
-    /// The spans in which several lines were written at times that nobody saw, each with whether a file was too.
-    blurs: Vec<(RangeInclusive<Time>, bool)>,
+    blurs: Vec<Blur>,
     troubles: FxHashSet<&'static str>,
+}
+
+/// A span in which lines were written at times that nobody saw.
+struct Blur {
+    times: RangeInclusive<Time>,
+    /// That of the least sure of them.
+    order: Order,
+    /// Without one, their order is known after all.
+    has_file: bool,
 }
 
 /// By time. Within one tick of the clock files come before lines, and notified files in their order.
@@ -85,33 +97,40 @@ impl Folder {
     }
 
     pub fn watch(mut self, tell: &Tell, finish: &OnceLock<Finish>) {
-        let mut next_scan = Instant::now();
+        let has_lines = self.lookout.acts().any(|act| !matches!(act, Act::Written(_)));
+        let (mut next_scan, mut is_due) = (Instant::now(), false);
         let finish = loop {
             let (finish, started) = (finish.get(), Instant::now());
             let polls = started >= next_scan || finish.is_some();
-            if self.take_notifications() || polls {
-                // A file that was closed before a line was written must be known by the time that the line is.
-                let queued = self.queue.notes.len();
+            if self.take_notifications() || polls || is_due {
+                // What happened before these is known once everything has been looked at again.
+                let known = self.queue.latest();
                 self.logs.read(&self.lookout, &mut self.queue);
+                if polls || has_lines || self.queue.notes.iter().any(|((_, order), _)| *order == OF_A_LINE) {
+                    self.scan();
+                    next_scan = Instant::now() + POLL_INTERVAL_MIN.max(started.elapsed() * POLL_PAUSE_FACTOR);
+                    self.logs.read(&self.lookout, &mut self.queue);
+                }
                 self.queue
                     .notes
                     .extend(self.traced.try_iter().map(|note| ((time_of(&note), OF_A_LINE), note)));
-                if polls || self.queue.notes.len() > queued {
-                    self.scan();
-                    next_scan = Instant::now() + POLL_INTERVAL_MIN.max(started.elapsed() * POLL_PAUSE_FACTOR);
-                }
                 self.take_complete(self.settle);
                 if let Some(&finish) = finish {
                     break finish;
                 }
-                self.queue.release(self.files.unsettled().map(|(time, _)| time).min(), tell);
+                let unsettled = self.files.unsettled().map(|(time, _)| time).min();
+                is_due = self.queue.latest() > known;
+                self.queue.release(
+                    |time| Some(time) <= known && unsettled.is_none_or(|oldest| time < oldest),
+                    tell,
+                );
             }
-            let rest = BATCH_TIME.max(started.elapsed());
-            self.notifications.wait(POLL_INTERVAL_MIN);
-            std::thread::sleep(rest);
+            let rest = BATCH_TIME.max(started.elapsed() * BATCH_PAUSE_FACTOR);
+            self.notifications.wait(if is_due { Duration::ZERO } else { POLL_INTERVAL_MIN });
+            std::thread::sleep(rest.min(LOOK_TIME_MAX / 4));
         };
         self.conclude(finish);
-        self.queue.release(None, tell);
+        self.queue.release(|_| true, tell);
     }
 
     /// What is still being written then is no event.
@@ -180,26 +199,27 @@ impl Queue {
         }
     }
 
-    /// Tells of all that happened before `horizon`.
-    fn release(&mut self, horizon: Option<Time>, tell: &Tell) {
-        let is_past = |time: &Time| horizon.is_none_or(|horizon| *time < horizon);
+    fn latest(&self) -> Option<Time> {
+        self.notes.iter().map(|((time, _), _)| *time).max()
+    }
+
+    fn release(&mut self, is_past: impl Fn(Time) -> bool, tell: &Tell) {
         self.notes.sort_by_key(|(rank, _)| *rank);
-        let due = self.notes.partition_point(|((time, _), _)| is_past(time));
-        for ((time, order), note) in &mut self.notes[..due] {
-            let Note::Seen(sighting, _) = note else { continue };
-            for blur in self.blurs.iter_mut().filter(|blur| blur.0.contains(time) && *order != OF_A_LINE) {
-                (sighting.is_unordered, blur.1) = (true, true);
-            }
-        }
-        for ((time, order), mut note) in self.notes.drain(..due) {
-            // Lines that had no file among them are in order after all.
-            if let (Note::Seen(sighting, _), OF_A_LINE) = (&mut note, order) {
-                sighting.is_unordered &=
-                    self.blurs.iter().any(|(times, has_file)| *has_file && *times.end() == time);
+        let due = self.notes.partition_point(|((time, _), _)| is_past(*time));
+        for ((time, rank), mut note) in self.notes.drain(..due) {
+            if let Note::Seen(sighting, _) = &mut note {
+                let blurs = self.blurs.iter_mut().filter(|blur| blur.times.contains(&time));
+                if rank != OF_A_LINE {
+                    blurs.for_each(|blur| {
+                        (sighting.order, blur.has_file) = (sighting.order.max(blur.order), true)
+                    });
+                } else if !blurs.into_iter().any(|blur| blur.has_file) {
+                    sighting.order = Order::Known;
+                }
             }
             tell(note);
         }
-        self.blurs.retain(|blur| !is_past(blur.0.end()));
+        self.blurs.retain(|blur| !is_past(*blur.times.end()));
     }
 }
 

@@ -78,20 +78,22 @@ impl Files {
         closed.into_iter().for_each(|inode| self.forget_if_idle(inode));
     }
 
-    /// Before an `open` for writing. If it gives true, the call's end must be [told](Self::end_opening).
-    ///
-    /// The program may have closed the file, while a child that knows nothing of it holds it still. A child that has it
-    /// for its output does know.
-    pub fn begin_opening(&mut self, inode: Inode, is_emptied: bool, scene: &mut Scene) -> bool {
-        let Some(open) = self.open.get_mut(&inode) else { return false };
+    /// Before a call changes a file or takes its name away. The program may have closed it, while a child that knows
+    /// nothing of it holds it still. A child that has it for its output does know.
+    pub fn conclude(&mut self, inode: Inode, is_lost: bool, scene: &mut Scene) {
+        let Some(open) = self.open.get_mut(&inode) else { return };
         let has_opened = |process| open.openers.iter().any(|opener| opener.0 == process);
         let is_in_use =
             || open.openings > 0 || holders(inode, scene).any(|(process, fd)| fd <= 2 || has_opened(process));
-        if open.written.is_some() && open.has_bytes() && (is_emptied || !is_in_use()) {
+        if open.written.is_some() && open.has_bytes() && (is_lost || !is_in_use()) {
             open.tell_if_changed(scene);
+            self.narrow(inode);
         }
-        open.openings += 1;
-        true
+    }
+
+    /// Before an `open` for writing. If it gives true, the call's end must be [told](Self::end_opening).
+    pub fn begin_opening(&mut self, inode: Inode) -> bool {
+        self.open.get_mut(&inode).map(|open| open.openings += 1).is_some()
     }
 
     /// However the call has ended.
@@ -99,16 +101,6 @@ impl Files {
         self.open.entry(inode).and_modify(|open| open.openings -= 1);
         self.settle(inode, scene);
         self.forget_if_idle(inode);
-    }
-
-    /// Before another file takes its name.
-    pub fn replacing(&mut self, inode: Inode, scene: &mut Scene) {
-        self.open
-            .get_mut(&inode)
-            .filter(|open| open.has_bytes())
-            .into_iter()
-            .for_each(|open| open.tell_if_changed(scene));
-        self.narrow(inode);
     }
 
     /// After an `open` for writing. `is_fresh` if it has made or emptied the file.

@@ -30,6 +30,8 @@ const STRAGGLER_TIME: Duration = Duration::from_secs(2);
 const TICK: Duration = Duration::from_millis(20);
 /// So many stops are handled before orders and signals get a turn.
 const STOPS_MAX: usize = 256;
+/// Stops come in bursts, and waking from sleep for each would take longer than handling it.
+const AWAKE_TIME: Duration = Duration::from_micros(300);
 
 struct Life {
     socket: Option<UnixStream>,
@@ -175,10 +177,15 @@ impl Life {
 
     /// How many there were. Nothing once no process is left.
     fn take_stops(&mut self) -> Option<usize> {
-        for stops in 0..STOPS_MAX {
+        let (mut stops, mut awake_until) = (0, Instant::now());
+        while stops < STOPS_MAX {
             let mut status = 0;
             // SAFETY: it writes only the status.
             let tracee = match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::__WALL) } {
+                0 if Instant::now() < awake_until => {
+                    std::thread::yield_now();
+                    continue;
+                }
                 0 => return Some(stops),
                 ..0 => return None,
                 pid => Tracee(pid),
@@ -189,6 +196,7 @@ impl Life {
                 None if libc::WIFSTOPPED(status) => tracer::pass(tracee, status),
                 None => {}
             }
+            (stops, awake_until) = (stops + 1, Instant::now() + AWAKE_TIME);
             if tracee.0 == self.launch.pid && !libc::WIFSTOPPED(status) {
                 // A command that succeeds has dealt with the signal, and means what it leaves running.
                 self.was_interrupted &= status != 0 || self.status.is_some();

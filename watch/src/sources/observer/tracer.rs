@@ -260,14 +260,14 @@ impl Tracer {
             Call::Renameat2 if e as u32 & libc::RENAME_EXCHANGE != 0 => {
                 Some(Begun::Place { spots: vec![tracee.spot(a, b)?, tracee.spot(c, d)?], is_moved: true })
             }
-            Call::Rename => Some(self.rename(tracee.spot(HERE, b)?)),
-            Call::Renameat | Call::Renameat2 => Some(self.rename(tracee.spot(c, d)?)),
+            Call::Rename => Some(self.rename(&tracee.spot(HERE, a)?, tracee.spot(HERE, b)?)),
+            Call::Renameat | Call::Renameat2 => Some(self.rename(&tracee.spot(a, b)?, tracee.spot(c, d)?)),
             Call::Link => Some(Begun::Place { spots: vec![tracee.spot(HERE, b)?], is_moved: false }),
             Call::Linkat => Some(Begun::Place { spots: vec![tracee.spot(c, d)?], is_moved: false }),
             // A network file system would keep the file under another name while it is being copied.
-            Call::Unlink => self.protect(&tracee.spot(HERE, a)?.reach).and(None),
-            Call::Unlinkat => self.protect(&tracee.spot(a, b)?.reach).and(None),
-            Call::Truncate => self.protect(&tracee.spot(HERE, a)?.reach).map(Begun::Cut),
+            Call::Unlink => self.protect(&tracee.spot(HERE, a)?.reach, false).and(None),
+            Call::Unlinkat => self.protect(&tracee.spot(a, b)?.reach, false).and(None),
+            Call::Truncate => self.protect(&tracee.spot(HERE, a)?.reach, false).map(Begun::Cut),
             Call::Ftruncate => Inode::at(tracee.fd(a)).map(Begun::Cut),
             Call::Write | Call::Writev => {
                 match self.streams.as_ref().and_then(|streams| streams.behind(tracee, a)) {
@@ -297,27 +297,32 @@ impl Tracer {
     }
 
     fn open(&mut self, spot: Spot, flags: Flags) -> Begun {
-        let is_emptied = flags.has(libc::O_TRUNC);
-        if !flags.may_write() && !is_emptied {
-            return Begun::Open { spot, flags, existed: true, followed: None };
+        // With O_EXCL, it fails on a file that is there.
+        if !flags.may_write() && !flags.has(libc::O_TRUNC)
+            || flags.has(libc::O_EXCL) && flags.has(libc::O_CREAT)
+        {
+            return Begun::Open { spot, flags, existed: !flags.has(libc::O_EXCL), followed: None };
         }
-        let (inode, mut followed) = (self.protect(&spot.reach), None);
-        self.with_files(|files, scene| {
-            followed = inode.filter(|&inode| files.begin_opening(inode, is_emptied, scene))
-        });
+        let inode = self.protect(&spot.reach, flags.has(libc::O_TRUNC));
+        let followed =
+            inode.filter(|&inode| self.files.as_mut().is_some_and(|files| files.begin_opening(inode)));
         Begun::Open { spot, flags, existed: inode.is_some(), followed }
     }
 
-    fn rename(&mut self, to: Spot) -> Begun {
-        if let Some(inode) = Inode::at(&to.reach) {
-            self.with_files(|files, scene| files.replacing(inode, scene));
-        }
+    fn rename(&mut self, from: &Spot, to: Spot) -> Begun {
+        self.conclude(&to.reach, true);
+        self.conclude(&from.reach, false);
         Begun::Place { spots: vec![to], is_moved: true }
     }
 
-    fn protect(&mut self, reach: &Path) -> Option<Inode> {
-        self.at_stake = Inode::at(reach);
+    fn protect(&mut self, reach: &Path, is_lost: bool) -> Option<Inode> {
+        self.at_stake = self.conclude(reach, is_lost);
         self.at_stake
+    }
+
+    fn conclude(&mut self, reach: &Path, is_lost: bool) -> Option<Inode> {
+        Inode::at(reach)
+            .inspect(|&inode| self.with_files(|files, scene| files.conclude(inode, is_lost, scene)))
     }
 
     fn finish(&mut self, tracee: Tracee, process: i32, call: Begun, result: i64) -> io::Result<()> {

@@ -11,7 +11,7 @@ use crate::Args;
 
 const RIDE: &str = env!("CARGO_BIN_EXE_ride");
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/tsunami");
-const STEPS: u64 = 3000;
+const STEPS: u64 = 4500;
 const FILES: u64 = 20_000;
 const EVENTS: usize = 1_000_000;
 
@@ -46,9 +46,7 @@ pub fn watch(args: &Args) -> Result<()> {
         times.sort();
         times[times.len() / 2].as_secs_f64()
     });
-    println!(
-        "\n| The solver | Time | Slower by | Of that, not computing | Slower by, at equal speed |\n|---|---|---|---|---|"
-    );
+    println!("\n| The solver | Time | Slower by | Not user time | Slower by that |\n|---|---|---|---|---|");
     for (case, (name, _)) in cases.into_iter().enumerate() {
         let [slower, held] =
             [walls[case] - walls[0], idle[case] - idle[0]].map(|more| 100.0 * more / walls[0]);

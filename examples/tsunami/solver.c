@@ -4,7 +4,7 @@
  *
  * It writes the sea floor to out/depth.bin, the surface to out/height-STEP.bin, and its progress to solver.log. An
  * array is two 32-bit integers, its columns and rows, and then 32-bit floats, row by row. Steps of more than about
- * 3.5 s are unstable.
+ * 2.3 s are unstable.
  */
 #include <math.h>
 #include <stdint.h>
@@ -12,8 +12,8 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-enum { COLUMNS = 720, ROWS = 480, THINNING = 2, ARRAY_EVERY = 25, LOG_EVERY = 100, SPONGE = 30 };
-static const float CELL = 1000, GRAVITY = 9.81f;
+enum { COLUMNS = 1080, ROWS = 720, THINNING = 3, ARRAY_EVERY = 50, LOG_EVERY = 150, SPONGE = 45 };
+static const float CELL = 667, GRAVITY = 9.81f;
 
 typedef float Grid[ROWS][COLUMNS];
 static Grid depth, height, east, south, damping;
@@ -21,15 +21,17 @@ static Grid depth, height, east, south, damping;
 static float bump(float x, float y, float width) { return expf(-(x * x + y * y) / (width * width)); }
 
 static void begin(void) {
-    for (int y = 0; y < ROWS; y++) {
-        for (int x = 0; x < COLUMNS; x++) {
+    for (int row = 0; row < ROWS; row++) {
+        for (int column = 0; column < COLUMNS; column++) {
+            /* In kilometres. */
+            float x = column * CELL / 1000, y = row * CELL / 1000;
             float coast = 640 + 25 * sinf(y / 45.0f) + 10 * sinf(y / 17.0f);
             float sea = 2000 * (1 + tanhf((coast - 70 - x) / 35)) - 72;
-            depth[y][x] = sea - 4900 * bump(x - 350, y - 170, 48) - 4400 * bump(x - 400, y - 340, 30);
-            height[y][x] = 5 * bump(x - 150, (y - 260) / 3.0f, 14) - 3 * bump(x - 175, (y - 260) / 3.0f, 14);
+            depth[row][column] = sea - 4900 * bump(x - 350, y - 170, 48) - 4400 * bump(x - 400, y - 340, 30);
+            height[row][column] = 5 * bump(x - 150, (y - 260) / 3.0f, 14) - 3 * bump(x - 175, (y - 260) / 3.0f, 14);
             /* Waves leave through the open edges. */
-            float edge = fminf(x, fminf(y, ROWS - 1 - y)), inside = fmaxf(0, 1 - edge / SPONGE);
-            damping[y][x] = 1 - 0.05f * inside * inside;
+            float edge = fminf(column, fminf(row, ROWS - 1 - row)), inside = fmaxf(0, 1 - edge / SPONGE);
+            damping[row][column] = 1 - 0.035f * inside * inside;
         }
     }
 }
@@ -85,8 +87,8 @@ static void write_array(const char *path, Grid grid) {
 }
 
 int main(int count, char **arguments) {
-    int steps = count > 1 ? atoi(arguments[1]) : 3000;
-    float seconds = count > 2 ? atof(arguments[2]) : 1.5f;
+    int steps = count > 1 ? atoi(arguments[1]) : 4500;
+    float seconds = count > 2 ? atof(arguments[2]) : 1;
     mkdir("out", 0777);
     FILE *log = fopen("solver.log", "w");
     check(log != NULL, "solver.log");

@@ -278,16 +278,16 @@ fn fold_reads_standard_input_and_unfold_gives_it_back() {
 fn the_tsunami_is_drawn_as_it_runs_and_stopped_when_it_is_unstable() {
     let (desk, example) = (Desk::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/examples/tsunami"));
     desk.shell(&format!("cc -O2 -Wall -Werror '{example}/solver.c' -o solver -lm")).exits(0);
-    let ended = desk.shell(&format!("ride watch '{example}/watch.ride' -- ./solver 350")).exits(0);
+    let ended = desk.shell(&format!("ride watch '{example}/watch.ride' -- ./solver 460")).exits(0);
     assert!(!ended.stderr.contains("warning"), "{}", ended.stderr);
-    assert_eq!(desk.list("out/pictures"), ["0.png", "100.png", "200.png", "300.png"]);
+    assert_eq!(desk.list("out/pictures"), ["0.png", "150.png", "300.png", "450.png"]);
     let draw = "import reactions as r; read = lambda path: open(path, 'rb').read(); \
-                pictures = [r.draw(*(memoryview(read(f'out/{name}.bin')) for name in (f'height-{step}', 'depth'))) for step in (0, 100, 200, 300)]; \
-                assert len(set(pictures)) == 4 and pictures[2] == read('out/pictures/200.png'); \
+                pictures = [r.draw(*(memoryview(read(f'out/{name}.bin')) for name in (f'height-{step}', 'depth'))) for step in (0, 150, 300, 450)]; \
+                assert len(set(pictures)) == 4 and pictures[2] == read('out/pictures/300.png'); \
                 assert r.animate('', pictures) == read('out/tsunami.png')";
     desk.shell(&format!("PYTHONPATH='{example}' python3 -B -c \"{draw}\"")).exits(0);
 
-    let ended = desk.shell(&format!("ride watch '{example}/watch.ride' -- ./solver 10000000 3.6; echo $?"));
+    let ended = desk.shell(&format!("ride watch '{example}/watch.ride' -- ./solver 10000000 2.4; echo $?"));
     ended.says("stops the program: the highest wave is").prints("143\n");
     assert!(!desk.read("solver.log").contains("finished"));
 }

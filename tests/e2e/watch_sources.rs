@@ -26,7 +26,7 @@ fn a_folder_gives_each_file_once_when_the_watch_starts_halfway() {
              done
              sleep 1; echo ow >&3",
         );
-        let writer = Process::spawn(&mut desk.command("./writer"));
+        let writer = Process::spawn(desk.command("bash").arg("writer"));
         desk.await_file("halfway");
         let watch = start(&desk, &format!("--folder far --settle 300ms {options}"));
         desk.write("go", "");

@@ -162,8 +162,7 @@ fn slurm_watches_a_job_by_its_line_or_by_its_folder_and_leaves_others_alone() {
     let install = format!(
         "sed \"s|^ride=.*|ride=$(which ride)|; s|^state=.*|state=$HERE/state|\" '{scripts}'/$s > lab/hooks/$s"
     );
-    lab.shell(&format!("mkdir lab/hooks; for s in prolog epilog; do {install}; chmod +x lab/hooks/$s; done"))
-        .exits(0);
+    lab.shell(&format!("for s in prolog epilog; do {install}; done")).exits(0);
     let program = "event F.n = written '$f.dat'; event Bad.n = line 'nan'; Stop.n = Bad.n : system.link;
                    All = F.* : system.cat; () = All : home.'save all';";
     let (line, work) = (

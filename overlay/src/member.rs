@@ -48,7 +48,8 @@ pub struct Member {
 
 /// A node keeps this part of its lifetime for its hand-over, within these bounds, but never more than half.
 const RESERVE_DIVISOR: u32 = 10;
-const RESERVES: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(300));
+/// A hand-over is several commits in a row, which take more than 2 s on a busy disk.
+const RESERVES: (Duration, Duration) = (Duration::from_secs(4), Duration::from_secs(300));
 
 /// One stay of a node in the network. Later ones are greater.
 pub type Life = (u64, u64);

@@ -2,6 +2,7 @@
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 int main(int count, char **words) {
     int rank, size, sum;
@@ -16,5 +17,10 @@ int main(int count, char **words) {
     }
     MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     printf("%d of %d: sum %d on %s\n", rank, size, sum, getenv("RIDE_NODE"));
+#ifdef MPICH
+    /* Over TCP, MPICH 4.0 may hang if one rank finalizes while another is still in the sum. */
+    fflush(stdout);
+    usleep(500000);
+#endif
     MPI_Finalize();
 }

@@ -3,8 +3,7 @@
 use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::AsRawFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use ride_closure::{Code, Plan, Role, Rule};
@@ -17,7 +16,7 @@ use crate::error::{Error, Exit, Result};
 use crate::program::{Openness, Program};
 use crate::submit::{print_id, token};
 use crate::target::{self, slowly};
-use crate::upload::{Files, upload};
+use crate::upload::{Files, path_of, upload};
 use crate::{output, text};
 
 pub async fn submit_into(place: &Place, job: JobId, source: &Source, detach: bool, json: bool) -> Result<()> {
@@ -49,7 +48,7 @@ pub async fn put(place: &Place, job: JobId, name: TypedName, path: &Path, json: 
     let given = path.to_owned();
     let spooled = tokio::task::spawn_blocking(move || spool(&given)).await.map_err(Error::failed)??;
     // The file has no name of its own, so that nothing stays behind a terminal that is killed.
-    let unnamed = spooled.as_ref().map(|file| PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd())));
+    let unnamed = spooled.as_ref().map(path_of);
     let path = unnamed.as_deref().unwrap_or(path);
     let content = async |client: &Client| Ok(Added::Block(name.clone(), upload(client, path).await?));
     add(&contact, job, &shown, content).await?;

@@ -2,6 +2,8 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -72,6 +74,11 @@ impl Files {
 
 pub async fn upload(client: &Client, path: &Path) -> Result<Block> {
     client.upload(path).await.map_err(refusal)
+}
+
+/// By which an open file that has no name is uploaded.
+pub fn path_of(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
 /// Sends a running job a path that it has asked for, and gives what it has linked. A file that cannot be read fails its

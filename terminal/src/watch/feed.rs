@@ -3,8 +3,6 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +20,7 @@ use crate::additions::add;
 use crate::attach::TRANSFERS_MAX;
 use crate::contact::Contact;
 use crate::error::{Error, Result};
-use crate::upload::upload;
+use crate::upload::{path_of, upload};
 
 const BATCH_MAX: usize = 256;
 /// With more blocks than this waiting, the job has fallen behind for good.
@@ -104,7 +102,6 @@ pub async fn send(contact: &Contact, job: JobId, batch: &[Made<Bytes>]) -> Resul
 }
 
 async fn block(client: &Client, bytes: &Bytes) -> Result<Block> {
-    let path_of = |file: &File| PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
     match bytes {
         Bytes::Spooled(path) => upload(client, path).await,
         Bytes::Unnamed(file) => upload(client, &path_of(file)).await,

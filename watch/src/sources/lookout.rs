@@ -1,5 +1,6 @@
 //! The events that one source looks for, and which of them a path, a line, a command or an address is.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
@@ -100,7 +101,7 @@ impl Lookout {
     }
 
     pub fn log(&self, file: &Named) -> Option<Log> {
-        let place = format!("in {}", self.show(file.paths[0]));
+        let place = || format!("in {}", self.show(file.paths[0]));
         self.lines_of(
             place,
             |act| if let Act::Logged(_, pattern) = act { self.bind(pattern, file) } else { None },
@@ -108,7 +109,7 @@ impl Lookout {
     }
 
     pub fn output(&self) -> Option<Log> {
-        self.lines_of("in the output".to_owned(), |act| matches!(act, Act::Printed(_)).then(Bound::new))
+        self.lines_of(|| "in the output".to_owned(), |act| matches!(act, Act::Printed(_)).then(Bound::new))
     }
 
     pub fn line(&self, log: &Log, line: &[u8]) -> Option<Note> {
@@ -170,6 +171,17 @@ impl Lookout {
         }
     }
 
+    /// What a folder brings with it that may be written files, in order.
+    pub fn written_in(&self, folder: &Path) -> BTreeSet<PathBuf> {
+        let mut paths = BTreeSet::new();
+        for act in self.acts() {
+            if let Act::Written(pattern) = act {
+                self.walk(pattern, folder, &mut |_| {}, &mut |path| _ = paths.insert(path));
+            }
+        }
+        paths
+    }
+
     /// Whether a file of this name could be an event, in some folder.
     pub fn may_want(&self, name: &[u8]) -> bool {
         self.acts().any(|act| matches!(act, Act::Written(it) | Act::Read(it) if it.components.last().is_some_and(|last| last.is_match(name))))
@@ -203,9 +215,9 @@ impl Lookout {
         (!events.is_empty()).then(|| Sighting::new(events, what(), needs_bytes))
     }
 
-    fn lines_of(&self, place: String, bind: impl Fn(&Act) -> Option<Bound>) -> Option<Log> {
+    fn lines_of(&self, place: impl FnOnce() -> String, bind: impl Fn(&Act) -> Option<Bound>) -> Option<Log> {
         let wanted = Vec::from_iter(self.acts().enumerate().filter_map(|(at, act)| Some((at, bind(act)?))));
-        (!wanted.is_empty()).then_some(Log { wanted, place })
+        (!wanted.is_empty()).then(|| Log { wanted, place: place() })
     }
 
     fn bind(&self, pattern: &PathPattern, file: &Named) -> Option<Bound> {
@@ -218,6 +230,13 @@ impl Lookout {
             (folder == wanted || Inode::at(&wanted).is_some_and(is_same)).then_some(bound)
         })
     }
+}
+
+/// From the words that a process starts with. A `#!` line puts the interpreter and at most one argument before a script.
+pub fn as_invoked(mut words: Command, program: Vec<u8>, is_script: bool) -> Command {
+    let at = words.iter().take(3).skip(1).position(|word| is_script && *word == program);
+    words.splice(..=at.map_or(0, |at| at + 1), [program]);
+    words
 }
 
 /// Without `.` and `..`.

@@ -14,7 +14,7 @@ pub type Time = (i64, i64);
 #[derive(Clone, Copy, PartialEq)]
 pub struct Stamp {
     pub inode: Inode,
-    pub size: u64,
+    size: u64,
     modified: Time,
 }
 

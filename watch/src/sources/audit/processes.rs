@@ -9,9 +9,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::contents::{Held, Recorded, modified};
 use super::record::{Record, Records};
-use crate::experiment::Act;
 use crate::sources::calls::{self, Call, Flags};
-use crate::sources::lookout::{Lookout, Named, normal};
+use crate::sources::lookout::{Lookout, Named, as_invoked, normal};
 use crate::sources::spool::Spool;
 use crate::sources::{Note, Sighting};
 
@@ -230,18 +229,10 @@ impl Processes {
 
     fn place(&mut self, process: &Process, folder: i32, records: &Records) -> Option<()> {
         let item = records.all("PATH").rfind(|item| kind(item) == Some("CREATE"))?;
-        let (file, mut paths) = (self.resolve(process, folder, item, records)?, Vec::new());
-        if item.number("mode", 8).is_some_and(|mode| mode as u32 & libc::S_IFMT == libc::S_IFDIR) {
-            for pattern in
-                self.lookout.acts().filter_map(|act| if let Act::Written(it) = act { Some(it) } else { None })
-            {
-                self.lookout.walk(pattern, &file.path, &mut |_| {}, &mut |path| paths.push(path));
-            }
-            paths.sort();
-            paths.dedup();
-        } else {
-            paths.push(file.path);
-        }
+        let file = self.resolve(process, folder, item, records)?;
+        let is_folder =
+            item.number("mode", 8).is_some_and(|mode| mode as u32 & libc::S_IFMT == libc::S_IFDIR);
+        let paths = if is_folder { self.lookout.written_in(&file.path) } else { [file.path].into() };
         for path in paths {
             self.held.change(&path);
             self.held.add(
@@ -313,8 +304,7 @@ fn command(records: &Records) -> Option<Vec<Vec<u8>>> {
         item.and_then(|item| item.path("name")).map(|path| path.into_os_string().into_vec())
     {
         let is_script = words[0] != program && records.all("PATH").count() > 1;
-        let at = words.iter().take(3).skip(1).position(|word| is_script && *word == program);
-        words.splice(..=at.map_or(0, |at| at + 1), [program]);
+        words = as_invoked(words, program, is_script);
     }
     Some(words)
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use procfs::process::Process;
 
 use crate::sources::calls::Arch;
-use crate::sources::lookout::Command;
+use crate::sources::lookout::{Command, as_invoked};
 use crate::sources::writers::Inode;
 
 const GET_SYSCALL_INFO: u32 = 0x420e;
@@ -140,15 +140,12 @@ impl Tracee {
     pub fn command(self) -> io::Result<Command> {
         let line = std::fs::read(self.entry("cmdline"))?;
         let line = line.strip_suffix(b"\0").unwrap_or(&line);
-        let mut words = Vec::from_iter(line.split(|&byte| byte == 0).map(Vec::from));
+        let words = Vec::from_iter(line.split(|&byte| byte == 0).map(Vec::from));
         let vector = Process::new(self.0).and_then(|process| process.auxv()).unwrap_or_default();
         let Some(&address) = vector.get(&libc::AT_EXECFN) else { return Ok(words) };
         let program = self.string(address)?;
         let is_script =
             Inode::at(self.spot(libc::AT_FDCWD as u64, address)?.reach) != Inode::at(self.entry("exe"));
-        // A `#!` line puts the interpreter and at most one argument in front.
-        let at = words.iter().take(3).skip(1).position(|word| is_script && *word == program);
-        words.splice(..=at.map_or(0, |at| at + 1), [program]);
-        Ok(words)
+        Ok(as_invoked(words, program, is_script))
     }
 }

@@ -385,14 +385,7 @@ impl Tracer {
             let names = Named { paths: &[name, real.as_ref().unwrap_or(name)], root: Some(root) };
             return self.with_files(|files, scene| files.placed(reach, &names, is_moved, scene));
         }
-        let (mut inside, folder) = (Vec::new(), real.as_ref().unwrap_or(name));
-        for act in self.lookout.acts() {
-            if let Act::Written(pattern) = act {
-                self.lookout.walk(pattern, folder, &mut |_| {}, &mut |path| inside.push(path));
-            }
-        }
-        inside.sort();
-        inside.dedup();
+        let inside = self.lookout.written_in(real.as_ref().unwrap_or(name));
         self.with_files(|files, scene| {
             inside.iter().for_each(|path| files.placed(path, &Named::by(&&**path), true, scene))
         });

@@ -94,9 +94,7 @@ impl Tree {
             let children = if self.can_count() { listed_children } else { scan_for_children };
             for child in children(process::getpid()).into_iter().filter(|&child| Some(child) != leaving) {
                 // Killing the group as well catches a process that forks and exits faster than the scan.
-                if let Ok(group) = process::getpgid(Some(child))
-                    && group != process::getpgrp()
-                {
+                if let Some(group) = group(child).filter(|&it| Some(it) != group(process::getpid())) {
                     let _ = process::kill_process_group(group, Signal::KILL);
                 }
                 let _ = process::kill_process(child, Signal::KILL);
@@ -105,6 +103,12 @@ impl Tree {
         }
         true
     }
+}
+
+/// A group that began outside this process's namespace has no id here.
+fn group(process: Pid) -> Option<Pid> {
+    // SAFETY: it takes no pointer.
+    Pid::from_raw(unsafe { libc::getpgid(process.as_raw_pid()) }.max(0))
 }
 
 /// Only this call tells a child's peak of memory.

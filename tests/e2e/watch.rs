@@ -226,6 +226,31 @@ fn the_watch_lasts_for_what_the_command_leaves_running_but_not_for_a_daemon() {
 }
 
 #[test]
+fn a_watch_works_where_its_session_and_group_began_outside_its_container() {
+    let desk = Desk::with(&format!("event A.n = written 'a'; B.n = A.n : 'sleep 100 & cp A B'; {LIST}"));
+    let contain = "unshare --user --map-root-user --pid --fork --mount-proc";
+    if desk.shell(&format!("{contain} true")).code != Some(0) {
+        return skip("this machine gives no user namespace");
+    }
+    desk.write(
+        "script",
+        "#!/bin/bash\ntrap 'touch got' USR1; echo > a; touch ready; await got & wait; wait\n(sleep 0.3; echo > a) &",
+    );
+    let inside = "ride watch main.ride -- ./script & await ready; kill -USR1 $!; wait $!";
+    desk.shell(&format!("{contain} bash -c '{inside}'")).exits(0).says("done in");
+    assert_eq!(events(&desk), "A.0 A.1");
+}
+
+#[test]
+fn a_watch_whose_observer_is_killed_ends_and_says_so() {
+    each(["", "--folder ."], |options| {
+        let desk = Desk::with("event A.n = written 'a'; event B.n = started 'b';");
+        let ended = start(&desk, options, "kill -KILL $PPID; await never").end();
+        assert!(!ended.exits(1).says("the observer has been killed").stderr.contains("goes on"));
+    });
+}
+
+#[test]
 fn only_the_calls_that_the_events_need_stop_the_program() {
     // Each stop is a switch that the program did not ask for, and counts as a voluntary one.
     let script = "exec 3> f; for i in {1..3000}; do echo $i >&3; read -r _ < script; done; grep ^voluntary /proc/$$/status";

@@ -32,6 +32,8 @@ use super::{Note, Setup, Tell};
 /// With no "ride" in it, so that `pkill ride` sends one signal to the program and not none.
 const NAME: &str = "observer";
 const ARGUMENT: &str = "--observe";
+/// The status of `wait` that stands for a program whose observer is gone.
+const FAILED: i32 = libc::W_EXITCODE(1, 0);
 
 pub struct Observer(UnixStream);
 
@@ -99,14 +101,13 @@ fn send(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
 }
 
 fn pass_on(mut notes: BufReader<UnixStream>, tell: &Tell) {
-    loop {
+    let why = loop {
         match rmp_serde::from_read(&mut notes) {
-            Ok(Note::Done) => break,
+            Ok(Note::Done) => return tell(Note::Done),
+            Ok(Note::Broken(why)) => break why,
             Ok(note) => tell(note),
-            Err(_) => {
-                break tell(Note::Broken("the observer has been killed, and the program with it".to_owned()));
-            }
+            Err(_) => break "the observer has been killed, and the program with it".to_owned(),
         }
-    }
-    tell(Note::Done);
+    };
+    [Note::Broken(why), Note::Exited(FAILED), Note::Done].into_iter().for_each(|note| tell(note));
 }

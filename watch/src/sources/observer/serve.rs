@@ -58,7 +58,15 @@ pub fn serve(socket: UnixStream) -> io::Result<()> {
     fcntl_setfd(&socket, FdFlags::CLOEXEC)?;
     let brief = rmp_serde::from_read(&socket).map_err(io::Error::other)?;
     match Life::new(brief, &socket) {
-        Ok(life) => life.live(),
+        Ok(life) => {
+            // It has no standard error by now.
+            std::panic::set_hook(Box::new(move |panic| {
+                let why = format!("the observer has failed, which kills the program: {panic}");
+                let _ = send(&socket, &Note::Broken(why));
+                std::process::abort()
+            }));
+            life.live()
+        }
         Err(error) => send(&socket, &Err::<(), _>(error.to_string())),
     }
 }
@@ -210,7 +218,8 @@ impl Life {
         for (signal, at) in self.ordered.extract_if(.., |(_, at)| at.elapsed() >= ECHO_TIME) {
             let went_to_group =
                 self.received.remove(&signal).is_some_and(|received| received + 10 * ECHO_TIME > at);
-            let group = process::getpgrp().as_raw_pid();
+            // SAFETY: it takes no pointer.
+            let group = unsafe { libc::getpgrp() };
             let is_meant = |process: &&Stat| self.status.is_some() || process.pid == self.launch.pid;
             let has_it = |process: &Stat| went_to_group && process.pgrp == group;
             descendants()
@@ -229,8 +238,8 @@ impl Life {
             return;
         }
         self.looked_at = Some(Instant::now());
-        let (left, session) =
-            (descendants(), process::getsid(None).map_or(0, |session| session.as_raw_pid()));
+        // SAFETY: it takes no pointer.
+        let (left, session) = (descendants(), unsafe { libc::getsid(0) });
         left.iter().filter(|_| kills).for_each(|process| kill(process.pid, libc::SIGKILL));
         let Some(ended_at) = ended_at.filter(|_| self.kill_at.is_none()) else { return };
         match (left.iter().find(|process| process.session == session), ended_at.elapsed() > STRAGGLER_TIME) {

@@ -9,6 +9,7 @@ use rustix::process::Signal;
 use crate::support::{Desk, Process, lines, until};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
+const BEFORE_ACCOUNTS: [&str; 2] = ["version-1", "version-1-monitored"];
 
 const DONE: &str = "
     Text : home.'load text';
@@ -24,6 +25,18 @@ const SUSPENDED: &str = "
     Gate = Part.* : 'note Gate; await go; touch Gate';
     Out = Gate Part.* Text : 'note Out; cat Part/* Text > Out';
     () = Out : home.'save out';";
+
+const QUEUES: &str = "[queues]\ndefault = 'batch'\n[queue.batch]\nslots_per_user = 7\n";
+
+/// It is run as the operator, and leaves jobs 4 and 5: an upload and a run.
+const SHARE: &str = "set -e; export RIDE_DIR=n
+    echo first secret | ride user add analyst --org lab --role moderator
+    ride user add leaver --no-password; ride user remove leaver; ride user add guest --no-password
+    ride config set queues.toml; ride hold guest; ride invite --volunteer --label library
+    ride token new --user analyst --label script > token; unset RIDE_DIR
+    sed 's/note [A-Za-z]*; //' done.ride > counter.ride
+    ride app upload counter 1.0 counter.ride --description 'Counts lines' --ticket token
+    ride app run counter --ticket token";
 
 fn desk() -> Desk {
     let desk = Desk::new();
@@ -60,11 +73,30 @@ fn every_stored_folder_opens_whole() {
         desk.ride("resume 3 --dir n").exits(0);
         desk.ride("wait 3 --dir n").exits(0);
         assert!(desk.read("out") == lines(1) + &lines(2000) + &lines(1500));
+        let is_shared = !BEFORE_ACCOUNTS.iter().any(|name| fixture.ends_with(name));
         let again = desk.ride("submit done.ride --resume --json --dir n").exits(0).json();
-        assert_eq!((again["job"].as_str(), again["closures"]["reused"].as_u64()), (Some("4"), Some(2)));
+        assert_eq!(again["job"], if is_shared { "6" } else { "4" });
+        assert_eq!(again["closures"]["reused"], 2);
+        if is_shared {
+            check_sharing(&desk);
+        }
         assert_eq!(desk.read("runs"), "Out n\n");
         assert!(!node.process.stderr().contains("damaged"), "{}", node.process.stderr());
     }
+}
+
+fn check_sharing(desk: &Desk) {
+    desk.ride("user add leaver --no-password --dir n").exits(2);
+    desk.ride("queues --dir n").exits(0).prints("batch").prints("7").prints("guest");
+    desk.ride("invite --list --dir n").exits(0).prints("library");
+    desk.shell("ride user ticket --dir n > public; echo first secret | ride login analyst --ticket public")
+        .exits(0);
+    desk.ride("whoami").exits(0).prints("analyst (moderator of lab)");
+    desk.ride("token list").exits(0).prints("script");
+    desk.ride("status 1").exits(2).says("no job 1");
+    desk.shell("ride get 5 Kept | tac | cmp - text").exits(0);
+    desk.ride("app list").exits(0).prints("Counts lines");
+    assert_eq!(desk.ride("app run counter --resume --json").exits(0).json()["closures"]["reused"], 2);
 }
 
 #[test]
@@ -80,8 +112,10 @@ fn write_a_fixture() {
     desk.ride(&format!("suspend {job} --dir n")).exits(0);
     desk.open("go");
     until("the gate has finished", || desk.ride("why 3 Gate --json --dir n").stdout.contains("\"made\""));
+    desk.write("queues.toml", QUEUES);
+    desk.shell(SHARE).exits(0);
     node.process.stop(Signal::QUIT);
-    let script = "rm -rf n/ticket n/socket n/work; chmod -R u+w n; mkdir \"$0\" && cp -r n/. \"$0\"";
+    let script = "chmod -R u+w n; rm -rf n/ticket n/socket n/work n/include n/jobs/*/kept; mkdir \"$0\" && cp -r n/. \"$0\"";
     fs::create_dir_all(FIXTURES).unwrap();
     let mut command = desk.command("sh");
     Process::spawn(command.args(["-c", script, &format!("{FIXTURES}/{name}")])).end().exits(0);

@@ -3,6 +3,7 @@
 //! [`compile`] turns a program's text into a [`Plan`]. The crate is pure: it reads no file and no clock, and
 //! learns of the terminal's disk through a [`Host`].
 
+mod brought;
 mod budget;
 mod check;
 mod compile;
@@ -38,7 +39,7 @@ pub use host::{Guard, Host, MemoryHost};
 pub use limits::{PUBLISHED_BYTES_MAX, SOURCE_BYTES_MAX};
 pub use lower::options::{bytes as parse_size, parse_duration};
 pub use name::{Family, Name};
-pub use path::{check_save, local_path, normal_path};
+pub use path::{NOWHERE, check_save, local_path, normal_path};
 pub use pattern::{Pattern, PatternIndex};
 pub use places::stand_ins;
 pub use plan::{

@@ -2,6 +2,9 @@
 
 use crate::{Piece, Text, Value, Variable};
 
+/// No file can lie here, so a save to it only tells its terminal of a block.
+pub const NOWHERE: &str = "/dev/null/";
+
 /// The path without empty and `.` components, so that `./a//b/` is `a/b`. A `..` stays, since only the disk
 /// knows where it leads. The current folder is `.`.
 pub fn normal_path(path: &str) -> String {
@@ -16,6 +19,9 @@ pub fn normal_path(path: &str) -> String {
 /// The path that a closure saves to, or why a variable's text may not stand in it.
 pub fn check_save(path: &Text, binding: &[Option<Value>]) -> Result<String, String> {
     let rendered = path.render(binding).ok_or("a variable in the save path has no value")?;
+    if matches!(path.0.first(), Some(Piece::Literal(start)) if start.starts_with(NOWHERE)) {
+        return Ok(format!("{NOWHERE}{}", rendered[NOWHERE.len()..].replace('/', "%2F")));
+    }
     let refuse = |why: String| Err(format!("cannot save to {rendered:?}: {why}"));
     let mut at = 0;
     for piece in &path.0 {

@@ -100,4 +100,16 @@ impl Addition {
         let (family, segments) = parse_name(name).unwrap_or_else(|error| panic!("{error}"));
         Self::Put { name: TypedName { family, segments }, path: path.to_owned() }
     }
+
+    /// A batch of events as a watch sends it: names with the paths of their bytes.
+    pub fn news(blocks: &[(String, String)]) -> Self {
+        let (mut plan, mut text) = (Plan::news("watch"), String::new());
+        for (name, path) in blocks {
+            let (family, segments) = parse_name(name).unwrap_or_else(|error| panic!("{error}"));
+            plan.bring(&family, &segments, Some(path));
+            text += &format!("{name} : home.'load {path}'; # news\n");
+        }
+        let loads = blocks.iter().map(|(_, path)| path.clone()).collect();
+        Self::Program(Program { text, plan: Arc::new(plan), loads, closures: blocks.len(), disk: None })
+    }
 }

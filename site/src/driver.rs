@@ -85,6 +85,8 @@ pub enum PlantedBug {
     NeverRelease,
     /// A generation leaves out the additions that an earlier one accepted.
     ForgetAdditions,
+    /// A watch's events are refused if the reactions to them would clash.
+    RefuseNews,
     /// A node starts closures whose `time` is more than it has left.
     Overstay,
     /// Work with any time limit backfills, however long that is.

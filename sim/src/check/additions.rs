@@ -1,4 +1,5 @@
-//! Open jobs: an addition is refused if it clashes or comes too late, and for no other reason.
+//! Open jobs: an addition is refused if it clashes or comes too late, and for no other reason. News is not refused
+//! for what standing queries make of it.
 
 use std::collections::BTreeSet;
 
@@ -118,12 +119,14 @@ pub fn check(world: &World, job: usize, found: &mut Violations) {
                 })
         };
         let place = format!("addition {position} to terminal {job}'s job");
+        let is_news = matches!(addition, Addition::Program(program) if program.plan.is_news);
         match visitor.verdict {
             Some(Verdict::Taken) if clashes(&[Verdict::Taken]) => {
                 found.add(Checker::Unique, format!("{place} is taken, though it clashes"));
             }
             Some(Verdict::Refused)
-                if !clashes(&[Verdict::Taken, Verdict::TooLate]) && !leads_to_a_clash(world, job) =>
+                if !clashes(&[Verdict::Taken, Verdict::TooLate])
+                    && (is_news || !leads_to_a_clash(world, job)) =>
             {
                 found.add(
                     Checker::Results,

@@ -78,7 +78,7 @@ pub fn generate(rng: &mut Rng, deadly: bool) -> Result<Generated, BadProgram> {
         program.map_err(|error| BadProgram { text, error })
     };
     let additions = brought.into_iter().enumerate().map(|(position, brought)| match brought {
-        Brought::Put(put) => Ok(put),
+        Brought::Blocks(blocks) => Ok(blocks),
         Brought::Text(text) => compile(&format!("added{position}.ride"), text).map(Addition::Program),
     });
     Ok(Generated {

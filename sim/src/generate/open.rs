@@ -7,7 +7,7 @@ use crate::Addition;
 /// An addition whose program is not yet compiled.
 #[derive(Clone)]
 pub enum Brought {
-    Put(Addition),
+    Blocks(Addition),
     Text(String),
 }
 
@@ -17,7 +17,12 @@ impl Generator {
         if self.chance(80) {
             let size = self.rng.u32(1..5);
             let events = self.open_family("Event", &[Axis::numbers(size)], true);
-            (0..size).for_each(|at| self.put(&events, at));
+            if size > 2 {
+                let blocks = Vec::from_iter((0..size).map(|at| self.block(&events, at)));
+                self.brought.extend(blocks.chunks(2).map(|batch| Brought::Blocks(Addition::news(batch))));
+            } else {
+                (0..size).for_each(|at| self.put(&events, at));
+            }
             if self.chance(30) {
                 self.put(&events, 0);
             }
@@ -41,9 +46,14 @@ impl Generator {
     }
 
     fn put(&mut self, family: &Family, at: u32) {
+        let (name, path) = self.block(family, at);
+        self.brought.push(Brought::Blocks(Addition::put(&name, &path)));
+    }
+
+    /// A name, and the path of its bytes.
+    fn block(&mut self, family: &Family, at: u32) -> (String, String) {
         let folder = if family.numbers { "small" } else { "large" };
-        let path = format!("{folder}/{}", self.fresh_name("put"));
-        self.brought.push(Brought::Put(Addition::put(&family.at(&[at.to_string()]), &path)));
+        (family.at(&[at.to_string()]), format!("{folder}/{}", self.fresh_name("put")))
     }
 
     /// The statements that `write` adds, as a program of their own.

@@ -20,6 +20,7 @@ mod scale;
 mod soak;
 mod spreading;
 mod volunteers;
+mod watching;
 
 use std::time::Duration;
 

@@ -6,9 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use ride_closure::{
-    Claim, Code, Expr, Family, Output, Pattern, Piece, Plan, Role, Rule, Segment, Template, Text,
-};
+use ride_closure::{Code, Pattern, Plan};
 use ride_overlay::{NodeId, View};
 
 use super::claims::Rival;
@@ -138,7 +136,10 @@ impl Job {
         }
     }
 
-    fn judge_addition(&mut self, env: &mut Env<'_>, offer: Offer) {
+    fn judge_addition(&mut self, env: &mut Env<'_>, mut offer: Offer) {
+        if env.has_bug(PlantedBug::RefuseNews) {
+            Arc::make_mut(&mut offer.plan).is_news = false;
+        }
         let (number, plan) = (offer.setting.number, &self.wiring.plan);
         let Some(origin) = &mut self.origin else { return };
         if let Err(fault) = offer.plan.validate() {
@@ -262,17 +263,7 @@ fn unlinks(plan: &Plan) -> bool {
 }
 
 pub(crate) fn put(name: &TypedName) -> Plan {
-    let segments = name.segments.iter().map(|value| Segment::One(Expr::constant(value.clone()))).collect();
-    let local = Text(vec![Piece::Literal(name.family.clone())]);
-    let rule = Rule {
-        title: name.family.clone(),
-        results: vec![Output { template: Template { family: Family(0), segments }, optional: false, local }],
-        code: Code::Load(Text(Vec::new())),
-        claim: Claim::Names,
-        hidden: true,
-        ..Rule::default()
-    };
-    let role = if name.family.starts_with('_') { Role::Closed } else { Role::Open };
-    let (families, roles) = (vec![name.family.clone()], [(Family(0), role)].into());
-    Plan { file: "ride put".to_owned(), families, roles, rules: vec![rule], ..Plan::default() }
+    let mut plan = Plan { file: "ride put".to_owned(), ..Plan::default() };
+    plan.bring(&name.family, &name.segments, Some(""));
+    plan
 }

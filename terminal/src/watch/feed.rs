@@ -8,9 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
-use ride_closure::{
-    Claim, Code, Expr, Family, Options, Output, Piece, Plan, Role, Rule, Segment, Template, Text, Value,
-};
+use ride_closure::{Plan, Value};
 use ride_node::Client;
 use ride_site::{Added, Block, JobId};
 use ride_watch::{EVENTS, Made};
@@ -117,32 +115,11 @@ async fn block(client: &Client, bytes: &Bytes) -> Result<Block> {
     }
 }
 
-/// A block without content is an optional result that its code leaves unwritten.
 fn plan(batch: &[Made<Bytes>]) -> Plan {
-    let mut plan = Plan { file: "ride watch".to_owned(), is_news: true, ..Plan::default() };
-    let literal = |text: String| Text(vec![Piece::Literal(text)]);
-    for (at, Made { family: name, segments, content }) in batch.iter().enumerate() {
-        if !plan.families.contains(name) {
-            plan.families.push(name.clone());
-        }
-        let family = Family(plan.families.iter().take_while(|known| *known != name).count() as _);
-        plan.roles.insert(family, Role::Open);
-        let template = Template {
-            family,
-            segments: segments.iter().cloned().map(Expr::constant).map(Segment::One).collect(),
-        };
-        plan.rules.push(Rule {
-            title: name.clone(),
-            results: vec![Output { template, optional: content.is_none(), local: literal(name.clone()) }],
-            code: match content {
-                Some(_) => Code::Load(literal(at.to_string())),
-                None => Code::Shell { text: ":".to_owned(), files: Vec::new() },
-            },
-            options: Options { keep: name == EVENTS && segments.is_empty(), ..Options::default() },
-            claim: Claim::Names,
-            hidden: content.is_some(),
-            ..Rule::default()
-        });
+    let mut plan = Plan::news("ride watch");
+    for (at, Made { family, segments, content }) in batch.iter().enumerate() {
+        let rule = plan.bring(family, segments, content.as_ref().map(|_| at.to_string()).as_deref());
+        rule.options.keep = family == EVENTS && segments.is_empty();
     }
     plan
 }

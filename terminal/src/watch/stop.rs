@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use ride_closure::Plan;
+use ride_closure::{NOWHERE, Plan};
 use ride_site::{Block, Save};
 use ride_watch::STOP;
 
 use crate::error::{Error, Result};
 use crate::program::{Openness, Program};
 
-const FOLDER: &str = "/dev/null/";
 const REASON_CHARS_MAX: usize = 200;
 
 pub struct Stop {
@@ -24,7 +23,7 @@ pub fn rules(plan: &Plan) -> Result<Option<Plan>> {
     let stops = results.filter(|name| plan.families[name.family.0 as usize] == STOP);
     let rule = |segments| {
         let name = STOP.to_owned() + &String::from_iter((0..segments).map(|n| format!(".s{n}")));
-        format!("() = {name} : home.'save {FOLDER}{}';\n", name.replace('.', ".$"))
+        format!("() = {name} : home.'save {NOWHERE}{}';\n", name.replace('.', ".$"))
     };
     let text =
         String::from_iter(BTreeSet::from_iter(stops.map(|name| name.segments.len())).into_iter().map(rule));
@@ -34,13 +33,14 @@ pub fn rules(plan: &Plan) -> Result<Option<Plan>> {
 
 /// Takes them out of a job's saves.
 pub fn take_stops(saves: &mut Vec<Save>) -> Vec<Stop> {
-    let is_stop = |save: &mut Save| save.path.strip_prefix(FOLDER).is_some_and(|name| name.starts_with(STOP));
+    let is_stop =
+        |save: &mut Save| save.path.strip_prefix(NOWHERE).is_some_and(|name| name.starts_with(STOP));
     let stop = |Save { path, block, .. }| {
         let text =
             if let Block::Inline { bytes, .. } = &block { std::str::from_utf8(bytes).ok() } else { None };
         let line = text.and_then(|text| text.lines().map(str::trim).find(|line| !line.is_empty()));
         Stop {
-            name: path[FOLDER.len()..].to_owned(),
+            name: path[NOWHERE.len()..].replace("%2F", "/"),
             reason: line.map(|line| line.chars().take(REASON_CHARS_MAX).collect()),
         }
     };

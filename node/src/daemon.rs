@@ -77,6 +77,7 @@ struct Port {
 impl Daemon {
     /// Returns once the site runs and terminals are answered. Only a first join waits for another node.
     pub async fn start(options: Options) -> anyhow::Result<Self> {
+        crate::check_pid_namespace()?;
         let dir = options.dir.clone();
         let mut folder = spawn_blocking(move || Folder::open(&dir)).await??;
         let listener = options.listen.bind(folder.state.port).await?;

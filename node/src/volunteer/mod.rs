@@ -115,6 +115,7 @@ pub async fn serve(options: Options, leave: impl Future) -> anyhow::Result<Resul
 
 impl Driver {
     fn open(options: Options, mail: UnboundedSender<Mail>) -> anyhow::Result<Self> {
+        crate::check_pid_namespace()?;
         let folder = Folder::open(&options.dir)?;
         let dir = folder.path();
         if folder.state.network.is_some() || dir.join(books::FOLDER).exists() {

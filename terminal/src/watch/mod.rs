@@ -54,6 +54,7 @@ pub async fn watch(place: &Place, args: Args, json: bool) -> Result<()> {
     } else if args.job.flags.dry_run {
         return Err(Error::refused("a watch has no dry run").advise("`ride check` checks its file"));
     }
+    ride_node::check_pid_namespace().map_err(|error| Error::refused(error.to_string()))?;
     let contact = each::network(place, args.local, &args.size).await?;
     let mut program = match contact {
         Some(_) => Program::read_for_network(source, Openness::Watched, place).await?,

@@ -175,6 +175,13 @@ fn a_reaction_stops_the_whole_tree_and_a_half_written_file_is_no_event() {
 }
 
 #[test]
+fn a_stop_may_have_any_text_for_a_segment() {
+    let program = "event Bad.n.f = line 'bad $f'; Stop.n.f.'' = Bad.n.f : system.link;";
+    let (_, ended) = watch(program, "echo bad ../out/x; await never");
+    assert_eq!(ended.says("Stop.0.../out/x. stops the program").says("done in").code, None);
+}
+
+#[test]
 fn a_run_that_skips_a_stage_is_reported_at_that_stage() {
     let program = "event Mesh.n = written 'mesh'; event Step.n = line 'step'; event Done.n = line 'done';
 stage Prepare = Mesh;
@@ -239,14 +246,22 @@ fn a_watch_works_where_its_session_and_group_began_outside_its_container() {
     let inside = "ride watch main.ride -- ./script & await ready; kill -USR1 $!; wait $!";
     desk.shell(&format!("{contain} bash -c '{inside}'")).exits(0).says("done in");
     assert_eq!(events(&desk), "A.0 A.1");
+
+    desk.write("plain.ride", "A : 'true';");
+    for command in
+        ["ride watch main.ride -- true", "ride run plain.ride", "ride-node join --dir n --listen 127.0.0.1:0"]
+    {
+        let ended = desk.shell(&format!("{} {command}", contain.replace("--mount-proc", "")));
+        assert_ne!(ended.says("/proc does not show this pid namespace's processes").code, Some(0));
+    }
 }
 
 #[test]
 fn a_watch_whose_observer_is_killed_ends_and_says_so() {
-    each(["", "--folder ."], |options| {
-        let desk = Desk::with("event A.n = written 'a'; event B.n = started 'b';");
-        let ended = start(&desk, options, "kill -KILL $PPID; await never").end();
-        assert!(!ended.exits(1).says("the observer has been killed").stderr.contains("goes on"));
+    each([("", "with it"), ("--folder .", "may be running on")], |(options, fate)| {
+        let desk = Desk::with("event A.n = written 'a';");
+        let ended = start(&desk, options, "kill -KILL $PPID; sleep 0.5").end().exits(1);
+        assert!(!ended.says("the observer has been killed").says(fate).stderr.contains("goes on"));
     });
 }
 
@@ -339,6 +354,20 @@ fn a_descriptor_that_lingers_neither_adds_an_event_nor_loses_one() {
         desk.ride("watch main.ride -- /usr/bin/python3 w.py").exits(0);
         assert_eq!(desk.read("all"), crate::support::lines(100));
     });
+}
+
+#[test]
+fn a_call_that_only_seems_to_replace_an_open_file_adds_no_event() {
+    let calls = [
+        "ln -sf a latest; ln -sf a latest",
+        "echo new > b; mv -n b a",
+        "/usr/bin/python3 -c 'import os; os.rename(\"missing\", \"a\")' 2> /dev/null",
+        "for fd in {4..20}; do eval \"exec $fd> /dev/null\"; echo > /dev/fd/$fd; echo > /proc/self/fd/$fd; done",
+    ];
+    let script = format!("exec 3> a; echo half >&3; {}; echo rest >&3", calls.join("; "));
+    let (desk, ended) = watch("event A.n = written 'a'; () = A.n : home.'save got$n';", &script);
+    ended.exits(0);
+    assert_eq!((events(&desk).as_str(), desk.read("got0").as_str()), ("A.0", "half\nrest\n"));
 }
 
 #[test]

@@ -27,6 +27,8 @@ pub struct Course<'e, C> {
     follower: Option<Follower<'e>>,
     /// The last event that the model minded.
     last: Option<String>,
+    /// Whether the place of any such event is unsure. One that fits in the wrong place makes a later one misfit.
+    is_in_doubt: bool,
     /// What has come of the events. The caller takes it away.
     pub blocks: Vec<Made<C>>,
     /// The names of the events, private ones too, but no picks.
@@ -70,6 +72,7 @@ impl<'e, C: Clone> Course<'e, C> {
             held: vec![FxHashMap::default(); events.len()],
             follower: net.as_ref().map(Follower::new),
             last: None,
+            is_in_doubt: false,
             blocks: Vec::new(),
             names: Vec::new(),
             departure: None,
@@ -90,22 +93,10 @@ impl<'e, C: Clone> Course<'e, C> {
             Values::from_iter([counter].into_iter().chain(variables[1..].iter().filter_map(value)));
         let name = segments.iter().fold(family.clone(), |name, segment| name + "." + &segment.quoted());
         if let Some(follower) = self.follower.as_mut().filter(|follower| follower.minds(event)) {
+            self.is_in_doubt |= order != Order::Known;
             match follower.step(event) {
                 Ok(()) => self.last = Some(name.clone()),
-                Err(misstep) => {
-                    let minded =
-                        Vec::from_iter((0..self.events.len()).filter(|&other| follower.minds(other)));
-                    if order != Order::Known
-                        && minded.iter().any(|&other| self.is_line(other) != self.is_line(event))
-                    {
-                        self.follower = None;
-                        self.troubles.push(format!(
-                            "{name} does not fit the model, but {UNORDERED}; the model is followed no further"
-                        ));
-                    } else {
-                        self.depart(misstep, &format!("{name}, {what}"));
-                    }
-                }
+                Err(misstep) => self.depart(misstep, &format!("{name}, {what}")),
             }
         }
         let is_unordered = order == Order::Unknown;
@@ -142,7 +133,7 @@ impl<'e, C: Clone> Course<'e, C> {
     }
 
     fn depart(&mut self, misstep: Misstep, came: &str) {
-        self.follower = None;
+        let Some(follower) = self.follower.take() else { return };
         let mut expected = match misstep {
             Misstep::Expected(expected) => expected,
             Misstep::TooAmbiguous(trouble) => return self.troubles.push(trouble),
@@ -152,6 +143,15 @@ impl<'e, C: Clone> Course<'e, C> {
             expected.push(format!("one of {more} more"));
         }
         let when = self.last.as_ref().map_or("at its start".to_owned(), |last| format!("after {last}"));
+        let minds =
+            |is_line| (0..self.events.len()).any(|it| follower.minds(it) && self.is_line(it) == is_line);
+        if self.is_in_doubt && minds(true) && minds(false) {
+            let expected = expected.join(" or ");
+            return self.troubles.push(format!(
+                "the run does not fit its model {when} (expected: {expected}; came: {came}), but {UNORDERED}; \
+                 the model is followed no further"
+            ));
+        }
         let expected = expected.join("\n        or: ");
         self.departure = Some(format!(
             "the run departs from its model {when}\n  expected: {expected}\n      came: {came}"

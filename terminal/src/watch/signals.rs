@@ -25,6 +25,10 @@ pub struct Signals(Vec<(i32, Signal)>);
 
 impl Signals {
     pub fn catch() -> Result<Self> {
+        if is_ignored(libc::SIGCHLD) {
+            // SAFETY: no handler is replaced. If it stayed ignored, `--stop-with` could not be waited for.
+            unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+        }
         let signals = PASSED
             .iter()
             .filter(|&&number| number != libc::SIGHUP || !is_ignored(number))

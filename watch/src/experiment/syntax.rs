@@ -65,10 +65,31 @@ pub fn find<'t>(text: &str, tokens: &'t [Token]) -> Vec<&'t [Token]> {
         matches!(first, Some("event" | "stage" | "model"))
             && (kinds.all(|kind| kind != Kind::Colon) || is_no_closure())
     };
-    let past_loops = |statement: &'t [Token]| {
-        &statement[statement.iter().take_while(|token| token.kind == Kind::Close).count()..]
+    let is_of_a_loop = |token: &Token| {
+        matches!(token.kind, Kind::Open | Kind::Close) || &text[token.span.range()] == "while"
     };
-    tokens.split_inclusive(|token| token.kind == Kind::Semicolon).map(past_loops).filter(is_ours).collect()
+    let (mut found, mut rest) = (Vec::new(), tokens);
+    while let Some(start) = rest.iter().position(|token| !is_of_a_loop(token)) {
+        let statement;
+        (statement, rest) = rest[start..].split_at(statement_length(&rest[start..]));
+        found.extend(Some(statement).filter(is_ours));
+    }
+    found
+}
+
+/// It ends with its `;`, or before the `)` of a loop.
+fn statement_length(tokens: &[Token]) -> usize {
+    let mut depth = 0;
+    for (at, token) in tokens.iter().enumerate() {
+        match token.kind {
+            Kind::Semicolon => return at + 1,
+            Kind::Close if depth == 0 => return at,
+            Kind::Close => depth -= 1,
+            Kind::Open => depth += 1,
+            _ => {}
+        }
+    }
+    tokens.len()
 }
 
 /// `tokens` is one of what [`find`] gave.

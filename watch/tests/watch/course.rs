@@ -70,3 +70,23 @@ fn in_an_unknown_order_only_a_variable_that_is_unique_pairs_events() {
     assert_eq!(picks("P.n = previous _Array on _Log", "a1? a2? l1? l2"), "0=skipped 1=a2?");
     assert_eq!(picks("P.n = previous _Array.k.r on _Log.n.r", "a1? a2? a2? l1? l2?"), "0=a1? 1=skipped");
 }
+
+#[test]
+fn a_misfit_after_an_event_in_an_unsure_place_is_no_departure() {
+    for (model, run) in [("(_Array+ _Log)+", [0, 1, 1]), ("(_Log* _Array)+", [0, 0, 1])] {
+        for order in [Order::Known, Order::Close, Order::Unknown] {
+            let experiment = experiment(&format!("{EVENTS} model = {model};"));
+            let mut course = Course::new(&experiment);
+            for (event, order) in run.into_iter().zip([Order::Known, order, Order::Known]) {
+                course.see(event, &vec![("r".to_owned(), "0".to_owned())], "", Some(()), order);
+            }
+            course.end(false);
+            let is_sure = order == Order::Known;
+            assert_eq!(
+                (course.departure.is_some(), course.troubles.is_empty()),
+                (is_sure, is_sure),
+                "{model}"
+            );
+        }
+    }
+}

@@ -10,6 +10,17 @@ fn the_new_words_are_still_families_in_a_closure() {
 }
 
 #[test]
+fn a_statement_may_follow_a_loop_that_has_no_semicolon() {
+    for end in [")", ";)", ");", "; event C.n = line 'z')"] {
+        let text = format!(
+            "X : system.'calc 1'; while (Go = X : system.'calc X < 9') (X = X : system.'calc X * 2'{end}
+             event A.n = line 'x'; model = (A)+; () = X : home.'save x'; event B.n = line 'y'"
+        );
+        assert_eq!(experiment(&text).event_count(), text.matches("event").count(), "{text}");
+    }
+}
+
+#[test]
 fn each_mistake_is_named_at_its_word() {
     let mistakes = [
         "event A = line 'x';",

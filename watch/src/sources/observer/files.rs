@@ -241,7 +241,8 @@ impl Files {
                 open.writers = open.writers.saturating_sub(1);
             }
             if flags.contains(ReadFlags::MODIFY) {
-                if !std::mem::replace(&mut open.is_changed, true) {
+                // With no writer left, it is of a write that has been told of at a late notice of an earlier close.
+                if open.writers + open.openings > 0 && !std::mem::replace(&mut open.is_changed, true) {
                     self.narrow(inode);
                 }
             } else {

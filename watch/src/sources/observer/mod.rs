@@ -68,6 +68,7 @@ pub fn observe_if_asked() {
 
 impl Observer {
     pub fn spawn(lookout: Lookout, setup: &Setup, spool: Spool, tell: Tell) -> Result<Self, String> {
+        let fate = if tracer::options(&lookout).is_some() { "with it" } else { "may be running on" };
         let brief = Brief { command: setup.command.clone(), lookout, spool, grace: setup.grace };
         let spawn = || -> io::Result<Result<Self, String>> {
             let (near, far) = UnixStream::pair()?;
@@ -83,7 +84,7 @@ impl Observer {
             let mut notes = BufReader::new(near.try_clone()?);
             let readiness: Result<(), String> = rmp_serde::from_read(&mut notes).map_err(io::Error::other)?;
             Ok(readiness.map(|()| {
-                std::thread::spawn(move || pass_on(notes, &tell));
+                std::thread::spawn(move || pass_on(notes, &tell, fate));
                 Self(near)
             }))
         };
@@ -100,14 +101,16 @@ fn send(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
     socket.write_all(&rmp_serde::to_vec(message).map_err(io::Error::other)?)
 }
 
-fn pass_on(mut notes: BufReader<UnixStream>, tell: &Tell) {
+/// `fate` is the program's, if the observer should die.
+fn pass_on(mut notes: BufReader<UnixStream>, tell: &Tell, fate: &str) {
     let why = loop {
         match rmp_serde::from_read(&mut notes) {
             Ok(Note::Done) => return tell(Note::Done),
             Ok(Note::Broken(why)) => break why,
             Ok(note) => tell(note),
-            Err(_) => break "the observer has been killed, and the program with it".to_owned(),
+            Err(_) => break "has been killed".to_owned(),
         }
     };
+    let why = format!("the observer {why}, and the program {fate}");
     [Note::Broken(why), Note::Exited(FAILED), Note::Done].into_iter().for_each(|note| tell(note));
 }

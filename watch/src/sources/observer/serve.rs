@@ -61,7 +61,7 @@ pub fn serve(socket: UnixStream) -> io::Result<()> {
         Ok(life) => {
             // It has no standard error by now.
             std::panic::set_hook(Box::new(move |panic| {
-                let why = format!("the observer has failed, which kills the program: {panic}");
+                let why = format!("has crashed ({panic})");
                 let _ = send(&socket, &Note::Broken(why));
                 std::process::abort()
             }));

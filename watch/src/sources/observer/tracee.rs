@@ -14,6 +14,15 @@ use crate::sources::writers::Inode;
 const GET_SYSCALL_INFO: u32 = 0x420e;
 /// A read of memory fails whole if it reaches into a page that is not mapped.
 const PAGE_BYTES: u64 = 4096;
+/// These lead to entries in `/proc` of whichever process follows them.
+const OWN_PATHS: [(&str, &str); 6] = [
+    ("/proc/self", ""),
+    ("/proc/thread-self", ""),
+    ("/dev/fd", "fd"),
+    ("/dev/stdin", "fd/0"),
+    ("/dev/stdout", "fd/1"),
+    ("/dev/stderr", "fd/2"),
+];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Tracee(pub i32);
@@ -109,7 +118,15 @@ impl Tracee {
         let path = self.string(address)?;
         let path = Path::new(OsStr::from_bytes(&path));
         if let Ok(relative) = path.strip_prefix("/") {
-            return Ok(Spot { name: path.to_owned(), reach: self.root().join(relative) });
+            let own = OWN_PATHS.iter().find_map(|(start, entry)| {
+                let mut reach = self.entry(entry);
+                reach.extend(path.strip_prefix(start).ok()?);
+                Some(reach)
+            });
+            return Ok(Spot {
+                name: path.to_owned(),
+                reach: own.unwrap_or_else(|| self.root().join(relative)),
+            });
         }
         let folder = if folder as i32 == libc::AT_FDCWD { self.entry("cwd") } else { self.fd(folder) };
         Ok(Spot { name: folder.read_link()?.join(path), reach: folder.join(path) })
@@ -131,9 +148,16 @@ impl Tracee {
         std::fs::read_to_string(self.entry("comm")).unwrap_or_default().trim_end().to_owned()
     }
 
-    /// The id of the process that it is a thread of.
-    pub fn process(self) -> i32 {
-        Process::new(self.0).and_then(|thread| thread.status()).map_or(self.0, |status| status.tgid)
+    /// The id of the process that it is a thread of. Nothing if it has ended.
+    pub fn process(self) -> Option<i32> {
+        // Its name may be no UTF-8.
+        let status = std::fs::read(self.entry("status")).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+        field("Tgid:")
+            .filter(|_| field("State:").is_some_and(|state| !state.starts_with(['Z', 'X'])))?
+            .parse()
+            .ok()
     }
 
     /// What it has just begun to run. For a script that is the script, not its interpreter.

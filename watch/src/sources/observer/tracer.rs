@@ -1,6 +1,9 @@
 //! From the program's stops to events. A stop is of one thread, and the others run on.
 
+use std::collections::hash_map::Entry;
+use std::fs::Metadata;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -152,12 +155,9 @@ impl Tracer {
     }
 
     pub fn stopped(&mut self, tracee: Tracee, status: i32) {
-        let task = self.tasks.entry(tracee).or_insert_with(|| {
-            let process = tracee.process();
-            self.processes.insert(process);
-            Task { process, call: None, endings: Vec::new() }
-        });
-        let (process, call) = (task.process, task.call.take());
+        self.meet(tracee);
+        let (process, call) =
+            self.tasks.get_mut(&tracee).map_or((tracee.0, None), |task| (task.process, task.call.take()));
         self.parked.retain(|parked| parked.0 != tracee);
         let opening = call.as_ref().and_then(Begun::opening);
         let outcome = match (status >> 16, call) {
@@ -169,6 +169,10 @@ impl Tracer {
                 .syscall()
                 .and_then(|syscall| self.finish(tracee, process, call, syscall.word as i64))
                 .map(|()| None),
+            // The child holds its parent's files, also before its own first stop is taken.
+            (libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK | libc::PTRACE_EVENT_CLONE, _) => {
+                tracee.message().map(|child| self.meet(Tracee(child))).map(|()| None)
+            }
             (libc::PTRACE_EVENT_EXEC, _) => self.started(tracee).map(|()| None),
             (libc::PTRACE_EVENT_EXIT, _) => {
                 tracee.message().map(|status| self.exits(process, status)).map(|()| None)
@@ -192,6 +196,15 @@ impl Tracer {
             Some(inode) => self.parked.push((tracee, inode)),
             None if goes_on => tracee.finish_call(),
             None => pass(tracee, status),
+        }
+    }
+
+    fn meet(&mut self, tracee: Tracee) {
+        if let Entry::Vacant(task) = self.tasks.entry(tracee)
+            && let Some(process) = tracee.process()
+        {
+            self.processes.insert(process);
+            task.insert(Task { process, call: None, endings: Vec::new() });
         }
     }
 
@@ -260,8 +273,11 @@ impl Tracer {
             Call::Renameat2 if e as u32 & libc::RENAME_EXCHANGE != 0 => {
                 Some(Begun::Place { spots: vec![tracee.spot(a, b)?, tracee.spot(c, d)?], is_moved: true })
             }
-            Call::Rename => Some(self.rename(&tracee.spot(HERE, a)?, tracee.spot(HERE, b)?)),
-            Call::Renameat | Call::Renameat2 => Some(self.rename(&tracee.spot(a, b)?, tracee.spot(c, d)?)),
+            Call::Rename => Some(self.rename(&tracee.spot(HERE, a)?, tracee.spot(HERE, b)?, true)),
+            Call::Renameat | Call::Renameat2 => {
+                let may_replace = call == Call::Renameat || e as u32 & libc::RENAME_NOREPLACE == 0;
+                Some(self.rename(&tracee.spot(a, b)?, tracee.spot(c, d)?, may_replace))
+            }
             Call::Link => Some(Begun::Place { spots: vec![tracee.spot(HERE, b)?], is_moved: false }),
             Call::Linkat => Some(Begun::Place { spots: vec![tracee.spot(c, d)?], is_moved: false }),
             // A network file system would keep the file under another name while it is being copied.
@@ -309,20 +325,27 @@ impl Tracer {
         Begun::Open { spot, flags, existed: inode.is_some(), followed }
     }
 
-    fn rename(&mut self, from: &Spot, to: Spot) -> Begun {
-        self.conclude(&to.reach, true);
-        self.conclude(&from.reach, false);
+    fn rename(&mut self, from: &Spot, to: Spot, may_replace: bool) -> Begun {
+        // The call follows no link at a path's end, and replaces a file only with another of its file system.
+        let [moved, replaced] = [from, &to].map(|spot| spot.reach.symlink_metadata().ok());
+        if let Some(moved) = moved {
+            let gives_way =
+                |old: &Metadata| !moved.is_dir() && old.dev() == moved.dev() && old.ino() != moved.ino();
+            if let Some(replaced) = replaced.filter(|old| may_replace && gives_way(old)) {
+                self.conclude(Inode::of(&replaced), true);
+            }
+            self.conclude(Inode::of(&moved), false);
+        }
         Begun::Place { spots: vec![to], is_moved: true }
     }
 
     fn protect(&mut self, reach: &Path, is_lost: bool) -> Option<Inode> {
-        self.at_stake = self.conclude(reach, is_lost);
+        self.at_stake = Inode::at(reach).inspect(|&inode| self.conclude(inode, is_lost));
         self.at_stake
     }
 
-    fn conclude(&mut self, reach: &Path, is_lost: bool) -> Option<Inode> {
-        Inode::at(reach)
-            .inspect(|&inode| self.with_files(|files, scene| files.conclude(inode, is_lost, scene)))
+    fn conclude(&mut self, inode: Inode, is_lost: bool) {
+        self.with_files(|files, scene| files.conclude(inode, is_lost, scene));
     }
 
     fn finish(&mut self, tracee: Tracee, process: i32, call: Begun, result: i64) -> io::Result<()> {

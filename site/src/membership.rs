@@ -319,6 +319,9 @@ impl Site {
         if self.council.as_ref().is_some_and(|council| council.reign < reign(view.version())) {
             self.give_up_seat(out);
         }
+        if self.council.as_mut().is_some_and(|council| council.learn_of_sole_vote(&view)) {
+            self.core.note_branch("a voter learns that it is the only one", out);
+        }
         // A leaver has no neighbour left to tell it that it may go.
         let tells =
             |id| if before.is_large() { before.neighbours(me).contains(&id) } else { view.leader() == me };

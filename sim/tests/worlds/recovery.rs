@@ -1,5 +1,7 @@
 //! What survives what. A fault without a duration lasts for good.
 
+use std::time::Duration;
+
 use ride_sim::{Cue, Harm, Report, Scenario, Target, Ways};
 use ride_site::JobState;
 
@@ -248,4 +250,18 @@ fn the_last_voter_finishes_fetching_a_jobs_saves_before_it_leaves() {
     scenario.strike(Cue::Starts(16), Harm::Leave, node(0)).delay = ms(2000);
     let report = survive(&scenario);
     assert!(report.simulated() > ms(60_000) && report.nodes[1].blocks_sent == 8);
+}
+
+#[test]
+fn a_voter_that_crashes_as_it_becomes_the_only_one_learns_of_that_from_another_node() {
+    let mut has_learnt = false;
+    for seed in 0..4 {
+        let mut scenario = trio(seed, program("Nap : 'sim ms=3000';"));
+        scenario.disks.sync = ms(15);
+        scenario.strike(Cue::Admission, Harm::Leave, node(2)).lasts = Some(ms(500));
+        scenario.strike(Cue::Recovery, Harm::Crash, node(1)).delay = Duration::from_micros(200);
+        scenario.strike(Cue::Now, Harm::Crash, node(0)).lasts = Some(ms(1300));
+        has_learnt |= survive(&scenario).branches.contains_key("a voter learns that it is the only one");
+    }
+    assert!(has_learnt);
 }

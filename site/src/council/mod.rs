@@ -12,7 +12,7 @@ use std::mem;
 use protobuf::Message as _;
 use raft::eraftpb::{ConfChange, ConfChangeType, Entry, EntryType, Message, MessageType};
 use raft::{RawNode, SnapshotStatus, StateRole};
-use ride_overlay::NodeId;
+use ride_overlay::{NodeId, View};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -166,6 +166,21 @@ impl Council {
         if self.has_vote() && self.unsynced.is_empty() {
             self.node.campaign().ok();
         }
+    }
+
+    /// Takes a view's word that the log is committed up to its version. Gives whether that is news.
+    ///
+    /// A crash may have lost the note that the last other voter's seat was taken, and then no leader would ever say so.
+    /// Nothing is committed without the only voter, so this log has those very entries.
+    pub fn learn_of_sole_vote(&mut self, view: &View) -> bool {
+        let raft = &mut self.node.raft;
+        let is_news = view.voters().iter().map(|voter| voter.id.0).eq([raft.id])
+            && self.reign == reign(view.version())
+            && (raft.raft_log.committed + 1..=raft.raft_log.last_index()).contains(&view.version());
+        if is_news {
+            raft.raft_log.commit_to(view.version());
+        }
+        is_news
     }
 
     pub fn beat(&mut self) {

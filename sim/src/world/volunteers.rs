@@ -34,6 +34,8 @@ const PATIENCE: Duration = Duration::from_secs(3);
 const SETBACK_TIME: Duration = Duration::from_secs(1);
 const LATENCY_MAX: Duration = Duration::from_millis(10);
 const BYTES_PER_SECOND: u64 = 20_000_000;
+/// A host is not late for the time that its inputs would take at this rate.
+const SLOW_BYTES_PER_SECOND: u64 = 100_000;
 
 /// A closure as a site notes it.
 type Noted = (JobId, RuleId, Option<Lineage>, Binding);
@@ -366,7 +368,11 @@ impl World<'_> {
         let number = machine.attempts;
         machine.runs.insert(task.attempt, Run { number, closure, outcome: tried.outcome, fate });
         self.record(&[host as u64, self.now.as_nanos() as u64]);
-        if conduct != Conduct::Stalling {
+        if conduct == Conduct::Stalling {
+            let bytes =
+                inputs.iter().flat_map(code::Input::blocks).map(|content| content.size()).sum::<u64>();
+            self.stay_until(self.now + Duration::from_secs(bytes / SLOW_BYTES_PER_SECOND));
+        } else {
             self.stay_until(self.now + takes.min(Duration::from_secs(60)));
             self.plan_for(self.now + takes, host, Act::Finish(task.attempt, number));
         }

@@ -228,3 +228,35 @@ fn sending_another_codes_file_is_caught() {
     let worlds = (0..3).map(|seed| world(seed, 1, &[Conduct::Honest], program.clone(), All));
     catch(PlantedBug::LendAllCodeFiles, Checker::Volunteers, worlds);
 }
+
+#[test]
+fn a_straggler_is_duplicated_though_it_is_all_that_a_new_generation_has_left() {
+    let mut is_adopted = false;
+    for lost in 0..3 {
+        let mut scenario = world(
+            1,
+            1,
+            &[Conduct::Stalling],
+            program("X.i : system.'calc i' for i in 0..30; A.i = X.i : 'sim ms=50' with time = '1h';"),
+            All,
+        );
+        let crash = scenario.strike(Cue::Admission, Harm::Crash, node(lost));
+        (crash.delay, crash.lasts) = (ms(800), Some(ms(20)));
+        is_adopted |= took(&survive(&scenario), "a loan is adopted");
+    }
+    assert!(is_adopted);
+}
+
+#[test]
+fn a_closure_that_kills_members_fails_though_a_host_sits_on_a_loan_of_it() {
+    let mut is_duplicated = false;
+    for seed in 0..6 {
+        let work = program("Deadly.i : 'sim ms=500 kills=100' for i in 0..2;");
+        let mut scenario = world(seed, 0, &[Conduct::Stalling], work, All);
+        scenario.nodes[2].slots = 1;
+        let report = run(&scenario);
+        assert_eq!(status(&report, 0).closures.failed, 2);
+        is_duplicated |= took(&report, "a straggler is duplicated");
+    }
+    assert!(is_duplicated);
+}

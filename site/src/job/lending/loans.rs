@@ -15,7 +15,7 @@ use ride_trust::{Deed, Host, Need, Record};
 use super::super::queue::Lane;
 use super::super::running::wherever_written;
 use super::super::tie::Form;
-use super::super::work::{Closure, Work};
+use super::super::work::{Closure, Course, Work};
 use super::super::{Env, Job};
 use super::{Hearing, Soft, bare, need_of};
 use crate::lending::{Ending, LineId, Loan, LoanId};
@@ -342,8 +342,21 @@ impl Job {
         subject: Subject,
         closure: Closure,
     ) -> Option<Closure> {
-        let is_it = |lent: &&mut Lent| lent.is_orphan && lent.subject.map(wherever_written) == Some(subject);
-        let Some(lent) = self.lending.loans.values_mut().find(is_it) else { return Some(closure) };
+        let is_it = |lent: &&Lent| lent.is_orphan && lent.subject.map(wherever_written) == Some(subject);
+        let Some(id) = self.lending.loans.values().find(is_it).map(|lent| lent.loan.id) else {
+            return Some(closure);
+        };
+        // A member was lost while it ran the closure too. As long as the loan is out, no such loss would count.
+        if closure.course == Course::Alone {
+            self.end_loan(env, id);
+            return Some(closure);
+        }
+        // Unless this generation knows the demand, it finds nobody else to run the closure if the loan is late.
+        let work = Work::Closure(closure);
+        self.demand_of(env, &work);
+        let (Work::Closure(closure), Some(lent)) = (work, self.lending.loans.get_mut(&id)) else {
+            return None;
+        };
         env.branch("a loan is adopted");
         self.tally.of(closure.rule).running += 1;
         self.lending.soft.answered.extend(lent.delivery.as_ref().map(|_| lent.loan.id));

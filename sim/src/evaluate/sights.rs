@@ -136,7 +136,10 @@ impl Level {
             self.changes += 1;
             for name in self.carried(at) {
                 self.show_below(&name);
-                if self.sights[at].run.is_skipped() && self.is_seen(&name) {
+                // A loop below may have been skipped before this one ended.
+                let skips =
+                    |sight: &Sight| sight.run.is_skipped() && carries(&self.plan, sight.run.id, &name);
+                if self.sights[at..].iter().any(skips) && self.is_seen(&name) {
                     job.unkeep(&spell(&self.plan, &name));
                 }
             }

@@ -173,3 +173,13 @@ fn a_skipped_carried_name_waits_for_its_first_value() {
          () = X : home.'save x';",
     );
 }
+
+#[test]
+fn a_loop_that_is_skipped_early_leaves_nothing_of_what_the_loop_above_keeps_later() {
+    ends(
+        Done,
+        "Ask : '''sim publish '''; S = Ask : system.link;
+         while (Go = S : 'sim rounds=2') (S : r0 = '''sim hands=1 publish @r0 : r0 = 'sim'; ''' with keep)
+         while (Again? : 'sim skip=100') (S? : 'sim')",
+    );
+}

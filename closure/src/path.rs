@@ -2,8 +2,9 @@
 
 use crate::{Piece, Text, Value, Variable};
 
-/// No file can lie here, so a save to it only tells its terminal of a block.
-pub const NOWHERE: &str = "/dev/null/";
+/// No file's path begins like this, so such a save only tells its terminal of a block. The rest is any text, with `%`
+/// and `/` spelt as in a URL.
+pub const NOWHERE: &str = "/dev/null/told-";
 
 /// The path without empty and `.` components, so that `./a//b/` is `a/b`. A `..` stays, since only the disk
 /// knows where it leads. The current folder is `.`.
@@ -20,7 +21,7 @@ pub fn normal_path(path: &str) -> String {
 pub fn check_save(path: &Text, binding: &[Option<Value>]) -> Result<String, String> {
     let rendered = path.render(binding).ok_or("a variable in the save path has no value")?;
     if matches!(path.0.first(), Some(Piece::Literal(start)) if start.starts_with(NOWHERE)) {
-        return Ok(format!("{NOWHERE}{}", rendered[NOWHERE.len()..].replace('/', "%2F")));
+        return Ok(format!("{NOWHERE}{}", rendered[NOWHERE.len()..].replace('%', "%25").replace('/', "%2F")));
     }
     let refuse = |why: String| Err(format!("cannot save to {rendered:?}: {why}"));
     let mut at = 0;

@@ -28,7 +28,6 @@ impl Embedded {
         first_job: JobId,
         inherit: &[PathBuf],
     ) -> anyhow::Result<Self> {
-        crate::check_pid_namespace()?;
         let dir = dir.to_owned();
         let folder = tokio::task::spawn_blocking(move || Folder::open(&dir)).await??;
         let listener = socket::listen(folder.path());

@@ -82,6 +82,7 @@ pub async fn run_here(
     web: Option<Web>,
     json: bool,
 ) -> Result<()> {
+    ride_node::check_pid_namespace().map_err(|error| Error::refused(error.to_string()))?;
     if order.flags.volunteers.is_some() {
         return Err(Error::refused("--volunteers needs a joined network, which volunteers can reach"));
     }

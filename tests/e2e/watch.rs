@@ -177,8 +177,8 @@ fn a_reaction_stops_the_whole_tree_and_a_half_written_file_is_no_event() {
 #[test]
 fn a_stop_may_have_any_text_for_a_segment() {
     let program = "event Bad.n.f = line 'bad $f'; Stop.n.f.'' = Bad.n.f : system.link;";
-    let (_, ended) = watch(program, "echo bad ../out/x; await never");
-    assert_eq!(ended.says("Stop.0.../out/x. stops the program").says("done in").code, None);
+    let (_, ended) = watch(program, "echo bad ../out/%2F; await never");
+    assert_eq!(ended.says("Stop.0.../out/%2F. stops the program").says("done in").code, None);
 }
 
 #[test]
@@ -252,7 +252,7 @@ fn a_watch_works_where_its_session_and_group_began_outside_its_container() {
         ["ride watch main.ride -- true", "ride run plain.ride", "ride-node join --dir n --listen 127.0.0.1:0"]
     {
         let ended = desk.shell(&format!("{} {command}", contain.replace("--mount-proc", "")));
-        assert_ne!(ended.says("/proc does not show this pid namespace's processes").code, Some(0));
+        ended.exits(2).says("/proc does not show this pid namespace's processes");
     }
 }
 

@@ -14,6 +14,8 @@ use crate::pattern::Bound;
 const EXPECTED_MAX: usize = 12;
 /// From here up are the numbers that stand for the variables of an event that never came.
 const STAND_IN: i64 = 1_000_000_000_000_000_000;
+/// An event that fits the model in the wrong place makes a later one misfit. So many in sure places must fit after it.
+const DOUBT: u8 = 2;
 const UNORDERED: &str = "lines and files were written between two looks, in an order that is not known";
 
 /// `C` stands for an event's bytes.
@@ -27,8 +29,8 @@ pub struct Course<'e, C> {
     follower: Option<Follower<'e>>,
     /// The last event that the model minded.
     last: Option<String>,
-    /// Whether the place of any such event is unsure. One that fits in the wrong place makes a later one misfit.
-    is_in_doubt: bool,
+    /// How many more such events must fit before a misfit counts.
+    doubt: u8,
     /// What has come of the events. The caller takes it away.
     pub blocks: Vec<Made<C>>,
     /// The names of the events, private ones too, but no picks.
@@ -72,7 +74,7 @@ impl<'e, C: Clone> Course<'e, C> {
             held: vec![FxHashMap::default(); events.len()],
             follower: net.as_ref().map(Follower::new),
             last: None,
-            is_in_doubt: false,
+            doubt: 0,
             blocks: Vec::new(),
             names: Vec::new(),
             departure: None,
@@ -93,9 +95,11 @@ impl<'e, C: Clone> Course<'e, C> {
             Values::from_iter([counter].into_iter().chain(variables[1..].iter().filter_map(value)));
         let name = segments.iter().fold(family.clone(), |name, segment| name + "." + &segment.quoted());
         if let Some(follower) = self.follower.as_mut().filter(|follower| follower.minds(event)) {
-            self.is_in_doubt |= order != Order::Known;
+            if order != Order::Known {
+                self.doubt = DOUBT + 1;
+            }
             match follower.step(event) {
-                Ok(()) => self.last = Some(name.clone()),
+                Ok(()) => (self.last, self.doubt) = (Some(name.clone()), self.doubt.saturating_sub(1)),
                 Err(misstep) => self.depart(misstep, &format!("{name}, {what}")),
             }
         }
@@ -145,7 +149,7 @@ impl<'e, C: Clone> Course<'e, C> {
         let when = self.last.as_ref().map_or("at its start".to_owned(), |last| format!("after {last}"));
         let minds =
             |is_line| (0..self.events.len()).any(|it| follower.minds(it) && self.is_line(it) == is_line);
-        if self.is_in_doubt && minds(true) && minds(false) {
+        if self.doubt > 0 && minds(true) && minds(false) {
             let expected = expected.join(" or ");
             return self.troubles.push(format!(
                 "the run does not fit its model {when} (expected: {expected}; came: {came}), but {UNORDERED}; \

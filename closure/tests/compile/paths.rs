@@ -37,7 +37,10 @@ fn a_variable_cannot_steer_a_save() {
         assert_eq!(with(check_save, text, value), None, "{text} with {value}");
     }
     assert_eq!(with(check_save, "../out/%.txt", "..").as_deref(), Some("../out/...txt"));
-    assert_eq!(with(check_save, "/dev/null/%", "../../x").as_deref(), Some("/dev/null/..%2F..%2Fx"));
+    assert_eq!(
+        with(check_save, "/dev/null/told-%", "/../%2F").as_deref(),
+        Some("/dev/null/told-%2F..%2F%252F")
+    );
     assert_eq!(with(check_save, "/tmp/%", "-a b;'é'").as_deref(), Some("/tmp/-a b;'é'"));
 }
 

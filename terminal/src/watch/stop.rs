@@ -40,7 +40,7 @@ pub fn take_stops(saves: &mut Vec<Save>) -> Vec<Stop> {
             if let Block::Inline { bytes, .. } = &block { std::str::from_utf8(bytes).ok() } else { None };
         let line = text.and_then(|text| text.lines().map(str::trim).find(|line| !line.is_empty()));
         Stop {
-            name: path[NOWHERE.len()..].replace("%2F", "/"),
+            name: path[NOWHERE.len()..].replace("%2F", "/").replace("%25", "%"),
             reason: line.map(|line| line.chars().take(REASON_CHARS_MAX).collect()),
         }
     };

@@ -65,25 +65,28 @@ pub fn find<'t>(text: &str, tokens: &'t [Token]) -> Vec<&'t [Token]> {
         matches!(first, Some("event" | "stage" | "model"))
             && (kinds.all(|kind| kind != Kind::Colon) || is_no_closure())
     };
-    let is_of_a_loop = |token: &Token| {
-        matches!(token.kind, Kind::Open | Kind::Close) || &text[token.span.range()] == "while"
-    };
-    let (mut found, mut rest) = (Vec::new(), tokens);
-    while let Some(start) = rest.iter().position(|token| !is_of_a_loop(token)) {
-        let statement;
-        (statement, rest) = rest[start..].split_at(statement_length(&rest[start..]));
-        found.extend(Some(statement).filter(is_ours));
+    let (mut found, mut rest, mut loops) = (Vec::new(), tokens, 0usize);
+    while let Some(first) = rest.first() {
+        let mut length = 1;
+        match first.kind {
+            Kind::Open => loops += 1,
+            Kind::Close => loops = loops.saturating_sub(1),
+            _ if &text[first.span.range()] == "while" => {}
+            _ => length = statement_length(rest, loops > 0),
+        }
+        found.extend(Some(&rest[..length]).filter(is_ours));
+        rest = &rest[length..];
     }
     found
 }
 
-/// It ends with its `;`, or before the `)` of a loop.
-fn statement_length(tokens: &[Token]) -> usize {
+/// It ends with its `;`, or before the `)` of its loop.
+fn statement_length(tokens: &[Token], is_in_loop: bool) -> usize {
     let mut depth = 0;
     for (at, token) in tokens.iter().enumerate() {
         match token.kind {
             Kind::Semicolon => return at + 1,
-            Kind::Close if depth == 0 => return at,
+            Kind::Close if depth == 0 && is_in_loop => return at,
             Kind::Close => depth -= 1,
             Kind::Open => depth += 1,
             _ => {}

@@ -90,3 +90,16 @@ fn a_misfit_after_an_event_in_an_unsure_place_is_no_departure() {
         }
     }
 }
+
+#[test]
+fn a_misfit_is_a_departure_again_once_two_events_in_sure_places_have_fitted() {
+    for (run, departs) in [(&[0, 1, 1][..], false), (&[0, 1, 0, 0], true)] {
+        let experiment = experiment(&format!("{EVENTS} model = (_Array _Log)+;"));
+        let mut course = Course::new(&experiment);
+        for (at, &event) in run.iter().enumerate() {
+            let order = if at == 0 { Order::Close } else { Order::Known };
+            course.see(event, &vec![("r".to_owned(), "0".to_owned())], "", Some(()), order);
+        }
+        assert_eq!((course.departure.is_some(), course.troubles.is_empty()), (departs, departs));
+    }
+}

@@ -40,6 +40,7 @@ fn each_mistake_is_named_at_its_word() {
         "event A.n = line 'x'; model = A\nB.n = A.n : system.link;",
         "event A.n = line 'x'; stage S = A S; model = S;",
         "event A.n = line 'x'; model = (A;",
+        "event A.n = line 'x'; model = (A)+);",
         "event A.n.x = line '$x'; B.n = A.n : system.link;",
         "event A.n = line 'x'; A.7 : 'true';",
         "event Array.n = line 'größe'; B.n = Aray.n : system.link;",
@@ -86,6 +87,8 @@ fn each_mistake_is_named_at_its_word() {
           35: the stage `S` contains itself [write a loop with `*` or `+`]
         "event A.n = line 'x'; model = (A;"
           33: expected `)` here [-]
+        "event A.n = line 'x'; model = (A)+);"
+          35: expected `;` here [-]
         "event A.n.x = line '$x'; B.n = A.n : system.link;"
           32: this never matches `A.n.x` [names with different numbers of segments never match]
         "event A.n = line 'x'; A.7 : 'true';"

@@ -180,11 +180,14 @@ impl World<'_> {
         self.heal_some(named.map(|(position, _)| position).collect(), 1);
     }
 
-    /// An operator starts a node that can run anything when a job says that it waits for one.
+    /// An operator starts a node that can run anything when a job says that it waits for one. It does so too if a host
+    /// sits on a closure, which without such a node nobody else may be able to run.
     fn heal_fitting(&mut self) {
         let mut remarks =
             self.terminals.iter().filter_map(|terminal| terminal.status.as_ref()?.remark.as_ref());
-        if remarks.any(|remark| remark.contains("waits for a node with")) {
+        if remarks.any(|remark| remark.contains("waits for a node with"))
+            || self.now > self.busy_until + PATIENCE / 2 && self.crowd.has_runs()
+        {
             self.heal_some(
                 (0..self.nodes.len()).filter(|&node| self.scenario.nodes[node].fits_all).collect(),
                 1,

@@ -105,6 +105,10 @@ pub enum Act {
 }
 
 impl Crowd {
+    pub fn has_runs(&self) -> bool {
+        self.hosts.iter().any(|machine| !machine.runs.is_empty())
+    }
+
     pub(super) fn new(scenario: &Scenario) -> Self {
         let mut rng = Rng::with_seed(scenario.seed);
         let machine = |(position, spec): (usize, &crate::HostSpec)| Machine {

@@ -255,7 +255,8 @@ impl Site {
 
     pub(crate) fn refuse_stalled_requests(&mut self, now: Time, out: &mut Vec<Effect>) {
         if self.desk_deadline().is_some_and(|deadline| deadline <= now) {
-            let cause = self.log_fault().unwrap_or_else(|| self.missing_voters(now));
+            let lack = || self.lack_of_log().filter(|_| self.core.has_lease);
+            let cause = self.log_fault().or_else(lack).unwrap_or_else(|| self.missing_voters(now));
             let stalled = self
                 .desk
                 .open
@@ -267,8 +268,9 @@ impl Site {
     }
 
     pub(crate) fn desk_deadline(&self) -> Option<Time> {
-        let stalled =
-            !self.core.has_lease || (self.core.view.leader() == self.core.me() && self.log_fault().is_some());
+        let stalled = !self.core.has_lease
+            || self.lack_of_log().is_some()
+            || (self.core.view.leader() == self.core.me() && self.log_fault().is_some());
         let terminals = self.desk.open.values().filter(|open| stalled && open.terminal.is_some());
         terminals.map(|open| open.since + PATIENCE).min()
     }

@@ -166,6 +166,14 @@ impl Site {
         self.council.as_ref().filter(is_seated)
     }
 
+    /// A voter whose copy was damaged cannot vote until a leader has sent it another.
+    pub(crate) fn lack_of_log(&self) -> Option<String> {
+        let me = &self.core.config.me;
+        (self.council.as_ref().and_then(Council::ledger).is_none() && self.core.view.is_voter(me.id)).then(
+            || format!("node {me} has lost its copy of the voters' log, and no leader has sent it another"),
+        )
+    }
+
     /// A voter knows of a new leader before any view does.
     pub(crate) fn leader(&self) -> NodeId {
         self.seat().and_then(Council::leader).unwrap_or(self.core.view.leader())
@@ -289,8 +297,16 @@ impl Site {
     }
 
     pub(crate) fn tell_standing(&mut self, now: Time, out: &mut Vec<Effect>) {
+        let lack = self.lack_of_log();
         let standing = match &mut self.membership.state {
             State::Outside | State::Gone => return,
+            // Whoever waits for this node may stop another voter next.
+            State::Member { settled: false }
+                if self.core.has_lease
+                    && let Some(lack) = lack =>
+            {
+                Standing::Waiting(lack)
+            }
             State::Member { settled } if self.core.has_lease => {
                 *settled = *settled || self.core.view.is_settled();
                 match settled {

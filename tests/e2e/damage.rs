@@ -101,6 +101,19 @@ fn a_voter_whose_books_are_all_damaged_loses_nothing_of_the_networks() {
 }
 
 #[test]
+fn a_voter_that_has_lost_its_log_can_vote_as_soon_as_it_has_joined() {
+    each([1, 2], |next| {
+        let desk = Desk::new();
+        let mut nodes = desk.network(3, "--slots 1");
+        nodes[0].process.kill();
+        desk.damage("n0/books/council", Damage::Flip(1));
+        desk.restart(&mut nodes[..1]);
+        nodes[next].process.kill();
+        desk.await_members(&nodes[0], 2);
+    });
+}
+
+#[test]
 fn a_block_that_was_damaged_while_its_node_was_down_is_made_again() {
     let desk = Desk::with(
         "Big : 'note Big; seq 5000 > Big'; Gate = Big : 'note Gate; await go; touch Gate';

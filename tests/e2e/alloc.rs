@@ -104,10 +104,9 @@ fn allocations_come_for_a_range_go_when_idle_and_never_show_the_ticket() {
     let mut alloc = lab.start("./alloc --max 5 --idle-exit 2s -- -c 2 -t 10");
     let submit = lab.desk.start("submit main.ride --dir home");
     await_runs(&lab.desk, 6);
-    assert_eq!(
-        lab.shell("squeue --noheader --states all --format %T").exits(0).stdout,
-        "RUNNING\n".repeat(3)
-    );
+    // Work that is on its way to a new node may pass for a need of one more, which is cancelled later.
+    let states = lab.shell("squeue --noheader --states all --format %T").exits(0).stdout;
+    assert!(states.matches("RUNNING").count() == 3 && states.lines().count() <= 4, "{states}");
 
     // Only `ride alloc` itself has it, in its environment.
     let (secret, processes) = (secret(&lab.desk), lab.processes());

@@ -186,7 +186,9 @@ impl World<'_> {
         let mut remarks =
             self.terminals.iter().filter_map(|terminal| terminal.status.as_ref()?.remark.as_ref());
         if remarks.any(|remark| remark.contains("waits for a node with"))
-            || self.now > self.busy_until + PATIENCE / 2 && self.crowd.has_runs()
+            || self.now > self.busy_until + PATIENCE / 2
+                && self.phase == Phase::Calm
+                && self.crowd.has_wanted_runs()
         {
             self.heal_some(
                 (0..self.nodes.len()).filter(|&node| self.scenario.nodes[node].fits_all).collect(),

@@ -84,6 +84,8 @@ struct Run {
     closure: Closure,
     outcome: Result<Output, String>,
     fate: Fate,
+    /// Until its loan is recalled.
+    is_wanted: bool,
 }
 
 #[derive(PartialEq)]
@@ -105,8 +107,8 @@ pub enum Act {
 }
 
 impl Crowd {
-    pub fn has_runs(&self) -> bool {
-        self.hosts.iter().any(|machine| !machine.runs.is_empty())
+    pub fn has_wanted_runs(&self) -> bool {
+        self.hosts.iter().flat_map(|machine| machine.runs.values()).any(|run| run.is_wanted)
     }
 
     pub(super) fn new(scenario: &Scenario) -> Self {
@@ -283,6 +285,7 @@ impl World<'_> {
             Effect::Start(task) => self.begin_run(host, &task),
             Effect::Stop(attempt) => {
                 let stalls = self.scenario.volunteers[host].conduct == Conduct::Stalling;
+                machine.runs.entry(attempt).and_modify(|run| run.is_wanted = false);
                 if let Some(run) = machine.runs.get_mut(&attempt).filter(|_| !stalls) {
                     (run.outcome, run.fate) = (Err("stopped".to_owned()), Fate::Ends);
                     let number = run.number;
@@ -370,7 +373,9 @@ impl World<'_> {
         self.crowd.witnesses.note_run(task.job, &closure, sound, fate == Fate::Vanishes);
         machine.attempts += 1;
         let number = machine.attempts;
-        machine.runs.insert(task.attempt, Run { number, closure, outcome: tried.outcome, fate });
+        machine
+            .runs
+            .insert(task.attempt, Run { number, closure, outcome: tried.outcome, fate, is_wanted: true });
         self.record(&[host as u64, self.now.as_nanos() as u64]);
         if conduct == Conduct::Stalling {
             let bytes =

@@ -171,14 +171,21 @@ impl Council {
     /// Takes a view's word that the log is committed up to its version. Gives whether that is news.
     ///
     /// A crash may have lost the note that the last other voter's seat was taken, and then no leader would ever say so.
-    /// Nothing is committed without the only voter, so this log has those very entries.
+    /// Nothing is committed without the only voter, so this log has those very entries, unless it was damaged.
     pub fn learn_of_sole_vote(&mut self, view: &View) -> bool {
-        let raft = &mut self.node.raft;
+        let (raft, log) = (&self.node.raft, self.node.store());
+        let leads_to_it = |mut ledger: Ledger| {
+            let unapplied = ledger.head.version + 1..=view.version();
+            let entries = log.entries.iter().filter(|entry| unapplied.contains(&entry.index));
+            entries.for_each(|entry| log::apply(&mut ledger, entry));
+            ledger.view().version() == view.version() && ledger.view().voters() == view.voters()
+        };
         let is_news = view.voters().iter().map(|voter| voter.id.0).eq([raft.id])
             && self.reign == reign(view.version())
-            && (raft.raft_log.committed + 1..=raft.raft_log.last_index()).contains(&view.version());
+            && (raft.raft_log.committed + 1..=raft.raft_log.last_index()).contains(&view.version())
+            && log.ledger.clone().is_some_and(leads_to_it);
         if is_news {
-            raft.raft_log.commit_to(view.version());
+            self.node.raft.raft_log.commit_to(view.version());
         }
         is_news
     }

@@ -400,7 +400,10 @@ impl Job {
         } else if let Some(receipt) = self.recalls.unadopted.remove(&subject) {
             self.replay(env, closure, receipt, true, Default::default());
         } else if let Some(closure) = self.adopt_loan(env, subject, closure) {
-            self.enqueue(env, Work::Closure(closure));
+            match closure.course {
+                Course::Alone => self.place(env, Work::Closure(closure)),
+                _ => self.enqueue(env, Work::Closure(closure)),
+            }
         }
     }
 
